@@ -1,0 +1,28 @@
+PYTHON ?= python3
+# Use the machine's uv if there is one; otherwise it is installed into the environment.
+UV := $(or $(shell command -v uv),.venv/bin/uv)
+
+.PHONY: setup demo test lint calibrate
+
+# --inexact keeps uv from removing itself.
+setup: $(UV)
+	$(UV) sync --locked --inexact --quiet
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+
+demo: setup
+	.venv/bin/armwise analyze examples/checkout.toml
+
+test: setup
+	.venv/bin/pytest -n 2
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+calibrate: setup
+	PYTHONPATH=tests .venv/bin/python -m support.calibrate

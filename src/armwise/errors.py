@@ -1,0 +1,10 @@
+"""The one exception that bad input raises."""
+
+from armwise.text import printable, without_passwords
+
+
+class ArmwiseError(Exception):
+    """Bad input. Each problem gives its cause, the offending value and the remedy."""
+
+    def __str__(self) -> str:
+        return "\n".join(printable(without_passwords(str(problem))) for problem in self.args)

@@ -1,0 +1,1 @@
+"""The experiment, validated and frozen."""

@@ -1,0 +1,98 @@
+"""The sections of an experiment file, and the rules that span them."""
+
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import Field, field_validator, model_validator
+
+from armwise.spec.fields import (
+    FrozenMap,
+    Label,
+    Location,
+    Name,
+    Names,
+    Number,
+    Positive,
+    Section,
+    Table,
+)
+from armwise.spec.metric import Metric
+from armwise.spec.problems import explained
+from armwise.text import folded, listed, quoted, suggestion
+
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["day-first", "month-first"]
+
+
+class Data(Section):
+    source: Location | None = None
+    history: Location | None = None
+    unit: Name | None = None
+    arm: Name | None = None
+    control: Label | None = None
+    time: Name | None = None
+    timezone: Name = "UTC"
+    strata: Names = ()
+    categorical: Names = ()
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_time_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            remedy = suggestion(name, available_timezones()) or ' Use a name like "Europe/Paris".'
+            raise ValueError(f"= {quoted(name)} is not a time zone.{remedy}") from None
+
+
+class AnalysisSettings(Section):
+    alpha: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
+    power: Annotated[Number, Field(gt=0, lt=1)] = 0.8
+
+
+class ExperimentSpec(Section):
+    design: Literal["ab"]
+    name: Name = "experiment"
+    seed: Annotated[int, Field(strict=True, ge=0)] = 0
+    data: Data = Field(default_factory=Data)
+    split: Table[Positive] | None = None
+    metrics: Table[Metric] = Field(default_factory=lambda: FrozenMap({}))
+    analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
+
+    def __init__(self, /, **settings: Any) -> None:
+        with explained(ExperimentSpec):
+            super().__init__(**settings)
+
+    def covariates_of(self, metric: Metric) -> tuple[str, ...]:
+        """What a metric is adjusted for: the strata, then its own covariates."""
+        return tuple(dict.fromkeys(self.data.strata + metric.covariates))
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """What any metric is adjusted for."""
+        names = (name for metric in self.metrics.values() for name in self.covariates_of(metric))
+        return tuple(dict.fromkeys(names))
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.split is not None and len(self.split) < 2:
+            arms = f"only {listed(self.split)}" if self.split else "no arm"
+            raise ValueError(f"[split] lists {arms}. Give every arm its share, the control too.")
+        design = {folded(name) for name in (self.data.arm, self.data.unit) if name}
+        if self.data.unit and self.data.arm and len(design) == 1:
+            raise ValueError(
+                f"data.unit and data.arm are both {quoted(self.data.arm)}. "
+                "Set data.unit to the column that identifies what was randomised."
+            )
+        for name, metric in self.metrics.items():
+            taken = design | {folded(column) for column in metric.columns}
+            for covariate in self.covariates_of(metric):
+                if folded(covariate) in taken:
+                    raise ValueError(
+                        f"metrics.{name} cannot be adjusted for {quoted(covariate)}, which is its "
+                        "outcome, its arm or its unit. Covariates and strata must describe a "
+                        "unit before the test."
+                    )
+        return self

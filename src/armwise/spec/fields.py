@@ -1,0 +1,74 @@
+"""The frozen building blocks that every section of an experiment is made of."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializer
+
+from armwise.errors import ArmwiseError
+
+Value = TypeVar("Value")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in type(self).model_fields:
+            raise ArmwiseError(f"An experiment is frozen. To change {name}, make a new one.")
+        super().__setattr__(name, value)
+
+
+class FrozenMap(Mapping[str, Value]):
+    """A read-only dict that, unlike MappingProxyType, can be hashed and pickled."""
+
+    def __init__(self, items: Mapping[str, Value]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: str) -> Value:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+def _as_label(value: object) -> object:
+    """Arms called 0 and 1, or false and true, are often written without quotes."""
+    if isinstance(value, int):
+        return str(value).lower()
+    return value.strip() if isinstance(value, str) else value
+
+
+def _as_list(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+def _as_path(value: object) -> object:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+Name = Annotated[str, Field(strict=True, min_length=1)]
+Label = Annotated[Name, BeforeValidator(_as_label)]
+Location = Annotated[Name, BeforeValidator(_as_path)]
+Names = Annotated[
+    tuple[Name, ...],
+    BeforeValidator(_as_list),
+    AfterValidator(lambda names: tuple(dict.fromkeys(names))),
+]
+Number = Annotated[float, Field(strict=True)]
+Positive = Annotated[Number, Field(gt=0)]
+Table = Annotated[
+    Mapping[Label, Value],
+    AfterValidator(FrozenMap),
+    WrapSerializer(lambda table, serialize: serialize(dict(table))),
+]

@@ -1,0 +1,85 @@
+"""Validation failures as messages that name the key, the value and the remedy."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from armwise.errors import ArmwiseError
+from armwise.text import joined, suggestion
+
+_LIST = 'a list of column names, such as ["a", "b"]'
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "string_too_short": "a name that is not empty",
+    "float_type": "a number without quotes",
+    "int_type": "a whole number without quotes",
+    "finite_number": "a finite number",
+    "tuple_type": _LIST,
+    "dict_type": "a table of keys and values",
+    "model_type": "a table of keys and values",
+    "literal_error": "{expected}",
+    "greater_than": "a number above {gt:g}",
+    "greater_than_equal": "a number of at least {ge:g}",
+    "less_than": "a number below {lt:g}",
+}
+
+
+@contextmanager
+def explained(model: type[BaseModel], prefix: str = "") -> Iterator[None]:
+    """Raise every validation failure of `model` as one ArmwiseError."""
+    try:
+        yield
+    except ValidationError as failure:
+        problems = (_explain(error, model, prefix) for error in failure.errors())
+        raise ArmwiseError(*dict.fromkeys(problems)) from None
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
+    path = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
+    key = ".".join([prefix, *path] if prefix else path)
+    kind, context = error["type"], error.get("ctx", {})
+    if kind == "value_error":
+        return f"{key} {context['error']}".lstrip()
+    if kind == "extra_forbidden":
+        # The value is left out: nothing says that it is not a secret.
+        return f"{key} is not a known key.{_remedy_for_unknown(model, path)}"
+    if path[-1:] == ["ratio"] and kind in ("missing", "too_long", "tuple_type"):
+        expected = 'two column names: ["numerator", "denominator"]'
+    elif kind == "missing":
+        return f'{key} is missing. Add design = "ab" as the first line.'
+    else:
+        expected = _EXPECTED.get(kind, "another value").format(**context)
+    expected = expected.replace("'", '"').replace("True", "true")
+    return f"{key} = {_as_written(error['input'])} is not valid. Use {expected}."
+
+
+def _remedy_for_unknown(model: type[BaseModel], path: list[str]) -> str:
+    section = model
+    for part in path[:-1]:
+        # A part that is not a field is the user's name for an entry, as in metrics.NAME.
+        if part in section.model_fields:
+            section = _section_in(section.model_fields[part].annotation) or section
+    if path[-1] in model.model_fields and section is not model:
+        return " It belongs at the top of the file, before any [section]."
+    for name, field in model.model_fields.items():
+        other = _section_in(field.annotation)
+        if other and path[-1] in other.model_fields:
+            return f" It belongs under [{name}{'' if field.annotation is other else '.NAME'}]."
+    known = section.model_fields
+    return f"{suggestion(path[-1], known)} The keys here are {joined(known)}."
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def _as_written(value: object) -> str:
+    if isinstance(value, str | int | float | list | tuple | None):
+        return json.dumps(value, ensure_ascii=False, default=lambda item: type(item).__name__)
+    return f"a {type(value).__name__}"

@@ -1,0 +1,54 @@
+"""Putting users' text into sentences, safely."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# Terminals obey these: control codes, and marks that reverse the direction of a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORD_IN_ADDRESS = re.compile(r"(://[^/\s:]*:)\S*(@)")
+_PASSWORD_AS_OPTION = re.compile(r"(?i)\b((?:password|pwd)\s*=\s*)(?:'[^']*'|[^\s&;\"]+)")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey instead of showing."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD_AS_OPTION.sub(r"\1***", _PASSWORD_IN_ADDRESS.sub(r"\1***\2", text))
+
+
+def quoted(value: object, longest: int = 200) -> str:
+    text = without_passwords(str(value))
+    return f'"{text}"' if len(text) <= longest else f'"{text[:longest]}..."'
+
+
+def joined(items: Iterable[str], word: str = "and") -> str:
+    *rest, last = items
+    return f"{', '.join(rest)} {word} {last}" if rest else last
+
+
+def listed(values: Iterable[object], word: str = "and", most: int = 20) -> str:
+    """The values in quotes, as a phrase: "a", "b" and "c"."""
+    items = [quoted(value, longest=60) for value in values]
+    if len(items) > most:
+        items[most:] = [f"{len(items) - most:,} more"]
+    return joined(items, word)
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, spacing and accent encoding."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence that proposes the nearest choice, with a space before it; or nothing."""
+    by_spelling = {folded(choice): choice for choice in choices}
+    nearest = difflib.get_close_matches(folded(name), by_spelling, n=1)
+    return f" Did you mean {quoted(by_spelling[nearest[0]])}?" if nearest else ""
