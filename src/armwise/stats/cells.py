@@ -1,0 +1,91 @@
+"""One metric's units, summarised in cells of units that are alike."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from armwise.stats.moments import Floats, Indices, Mask, Moments
+
+# Positions among the variables; the numeric covariates follow these two.
+NUMERATOR, DENOMINATOR, FIRST_COVARIATE = 0, 1, 2
+
+# Pooling units whose leverage is below this misstates a variance by at most that share.
+_HEAVY_SHARE = 0.01
+_SMALL_ARM = 200
+
+
+@dataclass(frozen=True)
+class Category:
+    """A categorical covariate, or the is-blank indicator of a numeric one."""
+
+    name: str
+    level: Indices  # of each cell
+    marks_blanks: bool = False
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Every metric is a ratio of totals over units; a plain mean has the denominator 1.
+
+    The units of a cell share their arm and their levels. The stored numerator is the true one
+    minus `offset` times the denominator, so that a large common value costs no precision.
+    """
+
+    moments: Moments
+    arm: Indices
+    numeric: tuple[str, ...] = ()
+    categories: tuple[Category, ...] = ()
+    offset: float = 0.0
+
+    @cached_property
+    def overall(self) -> Moments:
+        return self.moments.pool()
+
+    @cached_property
+    def by_arm(self) -> Moments:
+        return self.moments.pool(self.arm)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.numeric, *(item.name for item in self.categories)]))
+
+    def units(self, arm: int) -> int:
+        return int(self.moments.count[self.arm == arm].sum())
+
+    def level_counts(self, level: Indices) -> Floats:
+        """(arms, levels): the units of each arm at each level."""
+        counts = np.zeros((self.arm.max() + 1, level.max() + 1))
+        np.add.at(counts, (self.arm, level), self.moments.count)
+        return counts
+
+    def with_blanks_filled(self, covariate: int, blank: Mask) -> "Cells":
+        """Give the `blank` cells the overall mean of a numeric covariate, and an indicator."""
+        variable = FIRST_COVARIATE + covariate
+        mean = self.moments.mean.copy()
+        if not blank.all():
+            known = np.average(mean[~blank, variable], weights=self.moments.count[~blank])
+            mean[blank, variable] = known
+        indicator = Category(self.numeric[covariate], blank.astype(np.intp), marks_blanks=True)
+        moments = replace(self.moments, mean=mean)
+        return replace(self, moments=moments, categories=(*self.categories, indicator))
+
+
+def ordinary_range(cells: Cells) -> tuple[Floats, Floats]:
+    """(arms, variables) each: the bounds outside which a unit needs a cell of its own.
+
+    Small-sample corrections depend on each unit's leverage, which a shared cell averages away.
+    That matters only for a unit that is a sizeable part of its arm, and an arm has few such.
+    """
+    arms = cells.by_arm
+    reach = np.sqrt(_HEAVY_SHARE * arms.squares)
+    low, high = arms.mean - reach, arms.mean + reach
+    high[:, DENOMINATOR] = _HEAVY_SHARE * arms.count * np.abs(arms.mean[:, DENOMINATOR])
+    low[:, DENOMINATOR] = -high[:, DENOMINATOR]
+    small = arms.count <= _SMALL_ARM
+    low[small], high[small] = np.inf, -np.inf
+    no_leverage = arms.squares == 0
+    no_leverage[:, NUMERATOR] = True
+    no_leverage[arms.mean[:, DENOMINATOR] == 0] = True
+    low[no_leverage], high[no_leverage] = -np.inf, np.inf
+    return low, high

@@ -1,0 +1,68 @@
+"""What every A/B method returns, and the steps that they share."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
+from armwise.stats.design import Design
+from armwise.stats.inference import Difference, NotEstimableError
+from armwise.stats.moments import ROUNDING, rounding_squares
+
+
+class ConstantError(NotEstimableError):
+    """Every unit of both arms has the same value."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    difference: Difference
+    variance_removed: float | None = None  # by the covariates; None where none was in use
+    dropped: tuple[tuple[str, str], ...] = ()  # a covariate, and why it was left out
+    merged: tuple[str, ...] = ()  # categories whose rare levels were merged
+
+
+def plain_value(cells: Cells, arm: int) -> float | None:
+    """An arm's value without adjustment, if it has units and a denominator."""
+    if not cells.units(arm):
+        return None
+    numerator, denominator = cells.by_arm.mean[arm, [NUMERATOR, DENOMINATOR]]
+    typical = np.sqrt(cells.overall.squares[0, DENOMINATOR] / cells.overall.count[0])
+    if abs(denominator) <= ROUNDING * typical:
+        return None
+    return restored(float(numerator / denominator), cells.offset)
+
+
+def restored(ratio: float, offset: float) -> float:
+    """Add the offset back, without the trace of it that rounding leaves on an exact zero."""
+    return ratio + offset if abs(ratio + offset) > ROUNDING * abs(offset) else 0.0
+
+
+def require_values(cells: Cells, arm: int, control: int) -> None:
+    for name, index in (("the control", control), ("this arm", arm)):
+        if cells.units(index) < 2:
+            units = "only one unit" if cells.units(index) else "no units"
+            raise NotEstimableError(f"There is no estimate: {name} has {units}.")
+        if plain_value(cells, index) is None:
+            raise NotEstimableError(f"There is no estimate: the denominator is zero in {name}.")
+
+
+def is_rounding(squares: float, design: Design, ratio: float, offset: float) -> bool:
+    """Whether a residual sum of squares is no more than the arithmetic's own error."""
+    products = design.products
+    parts = products[NUMERATOR, NUMERATOR] + ratio**2 * products[DENOMINATOR, DENOMINATOR]
+    denominator = np.sqrt(
+        design.centre[DENOMINATOR] ** 2 + products[DENOMINATOR, DENOMINATOR] / design.units
+    )
+    size = (abs(ratio) + abs(offset)) * denominator
+    return bool(squares <= ROUNDING * parts + rounding_squares(design.units, size))
+
+
+def no_variation(treated: float, control: float, adjusted: bool) -> NotEstimableError:
+    """Why arms with these values and no residuals have no estimate."""
+    if adjusted:
+        return NotEstimableError("There is no estimate: the covariates predict the metric exactly.")
+    if math.isclose(treated, control, rel_tol=1e-13):
+        return ConstantError("There is no estimate: the metric is constant.")
+    return NotEstimableError("There is no estimate: the metric is constant within each arm.")

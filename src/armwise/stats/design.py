@@ -1,0 +1,154 @@
+"""A regression's design matrix, held as the moments of cells and never as rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Category, Cells
+from armwise.stats.moments import Floats, Indices, Moments
+
+# A column is collinear when the earlier ones leave less than this share of its sum of squares.
+_COLLINEAR = 1e-9
+
+
+@dataclass(frozen=True)
+class Design:
+    """The vectors z = (variables - centre, 1, level indicators) of some units.
+
+    A unit has one level of each category, so a cell touches only `columns` of z.
+    """
+
+    moments: Moments
+    centre: Floats  # (d,)
+    columns: Indices  # (cells, m)
+    owners: tuple[str | None, ...]  # the covariate that each column of z belongs to
+
+    @classmethod
+    def of(cls, cells: Cells, categories: tuple[Category, ...], arm: int | None = None) -> Self:
+        """The design of one arm, or of all, centred on its own mean."""
+        chosen = np.full(len(cells.arm), True) if arm is None else cells.arm == arm
+        owners: list[str | None] = [None, None, *cells.numeric, None]
+        columns = [np.full(len(cells.arm), position) for position in range(len(owners))]
+        for category in categories:
+            columns.append(len(owners) + category.level)
+            owners += [category.name] * (category.level.max() + 1)
+        moments = cells.moments.take(chosen)
+        centre = np.average(moments.mean, axis=0, weights=moments.count)
+        return cls(moments, centre, np.column_stack(columns)[chosen], tuple(owners))
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    @property
+    def intercept(self) -> int:
+        return len(self.centre)
+
+    @property
+    def units(self) -> float:
+        return float(self.moments.count.sum())
+
+    @cached_property
+    def products(self) -> Floats:
+        """The sum of z z' over the units."""
+        return self.weighted_products(np.ones(len(self.columns)))
+
+    def weighted_products(self, weights: Floats) -> Floats:
+        """The sum of weight * z z' over the units, with one weight per cell."""
+        terms = weights[:, None, None] * self._cell_products
+        sums = np.bincount(self._pairs.ravel(), terms.ravel(), self.width**2)
+        return np.asarray(sums, dtype=float).reshape(self.width, self.width)
+
+    def quadratic(self, matrix: Floats) -> Floats:
+        """Each cell's sum of z' matrix z."""
+        return np.asarray((matrix.ravel()[self._pairs] * self._cell_products).sum(axis=(1, 2)))
+
+    def squares(self, coefficients: Floats) -> Floats:
+        """Each cell's sum of (z' coefficients) squared."""
+        level, spread = self._level_and_spread(coefficients)
+        return self.moments.count * level**2 + spread
+
+    def cubes(self, coefficients: Floats) -> float | None:
+        """The sum of (z' coefficients) cubed, where the moments hold third products."""
+        if self.moments.third is None:
+            return None
+        level, spread = self._level_and_spread(coefficients)
+        slopes = coefficients[: self.intercept]
+        within = self.moments.third.sum(axis=0) @ slopes @ slopes @ slopes
+        return float(within + np.sum(3 * level * spread + self.moments.count * level**3))
+
+    def mean_under(self, centre: Floats) -> Floats:
+        """The mean of z over these units, had the variables been centred on `centre`."""
+        mean: Floats = self.products[self.intercept] / self.units
+        mean[: self.intercept] += self.centre - centre
+        return mean
+
+    def projection(self, kept: Indices) -> Floats:
+        """The inverse of the `kept` columns' products, padded with zeros to the full width."""
+        block = self.products[np.ix_(kept, kept)]
+        size = np.sqrt(np.diag(block))
+        scale = np.outer(size, size)
+        inverse = np.zeros_like(self.products)
+        inverse[np.ix_(kept, kept)] = np.linalg.inv(block / scale) / scale
+        return inverse
+
+    def residual_of(self, variable: int, projection: Floats) -> Floats:
+        """The coefficients that turn z into a variable's least-squares residual."""
+        coefficients: Floats = -projection @ self.products[variable]
+        coefficients[variable] += 1
+        return coefficients
+
+    def candidates(self) -> Indices:
+        """The intercept and the covariates' columns, without the numeric ones that are constant."""
+        squares = self.moments.pool().squares[0]
+        numeric = FIRST_COVARIATE + np.flatnonzero(squares[FIRST_COVARIATE:])
+        return np.concatenate([np.arange(self.intercept, self.width), numeric])
+
+    def _level_and_spread(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        slopes = coefficients[: self.intercept]
+        level = (self._cell_means * coefficients[self.columns]).sum(axis=1)
+        return level, np.maximum(self.moments.cross @ slopes @ slopes, 0)
+
+    @cached_property
+    def _cell_means(self) -> Floats:
+        means = np.ones(self.columns.shape)
+        means[:, : self.intercept] = self.moments.mean - self.centre
+        return means
+
+    @cached_property
+    def _cell_products(self) -> Floats:
+        means, variables = self._cell_means, self.intercept
+        products = self.moments.count[:, None, None] * means[:, :, None] * means[:, None, :]
+        products[:, :variables, :variables] += self.moments.cross
+        return products
+
+    @cached_property
+    def _pairs(self) -> Indices:
+        return self.columns[:, :, None] * self.width + self.columns[:, None, :]
+
+
+def independent_columns(designs: list[Design]) -> Indices:
+    """The columns that, in every design, add something to the columns before them."""
+    shared = set.intersection(*(set(design.candidates()) for design in designs))
+    order = np.array([column for column in designs[0].candidates() if column in shared])
+    products = np.stack([design.products[np.ix_(order, order)] for design in designs])
+    factor = np.zeros_like(products)
+    kept = np.zeros(len(order), dtype=bool)
+    for step in range(len(order)):
+        explained = factor[:, step:, :step] @ factor[:, step, :step, None]
+        left = products[:, step:, step] - explained[:, :, 0]
+        kept[step] = np.all(left[:, 0] > _COLLINEAR * products[:, step, step])
+        if kept[step]:
+            factor[:, step:, step] = left / np.sqrt(left[:, :1])
+    return np.asarray(order[kept], dtype=np.intp)
+
+
+def prediction_slopes(cells: Cells) -> Floats:
+    """The numeric covariates' slopes in one regression of the metric over all arms."""
+    design = Design.of(cells, cells.categories)
+    projection = design.projection(independent_columns([design]))
+    ratio = design.centre[NUMERATOR] / (design.centre[DENOMINATOR] or 1)
+    slopes = projection @ (design.products[NUMERATOR] - ratio * design.products[DENOMINATOR])
+    return np.asarray(slopes[FIRST_COVARIATE : design.intercept])

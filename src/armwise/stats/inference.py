@@ -1,0 +1,118 @@
+"""From a difference and its variance to p-values and intervals."""
+
+import math
+from dataclasses import dataclass
+
+from scipy.special import stdtr, stdtrit
+
+
+class NotEstimableError(Exception):
+    """The data cannot give this number. The message is the note that stands in for it."""
+
+
+@dataclass(frozen=True)
+class ArmValue:
+    value: float
+    variance: float  # of the value
+    units: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An arm against the control.
+
+    With a `skewness`, the t statistic passes through Hall's transformation first. That
+    transformation is flat at t = -3 / skewness and means nothing beyond, which is where a small
+    arm lands when it saw no events. There a result must also be significant by `pooled_error`,
+    which does not rest on the small arm's own spread.
+    """
+
+    treated: ArmValue
+    control: ArmValue
+    estimate: float
+    df: float
+    skewness: float = 0.0
+    pooled_error: float = 0.0
+
+    @property
+    def variance(self) -> float:
+        return self.treated.variance + self.control.variance
+
+    @property
+    def std_error(self) -> float:
+        return math.sqrt(self.variance)
+
+    @property
+    def p_value(self) -> float:
+        t, g = self.estimate / self.std_error, self.skewness
+        score = abs(t + g * t**2 / 3 + g**2 * t**3 / 27 + g / 6)
+        if g * t < -3:
+            pooled = abs(self.estimate) / self.pooled_error
+            score = min(score, max(pooled, abs(1 / g - g / 6)))
+        return float(2 * stdtr(self.df, -score))
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        below, above = self._reaches(alpha)
+        return self.estimate - below, self.estimate + above
+
+    @property
+    def lift(self) -> float | None:
+        return self.estimate / abs(self.control.value) if self.control.value else None
+
+    def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
+        """Fieller's interval, stretched like `interval`, so both exclude zero together.
+
+        A bound is None where the control's value is too uncertain to give one.
+        """
+        if not self.control.value:
+            return None, None
+        below, above = self._reaches(alpha)
+        return self._lift_bound(-1, below, alpha), self._lift_bound(1, above, alpha)
+
+    def _quantile(self, alpha: float) -> float:
+        return float(-stdtrit(self.df, alpha / 2))
+
+    def _reaches(self, alpha: float) -> tuple[float, float]:
+        """How far the interval reaches below and above the estimate."""
+        quantile = self._quantile(alpha)
+        return self._reach(quantile), self._reach(-quantile)
+
+    def _reach(self, score: float) -> float:
+        g = self.skewness
+        root = math.cbrt(1 + g * (score - g / 6))
+        # Equal to 3 (root - 1) / g, and still exact as g goes to zero.
+        t = 3 * (score - g / 6) / (root**2 + root + 1)
+        reach = max(t if score > 0 else -t, 0) * self.std_error
+        return max(reach, abs(score) * self.pooled_error) if root < 0 else reach
+
+    def _lift_bound(self, side: int, reach: float, alpha: float) -> float | None:
+        treated_part, control_part = self._shares_of(reach, alpha)
+        scale = abs(self.control.value)
+        sign = math.copysign(1, self.control.value)
+        lift = self.estimate / scale
+        treated_part, control_part = treated_part / scale**2, control_part / scale**2
+        # The bound b solves (lift - b)^2 = treated_part + (1 + sign b)^2 control_part.
+        curve, ratio = 1 - control_part, lift + sign
+        # A control that may be zero still bounds the ratio on the side that faces zero.
+        faces_zero = side * ratio < 0 and ratio**2 > treated_part
+        if curve == 0 or (curve < 0 and not faces_zero):
+            return None
+        root = math.sqrt(treated_part * curve + control_part * ratio**2)
+        return (lift + sign * control_part + side * root) / curve
+
+    def _shares_of(self, reach: float, alpha: float) -> tuple[float, float]:
+        """Split the squared reach between the arms; what skew adds belongs to the smaller."""
+        scale = min(reach**2 / self.variance, self._quantile(alpha) ** 2)
+        treated, control = scale * self.treated.variance, scale * self.control.variance
+        added = max(reach**2 - treated - control, 0)
+        if self.treated.units <= self.control.units:
+            return treated + added, control
+        return treated, control + added
+
+
+def satterthwaite(variances: tuple[float, float], dfs: tuple[float, float]) -> float:
+    """The degrees of freedom of a sum of two independent variance estimates."""
+    total = sum(variances)
+    return 1 / sum(
+        (variance / total) ** 2 / df for variance, df in zip(variances, dfs, strict=True)
+    )

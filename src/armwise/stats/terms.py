@@ -1,0 +1,44 @@
+"""Which covariates and levels a pair of arms has the units to fit.
+
+The choice never looks at the outcome, so it cannot favour a result.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armwise.stats.cells import Category, Cells
+from armwise.stats.design import Design
+from armwise.stats.moments import Indices
+
+REDUNDANT = "it is constant in an arm, or repeats other covariates"
+TOO_THIN = "an arm has too few units to fit it"
+
+# Expected units of a level in the smaller arm, below which it counts as rare.
+_RARE = 10
+
+
+def without_rare_levels(cells: Cells, category: Category, pair: list[int]) -> Category:
+    """Merge levels until each has two units in both arms, the fewest that give a variance."""
+    counts = cells.level_counts(category.level)
+    totals, in_pair = counts.sum(axis=0), counts[pair]
+    thin = (in_pair.min(axis=0) < 2) & (totals > 0)
+    if not thin.any():
+        return category
+    # Merging only the levels that happen to be thin would select them by their assignment.
+    rare = thin | (totals * in_pair.sum(axis=1).min() / totals.sum() < _RARE)
+    if in_pair[:, rare].sum(axis=1).min() < 2:
+        rare[np.argmax(totals * ~rare)] = True
+    target = np.where(rare, np.argmax(rare), np.arange(len(rare)))
+    _, level = np.unique(target[category.level], return_inverse=True)
+    return replace(category, level=level)
+
+
+def columns_of(design: Design, columns: Indices, names: set[str]) -> Indices:
+    """Those of `columns` that are the intercept or belong to a named covariate."""
+    return columns[[design.owners[column] in (None, *names) for column in columns]]
+
+
+def unused_covariates(cells: Cells, design: Design, kept: Indices) -> list[str]:
+    used = {design.owners[column] for column in kept}
+    return [name for name in cells.covariates if name not in used]
