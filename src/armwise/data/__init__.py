@@ -1,0 +1,1 @@
+"""Tables in, moments out: reading sources and building the queries that reduce them."""

@@ -1,0 +1,103 @@
+"""The embedded engine."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.data.engine import Kind
+from armwise.data.sql import Expr, text
+from armwise.errors import ArmwiseError
+
+_KINDS = {
+    r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,0\)": Kind.INTEGER,
+    r"FLOAT|DOUBLE|DECIMAL\(.*\)": Kind.FLOAT,
+    r"BOOLEAN": Kind.BOOLEAN,
+    r'VARCHAR|UUID|"?NULL"?': Kind.TEXT,
+    r"ENUM\(.*\)": Kind.CATEGORY,
+    r"DATE|TIMESTAMP[A-Z_ ]*": Kind.TIME,
+}
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "preserve_insertion_order": False,
+    # Judged by a sample, an object column of whole numbers has its rare decimals rounded.
+    "pandas_analyze_sample": 2**62,
+    "python_enable_replacements": False,
+}
+
+
+class DuckDB:
+    """An in-memory database that spills to `scratch`."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self._connection = connection
+        self._numbers = count()
+        self.scratch = scratch
+
+    def describe(self, query: exp.Select) -> dict[str, Kind]:
+        names, types, *_ = self._run(exp.Describe(this=query.copy()))
+        return {name: _kind_of(type_name) for name, type_name in zip(names, types, strict=True)}
+
+    def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
+        return self._run(query)
+
+    def keep(self, query: exp.Select) -> Expr:
+        table = self._new_table()
+        self._run(exp.Create(this=table.copy(), kind="TABLE", expression=query.copy()))
+        return table
+
+    def register(self, frame: object) -> Expr:
+        """Make a pandas frame or an Arrow stream a table."""
+        table = self._new_table()
+        with _reported():
+            self._connection.register(table.name, frame)
+        return table
+
+    def _new_table(self) -> exp.Table:
+        return exp.table_(f"table{next(self._numbers)}")
+
+    def _run(self, statement: Expr) -> list[Any]:
+        with _reported():
+            result = self._connection.execute(statement.sql("duckdb", identify=True))
+            return list(result.fetchnumpy().values())
+
+
+@contextmanager
+def embedded(timezone: str) -> Iterator[DuckDB]:
+    """A database that leaves nothing behind. Times without an offset are in `timezone`."""
+    with (
+        TemporaryDirectory(prefix="armwise-") as scratch,
+        duckdb.connect(config=_SETTINGS | {"temp_directory": scratch}) as connection,
+    ):
+        connection.execute("SET enable_progress_bar = false")
+        with _reported():
+            connection.execute(f"SET TimeZone = {text(timezone).sql('duckdb')}")
+        yield DuckDB(connection, Path(scratch))
+
+
+def _kind_of(type_name: str) -> Kind:
+    kinds = (kind for pattern, kind in _KINDS.items() if re.fullmatch(pattern, type_name, re.S))
+    return next(kinds, Kind.OTHER)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        # DuckDB goes on to suggest its own options, which a user cannot set.
+        cause = re.split(r"Possible (?:fix|solution)|\n\s*LINE \d|\n\n", str(error), flags=re.I)[0]
+        cause = ". ".join(line.rstrip(". ")[:300] for line in cause.splitlines() if line.strip())
+        if file := re.search(r"^\s*file = (.*)$", str(error), re.M):
+            cause += f", in {Path(file[1]).name}"
+        remedy = "Mend that line, or save" if "CSV" in cause else "Save"
+        raise ArmwiseError(
+            f"Cannot read the table: {cause}. {remedy} the table again as UTF-8 CSV or Parquet."
+        ) from None

@@ -1,0 +1,96 @@
+"""The little that a SQL engine must do, and a table that lives in one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.data.sql import Expr, column, count_rows
+
+
+class Kind(Enum):
+    """How a column is stored."""
+
+    INTEGER = "whole numbers"
+    FLOAT = "numbers"
+    BOOLEAN = "true and false"
+    TEXT = "text"
+    CATEGORY = "categories"
+    TIME = "dates or times"
+    OTHER = "lists, durations or other values"
+
+
+class Engine(Protocol):
+    def describe(self, query: exp.Select) -> dict[str, Kind]:
+        """The query's columns, without running it."""
+
+    def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
+        """The query's result, an array per column, masked where it is null."""
+
+    def keep(self, query: exp.Select) -> Expr:
+        """A relation with the query's rows that is cheap to scan again, if the engine can."""
+
+
+@dataclass(frozen=True)
+class Table:
+    engine: Engine
+    relation: Expr
+
+    def columns(self) -> dict[str, Kind]:
+        return self.engine.describe(self.query([exp.Star()]))
+
+    def query(
+        self, values: Sequence[Expr], where: Expr | None = None, by: Sequence[Expr] = ()
+    ) -> exp.Select:
+        query = exp.select(*values).from_(self.relation.copy(), copy=False)
+        query = query if where is None else query.where(where, copy=False)
+        return query.group_by(*by, copy=False) if by else query
+
+    def derive(self, query: exp.Select) -> "Table":
+        return Table(self.engine, query.subquery("derived"))
+
+    def kept(self) -> "Table":
+        return Table(self.engine, self.engine.keep(self.query([exp.Star()])))
+
+    def head(self, rows: int, where: Expr | None = None) -> "Table":
+        return self.derive(self.query([exp.Star()], where).limit(rows))
+
+    def fetch(self, values: Sequence[Expr], by: Sequence[Expr] = (), most: int = 1) -> list[Any]:
+        """An array for each of `by` and `values`, of `most` groups at most."""
+        named = [value.as_(f"r{i}") for i, value in enumerate([*by, *values])]
+        return self.engine.fetch(self.query(named, by=by).limit(most, copy=False))
+
+    def summarize(self, values: Sequence[Expr]) -> list[Any]:
+        """Aggregates over the whole table."""
+        return [array.tolist()[0] for array in self.fetch(values)]
+
+    def example(self, value: Expr, where: Expr) -> Any:
+        """The value in some row that meets the condition, or None."""
+        found = self.head(1, where).fetch([value])[0].tolist()
+        return found[0] if found else None
+
+    def tally(self, value: Expr, most: int) -> dict[Any, int]:
+        """The rows of each distinct value, for `most` values at most."""
+        values, counts = self.fetch([count_rows()], by=[value], most=most)
+        return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+class Projection:
+    """The columns of a table that is being derived. Equal expressions share a column."""
+
+    def __init__(self, prefix: str, keep_all: bool = False) -> None:
+        # Its own prefix keeps a new name from shadowing a column of the table below.
+        self._prefix = prefix
+        self._kept = [exp.Star()] if keep_all else []
+        self._names: dict[Expr, str] = {}
+
+    def add(self, value: Expr) -> Expr:
+        """The column that will hold `value`."""
+        return column(self._names.setdefault(value, f"{self._prefix}{len(self._names)}"))
+
+    def of(self, table: Table, by: Sequence[Expr] = ()) -> Table:
+        values = [value.as_(name, quoted=True) for value, name in self._names.items()]
+        return table.derive(table.query([*self._kept, *values], by=by))

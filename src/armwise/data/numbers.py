@@ -1,0 +1,150 @@
+"""Reading a column as numbers, however people spelled them."""
+
+from sqlglot import exp
+
+from armwise.data.engine import Kind, Table
+from armwise.data.sources import Column, Source
+from armwise.data.sql import (
+    Expr,
+    all_of,
+    any_of,
+    as_double,
+    as_text,
+    call,
+    count_distinct,
+    count_where,
+    is_blank,
+    is_known,
+    matches,
+    number,
+    replaced,
+    text,
+    trimmed,
+    try_cast,
+    when,
+)
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import DecimalMark
+from armwise.text import counted, listed, quoted
+
+_BLANKS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
+_CURRENCY = "[$€£¥₹]"
+_SPACE = " \u00a0\u202f"
+
+
+class NotNumbersError(ArmwiseError):
+    """A column holds words. It is `mostly_numbers` when they look like strays."""
+
+    def __init__(self, problem: str, mostly_numbers: bool) -> None:
+        super().__init__(problem)
+        self.mostly_numbers = mostly_numbers
+
+
+def as_numbers(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:
+    """The column as doubles, null where it is blank."""
+    if column.kind is Kind.INTEGER:
+        return as_double(column.value)
+    if column.kind is Kind.BOOLEAN:
+        return when(column.value, number(1), when(is_known(column.value), number(0)))
+    if column.kind is Kind.FLOAT:
+        return call("NULLIF", as_double(column.value), number(float("nan")))
+    if column.kind in (Kind.TIME, Kind.OTHER):
+        problem = f"Column {quoted(column.name)} holds {column.kind.value}, not numbers."
+        raise ArmwiseError(f"{problem} Convert it to numbers, such as days or seconds.")
+    return _from_text(source, column, decimal)
+
+
+def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:
+    table, raw = source.table, as_text(column.value)
+    cell = trimmed(raw)
+    filled = exp.not_(call("LOWER", cell).isin(*_BLANKS))
+
+    def misfit(value: Expr) -> str | None:
+        found = table.example(cell, all_of([is_blank(value), filled]))
+        return None if found is None else str(found)
+
+    plain = call("NULLIF", try_cast(raw, "DOUBLE"), number(float("nan")))
+    if decimal != "," and misfit(plain) is None:
+        if decimal is None and (doubtful := _maybe_thousands(source, cell)):
+            raise _ambiguous(column, doubtful)
+        return plain
+    if misfit(_truth(cell)) is None:
+        return _truth(cell)
+    readings = [_spelled(cell, mark) for mark in ((decimal,) if decimal else (".", ","))]
+    fitting = [reading for reading in readings if misfit(reading) is None]
+    if not fitting:
+        raise _not_numbers(table, column, filled, [*readings, *([plain] if decimal != "," else [])])
+    if doubtful := table.example(cell, fitting[0].neq(fitting[-1])):
+        raise _ambiguous(column, doubtful)
+    signs = set(table.tally(replaced(cell, f"[^{_CURRENCY[1:]}", ""), most=10)) - {None, ""}
+    if len(signs) > 1:
+        raise ArmwiseError(
+            f"Column {quoted(column.name)} mixes the currencies {listed(sorted(signs))}. "
+            "Convert it to one."
+        )
+    return fitting[0]
+
+
+def _truth(cell: Expr) -> Expr:
+    word = call("LOWER", cell)
+    return when(word.isin(*_TRUE), number(1), when(word.isin(*_FALSE), number(0)))
+
+
+def _spelled(cell: Expr, decimal: DecimalMark) -> Expr:
+    """Numbers with this decimal mark, and perhaps thousands marks, a currency or brackets."""
+    marks = f"[{',' if decimal == '.' else '.'}'\u2019{_SPACE}]"
+    bare = replaced(cell, f"[{_SPACE}]*{_CURRENCY}[{_SPACE}]*", "")
+    bare = replaced(replaced(bare, r"^\((.*)\)$", r"-\1"), "\u2212", "-")
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{marks}\d{{2,3}})*{marks}\d{{3}}"
+    fraction = rf"[{decimal}]\d*"
+    pattern = rf"[-+]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][-+]?\d+)?"
+    digits = replaced(replaced(bare, marks, ""), ",", ".")
+    return when(matches(bare, pattern), try_cast(digits, "DOUBLE"))
+
+
+def _maybe_thousands(source: Source, cell: Expr) -> str | None:
+    """A cell like 1.234, if nothing in the column shows whether its point is a decimal one."""
+    table, pointed = source.table, cell.like(text("%.%"))
+    grouped = matches(cell, r"[-+]?[1-9]\d{0,2}\.\d{3}")
+    ungrouped = matches(cell, r"[-+]?\d{4,}")
+    if table.example(cell, any_of([all_of([pointed, exp.not_(grouped)]), ungrouped])):
+        return None
+    if source.decimal_comma_likely:
+        return table.example(cell, pointed)  # type: ignore[no-any-return]
+    # A writer of decimals either pads them all, or none: 12.500 beside 980 is no such writer's.
+    padded = table.example(cell, cell.like(text("%.%0")))
+    return padded if padded and table.example(cell, matches(cell, r"[-+]?[1-9]\d*")) else None
+
+
+def _ambiguous(column: Column, cell: str) -> ArmwiseError:
+    return ArmwiseError(
+        f"Column {quoted(column.name)} is ambiguous: in {quoted(cell)} the mark may set off "
+        'decimals or thousands. Under [data], set decimal = "." or decimal = ",".'
+    )
+
+
+def _not_numbers(table: Table, column: Column, filled: Expr, readings: list[Expr]) -> ArmwiseError:
+    cell = trimmed(as_text(column.value))
+    word = all_of([filled, *map(is_blank, readings)])
+    stray = all_of([word, is_blank(_truth(cell))])
+    # Distinct values tell a category with a few numeric labels from numbers with a few words.
+    rows, words, values, example = table.summarize(
+        [
+            count_where(word),
+            count_distinct(when(word, cell)),
+            count_distinct(when(filled, cell)),
+            call("COALESCE", call("MIN", when(stray, cell)), call("MIN", when(word, cell))),
+        ]
+    )
+    if not rows:
+        misfits = {table.example(cell, all_of([filled, is_blank(value)])) for value in readings}
+        return ArmwiseError(
+            f"Column {quoted(column.name)} spells numbers in different ways, such as "
+            f"{listed(sorted(misfits - {None}))}. Write them all with one decimal mark."
+        )
+    return NotNumbersError(
+        f"Column {quoted(column.name)} should hold numbers, but has text such as "
+        f"{quoted(example)} in {counted(rows, 'row')}. Correct those cells or leave them blank.",
+        mostly_numbers=2 * words < values,
+    )

@@ -1,0 +1,136 @@
+"""The query that reduces a table to Moments, for any number of requests in one scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations_with_replacement, permutations
+from operator import mul
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armwise.data.engine import Projection, Table
+from armwise.data.sql import Expr, call, column, count_rows, number, or_zero
+from armwise.errors import ArmwiseError
+from armwise.stats.moments import Floats, Indices, Moments
+
+MOST_GROUPS = 200_000
+
+
+@dataclass(frozen=True)
+class Variable:
+    value: Expr | None  # None for the constant `centre`
+    centre: float  # near the data, or the sums of powers lose their digits; a blank counts as it
+    has_blanks: bool = False
+
+    @property
+    def centred(self) -> Expr | None:
+        if self.value is None:
+            return None
+        centred = self.value - number(self.centre)
+        return or_zero(centred) if self.has_blanks else centred
+
+
+@dataclass(frozen=True)
+class Request:
+    variables: tuple[Variable, ...]
+    keys: tuple[Expr, ...]
+    third: bool  # whether to take third moments
+
+
+@dataclass(frozen=True)
+class Key:
+    """The values of one grouping key."""
+
+    levels: list[Any]  # sorted, with None last
+    level: Indices  # of each group
+
+    def per_group(self) -> list[Any]:
+        return [self.levels[level] for level in self.level]
+
+
+@dataclass(frozen=True)
+class Grouped:
+    keys: list[Key]
+    moments: Moments
+
+
+def reduce_to_moments(table: Table, requests: Sequence[Request]) -> list[Grouped]:
+    """Group by every request's keys at once, then pool each back to its own keys."""
+    if not requests:
+        return []
+    inputs = Projection("input")
+    keys = [[inputs.add(key).name for key in request.keys] for request in requests]
+    products = [_products(request, inputs) for request in requests]
+    all_keys = list(dict.fromkeys(name for names in keys for name in names))
+    all_products = list(dict.fromkeys(names for each in products for names in each.values()))
+    sums = [call("SUM", reduce(mul, map(column, names))) for names in all_products]
+    found = inputs.of(table).fetch(
+        [count_rows(), *sums], by=list(map(column, all_keys)), most=MOST_GROUPS + 1
+    )
+    count = found[len(all_keys)].astype(float)
+    if len(count) > MOST_GROUPS:
+        if len(requests) > 1:
+            return [reduce_to_moments(table, [request])[0] for request in requests]
+        raise ArmwiseError(
+            f"The strata and categorical covariates form more than {MOST_GROUPS:,} combinations. "
+            "Use fewer of them, or group their labels."
+        )
+    key_of = dict(zip(all_keys, map(_as_key, found[: len(all_keys)]), strict=True))
+    sum_of = dict(zip(all_products, found[len(all_keys) + 1 :], strict=True))
+    return [
+        _pooled(
+            request,
+            [key_of[name] for name in names],
+            count,
+            {i: sum_of[p] for i, p in each.items()},
+        )
+        for request, names, each in zip(requests, keys, products, strict=True)
+    ]
+
+
+def _products(request: Request, inputs: Projection) -> dict[tuple[int, ...], tuple[str, ...]]:
+    """For each product that the request needs, its variables' positions and their columns."""
+    names = {
+        position: inputs.add(centred).name
+        for position, variable in enumerate(request.variables)
+        if (centred := variable.centred) is not None
+    }
+    return {
+        positions: tuple(sorted(names[position] for position in positions))
+        for order in range(1, 4 if request.third else 3)
+        for positions in combinations_with_replacement(names, order)
+    }
+
+
+def _as_key(values: NDArray[Any]) -> Key:
+    listed = values.tolist()
+    levels = sorted(set(listed), key=lambda value: (value is None, value))
+    position = {value: index for index, value in enumerate(levels)}
+    return Key(levels, np.array([position[value] for value in listed], dtype=np.intp))
+
+
+def _pooled(
+    request: Request, keys: list[Key], count: Floats, sums: dict[tuple[int, ...], Floats]
+) -> Grouped:
+    # np.unique sorts, so the groups come in one order whatever order the engine gave.
+    levels, group = np.unique([key.level for key in keys], axis=1, return_inverse=True)
+
+    def total(values: Floats) -> Floats:
+        return np.asarray(np.bincount(group.ravel(), values), dtype=float)
+
+    def tensor(order: int) -> Floats:
+        result = np.zeros((levels.shape[1], *[len(request.variables)] * order))
+        for positions, values in sums.items():
+            if len(positions) == order:
+                for position in set(permutations(positions)):
+                    result[(..., *position)] = total(values)
+        return result
+
+    centre = np.array([variable.centre for variable in request.variables])
+    third = tensor(3) if request.third else None
+    moments = Moments.from_sums(total(count), centre, tensor(1), tensor(2), third)
+    return Grouped(
+        [Key(key.levels, level) for key, level in zip(keys, levels, strict=True)], moments
+    )

@@ -1,0 +1,122 @@
+"""Giving a unit with several rows one value of each covariate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from armwise.data.engine import Projection, Table
+from armwise.data.rows import MOST_LEVELS, Numbers, Rows
+from armwise.data.sql import Expr, call, count_where, is_known, number, or_zero, text, when
+from armwise.data.times import as_times
+from armwise.spec.experiment import Data
+from armwise.text import counted, quoted
+
+# Each level of a category that changes within units is a numeric variable, and those cost more.
+_MOST_SHARES = 20
+
+
+@dataclass(frozen=True)
+class Covariates:
+    numeric: Mapping[str, tuple[Numbers, ...]]
+    categories: Mapping[str, Expr]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Change:
+    """How a covariate behaves within units."""
+
+    units: int  # in which it changes
+    could_change: int  # units that have it on more than one row
+
+    @property
+    def describes_rows(self) -> bool:
+        return 2 * self.units > self.could_change
+
+
+def per_unit_covariates(
+    rows: Rows, unit: Expr, data: Data, totals: Projection
+) -> tuple[Table, Covariates]:
+    """Add the covariates to `totals`, which is to be taken by unit over the table returned."""
+    table, notes = rows.table, []
+    values = {name: numbers.value for name, numbers in rows.covariates.items()} | {
+        **rows.categories
+    }
+    changes = _changes(table, unit, values)
+    changing = [name for name in values if changes[name].units]
+    if changing and rows.time:
+        # A later value may already show the treatment's effect.
+        time = as_times(table, rows.time, data.dates)
+        table, first = _at_first_exposure(table, unit, time, {n: values[n] for n in changing})
+        notes += [_note(name, changes[name], "the one at its first exposure") for name in changing]
+        values |= first
+        changes |= _changes(table, unit, first)
+
+    numeric, categories = {}, {}
+    for name, value in values.items():
+        change = changes[name]
+        if change.units:
+            parts = [value] if name in rows.covariates else _level_indicators(table, value)
+            numeric[name] = _combined(table, parts, change, totals)
+            how = "summed" if change.describes_rows else "averaged"
+            notes += [] if rows.time else [_note(name, change, f"{how} over its rows")]
+        elif name in rows.covariates:
+            blanks = rows.covariates[name].blanks
+            numeric[name] = (Numbers(totals.add(call("MIN", value)), blanks),)
+        else:
+            categories[name] = totals.add(call("MIN", value))
+    return table, Covariates(numeric, categories, notes)
+
+
+def _changes(table: Table, unit: Expr, values: Mapping[str, Expr]) -> dict[str, _Change]:
+    if not values:
+        return {}
+    by_unit = Projection("change")
+    counts = [
+        count_where(by_unit.add(condition))
+        for value in values.values()
+        for condition in (call("MIN", value).neq(call("MAX", value)), call("COUNT", value) > 1)
+    ]
+    found = by_unit.of(table, by=[unit]).summarize(counts)
+    return dict(zip(values, map(_Change, found[::2], found[1::2]), strict=True))
+
+
+def _at_first_exposure(
+    table: Table, unit: Expr, time: Expr, values: Mapping[str, Expr]
+) -> tuple[Table, dict[str, Expr]]:
+    """The table with a copy of each value that is blank after the unit's earliest time."""
+    earliest = exp.Window(this=call("MIN", time), partition_by=[unit.copy()])
+    extended = Projection("first", keep_all=True)
+    first = {name: extended.add(when(time.eq(earliest), value)) for name, value in values.items()}
+    return extended.of(table).kept(), first
+
+
+def _level_indicators(table: Table, label: Expr) -> list[Expr]:
+    """Indicators of the commonest levels, but for the very commonest, which the rest imply."""
+    counts = table.tally(label, most=MOST_LEVELS + 1)
+    levels = sorted(set(counts) - {None}, key=lambda level: (-counts[level], level))
+    return [
+        when(label.eq(text(level)), number(1), when(is_known(label), number(0)))
+        for level in levels[1 : 1 + _MOST_SHARES]
+    ]
+
+
+def _combined(
+    table: Table, parts: list[Expr], change: _Change, totals: Projection
+) -> tuple[Numbers, ...]:
+    """A row's attribute adds up as the outcome does; a unit's, with stray changes, is averaged.
+
+    Centring first keeps the number of rows, which the treatment may change, out of a total.
+    """
+    means = table.summarize([call("AVG", part) for part in parts])
+    combine = "SUM" if change.describes_rows else "AVG"
+    return tuple(
+        Numbers(totals.add(or_zero(call(combine, part - number(mean)))))
+        for part, mean in zip(parts, means, strict=True)
+    )
+
+
+def _note(name: str, change: _Change, how: str) -> str:
+    units = counted(change.units, "unit")
+    return f"{quoted(name)} changes within {units}, so each unit's value is {how}."

@@ -1,0 +1,177 @@
+"""An experiment's rows: typed, and checked for what no analysis could use."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from armwise.data.engine import Kind, Projection, Table
+from armwise.data.numbers import NotNumbersError, as_numbers
+from armwise.data.sources import Column, Source
+from armwise.data.sql import (
+    Expr,
+    as_text,
+    call,
+    count_distinct,
+    count_rows,
+    count_where,
+    is_blank,
+    number,
+    replaced,
+    trimmed,
+)
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.text import counted, folded, quoted
+
+MOST_LEVELS = 1_000
+# Cubes of anything larger would overflow when they are summed.
+_LARGEST = 1e50
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of doubles, and bounds on what it holds."""
+
+    value: Expr
+    blanks: int = 0
+    low: float = -math.inf
+    high: float = math.inf
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    count: int
+    arm: Expr
+    unit: Expr | None  # None where each row is a unit of its own
+    time: Column | None
+    outcomes: Mapping[str, Numbers]
+    covariates: Mapping[str, Numbers]
+    categories: Mapping[str, Expr]
+
+
+def wanted_columns(spec: ExperimentSpec) -> dict[str, str]:
+    """Each column that an analysis reads, and the first key that names it."""
+    data = spec.data
+    named = [(data.arm, "data.arm"), (data.unit, "data.unit"), (data.time, "data.time")]
+    named += [(name, "data.strata") for name in data.strata]
+    named += [(name, "data.categorical") for name in data.categorical]
+    for title, metric in spec.metrics.items():
+        named += [(name, f"metrics.{title}") for name in metric.columns]
+        named += [(name, f"metrics.{title}.covariates") for name in metric.covariates]
+    wanted: dict[str, str] = {}
+    for name, key in named:
+        if name:
+            wanted.setdefault(name, key)
+    return wanted
+
+
+def read_rows(source: Source, spec: ExperimentSpec, arm_column: str) -> Rows:
+    data, columns, typed = spec.data, source.columns, Projection("row")
+    arm = typed.add(_as_labels(columns[arm_column]))
+    unit = typed.add(_as_ids(columns[data.unit])) if data.unit else None
+    time = columns[data.time] if data.time else None
+    time = time and replace(time, value=typed.add(time.value))
+    outcomes = {
+        name: typed.add(as_numbers(source, columns[name], data.decimal))
+        for name in dict.fromkeys(name for item in spec.metrics.values() for name in item.columns)
+    }
+    covariates, categories = {}, {}
+    for name in spec.covariates:
+        if (numbers := _as_numeric_covariate(source, columns[name], data)) is not None:
+            covariates[name] = typed.add(numbers)
+        else:
+            categories[name] = typed.add(_as_labels(columns[name]))
+    table = typed.of(source.table)
+    if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
+        table = table.kept()
+
+    count, profiles = _profile(table, outcomes | covariates)
+    _require_outcomes(spec, profiles)
+    _require_few_levels(table, categories)
+    if unit is not None and not _repeats(table, unit, count, data):
+        unit = None
+    outcome_profiles = {name: profiles[name] for name in outcomes}
+    covariate_profiles = {name: profiles[name] for name in covariates}
+    return Rows(table, count, arm, unit, time, outcome_profiles, covariate_profiles, categories)
+
+
+def _as_labels(column: Column) -> Expr:
+    if column.kind is Kind.FLOAT:
+        # pandas turns a column of whole numbers into floats as soon as one is blank.
+        return replaced(as_text(_as_ids(column)), r"\.0+$", "")
+    return trimmed(as_text(column.value))
+
+
+def _as_ids(column: Column) -> Expr:
+    if column.kind is Kind.FLOAT:
+        return call("NULLIF", column.value, number(math.nan))
+    return column.value if column.kind is Kind.INTEGER else _as_labels(column)
+
+
+def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
+    """The covariate as numbers, or None if it is categorical."""
+    labelled = {folded(name) for name in data.strata + data.categorical}
+    if folded(column.name) in labelled or column.kind in (Kind.CATEGORY, Kind.TIME):
+        return None
+    try:
+        return as_numbers(source, column, data.decimal)
+    except NotNumbersError as error:
+        if not error.mostly_numbers:
+            return None
+        remedy = f"If they are labels, add categorical = [{quoted(column.name)}] under [data]."
+        raise ArmwiseError(f"{error.args[0]} {remedy}") from None
+
+
+def _profile(table: Table, columns: Mapping[str, Expr]) -> tuple[int, dict[str, Numbers]]:
+    measures = [call(name, value) for value in columns.values() for name in ("COUNT", "MIN", "MAX")]
+    count, *found = table.summarize([count_rows(), *measures])
+    if not count:
+        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+    profiles = {}
+    for (name, value), known, low, high in zip(
+        columns.items(), found[::3], found[1::3], found[2::3], strict=True
+    ):
+        low, high = low or 0.0, high or 0.0
+        if max(-low, high) > _LARGEST:
+            (rows,) = table.summarize([count_where(call("ABS", value) > number(_LARGEST))])
+            extreme = high if high > _LARGEST else low
+            raise ArmwiseError(
+                f"Column {quoted(name)} has an {'infinite' if math.isinf(extreme) else 'absurd'} "
+                f"value, {extreme:g}, in {counted(rows, 'row')}. "
+                "Correct those cells or leave them blank."
+            )
+        profiles[name] = Numbers(value, count - known, low, high)
+    return count, profiles
+
+
+def _require_outcomes(spec: ExperimentSpec, profiles: Mapping[str, Numbers]) -> None:
+    problems = [
+        f"Column {quoted(name)} is blank in {counted(profiles[name].blanks, 'row')}, which may "
+        f'mean zero or unknown. Under [metrics.{title}], set missing = "zero" or missing = "drop".'
+        for title, metric in spec.metrics.items()
+        for name in metric.columns
+        if profiles[name].blanks and metric.missing is None
+    ]
+    if problems:
+        raise ArmwiseError(*problems)
+
+
+def _require_few_levels(table: Table, categories: Mapping[str, Expr]) -> None:
+    counts = table.summarize(list(map(count_distinct, categories.values()))) if categories else []
+    for name, levels in zip(categories, counts, strict=True):
+        if levels > MOST_LEVELS:
+            raise ArmwiseError(
+                f"The covariate {quoted(name)} has {levels:,} different labels; the limit is "
+                f"{MOST_LEVELS:,}. Group them, or turn the column into a number."
+            )
+
+
+def _repeats(table: Table, unit: Expr, rows: int, data: Data) -> bool:
+    blanks, units = table.summarize([count_where(is_blank(unit)), count_distinct(unit)])
+    if blanks:
+        raise ArmwiseError(
+            f"The unit column {quoted(data.unit)} is blank in {counted(blanks, 'row')}. "
+            "Fill in who they belong to, or remove those rows."
+        )
+    return bool(units < rows)

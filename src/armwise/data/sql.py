@@ -1,0 +1,91 @@
+"""Small builders of SQLGlot trees. Users' text enters a query only through `column` and `text`."""
+
+from collections.abc import Iterable
+
+from sqlglot import exp
+
+Expr = exp.Expr
+
+
+def column(name: str) -> Expr:
+    return exp.column(name, quoted=True)
+
+
+def text(value: str) -> Expr:
+    return exp.Literal.string(value)
+
+
+def number(value: float) -> Expr:
+    # A bare literal would be read as a decimal, which rounds and overflows differently.
+    return as_double(text(repr(float(value))))
+
+
+def as_double(value: Expr) -> Expr:
+    return exp.Cast(this=value.copy(), to=exp.DataType.build("DOUBLE"))
+
+
+def as_text(value: Expr) -> Expr:
+    return exp.Cast(this=value.copy(), to=exp.DataType.build("TEXT"))
+
+
+def try_cast(value: Expr, to: str) -> Expr:
+    return exp.TryCast(this=value.copy(), to=exp.DataType.build(to))
+
+
+def call(function: str, *arguments: Expr | str | int) -> Expr:
+    return exp.func(function, *(exp.convert(argument) for argument in arguments))
+
+
+def when(condition: Expr, value: Expr, otherwise: Expr | None = None) -> Expr:
+    case = exp.case().when(condition, value)
+    return case if otherwise is None else case.else_(otherwise)
+
+
+def is_blank(value: Expr) -> Expr:
+    return value.is_(exp.null())
+
+
+def is_known(value: Expr) -> Expr:
+    return exp.not_(is_blank(value))
+
+
+def or_zero(value: Expr) -> Expr:
+    return call("COALESCE", value, number(0))
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return exp.and_(*(list(conditions) or [exp.true()]))
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return exp.or_(*(list(conditions) or [exp.false()]))
+
+
+def count_rows() -> Expr:
+    return exp.Count(this=exp.Star())
+
+
+def count_where(condition: Expr) -> Expr:
+    return call("COUNT", when(condition, exp.Literal.number(1)))
+
+
+def count_distinct(value: Expr) -> Expr:
+    return exp.Count(this=exp.Distinct(expressions=[value.copy()]))
+
+
+def matches(value: Expr, pattern: str) -> Expr:
+    return exp.RegexpLike(this=value.copy(), expression=text(f"^(?:{pattern})$"))
+
+
+def replaced(value: Expr, pattern: str, replacement: str) -> Expr:
+    return exp.RegexpReplace(
+        this=value.copy(),
+        expression=text(pattern),
+        replacement=text(replacement),
+        modifiers=text("g"),
+    )
+
+
+def trimmed(value: Expr) -> Expr:
+    """Text without the spaces around it; blank if that leaves nothing."""
+    return call("NULLIF", exp.Trim(this=value.copy(), expression=text(" \t\r\n\u00a0")), "")

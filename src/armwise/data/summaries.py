@@ -1,0 +1,174 @@
+"""Each metric's Cells, from one scan where that is enough."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+from sqlglot import exp
+
+from armwise.data.reduce import Grouped, Request, Variable, reduce_to_moments
+from armwise.data.rows import Numbers
+from armwise.data.sql import Expr, any_of, call, is_blank, number, text, when
+from armwise.data.units import Outcome, Units
+from armwise.errors import ArmwiseError
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Category, Cells, ordinary_range
+from armwise.stats.design import prediction_slopes
+
+MOST_NUMERIC = 50
+# Third moments grow with the cube of the variables; past this many, a second scan is cheaper.
+_MOST_FOR_THIRD = 5
+_SAMPLE_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Summary:
+    cells: Cells
+    skew_from: Cells | None = None  # for a metric whose cells hold no third moments
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What to ask the engine for one metric, and how to read the answer."""
+
+    outcome: Outcome
+    offset: float
+    variables: tuple[Variable, ...]  # numerator, denominator, numeric covariates
+    numeric: tuple[tuple[str, Numbers], ...]
+    categories: tuple[tuple[str, Expr], ...]
+    extra_keys: tuple[Expr, ...] = ()
+
+    def request(self, arm: Expr) -> Request:
+        present = exp.true() if self.outcome.present is None else self.outcome.present
+        blanks = [is_blank(numbers.value) for _, numbers in self.numeric if numbers.blanks]
+        labels = [label for _, label in self.categories]
+        keys = (arm, present, *labels, *blanks, *self.extra_keys)
+        return Request(self.variables, keys, third=len(self.numeric) <= _MOST_FOR_THIRD)
+
+    def cells(self, grouped: Grouped, arms: Sequence[str]) -> Cells:
+        arm_key, present_key, *keys = grouped.keys
+        position = {label: index for index, label in enumerate(arms)}
+        arm = np.array([position.get(label, -1) for label in arm_key.per_group()])
+        used = (arm >= 0) & np.array(present_key.per_group(), dtype=bool)
+        categories = tuple(Category(name, keys.pop(0).level[used]) for name, _ in self.categories)
+        names = tuple(name for name, _ in self.numeric)
+        cells = Cells(grouped.moments.take(used), arm[used], names, categories, self.offset)
+        for index, (_, numbers) in enumerate(self.numeric):
+            if numbers.blanks:
+                blank = np.array(keys.pop(0).per_group(), dtype=bool)[used]
+                cells = cells.with_blanks_filled(index, blank)
+        return cells
+
+
+def summarize(
+    units: Units, arms: Sequence[str], covariates: Mapping[str, Sequence[str]]
+) -> dict[str, Summary]:
+    """Summarise each metric in `covariates`, which lists what it is adjusted for."""
+
+    def scan(plans: Mapping[str, _Plan]) -> dict[str, Cells]:
+        requests = [plan.request(units.arm) for plan in plans.values()]
+        answers = zip(plans.items(), reduce_to_moments(units.table, requests), strict=True)
+        return {name: plan.cells(grouped, arms) for (name, plan), grouped in answers}
+
+    plans = _plans(units, covariates)
+    cells = scan(plans)
+    finer = {
+        name: replace(plan, extra_keys=keys)
+        for name, plan in plans.items()
+        if (keys := _keys_of_heavy_units(plan, cells[name], units.arm, arms))
+    }
+    cells |= scan(finer)
+    narrow = scan(
+        {
+            name: _narrowed(plan, cells[name])
+            for name, plan in plans.items()
+            if cells[name].moments.third is None and len(cells[name].arm)
+        }
+    )
+    return {name: Summary(cells[name], narrow.get(name)) for name in plans}
+
+
+def _plans(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str, _Plan]:
+    available = units.covariates
+    averaged = [numbers.value for parts in available.numeric.values() for numbers in parts]
+    for outcome in units.outcomes.values():
+        denominator = _denominator(outcome)
+        averaged += [outcome.numerator, denominator]
+        averaged += [outcome.numerator * denominator, denominator * denominator]
+    means = units.table.head(_SAMPLE_ROWS).summarize([call("AVG", value) for value in averaged])
+    mean = dict(zip(averaged, means, strict=True))
+
+    def plan(metric: str, names: Sequence[str]) -> _Plan:
+        outcome = units.outcomes[metric]
+        numerator, denominator = outcome.numerator, _denominator(outcome)
+        offset = mean[numerator * denominator] / (mean[denominator * denominator] or 1)
+        numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
+        if len(numeric) > MOST_NUMERIC:
+            raise ArmwiseError(
+                f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
+                f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
+            )
+        variables = [
+            Variable(
+                numerator - number(offset) * denominator,
+                mean[numerator] - offset * mean[denominator],
+            ),
+            Variable(denominator if outcome.denominator else None, mean[denominator]),
+        ]
+        for _, part in numeric:
+            centre = mean[part.value]
+            if centre is None:  # blank throughout the sample
+                centre = units.table.summarize([call("AVG", part.value)])[0] or 0.0
+            variables.append(Variable(part.value, centre, has_blanks=part.blanks > 0))
+        labels = available.categories
+        categories = tuple((name, labels[name]) for name in names if name in labels)
+        return _Plan(outcome, offset, tuple(variables), numeric, categories)
+
+    return {metric: plan(metric, names) for metric, names in covariates.items()}
+
+
+def _denominator(outcome: Outcome) -> Expr:
+    return outcome.denominator.value if outcome.denominator else number(1)
+
+
+def _keys_of_heavy_units(
+    plan: _Plan, cells: Cells, arm: Expr, arms: Sequence[str]
+) -> tuple[Expr, ...]:
+    """Keys that set apart each unit of high leverage; none if there can be no such unit."""
+    drivers = dict(enumerate((numbers for _, numbers in plan.numeric), FIRST_COVARIATE))
+    if plan.outcome.denominator:
+        drivers[DENOMINATOR] = plan.outcome.denominator
+    by_arm = exp.case(arm)
+    for label, low, high in zip(arms, *ordinary_range(cells), strict=False):
+        outside: list[Expr] = []
+        for variable, numbers in drivers.items():
+            if numbers.low < low[variable]:
+                outside.append(numbers.value < number(low[variable]))
+            if numbers.high > high[variable]:
+                outside.append(numbers.value > number(high[variable]))
+        if outside:
+            by_arm = by_arm.when(text(label), any_of(outside), copy=False)
+    if not by_arm.args["ifs"]:
+        return ()
+    # Units that agree in all of these have the same leverage, so they may share a cell.
+    return tuple(when(by_arm, numbers.value) for numbers in drivers.values())
+
+
+def _narrowed(plan: _Plan, cells: Cells) -> _Plan:
+    """The plan with its numeric covariates replaced by their joint prediction."""
+    terms = [
+        number(slope) * centred
+        for slope, variable in zip(
+            prediction_slopes(cells), plan.variables[FIRST_COVARIATE:], strict=True
+        )
+        if (centred := variable.centred) is not None
+    ]
+    prediction = reduce(add, terms)
+    blanks = [(name, is_blank(numbers.value)) for name, numbers in plan.numeric if numbers.blanks]
+    return replace(
+        plan,
+        variables=(*plan.variables[:FIRST_COVARIATE], Variable(prediction, 0.0)),
+        numeric=(("prediction", Numbers(prediction)),),
+        categories=(*plan.categories, *blanks),
+    )
