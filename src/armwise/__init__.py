@@ -1,0 +1,22 @@
+"""Analyse product experiments, and get a decision that you can trust."""
+
+from armwise.api.experiment import Experiment, load
+from armwise.api.metrics import count, mean, ratio, sum  # noqa: A004
+from armwise.api.result import Result
+from armwise.errors import ArmwiseError
+from armwise.results.records import Check, Effect
+from armwise.spec.metric import Metric
+
+__all__ = [
+    "ArmwiseError",
+    "Check",
+    "Effect",
+    "Experiment",
+    "Metric",
+    "Result",
+    "count",
+    "load",
+    "mean",
+    "ratio",
+    "sum",
+]

@@ -1,0 +1,3 @@
+from armwise.cli.main import main
+
+raise SystemExit(main())

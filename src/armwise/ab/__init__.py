@@ -1,0 +1,1 @@
+"""A/B tests: units randomised to any number of arms."""

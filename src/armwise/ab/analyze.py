@@ -1,0 +1,101 @@
+"""An A/B test, from its table to its verdict."""
+
+from pathlib import Path
+
+from armwise.ab import checks
+from armwise.ab.arms import MOST_ARMS, planned_shares
+from armwise.ab.effects import CONTROL, METHODS, corrected, effects_on
+from armwise.data.rows import read_rows, wanted_columns
+from armwise.data.sources import open_source
+from armwise.data.summaries import summarize
+from armwise.data.units import read_units
+from armwise.errors import ArmwiseError
+from armwise.results.records import Analysis, Arm
+from armwise.results.verdict import decide
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import listed, quoted, suggestion
+
+
+def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> Analysis:
+    arm_column = _require_settings(spec, source, method)
+    with open_source(source, wanted_columns(spec), spec.data.timezone, folder) as opened:
+        rows = read_rows(opened, spec, arm_column)
+        sizes = rows.table.tally(rows.arm, MOST_ARMS + 1)
+        shares = planned_shares(spec, sizes)
+        units = read_units(rows, spec)
+        if rows.unit is not None:
+            sizes = units.table.tally(units.arm, MOST_ARMS + 1)
+        crossing = sizes.pop(None, 0)
+        if not sizes:
+            raise ArmwiseError(
+                f"Every unit in {quoted(spec.data.unit)} was seen in more than one arm. "
+                "Set data.unit to what was randomised."
+            )
+        covariates = {name: spec.covariates_of(metric) for name, metric in spec.metrics.items()}
+        summaries = summarize(units, list(shares), covariates)
+
+    arms = tuple(
+        Arm(arm=label, units=sizes.get(label, 0), planned_share=share)
+        for label, share in shares.items()
+    )
+    alpha, analysed = spec.analysis.alpha, sum(sizes.values())
+    effects = corrected(
+        [
+            effect
+            for name, metric in spec.metrics.items()
+            for effect in effects_on(name, metric, summaries[name], arms, method, alpha)
+        ],
+        alpha,
+    )
+    cells = {name: summary.cells for name, summary in summaries.items()}
+    possible_checks = (
+        checks.sample_ratio(arms, split_is_stated=spec.split is not None),
+        checks.multiple_arms(crossing, analysed, has_unit=spec.data.unit is not None),
+        checks.covariate_balance(cells),
+        checks.missing_outcomes(arms, cells),
+    )
+    health = tuple(check for check in possible_checks if check)
+    verdict = decide(effects, health, alpha)
+    notes = units.covariates.notes
+    if spec.covariates and method in ("welch", "linearized"):
+        notes = [f"The method {method} does not adjust for covariates or strata."]
+    return Analysis(
+        name=spec.name,
+        design=spec.design,
+        method=method,
+        alpha=alpha,
+        verdict=verdict.words,
+        decision=verdict.decision,
+        decisions=verdict.by_arm,
+        rows=rows.count,
+        units=analysed,
+        control=arms[CONTROL].arm,
+        arms=arms,
+        effects=effects,
+        checks=health,
+        notes=tuple(notes),
+    )
+
+
+def _require_settings(spec: ExperimentSpec, source: object, method: str) -> str:
+    """Refuse an experiment that lacks what an analysis needs; return its arm column."""
+    if method not in METHODS:
+        raise ArmwiseError(
+            f"{quoted(method)} is not an A/B method.{suggestion(str(method), METHODS)} "
+            f"Use {listed(METHODS, 'or')}."
+        )
+    if source is None:
+        raise ArmwiseError(
+            'data.source is missing. Under [data], set source = "table.csv", '
+            "or pass a table to analyze()."
+        )
+    if spec.data.arm is None:
+        raise ArmwiseError(
+            'data.arm is missing. Under [data], set arm = "..." to the column that says which '
+            "variant a unit got."
+        )
+    if not spec.metrics:
+        raise ArmwiseError(
+            'The experiment has no metrics. Add one, such as [metrics.spend] with mean = "spend".'
+        )
+    return spec.data.arm

@@ -1,0 +1,82 @@
+"""Matching the arms in the data to the plan, and finding the control."""
+
+from collections.abc import Collection, Mapping
+
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import counted, folded, listed, quoted, suggestion
+
+MOST_ARMS = 1_000
+
+
+def planned_shares(spec: ExperimentSpec, rows: Mapping[str | None, int]) -> dict[str, float]:
+    """Each arm's share of the units, the control first. `rows` counts the rows of each label."""
+    column = quoted(spec.data.arm)
+    if len(rows) > MOST_ARMS:
+        raise ArmwiseError(
+            f"The arm column {column} has more than {MOST_ARMS:,} different values. "
+            "Set data.arm to the column that says which variant a unit got."
+        )
+    if None in rows:
+        raise ArmwiseError(
+            f"The arm column {column} is blank in {counted(rows[None], 'row')}. "
+            "Fill in their arm, or remove rows that were not in the test."
+        )
+    seen = sorted(label for label in rows if label is not None)
+    _require_distinct_spellings(seen, spec.split or {}, column)
+    if len(seen) == 1:
+        raise ArmwiseError(
+            f"The arm column {column} holds only one arm, {listed(seen)}. "
+            "A test needs rows from the control and from at least one other arm."
+        )
+    weights = _as_in_data(spec.split, seen) if spec.split else dict.fromkeys(seen, 1.0)
+    control = _control(spec, seen)
+    total = sum(weights.values())
+    return {label: weights[label] / total for label in dict.fromkeys([control, *weights])}
+
+
+def _require_distinct_spellings(seen: list[str], planned: Collection[str], column: str) -> None:
+    spellings: dict[str, list[str]] = {}
+    for label in seen:
+        spellings.setdefault(folded(label), []).append(label)
+    for alike in spellings.values():
+        if len(alike) > 1 and not all(label in planned for label in alike):
+            raise ArmwiseError(
+                f"The arm column {column} holds {listed(alike)}, which differ only in letter case "
+                "or spelling. Spell them alike if they are one arm; list each under [split] if not."
+            )
+
+
+def _match(label: str, labels: Collection[str]) -> str | None:
+    alike = [other for other in labels if folded(other) == folded(label)]
+    return label if label in labels else alike[0] if len(alike) == 1 else None
+
+
+def _as_in_data(split: Mapping[str, float], seen: list[str]) -> dict[str, float]:
+    """The split, with each arm spelled as the data spell it."""
+    unclaimed = [label for label in seen if label not in split]
+    weights = {
+        _match(label, [label] if label in seen else unclaimed) or label: weight
+        for label, weight in split.items()
+    }
+    if unplanned := [label for label in seen if label not in weights]:
+        raise ArmwiseError(
+            f"The data hold {listed(unplanned)}, but [split] lists only {listed(split)}. "
+            "Give every arm its planned share there, or remove those rows."
+        )
+    return weights
+
+
+def _control(spec: ExperimentSpec, seen: list[str]) -> str:
+    named = spec.data.control
+    if control := _match(named or "control", seen):
+        return control
+    if named is None:
+        raise ArmwiseError(
+            f'No arm in the data is called "control"; the arms are {listed(seen)}. '
+            'Under [data], set control = "..." to the one that the others are compared with.'
+        )
+    raise ArmwiseError(
+        f"data.control is {quoted(named)}, but no row is in that arm.{suggestion(named, seen)} "
+        f"The arms in the data are {listed(seen)}."
+    )

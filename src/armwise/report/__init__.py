@@ -1,0 +1,1 @@
+"""Presentation only: results as people read them."""

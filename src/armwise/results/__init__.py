@@ -1,0 +1,1 @@
+"""Effects, checks and verdicts: one schema for every design."""

@@ -1,0 +1,48 @@
+"""Numbers written with the digits that their uncertainty earns."""
+
+import math
+
+from armwise.results.records import Effect
+
+
+def amount(value: float, precision: float, sign: str = "") -> str:
+    """`value`, down to the second digit of `precision`."""
+    if not value:
+        return "0"
+    decimals = 1 - math.floor(math.log10(precision or abs(value)))
+    if decimals > 7 or abs(value) >= 1e13:
+        return f"{value:{sign}.2e}"
+    return f"{value:{sign},.{max(decimals, 0)}f}"
+
+
+def percent(share: float, precision: float = 0.1, sign: str = "") -> str:
+    return f"{amount(100 * share, min(100 * precision, 9), sign)}%"
+
+
+def p_text(p_value: float) -> str:
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def p_phrase(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def precision_of(effect: Effect) -> float:
+    """Half the width of the effect's interval, or zero without one."""
+    if effect.ci_low is None or effect.ci_high is None:
+        return 0.0
+    return (effect.ci_high - effect.ci_low) / 2
+
+
+def change(effect: Effect, value: float) -> str:
+    """A change in the metric's own units."""
+    return amount(value, precision_of(effect), "+")
+
+
+def lift(effect: Effect, share: float) -> str:
+    """A change as a share of the control's value."""
+    return percent(share, precision_of(effect) / abs(effect.control_value or 1), "+")
+
+
+def both(effect: Effect, value: float, share: float | None) -> str:
+    return change(effect, value) + ("" if share is None else f" ({lift(effect, share)})")
