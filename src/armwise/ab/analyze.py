@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from armwise.ab import checks
-from armwise.ab.arms import MOST_ARMS, planned_shares
+from armwise.ab.arms import planned_shares
 from armwise.ab.effects import CONTROL, METHODS, corrected, effects_on
 from armwise.data.rows import read_rows, wanted_columns
 from armwise.data.sources import open_source
@@ -20,25 +20,16 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
     arm_column = _require_settings(spec, source, method)
     with open_source(source, wanted_columns(spec), spec.data.timezone, folder) as opened:
         rows = read_rows(opened, spec, arm_column)
-        sizes = rows.table.tally(rows.arm, MOST_ARMS + 1)
-        shares = planned_shares(spec, sizes)
+        shares = planned_shares(spec, rows.per_arm)
         units = read_units(rows, spec)
-        if rows.unit is not None:
-            sizes = units.table.tally(units.arm, MOST_ARMS + 1)
-        crossing = sizes.pop(None, 0)
-        if not sizes:
-            raise ArmwiseError(
-                f"Every unit in {quoted(spec.data.unit)} was seen in more than one arm. "
-                "Set data.unit to what was randomised."
-            )
         covariates = {name: spec.covariates_of(metric) for name, metric in spec.metrics.items()}
         summaries = summarize(units, list(shares), covariates)
 
     arms = tuple(
-        Arm(arm=label, units=sizes.get(label, 0), planned_share=share)
+        Arm(arm=label, units=units.per_arm.get(label, 0), planned_share=share)
         for label, share in shares.items()
     )
-    alpha, analysed = spec.analysis.alpha, sum(sizes.values())
+    alpha, analysed = spec.analysis.alpha, sum(units.per_arm.values())
     effects = corrected(
         [
             effect
@@ -50,7 +41,7 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
     cells = {name: summary.cells for name, summary in summaries.items()}
     possible_checks = (
         checks.sample_ratio(arms, split_is_stated=spec.split is not None),
-        checks.multiple_arms(crossing, analysed, has_unit=spec.data.unit is not None),
+        checks.multiple_arms(units.crossing, analysed, has_unit=spec.data.unit is not None),
         checks.covariate_balance(cells),
         checks.missing_outcomes(arms, cells),
     )
@@ -67,7 +58,7 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
         verdict=verdict.words,
         decision=verdict.decision,
         decisions=verdict.by_arm,
-        rows=rows.count,
+        rows=sum(rows.per_arm.values()),
         units=analysed,
         control=arms[CONTROL].arm,
         arms=arms,

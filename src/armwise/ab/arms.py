@@ -4,25 +4,13 @@ from collections.abc import Collection, Mapping
 
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
-from armwise.text import counted, folded, listed, quoted, suggestion
-
-MOST_ARMS = 1_000
+from armwise.text import folded, listed, quoted, suggestion
 
 
-def planned_shares(spec: ExperimentSpec, rows: Mapping[str | None, int]) -> dict[str, float]:
-    """Each arm's share of the units, the control first. `rows` counts the rows of each label."""
+def planned_shares(spec: ExperimentSpec, labels: Collection[str]) -> dict[str, float]:
+    """Each arm's share of the units, the control first. `labels` are the arms in the data."""
     column = quoted(spec.data.arm)
-    if len(rows) > MOST_ARMS:
-        raise ArmwiseError(
-            f"The arm column {column} has more than {MOST_ARMS:,} different values. "
-            "Set data.arm to the column that says which variant a unit got."
-        )
-    if None in rows:
-        raise ArmwiseError(
-            f"The arm column {column} is blank in {counted(rows[None], 'row')}. "
-            "Fill in their arm, or remove rows that were not in the test."
-        )
-    seen = sorted(label for label in rows if label is not None)
+    seen = sorted(labels)
     _require_distinct_spellings(seen, spec.split or {}, column)
     if len(seen) == 1:
         raise ArmwiseError(

@@ -65,7 +65,7 @@ class Table:
 
     def summarize(self, values: Sequence[Expr]) -> list[Any]:
         """Aggregates over the whole table."""
-        return [array.tolist()[0] for array in self.fetch(values)]
+        return [array.tolist()[0] for array in self.fetch(values)] if values else []
 
     def example(self, value: Expr, where: Expr) -> Any:
         """The value in some row that meets the condition, or None."""

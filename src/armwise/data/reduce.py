@@ -121,12 +121,12 @@ def _pooled(
         return np.asarray(np.bincount(group.ravel(), values), dtype=float)
 
     def tensor(order: int) -> Floats:
-        result = np.zeros((levels.shape[1], *[len(request.variables)] * order))
+        result = np.zeros([len(request.variables)] * order + [levels.shape[1]])
         for positions, values in sums.items():
             if len(positions) == order:
                 for position in set(permutations(positions)):
-                    result[(..., *position)] = total(values)
-        return result
+                    result[position] = total(values)
+        return np.moveaxis(result, -1, 0)
 
     centre = np.array([variable.centre for variable in request.variables])
     third = tensor(3) if request.third else None

@@ -12,7 +12,6 @@ from armwise.data.sql import (
     as_text,
     call,
     count_distinct,
-    count_rows,
     count_where,
     is_blank,
     number,
@@ -23,6 +22,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.text import counted, folded, quoted
 
+MOST_ARMS = 1_000
 MOST_LEVELS = 1_000
 # Cubes of anything larger would overflow when they are summed.
 _LARGEST = 1e50
@@ -41,7 +41,7 @@ class Numbers:
 @dataclass(frozen=True)
 class Rows:
     table: Table
-    count: int
+    per_arm: Mapping[str, int]
     arm: Expr
     unit: Expr | None  # None where each row is a unit of its own
     time: Column | None
@@ -86,14 +86,16 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str) -> Rows:
     if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
         table = table.kept()
 
-    count, profiles = _profile(table, outcomes | covariates)
+    per_arm = _rows_per_arm(table, arm, arm_column)
+    count = sum(per_arm.values())
+    profiles = _profile(table, outcomes | covariates, count)
     _require_outcomes(spec, profiles)
     _require_few_levels(table, categories)
     if unit is not None and not _repeats(table, unit, count, data):
         unit = None
     outcome_profiles = {name: profiles[name] for name in outcomes}
     covariate_profiles = {name: profiles[name] for name in covariates}
-    return Rows(table, count, arm, unit, time, outcome_profiles, covariate_profiles, categories)
+    return Rows(table, per_arm, arm, unit, time, outcome_profiles, covariate_profiles, categories)
 
 
 def _as_labels(column: Column) -> Expr:
@@ -123,11 +125,26 @@ def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | 
         raise ArmwiseError(f"{error.args[0]} {remedy}") from None
 
 
-def _profile(table: Table, columns: Mapping[str, Expr]) -> tuple[int, dict[str, Numbers]]:
-    measures = [call(name, value) for value in columns.values() for name in ("COUNT", "MIN", "MAX")]
-    count, *found = table.summarize([count_rows(), *measures])
-    if not count:
+def _rows_per_arm(table: Table, arm: Expr, name: str) -> dict[str, int]:
+    rows = table.tally(arm, most=MOST_ARMS + 1)
+    if not rows:
         raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+    if len(rows) > MOST_ARMS:
+        raise ArmwiseError(
+            f"The arm column {quoted(name)} has more than {MOST_ARMS:,} different values. "
+            "Set data.arm to the column that says which variant a unit got."
+        )
+    if None in rows:
+        raise ArmwiseError(
+            f"The arm column {quoted(name)} is blank in {counted(rows[None], 'row')}. "
+            "Fill in the arm, or remove totals and other rows that were not in the test."
+        )
+    return rows
+
+
+def _profile(table: Table, columns: Mapping[str, Expr], count: int) -> dict[str, Numbers]:
+    measures = [call(name, value) for value in columns.values() for name in ("COUNT", "MIN", "MAX")]
+    found = table.summarize(measures)
     profiles = {}
     for (name, value), known, low, high in zip(
         columns.items(), found[::3], found[1::3], found[2::3], strict=True
@@ -142,7 +159,7 @@ def _profile(table: Table, columns: Mapping[str, Expr]) -> tuple[int, dict[str, 
                 "Correct those cells or leave them blank."
             )
         profiles[name] = Numbers(value, count - known, low, high)
-    return count, profiles
+    return profiles
 
 
 def _require_outcomes(spec: ExperimentSpec, profiles: Mapping[str, Numbers]) -> None:
@@ -158,7 +175,7 @@ def _require_outcomes(spec: ExperimentSpec, profiles: Mapping[str, Numbers]) -> 
 
 
 def _require_few_levels(table: Table, categories: Mapping[str, Expr]) -> None:
-    counts = table.summarize(list(map(count_distinct, categories.values()))) if categories else []
+    counts = table.summarize(list(map(count_distinct, categories.values())))
     for name, levels in zip(categories, counts, strict=True):
         if levels > MOST_LEVELS:
             raise ArmwiseError(

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from armwise.data.engine import Projection, Table
 from armwise.data.row_covariates import Covariates, per_unit_covariates
-from armwise.data.rows import Numbers, Rows
+from armwise.data.rows import MOST_ARMS, Numbers, Rows
 from armwise.data.sql import Expr, all_of, call, is_known, number, or_zero, when
+from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
+from armwise.text import quoted
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Outcome:
 class Units:
     table: Table
     arm: Expr  # blank for a unit that was seen in several arms
+    per_arm: Mapping[str, int]
+    crossing: int  # units seen in several arms
     outcomes: Mapping[str, Outcome]
     covariates: Covariates
 
@@ -30,13 +34,22 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
     outcomes = {name: _of_row(rows, metric) for name, metric in spec.metrics.items()}
     if rows.unit is None:
         numeric = {name: (numbers,) for name, numbers in rows.covariates.items()}
-        return Units(rows.table, rows.arm, outcomes, Covariates(numeric, rows.categories))
+        covariates = Covariates(numeric, rows.categories)
+        return Units(rows.table, rows.arm, rows.per_arm, 0, outcomes, covariates)
     totals = Projection("unit")
     first_arm, last_arm = call("MIN", rows.arm), call("MAX", rows.arm)
     arm = totals.add(when(first_arm.eq(last_arm), first_arm))
     outcomes = {name: _of_unit(totals, outcomes[name], item) for name, item in spec.metrics.items()}
     table, covariates = per_unit_covariates(rows, rows.unit, spec.data, totals)
-    return Units(totals.of(table, by=[rows.unit]).kept(), arm, outcomes, covariates)
+    table = totals.of(table, by=[rows.unit]).kept()
+    per_arm = table.tally(arm, most=MOST_ARMS + 1)
+    crossing = per_arm.pop(None, 0)
+    if not per_arm:
+        raise ArmwiseError(
+            f"Every unit in {quoted(spec.data.unit)} was seen in more than one arm. "
+            "Set data.unit to what was randomised."
+        )
+    return Units(table, arm, per_arm, crossing, outcomes, covariates)
 
 
 def _of_row(rows: Rows, metric: Metric) -> Outcome:

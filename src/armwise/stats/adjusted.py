@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from armwise.stats.arm_fit import ArmFit
-from armwise.stats.cells import DENOMINATOR, Cells
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Cells
 from armwise.stats.comparison import Comparison, no_variation, require_values
 from armwise.stats.design import Design, independent_columns
 from armwise.stats.inference import ArmValue, Difference, NotEstimableError, satterthwaite
@@ -113,7 +113,27 @@ def _difference(fits: Pair, skewness: float) -> Difference:
         df=_degrees_of_freedom(fits),
         skewness=skewness,
         pooled_error=math.sqrt(pooled_square * sum(fit.variance_per_square for fit in fits)),
+        allowance=_allowance_for_slopes(fits),
     )
+
+
+def _allowance_for_slopes(fits: Pair) -> float:
+    """The variance that HC2 misses when a heavy-tailed covariate's slope rests on a few units."""
+    outliers = sum(fit.outlier_variance for fit in fits)
+    # The limit, twice the width, keeps slopes that truly differ from swamping the interval.
+    return min(max(outliers, _slope_gap(fits) ** 2), 3 * sum(fit.variance for fit in fits))
+
+
+def _slope_gap(fits: Pair) -> float:
+    """How far the estimate lies from that of one slope for both arms; zero at an equal split.
+
+    A small arm seldom holds the extreme units of a heavy-tailed covariate, so its slope is
+    extrapolated, with an error that its own residuals do not show. The gap measures that error.
+    """
+    treated, control = (fit.design for fit in fits)
+    imbalance = (treated.centre - control.centre)[FIRST_COVARIATE:]
+    lopsidedness = (control.units - treated.units) / (control.units + treated.units)
+    return float((fits[0].slopes - fits[1].slopes) @ imbalance) * lopsidedness
 
 
 def _skewness(fits: Pair) -> float:

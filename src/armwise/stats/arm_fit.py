@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from armwise.stats.cells import DENOMINATOR, NUMERATOR
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR
 from armwise.stats.comparison import is_rounding, restored
 from armwise.stats.design import Design
 from armwise.stats.moments import Floats, Indices
@@ -36,6 +36,11 @@ class ArmFit:
     def value(self) -> float:
         return restored(self.ratio, self.offset)
 
+    @property
+    def slopes(self) -> Floats:
+        """How the value changes with each numeric covariate."""
+        return -self._residual[FIRST_COVARIATE : self.design.intercept] / self.denominator
+
     @cached_property
     def leverage(self) -> Floats:
         """Each cell's mean pull of a unit on its own fitted value."""
@@ -54,6 +59,18 @@ class ArmFit:
     @cached_property
     def variance(self) -> float:
         return float(self._variance_weights @ self._cell_squares) if self.squares else 0.0
+
+    @property
+    def outlier_variance(self) -> float:
+        """What the jackknife adds to `variance` for units with outlying covariates.
+
+        Such a unit drags the slope to itself, and HC2 restores its residual only if it is no
+        noisier than the rest. Leverage counts as outlying above twice its average.
+        """
+        design = self.design
+        leverage = design.quadratic(self._projection) / design.moments.count
+        excess = np.maximum(leverage - 2 * len(self.kept) / design.units, 0)
+        return float((self._variance_weights * excess / (1 - excess)) @ self._cell_squares)
 
     @property
     def variance_per_square(self) -> float:

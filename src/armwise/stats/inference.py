@@ -33,6 +33,7 @@ class Difference:
     df: float
     skewness: float = 0.0
     pooled_error: float = 0.0
+    allowance: float = 0.0  # variance that the p-value and intervals add to the standard error's
 
     @property
     def variance(self) -> float:
@@ -44,7 +45,7 @@ class Difference:
 
     @property
     def p_value(self) -> float:
-        t, g = self.estimate / self.std_error, self.skewness
+        t, g = self.estimate / self._spread, self.skewness
         score = abs(t + g * t**2 / 3 + g**2 * t**3 / 27 + g / 6)
         if g * t < -3:
             pooled = abs(self.estimate) / self.pooled_error
@@ -69,6 +70,10 @@ class Difference:
         below, above = self._reaches(alpha)
         return self._lift_bound(-1, below, alpha), self._lift_bound(1, above, alpha)
 
+    @property
+    def _spread(self) -> float:
+        return math.sqrt(self.variance + self.allowance)
+
     def _quantile(self, alpha: float) -> float:
         return float(-stdtrit(self.df, alpha / 2))
 
@@ -82,7 +87,7 @@ class Difference:
         root = math.cbrt(1 + g * (score - g / 6))
         # Equal to 3 (root - 1) / g, and still exact as g goes to zero.
         t = 3 * (score - g / 6) / (root**2 + root + 1)
-        reach = max(t if score > 0 else -t, 0) * self.std_error
+        reach = max(t if score > 0 else -t, 0) * self._spread
         return max(reach, abs(score) * self.pooled_error) if root < 0 else reach
 
     def _lift_bound(self, side: int, reach: float, alpha: float) -> float | None:
