@@ -7,6 +7,7 @@ import numpy as np
 
 from armwise.stats.adjusted import adjusted
 from armwise.stats.classic import welch
+
 from support.arrays import cells_of
 from support.settings import HARD
 

@@ -12,6 +12,9 @@ def amount(value: float, precision: float, sign: str = "") -> str:
     decimals = 1 - math.floor(math.log10(precision or abs(value)))
     if decimals > 7 or abs(value) >= 1e13:
         return f"{value:{sign}.2e}"
+    for size, letter in ((1e9, "B"), (1e6, "M")):
+        if precision >= size / 10:
+            return amount(value / size, precision / size, sign) + letter
     return f"{value:{sign},.{max(decimals, 0)}f}"
 
 

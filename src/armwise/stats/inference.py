@@ -98,8 +98,8 @@ class Difference:
         treated_part, control_part = treated_part / scale**2, control_part / scale**2
         # The bound b solves (lift - b)^2 = treated_part + (1 + sign b)^2 control_part.
         curve, ratio = 1 - control_part, lift + sign
-        # A control that may be zero still bounds the ratio on the side that faces zero.
-        faces_zero = side * ratio < 0 and ratio**2 > treated_part
+        # A control that may be zero still bounds a positive ratio on the side that faces zero.
+        faces_zero = side == -sign and sign * ratio > math.sqrt(treated_part)
         if curve == 0 or (curve < 0 and not faces_zero):
             return None
         root = math.sqrt(treated_part * curve + control_part * ratio**2)
