@@ -83,6 +83,7 @@ def test_balanced_covariates_pass():
         (["b", "a"], "B", "b"),
         ([0, 1], 0, "0"),
         ([0.0, 1.0], "0", "0"),
+        (["0.0", "1.0"], 0, "0.0"),
         ([False, True], False, "false"),
         (["NA", "EU"], "NA", "NA"),
     ],
@@ -91,6 +92,11 @@ def test_the_control_is_found_however_it_is_stored(labels, control, found):
     result = analyze(shoppers(arms=labels), control=control)
     assert result.control == found
     same_figures(result.effects[0], effect(shoppers()))
+
+
+def test_numbered_arms_come_in_their_order():
+    result = analyze(shoppers(arms=["v10", "v2", "control", "v1"]))
+    assert [arm.arm for arm in result.arms] == ["control", "v1", "v2", "v10"]
 
 
 def test_arms_that_differ_only_in_case_are_distinct_if_the_split_says_so():
@@ -109,6 +115,12 @@ def test_arms_that_differ_only_in_case_are_distinct_if_the_split_says_so():
         (shoppers(arms=["control", "new", " ", None]), {}, '"arm" is blank in 200 rows'),
         (shoppers(), {"split": {"control": 1, "green": 1}}, 'The data hold "new"'),
         (shoppers(2_000), {"arm": "user"}, "more than 1,000 different values"),
+        (
+            shoppers().replace({"user": {1: "NULL", 3: "NULL"}}),
+            {"unit": "user"},
+            "stands for a blank",
+        ),
+        (shoppers().assign(user="1.23457E+15"), {"unit": "user"}, "lost digits"),
         (shoppers(), {"unit": "country"}, "Every unit"),
         (shoppers().replace({"user": {3: np.nan}}), {"unit": "user"}, '"user" is blank in 1 row'),
         (shoppers().assign(spend=-np.inf), {}, '"spend" has an infinite value, -inf, in 400 rows'),

@@ -61,7 +61,23 @@ def test_a_covariate_that_rests_on_one_unit_is_dropped():
     users = shoppers().assign(flag=lambda table: (table.user < 2).astype(int))
     found = effect(users, adjusted_for("flag", "before"))
     same_figures(found, effect(users, adjusted_for("before")))
-    assert '"flag" is left out: an arm has too few units' in found.note
+    assert '"flag" is left out: too few units' in found.note
+
+
+@pytest.mark.parametrize("users_with_it", [[1], [1, 4], [2]], ids=["one", "two", "third arm"])
+def test_a_sentinel_value_in_a_covariate_does_not_fake_an_effect(users_with_it):
+    users = shoppers(6_000, arms=("control", "new", "other"))
+    users.loc[users_with_it, "before"] = 99_999
+    found = analyze(users, adjusted_for("before")).effects[0]
+    same_figures(found, analyze(users).effects[0])
+    assert "extreme values" in found.note
+
+
+def test_a_real_imbalance_is_adjusted_for():
+    users = shoppers(2_000)
+    users["before"] += 10 * (users.arm == "new")
+    users["spend"] = users.before + users.orders % 2
+    assert effect(users, adjusted_for("before")).estimate == pytest.approx(0, abs=0.1)
 
 
 def test_a_covariate_that_is_the_outcome_in_disguise_gives_no_estimate():
@@ -163,6 +179,22 @@ class TestCovariatesThatChangeWithinAUnit:
         if spelling:
             rows["at"] = [moment.strftime(spelling) for moment in rows["at"].dt.to_pydatetime()]
         same_figures(effect(rows, metric, unit="user", time="at"), effect(users, metric))
+
+    def test_a_value_that_arrives_after_exposure_is_blank(self):
+        users, metric = shoppers(), armwise.sum("spend", covariates=["country"])
+        first = users.assign(at=1, spend=0.0, country=users.country.where(users.user % 3 == 0))
+        rows = pd.concat([first, users.assign(at=2).query("spend > 0")])
+        expected = effect(first.assign(spend=users.spend), metric)
+        same_figures(effect(rows, metric, unit="user", time="at"), expected)
+
+    def test_a_sum_is_not_adjusted_for_the_rows_that_it_counts(self, trips):
+        found = effect(trips, armwise.sum("minutes", covariates=["vehicle"]), unit="store")
+        same_figures(found, effect(trips, armwise.sum("minutes"), unit="store"))
+
+    def test_a_sum_is_adjusted_where_all_units_have_as_many_rows(self, trips):
+        panel = trips.groupby("store").head(2)
+        metric = armwise.sum("minutes", covariates=["distance", "vehicle"])
+        assert effect(panel, metric, unit="store").traffic_saved > 0.9
 
     def test_dates_that_read_both_ways_need_their_order(self):
         users, metric = shoppers(), armwise.sum("spend", covariates=["before"])

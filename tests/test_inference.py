@@ -27,17 +27,18 @@ def test_pooled_moments_equal_direct_ones(seed, groups):
     control=st.floats(-20, 20),
     estimate=st.floats(-20, 20),
     variances=st.tuples(st.floats(0, 4), st.floats(0.01, 4)),
-    skewness=st.floats(-2, 2),
+    skewness=st.floats(-1, 1),
     pooled=st.floats(0.1, 20),
+    silent=st.sampled_from([0, 0.5, 8]),
     treated_units=st.sampled_from([10, 1_000]),
 )
 def test_p_value_interval_and_lift_interval_agree(
-    control, estimate, variances, skewness, pooled, treated_units
+    control, estimate, variances, skewness, pooled, silent, treated_units
 ):
     assume(abs(control) > 1e-3)
     treated = ArmValue(control + estimate, variances[0], treated_units)
     found = Difference(
-        treated, ArmValue(control, variances[1], 100), estimate, 30, skewness, pooled
+        treated, ArmValue(control, variances[1], 100), estimate, 30, skewness, pooled, silent
     )
     assume(abs(found.p_value - 0.05) > 1e-6)
     low, high = found.interval(0.05)

@@ -91,6 +91,37 @@ def test_a_small_arm_without_events_is_not_called_harmful_by_chance():
     assert found.ci_high > 0
 
 
+def conversions(events, units, control_events, control_units):
+    arm = ["new"] * units + ["control"] * control_units
+    spend = [*(np.arange(units) < events), *(np.arange(control_units) < control_events)]
+    return pd.DataFrame({"arm": arm, "spend": spend})
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(
+    ("counts", "newcombe_high"),
+    [
+        ((0, 5, 500, 1_000), -0.064),
+        ((0, 10, 200, 1_000), 0.079),
+        ((0, 50, 80, 1_000), -0.007),
+        ((1, 5_000, 0, 5_000), 0.00113),
+        ((2, 5_000, 1, 5_000), 0.00127),
+    ],
+)
+def test_a_handful_of_events_gives_about_newcombes_bound(counts, newcombe_high, flipped):
+    table = conversions(*counts)
+    found = effect(table.assign(spend=table.spend ^ flipped))
+    reach = found.estimate - found.ci_low if flipped else found.ci_high - found.estimate
+    difference = counts[0] / counts[1] - counts[2] / counts[3]
+    assert reach == pytest.approx(newcombe_high - difference, rel=0.15)
+
+
+def test_one_whale_in_a_small_arm_is_not_a_win():
+    users = shoppers(4_000, arms=["new"] + ["control"] * 19)
+    users.loc[0, "spend"] = 1e7
+    assert effect(users).p_value > 0.05
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("metric", "cause"),
@@ -159,6 +190,17 @@ class TestBlankOutcomes:
         users.loc[(users.arm == "new") & (users.user < 100), "spend"] = None
         result = analyze(users, armwise.mean("spend", missing="drop"))
         assert check(result, "missing_outcomes").status == "warn"
+
+    def test_cost_no_precision_near_a_billion(self, users):
+        metric = armwise.mean("spend", missing="drop")
+        found = effect(users.assign(spend=users.spend + 1e9), metric)
+        same_figures(found, effect(users, metric), rel=1e-6, names=("estimate", "std_error"))
+
+    def test_do_not_fail_the_balance_check_when_the_test_wins_other_buyers(self):
+        users = shoppers(4_000)
+        users.loc[(users.arm == "control") & (users.before < 15), "spend"] = None
+        result = analyze(users, armwise.mean("spend", missing="drop", covariates=["before"]))
+        assert check(result, "covariate_balance").status == "pass"
 
     def test_throughout_give_no_estimate(self):
         metric = armwise.mean("spend", missing="drop", covariates=["before", "country"])

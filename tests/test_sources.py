@@ -49,6 +49,8 @@ FRAMES = {
     "pandas, indexed": lambda: USERS.set_index("user"),
     "pandas, text": lambda: USERS.astype(str),
     "pandas, decimals": lambda: USERS.assign(spend=USERS.spend.map(lambda x: Decimal(str(x)))),
+    "pandas, sparse": lambda: USERS.astype({"spend": "Sparse[float]"}),
+    "pandas, intervals": lambda: USERS.assign(country=pd.cut(USERS.country.factorize()[0], 3)),
     "polars": lambda: pl.from_pandas(USERS),
     "polars, NaN for blank": lambda: pl.from_pandas(USERS, nan_to_null=False),
     "polars, lazy": lambda: pl.from_pandas(USERS).lazy(),
@@ -74,6 +76,8 @@ FILES = {
     "title": 'Checkout test,,,,,\n"Exported, by hand"\n\n' + CLEAN,
     "separator line": "sep=;\n" + USERS.to_csv(index=False, sep=";"),
     "empty rows": CLEAN.replace("\n7,", "\n,,,,,\n\n  \n7,") + "\n\n",
+    "short empty row": CLEAN + ",,\n\x1a",
+    "trailing separators": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 50),
     "windows-1252": CLEAN.encode("cp1252"),
     "utf-16": USERS.to_csv(index=False, sep="\t").encode("utf-16"),
@@ -97,8 +101,35 @@ def test_gzip_with_glob_characters_in_its_name(tmp_path):
 
 def test_a_glob_of_files_whose_columns_are_in_another_order(tmp_path):
     USERS[:100].to_csv(tmp_path / "1.csv", index=False)
-    USERS.iloc[100:, ::-1].to_csv(tmp_path / "2.csv", index=False, sep=";")
-    gives_the_clean_result(str(tmp_path / "*.csv"))
+    USERS.iloc[100:, ::-1].to_csv(tmp_path / "2.csv", index=False)
+    (tmp_path / "_SUCCESS").touch()
+    gives_the_clean_result(str(tmp_path / "*"))
+    USERS.to_csv(tmp_path / "3.csv", sep=";")
+    assert "different separators" in refusal(str(tmp_path / "*"))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_unit_is_the_same_in_files_that_type_its_id_differently(suffix, tmp_path):
+    for name, table in {"1": USERS, "2": USERS.astype({"user": float})}.items():
+        (table.to_csv if suffix == ".csv" else table.to_parquet)(tmp_path / f"{name}{suffix}")
+    gives_the_clean_result(str(tmp_path / "*"))
+
+
+def test_a_folders_name_does_not_override_a_stored_column(tmp_path):
+    (tmp_path / "country=all").mkdir()
+    USERS.to_parquet(tmp_path / "country=all" / "t.parquet")
+    gives_the_clean_result(tmp_path / "country=all" / "t.parquet")
+
+
+def test_a_frames_own_categories_are_labels_even_as_numbers():
+    coded = USERS.assign(country=pd.Categorical(USERS.country.map({"DE": 7, "NA": 1, "US": 3})))
+    as_polars = pl.from_pandas(coded).with_columns(pl.col("country").cast(str).cast(pl.Categorical))
+    for source in (coded, pa.table(coded), as_polars):
+        gives_the_clean_result(source)
+
+
+def test_a_lazy_frame_that_fails_is_bad_input():
+    assert "Polars cannot produce" in refusal(pl.scan_csv("absent.csv"))
 
 
 def test_a_glob_of_parquet_files_whose_types_differ(tmp_path):
@@ -199,6 +230,11 @@ def changed_cell(column, value):
         (CLEAN.replace("spend", "turnover"), '"orders" and "turnover"'),
         (CLEAN.replace("orders", "spend"), "Rename all but one"),
         (CLEAN + "400,control,1,DE,1,1,200.50\n", "Line: 402"),
+        (USERS.assign(note="").to_csv(index=False) + "400,control,1,DE,1,1,200.50,\n", "Line: 402"),
+        (
+            USERS.assign(before=USERS.before.map("{}%".format)).to_csv(),
+            '"before" should hold numbers',
+        ),
         (CLEAN + "400,control,1", "Line: 402"),
         (CLEAN + ",,,,,12345\n", "remove totals"),
         (CLEAN.splitlines()[0], "no rows"),

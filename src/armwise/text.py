@@ -47,6 +47,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def loose(name: str) -> str:
+    """What the column names "User ID" and "user_id" have in common."""
+    return re.sub(r"[ _]", "", folded(name))
+
+
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence that proposes the nearest choice, with a space before it; or nothing."""
     by_spelling = {folded(choice): choice for choice in choices}

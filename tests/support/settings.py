@@ -73,6 +73,19 @@ def whales(share, spread, lift=0.0, units=4_000):
     return Setting(title(what, units, share, lift), draw, lift * np.exp(spread**2 / 2 + 0.08), lift)
 
 
+def sentinels(share, units=4_000):
+    """A strong covariate in which two units hold a placeholder, not a value."""
+    arm = split(units, share)
+
+    def draw(rng):
+        before = rng.gamma(4, 12, units)
+        during = before + rng.normal(0, 10, units)
+        before[rng.choice(units, 2)] = 9_999
+        return Sample(arm, during, None, [before])
+
+    return Setting(title("Covariate with two 9999s", units, share), draw)
+
+
 def basket(share, lift=0.0, units=4_000, covariate=False):
     """Revenue per order. A real treatment also brings 30% more orders."""
     arm = split(units, share)
@@ -126,6 +139,9 @@ HARD = [
     whales(0.05, spread=1.5),
     whales(0.05, spread=2),
     whales(0.1, spread=1, lift=0.1),
+    whales(0.5, spread=2),
+    sentinels(0.5),
+    sentinels(0.1),
     basket(0.5),
     basket(0.05),
     basket(0.1, lift=0.1, covariate=True),

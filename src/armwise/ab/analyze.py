@@ -22,7 +22,9 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
         rows = read_rows(opened, spec, arm_column)
         shares = planned_shares(spec, rows.per_arm)
         units = read_units(rows, spec)
-        covariates = {name: spec.covariates_of(metric) for name, metric in spec.metrics.items()}
+        covariates = {
+            name: units.covariates.usable_for(metric, spec) for name, metric in spec.metrics.items()
+        }
         summaries = summarize(units, list(shares), covariates)
 
     arms = tuple(
@@ -38,12 +40,11 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
         ],
         alpha,
     )
-    cells = {name: summary.cells for name, summary in summaries.items()}
     possible_checks = (
         checks.sample_ratio(arms, split_is_stated=spec.split is not None),
         checks.multiple_arms(units.crossing, analysed, has_unit=spec.data.unit is not None),
-        checks.covariate_balance(cells),
-        checks.missing_outcomes(arms, cells),
+        checks.covariate_balance([summary.everyone for summary in summaries.values()]),
+        checks.missing_outcomes(arms, {name: item.cells for name, item in summaries.items()}),
     )
     health = tuple(check for check in possible_checks if check)
     verdict = decide(effects, health, alpha)
@@ -72,7 +73,7 @@ def _require_settings(spec: ExperimentSpec, source: object, method: str) -> str:
     """Refuse an experiment that lacks what an analysis needs; return its arm column."""
     if method not in METHODS:
         raise ArmwiseError(
-            f"{quoted(method)} is not an A/B method.{suggestion(str(method), METHODS)} "
+            f"{quoted(method)} is not an A/B method.{suggestion(method, METHODS)} "
             f"Use {listed(METHODS, 'or')}."
         )
     if source is None:

@@ -1,5 +1,6 @@
 """Matching the arms in the data to the plan, and finding the control."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from armwise.errors import ArmwiseError
@@ -10,7 +11,7 @@ from armwise.text import folded, listed, quoted, suggestion
 def planned_shares(spec: ExperimentSpec, labels: Collection[str]) -> dict[str, float]:
     """Each arm's share of the units, the control first. `labels` are the arms in the data."""
     column = quoted(spec.data.arm)
-    seen = sorted(labels)
+    seen = sorted(labels, key=_natural_order)
     _require_distinct_spellings(seen, spec.split or {}, column)
     if len(seen) == 1:
         raise ArmwiseError(
@@ -19,14 +20,24 @@ def planned_shares(spec: ExperimentSpec, labels: Collection[str]) -> dict[str, f
         )
     weights = _as_in_data(spec.split, seen) if spec.split else dict.fromkeys(seen, 1.0)
     control = _control(spec, seen)
-    total = sum(weights.values())
-    return {label: weights[label] / total for label in dict.fromkeys([control, *weights])}
+    largest = max(weights.values())
+    total = sum(weight / largest for weight in weights.values())
+    return {label: weights[label] / largest / total for label in dict.fromkeys([control, *weights])}
+
+
+def _natural_order(label: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label), label
+
+
+def _spelling(label: str) -> str:
+    """What the spellings of one label share. Frames often write the arm 1 as 1.0."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", folded(label))
 
 
 def _require_distinct_spellings(seen: list[str], planned: Collection[str], column: str) -> None:
     spellings: dict[str, list[str]] = {}
     for label in seen:
-        spellings.setdefault(folded(label), []).append(label)
+        spellings.setdefault(_spelling(label), []).append(label)
     for alike in spellings.values():
         if len(alike) > 1 and not all(label in planned for label in alike):
             raise ArmwiseError(
@@ -36,7 +47,7 @@ def _require_distinct_spellings(seen: list[str], planned: Collection[str], colum
 
 
 def _match(label: str, labels: Collection[str]) -> str | None:
-    alike = [other for other in labels if folded(other) == folded(label)]
+    alike = [other for other in labels if _spelling(other) == _spelling(label)]
     return label if label in labels else alike[0] if len(alike) == 1 else None
 
 

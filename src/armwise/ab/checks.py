@@ -48,15 +48,14 @@ def multiple_arms(crossing: int, analysed: int, has_unit: bool) -> Check:
     return Check("multiple_arms", "fail" if share > _MOST_CROSSING else "warn", message)
 
 
-def covariate_balance(cells: Mapping[str, Cells]) -> Check | None:
+def covariate_balance(cells: Sequence[Cells]) -> Check | None:
     """One check of all covariates: the least balanced, corrected for their number."""
-    if not any(metric.covariates for metric in cells.values()):
+    if not any(metric.covariates for metric in cells):
         return None
-    # Metrics that share a covariate and their units would repeat its test.
+    # Metrics that share a covariate would repeat its test.
     tests = {
         (name, test.df, round(test.statistic, 6)): test
-        for metric in cells.values()
-        if len(metric.arm)
+        for metric in cells
         for name, test in covariate_tests(metric)
     }
     if not tests:

@@ -27,12 +27,14 @@ class Experiment(ExperimentSpec):
         from armwise.ab.analyze import analyze
 
         source, folder = (self.data.source, self._folder) if data is None else (data, Path())
-        return Result(**vars(analyze(self, source, folder, method)))
+        return Result(**vars(analyze(self, source, folder, str(method))))
 
 
 def load(path: str | PathLike[str]) -> Experiment:
     """Read an experiment file. The paths in it are relative to the file."""
-    file = Path(path)
+    if not isinstance(path, str | PathLike):
+        raise ArmwiseError(f"load takes the path of a file, not a {type(path).__name__}.")
+    file = Path(path).expanduser()
     settings = read_settings(file)
     try:
         experiment = Experiment(**settings)

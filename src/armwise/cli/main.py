@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -63,6 +64,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+    except BrokenPipeError:
+        # The reader, such as head, has what it wanted; closing the stream would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except CycloptsError as error:
         problem = ArmwiseError(f"{error} See armwise --help.")
     except ArmwiseError as error:

@@ -20,17 +20,18 @@ _KINDS = {
     r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,0\)": Kind.INTEGER,
     r"FLOAT|DOUBLE|DECIMAL\(.*\)": Kind.FLOAT,
     r"BOOLEAN": Kind.BOOLEAN,
-    r'VARCHAR|UUID|"?NULL"?': Kind.TEXT,
-    r"ENUM\(.*\)": Kind.CATEGORY,
+    r'VARCHAR|UUID|"?NULL"?|ENUM\(.*\)': Kind.TEXT,
     r"DATE|TIMESTAMP[A-Z_ ]*": Kind.TIME,
 }
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "preserve_insertion_order": False,
-    # Judged by a sample, an object column of whole numbers has its rare decimals rounded.
-    "pandas_analyze_sample": 2**62,
     "python_enable_replacements": False,
 }
+
+
+class UnreadableError(ArmwiseError):
+    """DuckDB could not read a source."""
 
 
 class DuckDB:
@@ -52,6 +53,12 @@ class DuckDB:
         table = self._new_table()
         self._run(exp.Create(this=table.copy(), kind="TABLE", expression=query.copy()))
         return table
+
+    def parquet_schema(self, pattern: str) -> tuple[tuple[str, str], ...]:
+        """The names and exact types of the columns that a file stores."""
+        with _reported():
+            file = self._connection.read_parquet(pattern, hive_partitioning=False)
+            return tuple(zip(file.columns, map(str, file.types), strict=True))
 
     def register(self, frame: object) -> Expr:
         """Make a pandas frame or an Arrow stream a table."""
@@ -97,7 +104,7 @@ def _reported() -> Iterator[None]:
         cause = ". ".join(line.rstrip(". ")[:300] for line in cause.splitlines() if line.strip())
         if file := re.search(r"^\s*file = (.*)$", str(error), re.M):
             cause += f", in {Path(file[1]).name}"
-        remedy = "Mend that line, or save" if "CSV" in cause else "Save"
-        raise ArmwiseError(
-            f"Cannot read the table: {cause}. {remedy} the table again as UTF-8 CSV or Parquet."
-        ) from None
+        remedy = "Check the table's types, or save it as CSV or Parquet."
+        if "CSV" in cause:
+            remedy = "Mend that line, and put quotes around cells that hold the separator."
+        raise UnreadableError(f"Cannot read the table: {cause}. {remedy}") from None

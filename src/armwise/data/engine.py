@@ -18,7 +18,6 @@ class Kind(Enum):
     FLOAT = "numbers"
     BOOLEAN = "true and false"
     TEXT = "text"
-    CATEGORY = "categories"
     TIME = "dates or times"
     OTHER = "lists, durations or other values"
 

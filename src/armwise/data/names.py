@@ -1,35 +1,50 @@
 """Finding the columns that an experiment names."""
 
-import re
 from collections.abc import Mapping, Sequence
 
+from sqlglot import exp
+
+from armwise.data.engine import Table
+from armwise.data.sql import column
 from armwise.errors import ArmwiseError
-from armwise.text import folded, listed, quoted, suggestion
+from armwise.text import listed, loose, quoted, suggestion
 
 
-def loose(name: str) -> str:
-    """What "User ID" and "user_id" have in common."""
-    return re.sub(r"[ _]", "", folded(name))
-
-
-def locate(wanted: Mapping[str, str], header: Sequence[str], table: str) -> dict[str, int]:
+def locate(wanted: Mapping[str, str], header: Sequence[str], title: str) -> list[int]:
     """The position in `header` of each wanted column. `wanted` maps it to the key that names it."""
-    positions, problems = {}, []
+    positions, problems = [], []
     for name, key in wanted.items():
-        found = [i for i, title in enumerate(header) if title == name]
-        found = found or [i for i, title in enumerate(header) if loose(title) == loose(name)]
-        if len(found) == 1:
-            positions[name] = found[0]
-        elif found:
-            problems.append(
-                f"{key} names {quoted(name)}, but {table} has the columns "
+        found = [i for i, cell in enumerate(header) if cell == name]
+        found = found or [i for i, cell in enumerate(header) if loose(cell) == loose(name)]
+        if len(found) > 1:
+            raise ArmwiseError(
+                f"{key} names {quoted(name)}, but {title} has the columns "
                 f"{listed(header[i] for i in found)}. Rename all but one."
             )
-        else:
-            problems.append(
-                f"{key} names {quoted(name)}, but {table} has no such column."
-                f"{suggestion(name, header)} Its columns are {listed(header, most=40)}."
-            )
+        positions += found
+        if not found:
+            hint = suggestion(name, header)
+            problems.append(f"{key} names {quoted(name)}, but {title} has no such column.{hint}")
     if problems:
-        raise ArmwiseError(*problems)
+        columns = f"Its columns are {listed(header, most=40)}." if header else "It has no columns."
+        advice = "" if positions else " Check that it has a header row that names them."
+        raise ArmwiseError(*problems[:-1], f"{problems[-1]} {columns}{advice}")
     return positions
+
+
+def pick(table: Table, wanted: Mapping[str, str], header: Sequence[str], title: str) -> exp.Select:
+    """The wanted columns, in order and under plain names."""
+    stored, positions = list(table.columns()), locate(wanted, header, title)
+    return table.query([column(stored[at]).as_(f"s{i}") for i, at in enumerate(positions)])
+
+
+def as_stored(table: Table) -> list[str]:
+    """A table's names, undoing DuckDB's renaming of "spend" to "spend_1" after a "Spend"."""
+    names = list(table.columns())
+    lowered = [name.lower() for name in names]
+    return [
+        name[:-2]
+        if name.endswith("_1") and name[:-2].lower() in lowered[:i] and name[:-2] not in names
+        else name
+        for i, name in enumerate(names)
+    ]

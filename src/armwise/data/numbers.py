@@ -27,8 +27,10 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import DecimalMark
 from armwise.text import counted, listed, quoted
 
-_BLANKS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+BLANK_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
+# A few values like "64 GB" are labels; many like "12%" are numbers with their unit.
+_MOST_NAMED_SIZES = 20
 _CURRENCY = "[$€£¥₹]"
 _SPACE = " \u00a0\u202f"
 
@@ -58,7 +60,7 @@ def as_numbers(source: Source, column: Column, decimal: DecimalMark | None) -> E
 def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:
     table, raw = source.table, as_text(column.value)
     cell = trimmed(raw)
-    filled = exp.not_(call("LOWER", cell).isin(*_BLANKS))
+    filled = exp.not_(call("LOWER", cell).isin(*BLANK_WORDS))
 
     def misfit(value: Expr) -> str | None:
         found = table.example(cell, all_of([is_blank(value), filled]))
@@ -129,10 +131,12 @@ def _not_numbers(table: Table, column: Column, filled: Expr, readings: list[Expr
     word = all_of([filled, *map(is_blank, readings)])
     stray = all_of([word, is_blank(_truth(cell))])
     # Distinct values tell a category with a few numeric labels from numbers with a few words.
-    rows, words, values, example = table.summarize(
+    measure = matches(cell, r"[-+]?\d[\d.,]* ?(?:%|[A-Za-z]{1,3})")
+    rows, words, measures, values, example = table.summarize(
         [
             count_where(word),
             count_distinct(when(word, cell)),
+            count_distinct(when(all_of([word, measure]), cell)),
             count_distinct(when(filled, cell)),
             call("COALESCE", call("MIN", when(stray, cell)), call("MIN", when(word, cell))),
         ]
@@ -145,6 +149,6 @@ def _not_numbers(table: Table, column: Column, filled: Expr, readings: list[Expr
         )
     return NotNumbersError(
         f"Column {quoted(column.name)} should hold numbers, but has text such as "
-        f"{quoted(example)} in {counted(rows, 'row')}. Correct those cells or leave them blank.",
-        mostly_numbers=2 * words < values,
+        f"{quoted(example)} in {counted(rows, 'row')}. Write plain numbers, or leave them blank.",
+        mostly_numbers=2 * (words - (measures if measures > _MOST_NAMED_SIZES else 0)) < values,
     )

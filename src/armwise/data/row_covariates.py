@@ -1,15 +1,28 @@
 """Giving a unit with several rows one value of each covariate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
 from armwise.data.engine import Projection, Table
 from armwise.data.rows import MOST_LEVELS, Numbers, Rows
-from armwise.data.sql import Expr, call, count_where, is_known, number, or_zero, text, when
+from armwise.data.sql import (
+    Expr,
+    all_of,
+    any_of,
+    call,
+    count_rows,
+    count_where,
+    is_known,
+    number,
+    or_zero,
+    text,
+    when,
+)
 from armwise.data.times import as_times
-from armwise.spec.experiment import Data
+from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.metric import Metric
 from armwise.text import counted, quoted
 
 # Each level of a category that changes within units is a numeric variable, and those cost more.
@@ -21,65 +34,86 @@ class Covariates:
     numeric: Mapping[str, tuple[Numbers, ...]]
     categories: Mapping[str, Expr]
     notes: list[str] = field(default_factory=list)
+    follow_rows: frozenset[str] = frozenset()  # totals over a number of rows that varies
+
+    def usable_for(self, metric: Metric, spec: ExperimentSpec) -> list[str]:
+        """A total over rows would adjust away the rows that a treatment adds to a sum or count."""
+        unusable = self.follow_rows if metric.sum or metric.count else frozenset()
+        return [name for name in spec.covariates_of(metric) if name not in unusable]
 
 
 @dataclass(frozen=True)
 class _Change:
     """How a covariate behaves within units."""
 
-    units: int  # in which it changes
-    could_change: int  # units that have it on more than one row
+    differs: int  # units with more than one value
+    could_differ: int  # units that have it on more than one row
+    changes: int  # units with more than one value, if blank counts as one
 
     @property
     def describes_rows(self) -> bool:
-        return 2 * self.units > self.could_change
+        return 2 * self.differs > self.could_differ
 
 
 def per_unit_covariates(
     rows: Rows, unit: Expr, data: Data, totals: Projection
 ) -> tuple[Table, Covariates]:
     """Add the covariates to `totals`, which is to be taken by unit over the table returned."""
-    table, notes = rows.table, []
-    values = {name: numbers.value for name, numbers in rows.covariates.items()} | {
-        **rows.categories
-    }
+    table, notes = rows.table, {}
+    values = {name: numbers.value for name, numbers in rows.covariates.items()}
+    values.update(rows.categories)
     changes = _changes(table, unit, values)
-    changing = [name for name in values if changes[name].units]
+    changing = {name: value for name, value in values.items() if changes[name].changes}
     if changing and rows.time:
-        # A later value may already show the treatment's effect.
+        # A later value may already show the treatment's effect, even by no longer being blank.
         time = as_times(table, rows.time, data.dates)
-        table, first = _at_first_exposure(table, unit, time, {n: values[n] for n in changing})
-        notes += [_note(name, changes[name], "the one at its first exposure") for name in changing]
+        table, first = _at_first_exposure(table, unit, time, changing)
         values |= first
-        changes |= _changes(table, unit, first)
+        for name, change in _changes(table, unit, first).items():
+            notes[name] = _note(name, changes[name], "the one at its first exposure")
+            changes[name] = replace(change, changes=change.differs)
 
     numeric, categories = {}, {}
     for name, value in values.items():
         change = changes[name]
-        if change.units:
+        if change.changes:
             parts = [value] if name in rows.covariates else _level_indicators(table, value)
             numeric[name] = _combined(table, parts, change, totals)
             how = "summed" if change.describes_rows else "averaged"
-            notes += [] if rows.time else [_note(name, change, f"{how} over its rows")]
+            notes.setdefault(name, _note(name, change, f"{how} over its rows"))
         elif name in rows.covariates:
             blanks = rows.covariates[name].blanks
             numeric[name] = (Numbers(totals.add(call("MIN", value)), blanks),)
         else:
             categories[name] = totals.add(call("MIN", value))
-    return table, Covariates(numeric, categories, notes)
+    summed = [name for name in values if changes[name].describes_rows]
+    follow_rows = summed if summed and _sizes_differ(table, unit) else []
+    for name in follow_rows:
+        notes[name] += (
+            " That is right only if the test cannot change it or the mix of rows, "
+            "and sums and counts are not adjusted for it."
+        )
+    return table, Covariates(numeric, categories, list(notes.values()), frozenset(follow_rows))
 
 
 def _changes(table: Table, unit: Expr, values: Mapping[str, Expr]) -> dict[str, _Change]:
     if not values:
         return {}
-    by_unit = Projection("change")
-    counts = [
-        count_where(by_unit.add(condition))
-        for value in values.values()
-        for condition in (call("MIN", value).neq(call("MAX", value)), call("COUNT", value) > 1)
-    ]
+    by_unit, counts = Projection("change"), []
+    for value in values.values():
+        known = call("COUNT", value)
+        differs = call("MIN", value).neq(call("MAX", value))
+        partly_blank = all_of([known > 0, known < count_rows()])
+        for condition in (differs, known > 1, any_of([differs, partly_blank])):
+            counts.append(count_where(by_unit.add(condition)))
     found = by_unit.of(table, by=[unit]).summarize(counts)
-    return dict(zip(values, map(_Change, found[::2], found[1::2]), strict=True))
+    return dict(zip(values, map(_Change, found[::3], found[1::3], found[2::3]), strict=True))
+
+
+def _sizes_differ(table: Table, unit: Expr) -> bool:
+    by_unit = Projection("size")
+    size = by_unit.add(count_rows())
+    return len(by_unit.of(table, by=[unit]).tally(size, most=2)) > 1
 
 
 def _at_first_exposure(
@@ -118,5 +152,5 @@ def _combined(
 
 
 def _note(name: str, change: _Change, how: str) -> str:
-    units = counted(change.units, "unit")
+    units = counted(change.changes, "unit")
     return f"{quoted(name)} changes within {units}, so each unit's value is {how}."

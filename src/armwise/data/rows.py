@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from armwise.data.engine import Kind, Projection, Table
-from armwise.data.numbers import NotNumbersError, as_numbers
+from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
     Expr,
@@ -14,13 +14,16 @@ from armwise.data.sql import (
     count_distinct,
     count_where,
     is_blank,
+    matches,
     number,
     replaced,
+    text,
     trimmed,
+    when,
 )
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
-from armwise.text import counted, folded, quoted
+from armwise.text import counted, loose, quoted
 
 MOST_ARMS = 1_000
 MOST_LEVELS = 1_000
@@ -108,13 +111,17 @@ def _as_labels(column: Column) -> Expr:
 def _as_ids(column: Column) -> Expr:
     if column.kind is Kind.FLOAT:
         return call("NULLIF", column.value, number(math.nan))
-    return column.value if column.kind is Kind.INTEGER else _as_labels(column)
+    if column.kind is Kind.INTEGER:
+        return column.value
+    # One export may write the id 7 as 7.0, and another as 7.
+    label = _as_labels(column)
+    return when(label.like(text("%.0")), replaced(label, r"^(\d+)\.0$", r"\1"), label)
 
 
 def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
     """The covariate as numbers, or None if it is categorical."""
-    labelled = {folded(name) for name in data.strata + data.categorical}
-    if folded(column.name) in labelled or column.kind in (Kind.CATEGORY, Kind.TIME):
+    labelled = {loose(name) for name in data.strata + data.categorical}
+    if loose(column.name) in labelled or column.is_category or column.kind is Kind.TIME:
         return None
     try:
         return as_numbers(source, column, data.decimal)
@@ -191,4 +198,23 @@ def _repeats(table: Table, unit: Expr, rows: int, data: Data) -> bool:
             f"The unit column {quoted(data.unit)} is blank in {counted(blanks, 'row')}. "
             "Fill in who they belong to, or remove those rows."
         )
+    if units < rows:
+        _require_true_ids(table, as_text(unit), data)
     return bool(units < rows)
+
+
+def _require_true_ids(table: Table, unit: Expr, data: Data) -> None:
+    """Refuse the values that merge different units into one."""
+    # NA is a blank among user numbers, but North America among regions.
+    numbered = table.example(unit, matches(unit, r".*\d.*"))
+    blanks = [word for word in BLANK_WORDS if numbered or word != "na"]
+    if blank := table.example(unit, call("LOWER", unit).isin(*blanks)):
+        raise ArmwiseError(
+            f"The unit column {quoted(data.unit)} holds {quoted(blank)}, which stands for a blank. "
+            "Fill in who those rows belong to, or remove them."
+        )
+    if rounded := table.example(unit, matches(unit, r"\d\.\d+[eE]\+\d+")):
+        raise ArmwiseError(
+            f"The unit column {quoted(data.unit)} holds ids like {quoted(rounded)}, which have "
+            "lost digits. Export the ids again as text."
+        )

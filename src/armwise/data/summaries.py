@@ -8,6 +8,7 @@ from operator import add
 import numpy as np
 from sqlglot import exp
 
+from armwise.data.engine import Table
 from armwise.data.reduce import Grouped, Request, Variable, reduce_to_moments
 from armwise.data.rows import Numbers
 from armwise.data.sql import Expr, any_of, call, is_blank, number, text, when
@@ -25,6 +26,7 @@ _SAMPLE_ROWS = 10_000
 @dataclass(frozen=True)
 class Summary:
     cells: Cells
+    everyone: Cells  # with the units whose outcome is blank, for checks of the randomisation
     skew_from: Cells | None = None  # for a metric whose cells hold no third moments
 
 
@@ -46,11 +48,11 @@ class _Plan:
         keys = (arm, present, *labels, *blanks, *self.extra_keys)
         return Request(self.variables, keys, third=len(self.numeric) <= _MOST_FOR_THIRD)
 
-    def cells(self, grouped: Grouped, arms: Sequence[str]) -> Cells:
+    def cells(self, grouped: Grouped, arms: Sequence[str], with_blank: bool = False) -> Cells:
         arm_key, present_key, *keys = grouped.keys
         position = {label: index for index, label in enumerate(arms)}
         arm = np.array([position.get(label, -1) for label in arm_key.per_group()])
-        used = (arm >= 0) & np.array(present_key.per_group(), dtype=bool)
+        used = (arm >= 0) & (np.array(present_key.per_group(), dtype=bool) | with_blank)
         categories = tuple(Category(name, keys.pop(0).level[used]) for name, _ in self.categories)
         names = tuple(name for name, _ in self.numeric)
         cells = Cells(grouped.moments.take(used), arm[used], names, categories, self.offset)
@@ -66,66 +68,78 @@ def summarize(
 ) -> dict[str, Summary]:
     """Summarise each metric in `covariates`, which lists what it is adjusted for."""
 
-    def scan(plans: Mapping[str, _Plan]) -> dict[str, Cells]:
+    def scan(plans: Mapping[str, _Plan]) -> dict[str, Grouped]:
         requests = [plan.request(units.arm) for plan in plans.values()]
-        answers = zip(plans.items(), reduce_to_moments(units.table, requests), strict=True)
-        return {name: plan.cells(grouped, arms) for (name, plan), grouped in answers}
+        return dict(zip(plans, reduce_to_moments(units.table, requests), strict=True))
+
+    def cells_of(plans: Mapping[str, _Plan], groups: Mapping[str, Grouped]) -> dict[str, Cells]:
+        return {name: plan.cells(groups[name], arms) for name, plan in plans.items()}
 
     plans = _plans(units, covariates)
-    cells = scan(plans)
+    groups = scan(plans)
+    cells = cells_of(plans, groups)
     finer = {
         name: replace(plan, extra_keys=keys)
         for name, plan in plans.items()
         if (keys := _keys_of_heavy_units(plan, cells[name], units.arm, arms))
     }
-    cells |= scan(finer)
-    narrow = scan(
-        {
-            name: _narrowed(plan, cells[name])
-            for name, plan in plans.items()
-            if cells[name].moments.third is None and len(cells[name].arm)
-        }
-    )
-    return {name: Summary(cells[name], narrow.get(name)) for name in plans}
+    cells |= cells_of(finer, scan(finer))
+    narrow = {
+        name: _narrowed(plan, cells[name])
+        for name, plan in plans.items()
+        if cells[name].moments.third is None and len(cells[name].arm)
+    }
+    skew_from = cells_of(narrow, scan(narrow))
+    return {
+        name: Summary(cells[name], plan.cells(groups[name], arms, True), skew_from.get(name))
+        for name, plan in plans.items()
+    }
 
 
 def _plans(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str, _Plan]:
     available = units.covariates
     averaged = [numbers.value for parts in available.numeric.values() for numbers in parts]
-    for outcome in units.outcomes.values():
-        denominator = _denominator(outcome)
-        averaged += [outcome.numerator, denominator]
-        averaged += [outcome.numerator * denominator, denominator * denominator]
-    means = units.table.head(_SAMPLE_ROWS).summarize([call("AVG", value) for value in averaged])
-    mean = dict(zip(averaged, means, strict=True))
+    averaged += [value for outcome in units.outcomes.values() for value in _averaged(outcome)]
+    mean = _rough_means(units.table, averaged)
 
     def plan(metric: str, names: Sequence[str]) -> _Plan:
         outcome = units.outcomes[metric]
-        numerator, denominator = outcome.numerator, _denominator(outcome)
-        offset = mean[numerator * denominator] / (mean[denominator * denominator] or 1)
+        top, bottom, product, square = (mean[value] for value in _averaged(outcome))
+        offset = product / (square or 1)
         numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
         if len(numeric) > MOST_NUMERIC:
             raise ArmwiseError(
                 f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
                 f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
             )
+        denominator = _denominator(outcome)
         variables = [
-            Variable(
-                numerator - number(offset) * denominator,
-                mean[numerator] - offset * mean[denominator],
-            ),
-            Variable(denominator if outcome.denominator else None, mean[denominator]),
+            Variable(outcome.numerator - number(offset) * denominator, top - offset * bottom),
+            Variable(denominator, bottom) if outcome.denominator else Variable(None, 1.0),
+            *(Variable(part.value, mean[part.value], part.blanks > 0) for _, part in numeric),
         ]
-        for _, part in numeric:
-            centre = mean[part.value]
-            if centre is None:  # blank throughout the sample
-                centre = units.table.summarize([call("AVG", part.value)])[0] or 0.0
-            variables.append(Variable(part.value, centre, has_blanks=part.blanks > 0))
         labels = available.categories
         categories = tuple((name, labels[name]) for name in names if name in labels)
         return _Plan(outcome, offset, tuple(variables), numeric, categories)
 
     return {metric: plan(metric, names) for metric, names in covariates.items()}
+
+
+def _averaged(outcome: Outcome) -> list[Expr]:
+    """What an outcome's centres come from, blank for the units that it leaves out."""
+    top, bottom = outcome.numerator, _denominator(outcome)
+    values = [top, bottom, top * bottom, bottom * bottom]
+    return values if outcome.present is None else [when(outcome.present, v) for v in values]
+
+
+def _rough_means(table: Table, values: list[Expr]) -> dict[Expr, float]:
+    """Means from the first rows, or from all rows for a value that is blank in those."""
+    means: dict[Expr, float] = {}
+    for rows in (table.head(_SAMPLE_ROWS), table):
+        unknown = [value for value in values if value not in means]
+        found = zip(unknown, rows.summarize([call("AVG", v) for v in unknown]), strict=True)
+        means |= {value: mean for value, mean in found if mean is not None}
+    return dict.fromkeys(values, 0.0) | means
 
 
 def _denominator(outcome: Outcome) -> Expr:

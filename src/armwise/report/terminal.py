@@ -34,9 +34,7 @@ _STYLES = {
 
 
 def show(analysis: Analysis) -> None:
-    console = Console()
-    console.width = min(console.width, WIDTH)
-    console.print(Group(*_parts(analysis)))
+    Console(width=WIDTH).print(Group(*_parts(analysis)))
 
 
 def as_text(analysis: Analysis) -> str:
@@ -60,7 +58,7 @@ def _parts(analysis: Analysis) -> Iterator[RenderableType]:
     if analysis.rows != analysis.units:
         size += f" in {counted(analysis.rows, 'row')}"
     yield _text(f"{analysis.name}: A/B test, {size}, method {analysis.method}", "bold")
-    yield _text(", ".join(f"{arm.arm} {arm.units:,}" for arm in analysis.arms))
+    yield _text("; ".join(f"{arm.arm}: {arm.units:,}" for arm in analysis.arms))
     yield Text()
     yield _text(analysis.verdict, f"bold {_STYLES[analysis.decision]}")
     for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
@@ -116,7 +114,7 @@ def _metric(effects: Sequence[Effect], analysis: Analysis) -> Iterator[Renderabl
 def _value(value: float | None, precision: float) -> str:
     if value is None:
         return "-"
-    return figures.amount(value, precision) if precision else f"{value:,.6g}"
+    return figures.amount(value, precision) if precision else f"{value:,.10g}"
 
 
 def _row(effect: Effect, precision: float) -> list[str]:
@@ -127,12 +125,10 @@ def _row(effect: Effect, precision: float) -> list[str]:
     change = figures.change(effect, effect.estimate)
     ends = (effect.ci_low, effect.ci_high)
     interval = " to ".join(figures.change(effect, end or 0.0) for end in ends)
-    if effect.lift is not None:
-        change += f"\n{figures.lift(effect, effect.lift)}"
-        ends = (effect.lift_low, effect.lift_high)
-        interval += "\n" + " to ".join(
-            "open" if end is None else figures.lift(effect, end) for end in ends
-        )
+    if figures.has_lift(effect):
+        lifts = (effect.lift, effect.lift_low, effect.lift_high)
+        lift, low, high = (figures.lift(effect, share or 0.0) for share in lifts)
+        change, interval = f"{change}\n{lift}", f"{interval}\n{low} to {high}"
     return [*start, change, interval, figures.p_text(effect.p_adjusted), result]
 
 

@@ -11,7 +11,8 @@ def amount(value: float, precision: float, sign: str = "") -> str:
         return "0"
     decimals = 1 - math.floor(math.log10(precision or abs(value)))
     if decimals > 7 or abs(value) >= 1e13:
-        return f"{value:{sign}.2e}"
+        digits = math.floor(math.log10(abs(value))) + decimals
+        return f"{value:{sign}.{min(max(digits, 1), 14)}e}"
     for size, letter in ((1e9, "B"), (1e6, "M")):
         if precision >= size / 10:
             return amount(value / size, precision / size, sign) + letter
@@ -47,5 +48,11 @@ def lift(effect: Effect, share: float) -> str:
     return percent(share, precision_of(effect) / abs(effect.control_value or 1), "+")
 
 
+def has_lift(effect: Effect) -> bool:
+    """Whether a lift is worth showing: beside a control that may be zero it is only noise."""
+    return effect.lift_low is not None and effect.lift_high is not None
+
+
 def both(effect: Effect, value: float, share: float | None) -> str:
-    return change(effect, value) + ("" if share is None else f" ({lift(effect, share)})")
+    relative = f" ({lift(effect, share)})" if share is not None and has_lift(effect) else ""
+    return change(effect, value) + relative

@@ -24,7 +24,8 @@ def sentence(effect: Effect, alpha: float) -> str:
     name = f"the guardrail {effect.metric}" if effect.role == "guardrail" else effect.metric
     if effect.estimate is None or effect.ci_low is None or effect.ci_high is None:
         cause = "is constant" if effect.finding == "constant" else "has no estimate"
-        return f"{name} {cause}"
+        blocks = "" if effect.margin is None else ", so no interval can meet its margin"
+        return f"{name} {cause}{blocks}"
     margin = "" if effect.margin is None else f"its margin of {effect.margin:g}"
     if effect.finding in ("better", "worse"):
         verb = "improves" if effect.finding == "better" else "worsens"

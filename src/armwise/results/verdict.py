@@ -7,7 +7,7 @@ from armwise.results.findings import sentence
 from armwise.results.records import ArmDecision, Check, Decision, Effect
 from armwise.text import listed, quoted
 
-# More arms than this are named only in their own decisions, so that the verdict stays short.
+# Arms and metrics beyond this many are only named, so that the verdict stays short.
 _MOST_EXPLAINED = 3
 
 
@@ -48,7 +48,10 @@ def decide(effects: Sequence[Effect], checks: Sequence[Check], alpha: float) -> 
 
 def _decide_arm(arm: str, effects: Sequence[Effect], alpha: float) -> ArmDecision:
     def decided(decision: Decision, because: Sequence[Effect]) -> ArmDecision:
-        return ArmDecision(arm, decision, "; ".join(sentence(item, alpha) for item in because))
+        words = [sentence(effect, alpha) for effect in because[:_MOST_EXPLAINED]]
+        if rest := [effect.metric for effect in because[_MOST_EXPLAINED:]]:
+            words.append(f"see also {listed(rest, most=5)}")
+        return ArmDecision(arm, decision, "; ".join(words))
 
     primary = [effect for effect in effects if effect.role == "primary"]
     guardrails = [effect for effect in effects if effect.role == "guardrail"]
@@ -62,7 +65,8 @@ def _decide_arm(arm: str, effects: Sequence[Effect], alpha: float) -> ArmDecisio
     open_questions = [effect for effect in primary + guardrails if _stands_in_the_way(effect)]
     if has_case and not open_questions:
         return decided("ship", gains + guardrails)
-    return decided("no_clear_answer", primary + guardrails)
+    others = [effect for effect in primary + guardrails if effect not in open_questions]
+    return decided("no_clear_answer", open_questions + others if has_case else primary + guardrails)
 
 
 def _stands_in_the_way(effect: Effect) -> bool:

@@ -1,10 +1,11 @@
 """The sections of an experiment file, and the rules that span them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Never, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
+from armwise.errors import ArmwiseError
 from armwise.spec.fields import (
     FrozenMap,
     Label,
@@ -18,7 +19,7 @@ from armwise.spec.fields import (
 )
 from armwise.spec.metric import Metric
 from armwise.spec.problems import explained
-from armwise.text import folded, listed, quoted, suggestion
+from armwise.text import listed, loose, quoted, suggestion
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
@@ -61,7 +62,9 @@ class ExperimentSpec(Section):
     metrics: Table[Metric] = Field(default_factory=lambda: FrozenMap({}))
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
 
-    def __init__(self, /, **settings: Any) -> None:
+    def __init__(self, /, *positional: Never, **settings: Any) -> None:
+        if positional:
+            raise ArmwiseError("Experiment takes keywords. To read a file, use armwise.load(path).")
         with explained(ExperimentSpec):
             super().__init__(**settings)
 
@@ -80,16 +83,16 @@ class ExperimentSpec(Section):
         if self.split is not None and len(self.split) < 2:
             arms = f"only {listed(self.split)}" if self.split else "no arm"
             raise ValueError(f"[split] lists {arms}. Give every arm its share, the control too.")
-        design = {folded(name) for name in (self.data.arm, self.data.unit) if name}
+        design = {loose(name) for name in (self.data.arm, self.data.unit) if name}
         if self.data.unit and self.data.arm and len(design) == 1:
             raise ValueError(
                 f"data.unit and data.arm are both {quoted(self.data.arm)}. "
                 "Set data.unit to the column that identifies what was randomised."
             )
         for name, metric in self.metrics.items():
-            taken = design | {folded(column) for column in metric.columns}
+            taken = design | {loose(column) for column in metric.columns}
             for covariate in self.covariates_of(metric):
-                if folded(covariate) in taken:
+                if loose(covariate) in taken:
                     raise ValueError(
                         f"metrics.{name} cannot be adjusted for {quoted(covariate)}, which is its "
                         "outcome, its arm or its unit. Covariates and strata must describe a "

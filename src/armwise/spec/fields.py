@@ -1,6 +1,7 @@
 """The frozen building blocks that every section of an experiment is made of."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from os import PathLike, fspath
 from typing import Annotated, Any, TypeVar
 
@@ -44,9 +45,7 @@ class FrozenMap(Mapping[str, Value]):
 
 def _as_label(value: object) -> object:
     """Arms called 0 and 1, or false and true, are often written without quotes."""
-    if isinstance(value, int):
-        return str(value).lower()
-    return value.strip() if isinstance(value, str) else value
+    return str(value).lower() if isinstance(value, Integral) else value
 
 
 def _as_list(value: object) -> object:

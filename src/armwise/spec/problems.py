@@ -26,6 +26,10 @@ _EXPECTED = {
     "greater_than_equal": "a number of at least {ge:g}",
     "less_than": "a number below {lt:g}",
 }
+_NOT_YET = {
+    *("switchback", "factorial", "factors", "events", "segments", "as_of"),
+    *("any", "quantile", "q", "cap", "within", "before"),
+}
 
 
 @contextmanager
@@ -44,11 +48,17 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     kind, context = error["type"], error.get("ctx", {})
     if kind == "value_error":
         return f"{key} {context['error']}".lstrip()
+    if kind == "extra_forbidden" and path[-1] in _NOT_YET:
+        return f"{key} is not supported yet. Remove it to analyse without it."
+    if key == "design" and str(error["input"]) in _NOT_YET:
+        return f'design = "{error["input"]}" is not supported yet. Only "ab" is.'
     if kind == "extra_forbidden":
         # The value is left out: nothing says that it is not a secret.
         return f"{key} is not a known key.{_remedy_for_unknown(model, path)}"
     if path[-1:] == ["ratio"] and kind in ("missing", "too_long", "tuple_type"):
         expected = 'two column names: ["numerator", "denominator"]'
+    elif key == "data.source":
+        expected = "a path here, or pass a frame to analyze()"
     elif kind == "missing":
         return f'{key} is missing. Add design = "ab" as the first line.'
     else:

@@ -77,6 +77,16 @@ class ArmFit:
         """The ratio's variance if every residual had the variance one."""
         return float(self.design.squares(self._weights).sum()) / self.denominator**2
 
+    def units_apart_from(self, usual: float) -> float:
+        """Kish's count of the units whose own value is not `usual`: the events of a 0/1 outcome."""
+        design = self.design
+        departure = np.zeros(design.width)
+        departure[[NUMERATOR, DENOMINATOR]] = 1, self.offset - usual
+        departure[design.intercept] = departure[: design.intercept] @ design.centre
+        squares = float(design.squares(departure).sum())
+        total = design.units * float(departure[design.intercept])
+        return 0.0 if is_rounding(squares, design, usual, self.offset) else total**2 / squares
+
     def variance_traces(self, power: int) -> tuple[float, float]:
         """The mean and half the variance of `variance`, for Bell and McCaffrey's df.
 

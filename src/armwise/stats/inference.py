@@ -23,7 +23,7 @@ class Difference:
 
     With a `skewness`, the t statistic passes through Hall's transformation first. That
     transformation is flat at t = -3 / skewness and means nothing beyond, which is where a small
-    arm lands when it saw no events. There a result must also be significant by `pooled_error`,
+    arm lands with hardly an event. There a result must also be significant by `pooled_error`,
     which does not rest on the small arm's own spread.
     """
 
@@ -33,6 +33,7 @@ class Difference:
     df: float
     skewness: float = 0.0
     pooled_error: float = 0.0
+    silent_arm_error: float = 0.0  # the least error on the side that faces zero
     allowance: float = 0.0  # variance that the p-value and intervals add to the standard error's
 
     @property
@@ -50,6 +51,8 @@ class Difference:
         if g * t < -3:
             pooled = abs(self.estimate) / self.pooled_error
             score = min(score, max(pooled, abs(1 / g - g / 6)))
+        if self.silent_arm_error:
+            score = min(score, abs(self.estimate) / self.silent_arm_error)
         return float(2 * stdtr(self.df, -score))
 
     def interval(self, alpha: float) -> tuple[float, float]:
@@ -80,7 +83,9 @@ class Difference:
     def _reaches(self, alpha: float) -> tuple[float, float]:
         """How far the interval reaches below and above the estimate."""
         quantile = self._quantile(alpha)
-        return self._reach(quantile), self._reach(-quantile)
+        below, above = self._reach(quantile), self._reach(-quantile)
+        least = quantile * self.silent_arm_error
+        return (max(below, least), above) if self.estimate > 0 else (below, max(above, least))
 
     def _reach(self, score: float) -> float:
         g = self.skewness

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from armwise.stats.cells import Category, Cells
+from armwise.stats.cells import FIRST_COVARIATE, Category, Cells
 from armwise.stats.design import Design
 from armwise.stats.moments import Indices
 
 REDUNDANT = "it is constant in an arm, or repeats other covariates"
-TOO_THIN = "an arm has too few units to fit it"
+TOO_THIN = "too few units of an arm bear on it"
+EXTREME = "a few extreme values dominate it, so correct or cap those"
 
 # Expected units of a level in the smaller arm, below which it counts as rare.
 _RARE = 10
@@ -32,6 +33,21 @@ def without_rare_levels(cells: Cells, category: Category, pair: list[int]) -> Ca
     target = np.where(rare, np.argmax(rare), np.arange(len(rare)))
     _, level = np.unique(target[category.level], return_inverse=True)
     return replace(category, level=level)
+
+
+def extreme_covariates(cells: Cells, pair: list[int]) -> list[str]:
+    """Those whose overall mean some outliers have dragged far from where an arm has data.
+
+    The arm's slope would be extrapolated to that mean. A real imbalance also puts the mean far
+    off, but leaves the arm with the same spread as everyone, and is adjusted for as usual.
+    """
+    arms, everyone = cells.by_arm.take(np.array(pair)), cells.overall
+    count = arms.count[:, None]
+    variance = arms.squares / count
+    far = count * (arms.mean - everyone.mean) ** 2 > 16 * variance
+    narrow = (variance > 0) & (4 * variance < everyone.squares / everyone.count)
+    extreme = (far & narrow).sum(axis=0)[FIRST_COVARIATE:]
+    return [name for name, is_extreme in zip(cells.numeric, extreme, strict=True) if is_extreme]
 
 
 def columns_of(design: Design, columns: Indices, names: set[str]) -> Indices:

@@ -1,0 +1,144 @@
+"""CSV and Parquet files, alone or by glob, as one table."""
+
+import glob
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from sqlglot import exp
+
+from armwise.data import delimited
+from armwise.data.duck import DuckDB, UnreadableError
+from armwise.data.engine import Table
+from armwise.data.names import as_stored, pick
+from armwise.data.sql import Expr, any_of, as_text, column, is_known, text, trimmed
+from armwise.errors import ArmwiseError
+from armwise.text import listed, loose, quoted
+
+_PARQUET = (".parquet", ".pq", ".parq")
+_UNREAD = (".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".zip", ".feather", ".pkl")
+
+
+def read_files(
+    engine: DuckDB, pattern: str, folder: Path, wanted: Mapping[str, str]
+) -> tuple[Table, str | None]:
+    """The wanted columns in order, and the files' delimiter if they are text."""
+    try:
+        paths = _paths(pattern, folder)
+    except (OSError, RuntimeError, ValueError):
+        raise ArmwiseError(f"The source {quoted(pattern, 60)} is not a path.") from None
+    if all(path.suffix.lower() in _PARQUET for path in paths):
+        return _parquet(engine, paths, wanted), None
+    for path in paths:
+        if Path(path.name.lower().removesuffix(".gz")).suffix in _UNREAD + _PARQUET:
+            raise ArmwiseError(
+                f"Cannot read {quoted(path.name)} here. "
+                "A source is either CSV or TSV files, or Parquet files."
+            )
+    try:
+        return _delimited(engine, paths, wanted, tidy=False)
+    except UnreadableError:
+        return _delimited(engine, paths, wanted, tidy=True)
+
+
+def _paths(pattern: str, folder: Path) -> list[Path]:
+    if "://" in pattern:
+        raise ArmwiseError("The source is an address. Give the path of a CSV or Parquet file.")
+    relative = Path(pattern).expanduser()
+    if (folder / relative).is_dir():
+        raise ArmwiseError(
+            f"The source {quoted(pattern)} is a folder. Name its files with a glob, "
+            f"such as {quoted(Path(pattern) / '**/*.parquet')}."
+        )
+    if (folder / relative).is_file():
+        return [folder / relative]
+    # Path.glob would take hidden files too, such as the checksums that Spark writes.
+    names = glob.glob(str(relative), root_dir=folder, recursive=True)  # noqa: PTH207
+    paths = {folder / name for name in names if Path(name).name != "_SUCCESS"}
+    if files := sorted(filter(Path.is_file, paths)):
+        return files
+    raise ArmwiseError(
+        f"No file matches {quoted(folder / relative)}. Check data.source; "
+        "in an experiment file it is relative to that file."
+    )
+
+
+def _read(engine: DuckDB, function: str, paths: list[Path], **options: Expr | str | int) -> Table:
+    files = exp.Array(expressions=[text(glob.escape(str(path.absolute()))) for path in paths])
+    settings = [exp.EQ(this=exp.var(key), expression=exp.convert(v)) for key, v in options.items()]
+    return Table(
+        engine, exp.Table(this=exp.Anonymous(this=function, expressions=[files, *settings]))
+    )
+
+
+def _stacked(engine: DuckDB, parts: list[exp.Select]) -> Table:
+    if len(parts) == 1:
+        return Table(engine, parts[0].subquery("source"))
+    tables = [Table(engine, part.subquery("part")) for part in parts]
+    kinds = [table.columns() for table in tables]
+    # Text holds any value exactly; a common numeric type would round long ids.
+    values = [
+        column(name)
+        if len({kind[name] for kind in kinds}) == 1
+        else as_text(column(name)).as_(name)
+        for name in kinds[0]
+    ]
+    union = exp.union(*(table.query(values) for table in tables), distinct=False)
+    return Table(engine, union.subquery("source"))
+
+
+def _parquet(engine: DuckDB, paths: list[Path], wanted: Mapping[str, str]) -> Table:
+    # Read as one list, later files would be cast to the first one's types.
+    by_schema = defaultdict(list)
+    for path in paths:
+        by_schema[engine.parquet_schema(glob.escape(str(path.absolute())))].append(path)
+    parts = []
+    for schema, files in by_schema.items():
+        # A folder like arm=new stands in for a column, but must not override a stored one.
+        complete = set(map(loose, wanted)) <= {loose(name) for name, _ in schema}
+        options = {"hive_partitioning": False} if complete else {"hive_types_autocast": False}
+        table = _read(engine, "read_parquet", files, **options)
+        parts.append(pick(table, wanted, as_stored(table), quoted(files[0].name)))
+    return _stacked(engine, parts)
+
+
+def _delimited(
+    engine: DuckDB, paths: list[Path], wanted: Mapping[str, str], tidy: bool
+) -> tuple[Table, str]:
+    by_layout = defaultdict(list)
+    for number, path in enumerate(paths):
+        readable, layout = delimited.prepare(path, wanted, engine.scratch / str(number), tidy)
+        by_layout[layout].append(readable)
+    examples = {layout.delimiter: files[0].name for layout, files in by_layout.items()}
+    if len(examples) > 1:
+        raise ArmwiseError(
+            f"{listed(examples.values())} use different separators, so they may write numbers "
+            "differently too. Save them alike."
+        )
+    parts = []
+    for layout, files in by_layout.items():
+        # Everything is read as text: sniffed types round decimals and strip the zeros off ids.
+        types = [
+            exp.PropertyEQ(this=exp.to_identifier(f"f{i}"), expression=text("VARCHAR"))
+            for i in range(len(layout.header))
+        ]
+        table = _read(
+            engine,
+            "read_csv",
+            files,
+            auto_detect=False,
+            header=False,
+            hive_partitioning=False,
+            skip=layout.skip,
+            delim=layout.delimiter,
+            quote='"',
+            escape='"',
+            # Were an empty cell null, a row with one too many would pass, its cells shifted.
+            nullstr="\x01",
+            compression=layout.compression,
+            columns=exp.Struct(expressions=types),
+        )
+        parts.append(pick(table, wanted, layout.header, quoted(files[0].name)))
+    table = _stacked(engine, parts)
+    filled = any_of(is_known(trimmed(column(name))) for name in table.columns())
+    return table.derive(table.query([exp.Star()], where=filled)).kept(), next(iter(examples))

@@ -1,0 +1,79 @@
+"""In-memory tables: pandas, Polars, and anything that offers an Arrow stream."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from armwise.data.duck import DuckDB
+from armwise.data.engine import Table
+from armwise.data.names import as_stored, locate, pick
+from armwise.errors import ArmwiseError
+
+_TITLE = "the table"
+
+
+class _ArrowStream:
+    """Hides a frame's type, so that DuckDB takes its Arrow stream and needs no pyarrow."""
+
+    def __init__(self, frame: Any) -> None:
+        self.__arrow_c_stream__ = frame.__arrow_c_stream__
+
+
+def read_frame(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[Table, set[str]]:
+    """The wanted columns in order, and those of them that the frame types as categories."""
+    pandas, polars, arrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    if pandas and isinstance(frame, pandas.DataFrame):
+        return _from_pandas(engine, frame, wanted, pandas)
+    if polars and isinstance(frame, polars.DataFrame | polars.LazyFrame):
+        try:
+            return _from_polars(engine, frame.lazy(), wanted, polars)
+        except (OSError, polars.exceptions.PolarsError) as error:
+            raise ArmwiseError(f"Polars cannot produce the table: {error}") from None
+    if arrow and isinstance(frame, arrow.Table):
+        used = frame.select(locate(wanted, frame.column_names, _TITLE))
+        used = used.rename_columns([f"s{i}" for i in range(len(wanted))])
+        typed = zip(wanted, used.schema.types, strict=True)
+        categories = {name for name, kind in typed if arrow.types.is_dictionary(kind)}
+        return Table(engine, engine.register(_ArrowStream(used))), categories
+    if not hasattr(frame, "__arrow_c_stream__"):
+        raise ArmwiseError(
+            f"Cannot analyse a {type(frame).__name__}. "
+            "Pass a path, or a pandas, Polars, Arrow or DuckDB table."
+        )
+    table = Table(engine, engine.register(_ArrowStream(frame)))
+    # A stream may be readable only once.
+    return table.derive(pick(table, wanted, as_stored(table), _TITLE)).kept(), set()
+
+
+def _from_pandas(
+    engine: DuckDB, frame: Any, wanted: Mapping[str, str], pandas: Any
+) -> tuple[Table, set[str]]:
+    indexed = [name for name in frame.index.names if name and name not in frame.columns]
+    frame = frame.reset_index(indexed) if indexed else frame
+    positions = locate(wanted, [str(name) for name in frame.columns], _TITLE)
+    used, categories = {}, set()
+    for number, (name, position) in enumerate(zip(wanted, positions, strict=True)):
+        values = frame.iloc[:, position].reset_index(drop=True)
+        if isinstance(values.dtype, pandas.CategoricalDtype):
+            categories.add(name)
+        if isinstance(values.dtype, pandas.SparseDtype):
+            values = values.sparse.to_dense()
+        # DuckDB would type an object column by a sample, and round its rare decimals.
+        used[f"s{number}"] = values.astype("string") if values.dtype.kind == "O" else values
+    return Table(engine, engine.register(pandas.DataFrame(used, copy=False))), categories
+
+
+def _from_polars(
+    engine: DuckDB, frame: Any, wanted: Mapping[str, str], polars: Any
+) -> tuple[Table, set[str]]:
+    schema = frame.collect_schema()
+    used: list[Any] = []
+    categories = set()
+    for name, position in zip(wanted, locate(wanted, schema.names(), _TITLE), strict=True):
+        values, kind = polars.nth(position), schema.dtypes()[position]
+        if kind in (polars.Categorical, polars.Enum):
+            categories.add(name)
+        if kind in (polars.Null, polars.Int128):  # DuckDB cannot take these as they are
+            values = values.cast(polars.String)
+        used.append(values.alias(f"s{len(used)}"))
+    return Table(engine, engine.register(_ArrowStream(frame.select(used).collect()))), categories
