@@ -25,4 +25,4 @@ lint: setup
 	.venv/bin/lint-imports
 
 calibrate: setup
-	PYTHONPATH=tests .venv/bin/python -m support.calibrate
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests .venv/bin/python -m support.calibrate

@@ -12,7 +12,7 @@ from support.arrays import cells_of
 from support.settings import HARD
 
 ALPHA = 0.05
-RUNS = 4_000
+RUNS = 5_000
 
 
 @dataclass(frozen=True)
