@@ -2,7 +2,7 @@
 
 from armwise.api.experiment import Experiment, load
 from armwise.api.metrics import count, mean, ratio, sum  # noqa: A004
-from armwise.api.result import Result
+from armwise.api.result import Result, Schedule, Simulation
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check, Effect
 from armwise.spec.metric import Metric
@@ -14,6 +14,8 @@ __all__ = [
     "Experiment",
     "Metric",
     "Result",
+    "Schedule",
+    "Simulation",
     "count",
     "load",
     "mean",

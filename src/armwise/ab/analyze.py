@@ -3,24 +3,29 @@
 from pathlib import Path
 
 from armwise.ab import checks
-from armwise.ab.arms import planned_shares
-from armwise.ab.effects import CONTROL, METHODS, corrected, effects_on
+from armwise.ab.effects import CONTROL, METHODS, effects_on
+from armwise.common.arms import planned_shares
+from armwise.common.checks import sample_ratio
+from armwise.common.corrections import corrected
+from armwise.common.requirements import require_choice, require_metrics, required
 from armwise.data.rows import read_rows, wanted_columns
 from armwise.data.sources import open_source
 from armwise.data.summaries import summarize
 from armwise.data.units import read_units
-from armwise.errors import ArmwiseError
 from armwise.results.records import Analysis, Arm
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
-from armwise.text import listed, quoted, suggestion
 
 
 def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> Analysis:
-    arm_column = _require_settings(spec, source, method)
-    with open_source(source, wanted_columns(spec), spec.data.timezone, folder) as opened:
+    require_choice(method, METHODS, "an A/B method")
+    source, arm_column = required(source, "data.source"), required(spec.data.arm, "data.arm")
+    require_metrics(spec)
+    with open_source(
+        source, wanted_columns(spec, arm_column), spec.data.timezone, folder
+    ) as opened:
         rows = read_rows(opened, spec, arm_column)
-        shares = planned_shares(spec, rows.per_arm)
+        shares = planned_shares(spec, rows.per_arm, arm_column)
         units = read_units(rows, spec)
         covariates = {
             name: units.covariates.usable_for(metric, spec) for name, metric in spec.metrics.items()
@@ -41,7 +46,7 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
         alpha,
     )
     possible_checks = (
-        checks.sample_ratio(arms, split_is_stated=spec.split is not None),
+        sample_ratio(arms, split_is_stated=spec.split is not None),
         checks.multiple_arms(units.crossing, analysed, has_unit=spec.data.unit is not None),
         checks.covariate_balance([summary.everyone for summary in summaries.values()]),
         checks.missing_outcomes(arms, {name: item.cells for name, item in summaries.items()}),
@@ -59,7 +64,7 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
         verdict=verdict.words,
         decision=verdict.decision,
         decisions=verdict.by_arm,
-        rows=sum(rows.per_arm.values()),
+        rows=rows.count,
         units=analysed,
         control=arms[CONTROL].arm,
         arms=arms,
@@ -67,27 +72,3 @@ def analyze(spec: ExperimentSpec, source: object, folder: Path, method: str) -> 
         checks=health,
         notes=tuple(notes),
     )
-
-
-def _require_settings(spec: ExperimentSpec, source: object, method: str) -> str:
-    """Refuse an experiment that lacks what an analysis needs; return its arm column."""
-    if method not in METHODS:
-        raise ArmwiseError(
-            f"{quoted(method)} is not an A/B method.{suggestion(method, METHODS)} "
-            f"Use {listed(METHODS, 'or')}."
-        )
-    if source is None:
-        raise ArmwiseError(
-            'data.source is missing. Under [data], set source = "table.csv", '
-            "or pass a table to analyze()."
-        )
-    if spec.data.arm is None:
-        raise ArmwiseError(
-            'data.arm is missing. Under [data], set arm = "..." to the column that says which '
-            "variant a unit got."
-        )
-    if not spec.metrics:
-        raise ArmwiseError(
-            'The experiment has no metrics. Add one, such as [metrics.spend] with mean = "spend".'
-        )
-    return spec.data.arm

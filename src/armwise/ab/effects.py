@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from armwise.data.summaries import Summary
-from armwise.results.findings import finding_of
 from armwise.results.records import Arm, Effect
 from armwise.spec.metric import Metric
 from armwise.stats.adjusted import adjusted
 from armwise.stats.classic import cuped, linearized, welch
 from armwise.stats.comparison import Comparison, ConstantError, plain_value
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.multiplicity import benjamini_hochberg, holm
 from armwise.text import counted, listed, quoted
 
 CONTROL = 0  # its position among the arms
@@ -21,11 +19,6 @@ METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
     "welch": lambda summary, arm: welch(summary.cells, arm, CONTROL),
     "cuped": lambda summary, arm: cuped(summary.cells, arm, CONTROL),
     "linearized": lambda summary, arm: linearized(summary.cells, arm, CONTROL),
-}
-_CORRECTIONS: dict[str, Callable[[Sequence[float]], list[float]]] = {
-    "primary": holm,
-    "secondary": benjamini_hochberg,
-    "guardrail": list,
 }
 
 
@@ -57,21 +50,6 @@ def effects_on(
             notes.append(f"Left out: {counted(blank, 'unit')} with a blank outcome.")
         effects.append(replace(effect, note=" ".join(notes) or None))
     return effects
-
-
-def corrected(effects: Sequence[Effect], alpha: float) -> tuple[Effect, ...]:
-    """The effects with their p-values corrected within each role, and their findings."""
-    done = list(effects)
-    for role, correct in _CORRECTIONS.items():
-        family = {
-            index: effect.p_value
-            for index, effect in enumerate(effects)
-            if effect.role == role and effect.p_value is not None
-        }
-        for index, p_adjusted in zip(family, correct(list(family.values())), strict=True):
-            effect = replace(effects[index], p_adjusted=p_adjusted)
-            done[index] = replace(effect, finding=finding_of(effect, alpha))
-    return tuple(done)
 
 
 def _estimated(effect: Effect, comparison: Comparison, alpha: float) -> tuple[Effect, list[str]]:

@@ -1,20 +1,60 @@
-"""An analysis that can show itself."""
+"""Results that can show themselves."""
 
-from dataclasses import asdict
 from typing import Any
 
-from armwise.report import terminal
+from armwise.report import analysis, schedule, simulation, terminal
 from armwise.results.records import Analysis
+from armwise.results.schedule import Windows
+from armwise.results.scores import Scores
 
 
-class Result(Analysis):
-    """The effects, checks and verdict of an analysis. Print it to read it."""
+class Shown:
+    def parts(self) -> terminal.Parts:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
-        return terminal.as_text(self)
+        return terminal.as_text(self.parts())
+
+
+def _frame(records: list[dict[str, Any]]) -> Any:
+    import pandas
+
+    return pandas.json_normalize(records, sep="_")
+
+
+class Result(Shown, Analysis):
+    """The effects, checks and verdict of an analysis. Print it to read it."""
+
+    def parts(self) -> terminal.Parts:
+        return analysis.parts(self)
 
     def to_pandas(self) -> Any:
-        """The effects as a pandas frame, with a row per metric and arm."""
+        """The effects as a pandas frame, with a row per metric, method and arm."""
+        return _frame(self.to_dict()["effects"])
+
+
+class Simulation(Shown, Scores):
+    """Each method's error rate, power and bias on the user's history."""
+
+    def parts(self) -> terminal.Parts:
+        return simulation.parts(self)
+
+    def to_pandas(self) -> Any:
+        """The scores as a pandas frame, with a row per metric and method."""
+        return _frame(self.to_dict()["methods"])
+
+
+class Schedule(Shown, Windows):
+    """The arm of every region in every window."""
+
+    def parts(self) -> terminal.Parts:
+        return schedule.parts(self)
+
+    def to_pandas(self) -> Any:
+        """A pandas frame of region, start, end and arm, in the experiment's time zone."""
         import pandas
 
-        return pandas.DataFrame([asdict(effect) for effect in self.effects])
+        frame = _frame(self.to_dict()["schedule"])
+        for name in ("start", "end"):
+            frame[name] = pandas.to_datetime(frame[name], utc=True).dt.tz_convert(self.timezone)
+        return frame

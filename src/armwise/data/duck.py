@@ -1,7 +1,7 @@
 """The embedded engine."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -21,6 +21,7 @@ _KINDS = {
     r"FLOAT|DOUBLE|DECIMAL\(.*\)": Kind.FLOAT,
     r"BOOLEAN": Kind.BOOLEAN,
     r'VARCHAR|UUID|"?NULL"?|ENUM\(.*\)': Kind.TEXT,
+    r"TIMESTAMP WITH TIME ZONE": Kind.INSTANT,
     r"DATE|TIMESTAMP[A-Z_ ]*": Kind.TIME,
 }
 _SETTINGS: dict[str, Any] = {
@@ -53,6 +54,13 @@ class DuckDB:
         table = self._new_table()
         self._run(exp.Create(this=table.copy(), kind="TABLE", expression=query.copy()))
         return table
+
+    def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
+        return self.keep(exp.select(exp.Star()).from_(self.register(dict(columns))))
+
+    def write_parquet(self, query: exp.Select, path: Path) -> None:
+        with _reported():
+            self._connection.sql(query.sql("duckdb", identify=True)).write_parquet(str(path))
 
     def parquet_schema(self, pattern: str) -> tuple[tuple[str, str], ...]:
         """The names and exact types of the columns that a file stores."""

@@ -1,6 +1,6 @@
 """The little that a SQL engine must do, and a table that lives in one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol
@@ -19,6 +19,7 @@ class Kind(Enum):
     BOOLEAN = "true and false"
     TEXT = "text"
     TIME = "dates or times"
+    INSTANT = "times with their zone"
     OTHER = "lists, durations or other values"
 
 
@@ -31,6 +32,9 @@ class Engine(Protocol):
 
     def keep(self, query: exp.Select) -> Expr:
         """A relation with the query's rows that is cheap to scan again, if the engine can."""
+
+    def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
+        """A relation of these arrays, to join on."""
 
 
 @dataclass(frozen=True)

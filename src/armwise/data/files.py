@@ -20,11 +20,11 @@ _UNREAD = (".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".zip", ".feather", ".
 
 
 def read_files(
-    engine: DuckDB, pattern: str, folder: Path, wanted: Mapping[str, str]
+    engine: DuckDB, pattern: str, folder: Path, wanted: Mapping[str, str], key: str
 ) -> tuple[Table, str | None]:
     """The wanted columns in order, and the files' delimiter if they are text."""
     try:
-        paths = _paths(pattern, folder)
+        paths = _paths(pattern, folder, key)
     except (OSError, RuntimeError, ValueError):
         raise ArmwiseError(f"The source {quoted(pattern, 60)} is not a path.") from None
     if all(path.suffix.lower() in _PARQUET for path in paths):
@@ -41,7 +41,7 @@ def read_files(
         return _delimited(engine, paths, wanted, tidy=True)
 
 
-def _paths(pattern: str, folder: Path) -> list[Path]:
+def _paths(pattern: str, folder: Path, key: str) -> list[Path]:
     if "://" in pattern:
         raise ArmwiseError("The source is an address. Give the path of a CSV or Parquet file.")
     relative = Path(pattern).expanduser()
@@ -58,7 +58,7 @@ def _paths(pattern: str, folder: Path) -> list[Path]:
     if files := sorted(filter(Path.is_file, paths)):
         return files
     raise ArmwiseError(
-        f"No file matches {quoted(folder / relative)}. Check data.source; "
+        f"No file matches {quoted(folder / relative)}. Check {key}; "
         "in an experiment file it is relative to that file."
     )
 

@@ -51,7 +51,7 @@ def as_numbers(source: Source, column: Column, decimal: DecimalMark | None) -> E
         return when(column.value, number(1), when(is_known(column.value), number(0)))
     if column.kind is Kind.FLOAT:
         return call("NULLIF", as_double(column.value), number(float("nan")))
-    if column.kind in (Kind.TIME, Kind.OTHER):
+    if column.kind in (Kind.TIME, Kind.INSTANT, Kind.OTHER):
         problem = f"Column {quoted(column.name)} holds {column.kind.value}, not numbers."
         raise ArmwiseError(f"{problem} Convert it to numbers, such as days or seconds.")
     return _from_text(source, column, decimal)

@@ -1,6 +1,6 @@
 """The query that reduces a table to Moments, for any number of requests in one scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations_with_replacement, permutations
@@ -46,8 +46,9 @@ class Key:
     levels: list[Any]  # sorted, with None last
     level: Indices  # of each group
 
-    def per_group(self) -> list[Any]:
-        return [self.levels[level] for level in self.level]
+    def per_group(self, read: Callable[[Any], int] = bool) -> Indices:
+        """Each group's value, as the number that `read` makes of it."""
+        return np.array([read(value) for value in self.levels], dtype=np.intp)[self.level]
 
 
 @dataclass(frozen=True)
@@ -56,25 +57,27 @@ class Grouped:
     moments: Moments
 
 
-def reduce_to_moments(table: Table, requests: Sequence[Request]) -> list[Grouped]:
+def reduce_to_moments(
+    table: Table, requests: Sequence[Request], most: int | None = None
+) -> list[Grouped]:
     """Group by every request's keys at once, then pool each back to its own keys."""
     if not requests:
         return []
-    inputs = Projection("input")
+    inputs, most = Projection("input"), most or MOST_GROUPS
     keys = [[inputs.add(key).name for key in request.keys] for request in requests]
     products = [_products(request, inputs) for request in requests]
     all_keys = list(dict.fromkeys(name for names in keys for name in names))
     all_products = list(dict.fromkeys(names for each in products for names in each.values()))
     sums = [call("SUM", reduce(mul, map(column, names))) for names in all_products]
     found = inputs.of(table).fetch(
-        [count_rows(), *sums], by=list(map(column, all_keys)), most=MOST_GROUPS + 1
+        [count_rows(), *sums], by=list(map(column, all_keys)), most=most + 1
     )
     count = found[len(all_keys)].astype(float)
-    if len(count) > MOST_GROUPS:
+    if len(count) > most:
         if len(requests) > 1:
-            return [reduce_to_moments(table, [request])[0] for request in requests]
+            return [reduce_to_moments(table, [request], most)[0] for request in requests]
         raise ArmwiseError(
-            f"The strata and categorical covariates form more than {MOST_GROUPS:,} combinations. "
+            f"The strata and categorical covariates form more than {most:,} combinations. "
             "Use fewer of them, or group their labels."
         )
     key_of = dict(zip(all_keys, map(_as_key, found[: len(all_keys)]), strict=True))
@@ -115,13 +118,16 @@ def _pooled(
     request: Request, keys: list[Key], count: Floats, sums: dict[tuple[int, ...], Floats]
 ) -> Grouped:
     # np.unique sorts, so the groups come in one order whatever order the engine gave.
-    levels, group = np.unique([key.level for key in keys], axis=1, return_inverse=True)
+    group = member = np.zeros(len(count), dtype=np.intp)
+    for key in keys:
+        combined = group * len(key.levels) + key.level
+        _, member, group = np.unique(combined, return_index=True, return_inverse=True)
 
     def total(values: Floats) -> Floats:
-        return np.asarray(np.bincount(group.ravel(), values), dtype=float)
+        return np.asarray(np.bincount(group, values), dtype=float)
 
     def tensor(order: int) -> Floats:
-        result = np.zeros([len(request.variables)] * order + [levels.shape[1]])
+        result = np.zeros([len(request.variables)] * order + [len(member)])
         for positions, values in sums.items():
             if len(positions) == order:
                 for position in set(permutations(positions)):
@@ -131,6 +137,4 @@ def _pooled(
     centre = np.array([variable.centre for variable in request.variables])
     third = tensor(3) if request.third else None
     moments = Moments.from_sums(total(count), centre, tensor(1), tensor(2), third)
-    return Grouped(
-        [Key(key.levels, level) for key, level in zip(keys, levels, strict=True)], moments
-    )
+    return Grouped([Key(key.levels, key.level[member]) for key in keys], moments)

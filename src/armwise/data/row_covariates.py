@@ -66,7 +66,7 @@ def per_unit_covariates(
     changing = {name: value for name, value in values.items() if changes[name].changes}
     if changing and rows.time:
         # A later value may already show the treatment's effect, even by no longer being blank.
-        time = as_times(table, rows.time, data.dates)
+        time = as_times(table, rows.time, data.dates).seconds
         table, first = _at_first_exposure(table, unit, time, changing)
         values |= first
         for name, change in _changes(table, unit, first).items():
@@ -77,7 +77,7 @@ def per_unit_covariates(
     for name, value in values.items():
         change = changes[name]
         if change.changes:
-            parts = [value] if name in rows.covariates else _level_indicators(table, value)
+            parts = [value] if name in rows.covariates else level_indicators(table, value)
             numeric[name] = _combined(table, parts, change, totals)
             how = "summed" if change.describes_rows else "averaged"
             notes.setdefault(name, _note(name, change, f"{how} over its rows"))
@@ -126,7 +126,7 @@ def _at_first_exposure(
     return extended.of(table).kept(), first
 
 
-def _level_indicators(table: Table, label: Expr) -> list[Expr]:
+def level_indicators(table: Table, label: Expr) -> list[Expr]:
     """Indicators of the commonest levels, but for the very commonest, which the rest imply."""
     counts = table.tally(label, most=MOST_LEVELS + 1)
     levels = sorted(set(counts) - {None}, key=lambda level: (-counts[level], level))

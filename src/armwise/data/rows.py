@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from sqlglot import exp
+
 from armwise.data.engine import Kind, Projection, Table
 from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers
 from armwise.data.sources import Column, Source
@@ -12,6 +14,7 @@ from armwise.data.sql import (
     as_text,
     call,
     count_distinct,
+    count_rows,
     count_where,
     is_blank,
     matches,
@@ -44,8 +47,10 @@ class Numbers:
 @dataclass(frozen=True)
 class Rows:
     table: Table
-    per_arm: Mapping[str, int]
+    count: int
+    per_arm: Mapping[str, int]  # empty, and the arm blank, where no arm is read
     arm: Expr
+    region: Expr  # blank without a region column
     unit: Expr | None  # None where each row is a unit of its own
     time: Column | None
     outcomes: Mapping[str, Numbers]
@@ -53,10 +58,11 @@ class Rows:
     categories: Mapping[str, Expr]
 
 
-def wanted_columns(spec: ExperimentSpec) -> dict[str, str]:
+def wanted_columns(spec: ExperimentSpec, arm_column: str | None) -> dict[str, str]:
     """Each column that an analysis reads, and the first key that names it."""
     data = spec.data
-    named = [(data.arm, "data.arm"), (data.unit, "data.unit"), (data.time, "data.time")]
+    named = [(arm_column, "data.arm"), (data.unit, "data.unit"), (data.time, "data.time")]
+    named += [(data.region, "data.region")]
     named += [(name, "data.strata") for name in data.strata]
     named += [(name, "data.categorical") for name in data.categorical]
     for title, metric in spec.metrics.items():
@@ -69,9 +75,12 @@ def wanted_columns(spec: ExperimentSpec) -> dict[str, str]:
     return wanted
 
 
-def read_rows(source: Source, spec: ExperimentSpec, arm_column: str) -> Rows:
+def read_rows(source: Source, spec: ExperimentSpec, arm_column: str | None) -> Rows:
     data, columns, typed = spec.data, source.columns, Projection("row")
-    arm = typed.add(_as_labels(columns[arm_column]))
+    arm, region = (
+        typed.add(as_labels(columns[name]) if name else as_text(exp.null()))
+        for name in (arm_column, data.region)
+    )
     unit = typed.add(_as_ids(columns[data.unit])) if data.unit else None
     time = columns[data.time] if data.time else None
     time = time and replace(time, value=typed.add(time.value))
@@ -84,13 +93,15 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str) -> Rows:
         if (numbers := _as_numeric_covariate(source, columns[name], data)) is not None:
             covariates[name] = typed.add(numbers)
         else:
-            categories[name] = typed.add(_as_labels(columns[name]))
+            categories[name] = typed.add(as_labels(columns[name]))
     table = typed.of(source.table)
     if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
         table = table.kept()
 
-    per_arm = _rows_per_arm(table, arm, arm_column)
-    count = sum(per_arm.values())
+    per_arm = rows_per_label(table, arm, "arm", arm_column, MOST_ARMS) if arm_column else {}
+    count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
+    if not count:
+        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
     profiles = _profile(table, outcomes | covariates, count)
     _require_outcomes(spec, profiles)
     _require_few_levels(table, categories)
@@ -98,10 +109,21 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str) -> Rows:
         unit = None
     outcome_profiles = {name: profiles[name] for name in outcomes}
     covariate_profiles = {name: profiles[name] for name in covariates}
-    return Rows(table, per_arm, arm, unit, time, outcome_profiles, covariate_profiles, categories)
+    return Rows(
+        table,
+        count,
+        per_arm,
+        arm,
+        region,
+        unit,
+        time,
+        outcome_profiles,
+        covariate_profiles,
+        categories,
+    )
 
 
-def _as_labels(column: Column) -> Expr:
+def as_labels(column: Column) -> Expr:
     if column.kind is Kind.FLOAT:
         # pandas turns a column of whole numbers into floats as soon as one is blank.
         return replaced(as_text(_as_ids(column)), r"\.0+$", "")
@@ -114,14 +136,18 @@ def _as_ids(column: Column) -> Expr:
     if column.kind is Kind.INTEGER:
         return column.value
     # One export may write the id 7 as 7.0, and another as 7.
-    label = _as_labels(column)
+    label = as_labels(column)
     return when(label.like(text("%.0")), replaced(label, r"^(\d+)\.0$", r"\1"), label)
 
 
 def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
     """The covariate as numbers, or None if it is categorical."""
     labelled = {loose(name) for name in data.strata + data.categorical}
-    if loose(column.name) in labelled or column.is_category or column.kind is Kind.TIME:
+    if (
+        loose(column.name) in labelled
+        or column.is_category
+        or column.kind in (Kind.TIME, Kind.INSTANT)
+    ):
         return None
     try:
         return as_numbers(source, column, data.decimal)
@@ -132,19 +158,18 @@ def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | 
         raise ArmwiseError(f"{error.args[0]} {remedy}") from None
 
 
-def _rows_per_arm(table: Table, arm: Expr, name: str) -> dict[str, int]:
-    rows = table.tally(arm, most=MOST_ARMS + 1)
-    if not rows:
-        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
-    if len(rows) > MOST_ARMS:
+def rows_per_label(table: Table, label: Expr, role: str, name: str, most: int) -> dict[str, int]:
+    """The rows of each arm or region; `role` says which."""
+    rows = table.tally(label, most=most + 1)
+    if len(rows) > most:
         raise ArmwiseError(
-            f"The arm column {quoted(name)} has more than {MOST_ARMS:,} different values. "
-            "Set data.arm to the column that says which variant a unit got."
+            f"The {role} column {quoted(name)} has more than {most:,} different values. "
+            f"Check that data.{role} names the right column."
         )
     if None in rows:
         raise ArmwiseError(
-            f"The arm column {quoted(name)} is blank in {counted(rows[None], 'row')}. "
-            "Fill in the arm, or remove totals and other rows that were not in the test."
+            f"The {role} column {quoted(name)} is blank in {counted(rows[None], 'row')}. "
+            f"Fill in the {role}, or remove totals and other rows that were not in the test."
         )
     return rows
 

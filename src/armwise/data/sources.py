@@ -30,14 +30,17 @@ class Source:
 
 @contextmanager
 def open_source(
-    source: object, wanted: Mapping[str, str], timezone: str, folder: Path
+    source: object, wanted: Mapping[str, str], timezone: str, folder: Path, key: str = "data.source"
 ) -> Iterator[Source]:
-    """`wanted` maps each column to the key that names it. A relative path starts at `folder`."""
+    """`wanted` maps each column to the key that names it. A relative path starts at `folder`.
+
+    `key` is the setting that gave the source.
+    """
     with embedded(timezone) as engine:
         categories: set[str] = set()
         delimiter = None
         if isinstance(source, str | PathLike):
-            table, delimiter = read_files(engine, str(source), folder, wanted)
+            table, delimiter = read_files(engine, str(source), folder, wanted, key)
         else:
             table, categories = read_frame(engine, source, wanted)
         columns = {

@@ -5,22 +5,18 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
-import numpy as np
 from sqlglot import exp
 
-from armwise.data.engine import Table
+from armwise.data.plans import Plan, plans_for
 from armwise.data.reduce import Grouped, Request, Variable, reduce_to_moments
 from armwise.data.rows import Numbers
-from armwise.data.sql import Expr, any_of, call, is_blank, number, text, when
-from armwise.data.units import Outcome, Units
-from armwise.errors import ArmwiseError
+from armwise.data.sql import Expr, any_of, is_blank, number, text, when
+from armwise.data.units import Units
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Category, Cells, ordinary_range
 from armwise.stats.design import prediction_slopes
 
-MOST_NUMERIC = 50
 # Third moments grow with the cube of the variables; past this many, a second scan is cheaper.
 _MOST_FOR_THIRD = 5
-_SAMPLE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,14 +27,9 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Plan(Plan):
     """What to ask the engine for one metric, and how to read the answer."""
 
-    outcome: Outcome
-    offset: float
-    variables: tuple[Variable, ...]  # numerator, denominator, numeric covariates
-    numeric: tuple[tuple[str, Numbers], ...]
-    categories: tuple[tuple[str, Expr], ...]
     extra_keys: tuple[Expr, ...] = ()
 
     def request(self, arm: Expr) -> Request:
@@ -51,14 +42,14 @@ class _Plan:
     def cells(self, grouped: Grouped, arms: Sequence[str], with_blank: bool = False) -> Cells:
         arm_key, present_key, *keys = grouped.keys
         position = {label: index for index, label in enumerate(arms)}
-        arm = np.array([position.get(label, -1) for label in arm_key.per_group()])
-        used = (arm >= 0) & (np.array(present_key.per_group(), dtype=bool) | with_blank)
+        arm = arm_key.per_group(lambda label: position.get(label, -1))
+        used = (arm >= 0) & (present_key.per_group().astype(bool) | with_blank)
         categories = tuple(Category(name, keys.pop(0).level[used]) for name, _ in self.categories)
         names = tuple(name for name, _ in self.numeric)
         cells = Cells(grouped.moments.take(used), arm[used], names, categories, self.offset)
         for index, (_, numbers) in enumerate(self.numeric):
             if numbers.blanks:
-                blank = np.array(keys.pop(0).per_group(), dtype=bool)[used]
+                blank = keys.pop(0).per_group().astype(bool)[used]
                 cells = cells.with_blanks_filled(index, blank)
         return cells
 
@@ -75,7 +66,7 @@ def summarize(
     def cells_of(plans: Mapping[str, _Plan], groups: Mapping[str, Grouped]) -> dict[str, Cells]:
         return {name: plan.cells(groups[name], arms) for name, plan in plans.items()}
 
-    plans = _plans(units, covariates)
+    plans = {name: _Plan(**vars(plan)) for name, plan in plans_for(units, covariates).items()}
     groups = scan(plans)
     cells = cells_of(plans, groups)
     finer = {
@@ -94,56 +85,6 @@ def summarize(
         name: Summary(cells[name], plan.cells(groups[name], arms, True), skew_from.get(name))
         for name, plan in plans.items()
     }
-
-
-def _plans(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str, _Plan]:
-    available = units.covariates
-    averaged = [numbers.value for parts in available.numeric.values() for numbers in parts]
-    averaged += [value for outcome in units.outcomes.values() for value in _averaged(outcome)]
-    mean = _rough_means(units.table, averaged)
-
-    def plan(metric: str, names: Sequence[str]) -> _Plan:
-        outcome = units.outcomes[metric]
-        top, bottom, product, square = (mean[value] for value in _averaged(outcome))
-        offset = product / (square or 1)
-        numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
-        if len(numeric) > MOST_NUMERIC:
-            raise ArmwiseError(
-                f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
-                f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
-            )
-        denominator = _denominator(outcome)
-        variables = [
-            Variable(outcome.numerator - number(offset) * denominator, top - offset * bottom),
-            Variable(denominator, bottom) if outcome.denominator else Variable(None, 1.0),
-            *(Variable(part.value, mean[part.value], part.blanks > 0) for _, part in numeric),
-        ]
-        labels = available.categories
-        categories = tuple((name, labels[name]) for name in names if name in labels)
-        return _Plan(outcome, offset, tuple(variables), numeric, categories)
-
-    return {metric: plan(metric, names) for metric, names in covariates.items()}
-
-
-def _averaged(outcome: Outcome) -> list[Expr]:
-    """What an outcome's centres come from, blank for the units that it leaves out."""
-    top, bottom = outcome.numerator, _denominator(outcome)
-    values = [top, bottom, top * bottom, bottom * bottom]
-    return values if outcome.present is None else [when(outcome.present, v) for v in values]
-
-
-def _rough_means(table: Table, values: list[Expr]) -> dict[Expr, float]:
-    """Means from the first rows, or from all rows for a value that is blank in those."""
-    means: dict[Expr, float] = {}
-    for rows in (table.head(_SAMPLE_ROWS), table):
-        unknown = [value for value in values if value not in means]
-        found = zip(unknown, rows.summarize([call("AVG", v) for v in unknown]), strict=True)
-        means |= {value: mean for value, mean in found if mean is not None}
-    return dict.fromkeys(values, 0.0) | means
-
-
-def _denominator(outcome: Outcome) -> Expr:
-    return outcome.denominator.value if outcome.denominator else number(1)
 
 
 def _keys_of_heavy_units(

@@ -1,14 +1,23 @@
 """Reading a column as times, however people spelled them."""
 
+from dataclasses import dataclass
+
+from sqlglot import exp
+
 from armwise.data.engine import Kind, Table
 from armwise.data.sources import Column
 from armwise.data.sql import (
     Expr,
+    as_double,
     as_text,
+    call,
     count_where,
     is_blank,
+    is_known,
     matches,
+    number,
     replaced,
+    text,
     trimmed,
     try_cast,
     when,
@@ -19,35 +28,81 @@ from armwise.text import counted, quoted
 
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
 _AS_ISO: dict[DateOrder, str] = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2"}
+_IN_WORDS = [
+    f"{day}{clock}"
+    for day in ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+    for clock in (" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M", "")
+]
+_ZONE_AFTER_CLOCK = r".*:\d\d(?:\.\d+)?\s*(?:[-+]\d[\d:]*|Z|[A-Za-z][\w/+-]{2,})"
 
 
-def as_times(table: Table, column: Column, dates: DateOrder | None) -> Expr:
-    """The column as values that sort by time. None of them is blank."""
+@dataclass(frozen=True)
+class Times:
+    seconds: Expr  # since 1970; never blank
+    on_the_wall: bool  # whether they are readings of a local clock, without an offset
+    first: float
+    last: float
+
+
+def as_times(table: Table, column: Column, dates: DateOrder | None) -> Times:
     cell = trimmed(as_text(column.value))
-    if column.kind in (Kind.TIME, Kind.INTEGER, Kind.FLOAT):
-        readings = [column.value]
-    else:
-        orders = (dates,) if dates else tuple(_AS_ISO)
-        readings = [*(_in_order(cell, order) for order in orders), try_cast(cell, "DOUBLE")]
-    misfits = table.summarize([count_where(is_blank(reading)) for reading in readings])
-    fitting = [reading for reading, count in zip(readings, misfits, strict=True) if not count]
-    if not fitting:
-        closest = readings[misfits.index(min(misfits))]
-        example = table.example(cell, is_blank(closest))
+    readings, on_the_wall = _readings(table, column, cell, dates)
+    measures = [
+        measure
+        for value in readings
+        for measure in (count_where(is_blank(value)), call("MIN", value), call("MAX", value))
+    ]
+    found = table.summarize(measures)
+    misfits = found[::3]
+    best = misfits.index(min(misfits))
+    if misfits[best]:
+        example = table.example(cell, is_blank(readings[best]))
         raise ArmwiseError(
-            f"Column {quoted(column.name)} should hold times, but {counted(min(misfits), 'row')} "
+            f"Column {quoted(column.name)} should hold times, but {counted(misfits[best], 'row')} "
             f"cannot be read as one, such as {quoted(example) if example else 'a blank'}. "
             "Write times like 2026-03-31 14:05:00."
         )
-    if doubtful := table.example(cell, fitting[0].neq(fitting[-1])):
+    if misfits.count(0) > 1 and (doubtful := table.example(cell, readings[0].neq(readings[1]))):
         raise ArmwiseError(
             f"Column {quoted(column.name)} is ambiguous: {quoted(doubtful)} may give the day or "
             'the month first. Under [data], set dates = "day-first" or dates = "month-first".'
         )
-    return fitting[0]
+    first, last = (value or 0.0 for value in found[3 * best + 1 : 3 * best + 3])
+    # Epoch numbers may count thousandths, millionths or billionths of a second.
+    scale = next((scale for scale in (1, 1e3, 1e6) if last < 1e11 * scale), 1e9)
+    seconds = readings[best] if scale == 1 else readings[best] / number(scale)
+    return Times(seconds, on_the_wall, first / scale, last / scale)
 
 
-def _in_order(cell: Expr, order: DateOrder) -> Expr:
-    iso = replaced(cell, _YEAR_LAST, _AS_ISO[order])
-    # Without the pattern, 03/04/25 would be read as a day in the year 3.
-    return when(matches(iso, r"\d{4}[-/]\d.*"), try_cast(iso, "TIMESTAMPTZ"))
+def _readings(
+    table: Table, column: Column, cell: Expr, dates: DateOrder | None
+) -> tuple[list[Expr], bool]:
+    """The ways in which the column could be read, and whether those are on the wall clock."""
+    if column.kind in (Kind.TIME, Kind.INSTANT):
+        return [_epoch(column.value)], column.kind is Kind.TIME
+    if column.kind in (Kind.INTEGER, Kind.FLOAT):
+        return [as_double(column.value)], False
+    if table.example(cell, is_known(cell)) and not table.example(
+        cell, exp.and_(is_known(cell), is_blank(try_cast(cell, "DOUBLE")))
+    ):
+        return [try_cast(cell, "DOUBLE")], False
+    on_the_wall = not table.example(cell, matches(cell, _ZONE_AFTER_CLOCK))
+    texts = [cell]
+    if table.example(cell, matches(cell, f"{_YEAR_LAST[1:]}.*")):
+        texts = [replaced(cell, _YEAR_LAST, _AS_ISO[o]) for o in ((dates,) if dates else _AS_ISO)]
+    return [_epoch(_parsed(iso, on_the_wall)) for iso in texts], on_the_wall
+
+
+def _parsed(iso: Expr, on_the_wall: bool) -> Expr:
+    # Without the pattern, 03/04/25 would be read as a day in the year 3, and 3 PM as 3.
+    plain = matches(iso, r"\d{4}[-/]\d[^A-Za-z]*(?:T[^A-Za-z]*)?" if on_the_wall else r"\d{4}.*")
+    formats = exp.Array(expressions=list(map(text, _IN_WORDS)))
+    in_words = exp.Anonymous(this="TRY_STRPTIME", expressions=[iso.copy(), formats])
+    in_words_if_dated = when(matches(iso, r".*\d{4}.*"), in_words)
+    return when(
+        plain, try_cast(iso, "TIMESTAMPNTZ" if on_the_wall else "TIMESTAMPTZ"), in_words_if_dated
+    )
+
+
+def _epoch(moment: Expr) -> Expr:
+    return exp.TimeToUnix(this=moment.copy())

@@ -1,8 +1,9 @@
 """Numbers written with the digits that their uncertainty earns."""
 
 import math
+from dataclasses import replace
 
-from armwise.results.records import Effect
+from armwise.results.records import Effect, SwitchbackEffect
 
 
 def amount(value: float, precision: float, sign: str = "") -> str:
@@ -56,3 +57,15 @@ def has_lift(effect: Effect) -> bool:
 def both(effect: Effect, value: float, share: float | None) -> str:
     relative = f" ({lift(effect, share)})" if share is not None and has_lift(effect) else ""
     return change(effect, value) + relative
+
+
+def with_interval(effect: Effect) -> str:
+    words = both(effect, effect.estimate or 0.0, effect.lift)
+    if effect.ci_low is None or effect.ci_high is None:
+        return words
+    return f"{words}, between {change(effect, effect.ci_low)} and {change(effect, effect.ci_high)}"
+
+
+def as_total(effect: SwitchbackEffect) -> SwitchbackEffect:
+    """The effect with its carryover added, where that is known."""
+    return replace(effect, **vars(effect.with_carryover)) if effect.with_carryover else effect

@@ -7,6 +7,8 @@ from armwise.results.records import Effect, Finding
 def finding_of(effect: Effect, alpha: float) -> Finding:
     if effect.estimate is None or effect.p_adjusted is None:
         return effect.finding
+    if effect.ci_low is None or effect.ci_high is None:
+        return "unclear"
     gain = effect.estimate * _sign(effect)
     clear = effect.p_adjusted < alpha
     if clear and gain > 0:
@@ -24,6 +26,7 @@ def sentence(effect: Effect, alpha: float) -> str:
     name = f"the guardrail {effect.metric}" if effect.role == "guardrail" else effect.metric
     if effect.estimate is None or effect.ci_low is None or effect.ci_high is None:
         cause = "is constant" if effect.finding == "constant" else "has no estimate"
+        cause = cause if effect.estimate is None else "has no interval"
         blocks = "" if effect.margin is None else ", so no interval can meet its margin"
         return f"{name} {cause}{blocks}"
     margin = "" if effect.margin is None else f"its margin of {effect.margin:g}"

@@ -1,6 +1,7 @@
 """What an analysis returns. The field names are the JSON keys."""
 
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 from armwise.spec.metric import Direction, Role
@@ -8,6 +9,19 @@ from armwise.spec.metric import Direction, Role
 Status = Literal["pass", "warn", "fail"]
 Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
 Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
+
+
+@dataclass(frozen=True)
+class Document:
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return asdict(self, dict_factory=lambda items: {key: _plain(value) for key, value in items})
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return list(value) if isinstance(value, tuple) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +61,43 @@ class Effect:
     note: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Total:
+    """A switchback arm's effect on its own window and the next together."""
+
+    estimate: float
+    std_error: float
+    ci_low: float | None
+    ci_high: float | None
+    p_value: float
+    lift: float | None
+    lift_low: float | None
+    lift_high: float | None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A multilevel model, and its likelihood-ratio test against the one before it."""
+
+    model: str
+    criterion: float  # minus twice the restricted log-likelihood
+    statistic: float | None
+    df: int | None
+    p_value: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchbackEffect(Effect):
+    estimand: str
+    with_carryover: Total | None = None
+    unit_variance: float | None = None
+    row_variance: float | None = None
+    icc: float | None = None
+    arm_unit_variance: float | None = None
+    effect_spread: float | None = None
+    models: tuple[Model, ...] = ()
+
+
 @dataclass(frozen=True)
 class Check:
     name: str
@@ -64,7 +115,7 @@ class ArmDecision:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Analysis:
+class Analysis(Document):
     name: str
     design: str
     method: str
@@ -79,11 +130,6 @@ class Analysis:
     effects: tuple[Effect, ...]
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
-        fields = asdict(self).items()
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in fields}
 
 
 def status_of(p_value: float) -> Status:

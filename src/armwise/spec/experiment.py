@@ -19,6 +19,7 @@ from armwise.spec.fields import (
 )
 from armwise.spec.metric import Metric
 from armwise.spec.problems import explained
+from armwise.spec.switchback import Switchback
 from armwise.text import listed, loose, quoted, suggestion
 
 DecimalMark = Literal[".", ","]
@@ -31,6 +32,7 @@ class Data(Section):
     unit: Name | None = None
     arm: Name | None = None
     control: Label | None = None
+    region: Name | None = None
     time: Name | None = None
     timezone: Name = "UTC"
     strata: Names = ()
@@ -54,12 +56,13 @@ class AnalysisSettings(Section):
 
 
 class ExperimentSpec(Section):
-    design: Literal["ab"]
+    design: Literal["ab", "switchback"]
     name: Name = "experiment"
     seed: Annotated[int, Field(strict=True, ge=0)] = 0
     data: Data = Field(default_factory=Data)
     split: Table[Positive] | None = None
     metrics: Table[Metric] = Field(default_factory=lambda: FrozenMap({}))
+    switchback: Switchback = Field(default_factory=Switchback)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
 
     def __init__(self, /, *positional: Never, **settings: Any) -> None:
@@ -77,6 +80,20 @@ class ExperimentSpec(Section):
         """What any metric is adjusted for."""
         names = (name for metric in self.metrics.values() for name in self.covariates_of(metric))
         return tuple(dict.fromkeys(names))
+
+    @model_validator(mode="after")
+    def _fits_its_design(self) -> Self:
+        if self.design == "ab" and (self.data.region or self.switchback != Switchback()):
+            raise ValueError(
+                'data.region and [switchback] need design = "switchback". '
+                "To compare whole regions in an A/B test, name their column as data.unit."
+            )
+        if self.design == "switchback" and self.data.unit:
+            raise ValueError(
+                "data.unit does not apply to a switchback, whose unit is a region in a window. "
+                "Remove it, and set data.region and data.time."
+            )
+        return self
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -11,12 +11,13 @@ from pydantic_core import ErrorDetails
 from armwise.errors import ArmwiseError
 from armwise.text import joined, suggestion
 
-_LIST = 'a list of column names, such as ["a", "b"]'
+_LIST = 'a list of names, such as ["a", "b"]'
 _EXPECTED = {
     "string_type": "text in quotes",
     "string_too_short": "a name that is not empty",
     "float_type": "a number without quotes",
     "int_type": "a whole number without quotes",
+    "bool_type": "true or false",
     "finite_number": "a finite number",
     "tuple_type": _LIST,
     "dict_type": "a table of keys and values",
@@ -27,7 +28,7 @@ _EXPECTED = {
     "less_than": "a number below {lt:g}",
 }
 _NOT_YET = {
-    *("switchback", "factorial", "factors", "events", "segments", "as_of"),
+    *("factorial", "factors", "events", "segments", "as_of"),
     *("any", "quantile", "q", "cap", "within", "before"),
 }
 
@@ -51,7 +52,7 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     if kind == "extra_forbidden" and path[-1] in _NOT_YET:
         return f"{key} is not supported yet. Remove it to analyse without it."
     if key == "design" and str(error["input"]) in _NOT_YET:
-        return f'design = "{error["input"]}" is not supported yet. Only "ab" is.'
+        return f'design = "{error["input"]}" is not supported yet. Use "ab" or "switchback".'
     if kind == "extra_forbidden":
         # The value is left out: nothing says that it is not a secret.
         return f"{key} is not a known key.{_remedy_for_unknown(model, path)}"
@@ -60,7 +61,7 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     elif key == "data.source":
         expected = "a path here, or pass a frame to analyze()"
     elif kind == "missing":
-        return f'{key} is missing. Add design = "ab" as the first line.'
+        return f'{key} is missing. Make design = "ab" or design = "switchback" the first line.'
     else:
         expected = _EXPECTED.get(kind, "another value").format(**context)
     expected = expected.replace("'", '"').replace("True", "true")

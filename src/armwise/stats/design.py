@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Category, Cells
-from armwise.stats.moments import Floats, Indices, Moments
+from armwise.stats.moments import Floats, Indices, Mask, Moments
 
 # A column is collinear when the earlier ones leave less than this share of its sum of squares.
 _COLLINEAR = 1e-9
@@ -134,15 +134,20 @@ def independent_columns(designs: list[Design]) -> Indices:
     shared = set.intersection(*(set(design.candidates()) for design in designs))
     order = np.array([column for column in designs[0].candidates() if column in shared])
     products = np.stack([design.products[np.ix_(order, order)] for design in designs])
+    return np.asarray(order[independent(products)], dtype=np.intp)
+
+
+def independent(products: Floats) -> Mask:
+    """Which columns add something to those before them, in each of a stack of product matrices."""
     factor = np.zeros_like(products)
-    kept = np.zeros(len(order), dtype=bool)
-    for step in range(len(order)):
+    kept = np.zeros(products.shape[1], dtype=bool)
+    for step in range(len(kept)):
         explained = factor[:, step:, :step] @ factor[:, step, :step, None]
         left = products[:, step:, step] - explained[:, :, 0]
         kept[step] = np.all(left[:, 0] > _COLLINEAR * products[:, step, step])
         if kept[step]:
             factor[:, step:, step] = left / np.sqrt(left[:, :1])
-    return np.asarray(order[kept], dtype=np.intp)
+    return kept
 
 
 def prediction_slopes(cells: Cells) -> Floats:

@@ -40,12 +40,12 @@ class Moments:
         third = None if self.third is None else self.third[groups]
         return Moments(self.count[groups], self.mean[groups], self.cross[groups], third)
 
-    def pool(self, into: Indices | None = None) -> "Moments":
+    def pool(self, into: Indices | None = None, groups: int = 1) -> "Moments":
         """Merge group i into group into[i], or all into one. An unused number is an empty group."""
         target = np.zeros(len(self.count), dtype=np.intp) if into is None else into
 
         def total(values: Floats) -> Floats:
-            sums = np.zeros((target.max(initial=0) + 1, *values.shape[1:]))
+            sums = np.zeros((target.max(initial=groups - 1) + 1, *values.shape[1:]))
             np.add.at(sums, target, values)
             return sums
 

@@ -8,9 +8,9 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.text import folded, listed, quoted, suggestion
 
 
-def planned_shares(spec: ExperimentSpec, labels: Collection[str]) -> dict[str, float]:
+def planned_shares(spec: ExperimentSpec, labels: Collection[str], column: str) -> dict[str, float]:
     """Each arm's share of the units, the control first. `labels` are the arms in the data."""
-    column = quoted(spec.data.arm)
+    column = quoted(column)
     seen = sorted(labels, key=_natural_order)
     _require_distinct_spellings(seen, spec.split or {}, column)
     if len(seen) == 1:
@@ -46,7 +46,7 @@ def _require_distinct_spellings(seen: list[str], planned: Collection[str], colum
             )
 
 
-def _match(label: str, labels: Collection[str]) -> str | None:
+def match_label(label: str, labels: Collection[str]) -> str | None:
     alike = [other for other in labels if _spelling(other) == _spelling(label)]
     return label if label in labels else alike[0] if len(alike) == 1 else None
 
@@ -55,7 +55,7 @@ def _as_in_data(split: Mapping[str, float], seen: list[str]) -> dict[str, float]
     """The split, with each arm spelled as the data spell it."""
     unclaimed = [label for label in seen if label not in split]
     weights = {
-        _match(label, [label] if label in seen else unclaimed) or label: weight
+        match_label(label, [label] if label in seen else unclaimed) or label: weight
         for label, weight in split.items()
     }
     if unplanned := [label for label in seen if label not in weights]:
@@ -68,7 +68,7 @@ def _as_in_data(split: Mapping[str, float], seen: list[str]) -> dict[str, float]
 
 def _control(spec: ExperimentSpec, seen: list[str]) -> str:
     named = spec.data.control
-    if control := _match(named or "control", seen):
+    if control := match_label(named or "control", seen):
         return control
     if named is None:
         raise ArmwiseError(

@@ -1,0 +1,50 @@
+"""Health checks that every design has."""
+
+from collections.abc import Sequence
+
+from armwise.results.figures import p_phrase, percent
+from armwise.results.records import Arm, Check, status_of
+from armwise.stats.balance import goodness_of_fit
+from armwise.text import quoted
+
+_MOST_ARMS_QUOTED = 4
+
+
+def sample_ratio(arms: Sequence[Arm], split_is_stated: bool) -> Check:
+    test = goodness_of_fit([arm.units for arm in arms], [arm.planned_share for arm in arms])
+    status, p = status_of(test.p_value), p_phrase(test.p_value)
+    plan = "the planned split" if split_is_stated else "an equal split"
+    if status == "pass":
+        return Check("sample_ratio", status, f"Arm sizes fit {plan} ({p}).", test.p_value, test.df)
+    total = sum(arm.units for arm in arms)
+    furthest = sorted(arms, key=lambda arm: -abs(arm.units / total - arm.planned_share))
+    shares = [
+        f"{quoted(arm.arm)} has {percent(arm.units / total)} of units, "
+        f"not {percent(arm.planned_share)}"
+        for arm in arms
+        if arm in furthest[:_MOST_ARMS_QUOTED]
+    ]
+    remedy = "Look for units lost in assignment or logging"
+    remedy += "." if split_is_stated else ", or state an unequal plan under [split]."
+    message = f"Arm sizes do not fit {plan} ({p}): {'; '.join(shares)}. {remedy}"
+    return Check("sample_ratio", status, message, test.p_value, test.df)
+
+
+def covariate_check(tests: Sequence[tuple[str, float, int | None]]) -> Check:
+    """One check from each covariate's name, p-value and df: the least balanced one decides."""
+    if not tests:
+        return Check("covariate_balance", "pass", "No covariate has enough variation to test.")
+    name, smallest, df = min(tests, key=lambda test: test[1])
+    p_value = bonferroni(smallest, len(tests))
+    status, p = status_of(p_value), p_phrase(p_value)
+    message = f"The arms are alike in their covariates ({p})."
+    if status != "pass":
+        message = (
+            f"The arms differ in the covariate {quoted(name)} by more than chance explains ({p}). "
+            "Either assignment was not random, or the test itself changed that column."
+        )
+    return Check("covariate_balance", status, message, p_value, df)
+
+
+def bonferroni(p_value: float, tests: int) -> float:
+    return min(p_value * tests, 1.0)

@@ -1,0 +1,42 @@
+"""What a command needs of an experiment, asked for only when it runs."""
+
+from collections.abc import Collection
+from typing import TypeVar
+
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import listed, quoted, suggestion
+
+Value = TypeVar("Value")
+
+_REMEDIES = {
+    "data.source": 'Under [data], set source = "table.csv", or pass a table to analyze().',
+    "data.history": 'Under [data], set history = "table.csv", or pass a table to simulate().',
+    "data.arm": 'Under [data], set arm = "..." to the column that says which variant a unit got.',
+    "data.time": 'Under [data], set time = "..." to the column with the time of each row.',
+    "switchback.window": 'Under [switchback], set how long an arm lasts, such as window = "2h".',
+    "switchback.start": "Under [switchback], set the first moment, such as start = 2026-03-02.",
+    "switchback.days": "Under [switchback], set how long the test runs, such as days = 28.",
+    "switchback.regions": 'Under [switchback], set regions = ["A", "B"], or set data.history.',
+}
+
+
+def required(value: Value | None, key: str) -> Value:
+    if value is None:
+        raise ArmwiseError(f"{key} is missing. {_REMEDIES[key]}")
+    return value
+
+
+def require_metrics(spec: ExperimentSpec) -> None:
+    if not spec.metrics:
+        raise ArmwiseError(
+            'The experiment has no metrics. Add one, such as [metrics.spend] with mean = "spend".'
+        )
+
+
+def require_choice(choice: str, choices: Collection[str], what: str) -> None:
+    if choice not in choices:
+        raise ArmwiseError(
+            f"{quoted(choice)} is not {what}.{suggestion(choice, choices)} "
+            f"Use {listed(choices, 'or')}."
+        )

@@ -1,0 +1,71 @@
+"""Local clocks and the instants that they show."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from sqlglot import exp
+
+from armwise.data.sql import Expr, number
+from armwise.data.times import Times
+from armwise.errors import ArmwiseError
+from armwise.text import quoted
+
+DAY = 86_400
+_EARLIEST, _LATEST = 1e8, 4.2e9  # 1973 and 2103
+_WALL_EPOCH = datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Instants:
+    seconds: Expr  # since 1970, UTC
+    first: float
+    last: float
+    repeated: tuple[tuple[float, float], ...]  # spans in which the column's times are ambiguous
+
+
+def as_instants(times: Times, zone: ZoneInfo, name: str) -> Instants:
+    """Place times on the UTC line by plain arithmetic, which every engine does fast and alike."""
+    if not _EARLIEST < times.first <= times.last < _LATEST:
+        raise ArmwiseError(
+            f"Column {quoted(name)} holds times before 1973 or after 2103. Remove placeholder "
+            "dates, and write times like 2026-03-31 14:05:00 or as epoch numbers."
+        )
+    if not times.on_the_wall:
+        return Instants(times.seconds, times.first, times.last, ())
+    start, end = int(times.first) - 2 * DAY, int(times.last) + 2 * DAY
+    offset, repeated = exp.case(), []
+    for change in _clock_changes(zone, start, end):
+        before, after = _offset(zone, change - 1), _offset(zone, change)
+        offset = offset.when(times.seconds < number(change + max(before, after)), number(before))
+        if after < before:
+            repeated.append((change - before + after, change + before - after))
+    latest = number(_offset(zone, end))
+    seconds = times.seconds - (offset.else_(latest) if offset.args["ifs"] else latest)
+    first, last = (
+        (_WALL_EPOCH + timedelta(seconds=reading)).replace(tzinfo=zone).timestamp()
+        for reading in (times.first, times.last)
+    )
+    return Instants(seconds, first, last, tuple(repeated))
+
+
+def local(instant: float, zone: ZoneInfo) -> datetime:
+    return datetime.fromtimestamp(instant, UTC).astimezone(zone)
+
+
+def _offset(zone: ZoneInfo, instant: int) -> float:
+    return (local(instant, zone).utcoffset() or timedelta(0)).total_seconds()
+
+
+def _clock_changes(zone: ZoneInfo, start: int, end: int) -> list[int]:
+    changes = []
+    for day in range(start, end, DAY):
+        before, after = day, min(day + DAY, end)
+        if _offset(zone, before) == _offset(zone, after):
+            continue
+        while after - before > 1:
+            middle = (before + after) // 2
+            unchanged = _offset(zone, middle) == _offset(zone, before)
+            before, after = (middle, after) if unchanged else (before, middle)
+        changes.append(after)
+    return changes

@@ -1,0 +1,74 @@
+"""The variables that a metric is reduced to, centred so that their sums keep their digits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from armwise.data.engine import Table
+from armwise.data.reduce import Variable
+from armwise.data.rows import Numbers
+from armwise.data.sql import Expr, call, number, when
+from armwise.data.units import Outcome, Units
+from armwise.errors import ArmwiseError
+
+MOST_NUMERIC = 50
+_SAMPLE_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    outcome: Outcome
+    offset: float  # the numerator's variable is the numerator minus this times the denominator
+    variables: tuple[Variable, ...]  # numerator, denominator, numeric covariates
+    numeric: tuple[tuple[str, Numbers], ...]
+    categories: tuple[tuple[str, Expr], ...]
+
+
+def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str, Plan]:
+    """A plan for each metric in `covariates`, which lists what it is adjusted for."""
+    available = units.covariates
+    averaged = [numbers.value for parts in available.numeric.values() for numbers in parts]
+    averaged += [value for outcome in units.outcomes.values() for value in _averaged(outcome)]
+    mean = _rough_means(units.table, averaged)
+
+    def plan(metric: str, names: Sequence[str]) -> Plan:
+        outcome = units.outcomes[metric]
+        top, bottom, product, square = (mean[value] for value in _averaged(outcome))
+        offset = product / (square or 1)
+        numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
+        if len(numeric) > MOST_NUMERIC:
+            raise ArmwiseError(
+                f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
+                f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
+            )
+        denominator = _denominator(outcome)
+        variables = [
+            Variable(outcome.numerator - number(offset) * denominator, top - offset * bottom),
+            Variable(denominator, bottom) if outcome.denominator else Variable(None, 1.0),
+            *(Variable(part.value, mean[part.value], part.blanks > 0) for _, part in numeric),
+        ]
+        labels = available.categories
+        categories = tuple((name, labels[name]) for name in names if name in labels)
+        return Plan(outcome, offset, tuple(variables), numeric, categories)
+
+    return {metric: plan(metric, names) for metric, names in covariates.items()}
+
+
+def _averaged(outcome: Outcome) -> list[Expr]:
+    """What an outcome's centres come from, blank for the units that it leaves out."""
+    top, bottom = outcome.numerator, _denominator(outcome)
+    values = [top, bottom, top * bottom, bottom * bottom]
+    return values if outcome.present is None else [when(outcome.present, v) for v in values]
+
+
+def _rough_means(table: Table, values: list[Expr]) -> dict[Expr, float]:
+    """Means from the first rows, or from all rows for a value that is blank in those."""
+    means: dict[Expr, float] = {}
+    for rows in (table.head(_SAMPLE_ROWS), table):
+        unknown = [value for value in values if value not in means]
+        found = zip(unknown, rows.summarize([call("AVG", v) for v in unknown]), strict=True)
+        means |= {value: mean for value, mean in found if mean is not None}
+    return dict.fromkeys(values, 0.0) | means
+
+
+def _denominator(outcome: Outcome) -> Expr:
+    return outcome.denominator.value if outcome.denominator else number(1)

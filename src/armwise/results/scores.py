@@ -1,0 +1,43 @@
+"""What a simulation returns. The field names are the JSON keys."""
+
+from dataclasses import dataclass
+
+from armwise.results.records import Document
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """One method on one metric. Each `_error` is a Monte Carlo standard error."""
+
+    metric: str
+    method: str
+    estimand: str
+    effect: float | None
+    runs: int  # in which the method gave a result
+    false_positive_rate: float | None = None
+    false_positive_rate_error: float | None = None
+    power: float | None = None
+    power_error: float | None = None
+    bias: float | None = None
+    bias_error: float | None = None
+    coverage: float | None = None
+    coverage_error: float | None = None
+    std_dev: float | None = None
+    std_dev_error: float | None = None
+    relative_time: float | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(Document):
+    name: str
+    design: str
+    alpha: float
+    runs: int
+    shape: str
+    balance: str
+    arm: str
+    days: int
+    units: int
+    methods: tuple[Score, ...]
+    notes: tuple[str, ...]

@@ -1,0 +1,149 @@
+"""The default: predict with a multilevel model, infer from the randomisation."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.windows.estimates import Estimates, RedrawnEstimates, each_arm
+from armwise.stats.windows.measures import Measure
+from armwise.stats.windows.panel import Runs, inverse
+from armwise.stats.windows.randomizer import Randomizer
+from armwise.stats.windows.residuals import Residuals
+
+REDRAWS = 1_999
+# Units in the smallest arm that are needed to estimate carryover at all, and to rely on it.
+_FOR_CARRYOVER, _TO_SEPARATE = 15, 50
+# With this many effective units in the smallest arm, a t-test does as well as redrawing.
+_FOR_T_TEST = 1_000
+CELLS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class _Solution:
+    """The estimating equations, solved for each arm's effect and perhaps its carryover."""
+
+    contrasts: Floats  # (runs, arms - 1, units), of each unit's own arm
+    regressors: Floats  # (runs, terms, units)
+    inverse: Floats  # (runs, terms, terms)
+    effects: Floats  # (runs, terms)
+    residuals: Floats  # (runs, units)
+
+
+class DesignBased:
+    """Estimates effects from residuals, and judges them by how the schedule was drawn.
+
+    `without` names what the predictor leaves out. None leaves out all of it, which is the plain
+    randomisation test.
+    """
+
+    def __init__(
+        self,
+        measure: Measure,
+        known: Mask,
+        randomizer: Randomizer,
+        without: Collection[str] | None = (),
+    ) -> None:
+        self._panel = panel = measure.panel
+        self._known, self._randomizer = known, randomizer
+        self._drawn: dict[int, list[Indices]] = {}
+        previous = panel.layout.previous
+        self._followers = np.flatnonzero((previous >= 0) & known[previous] & known & panel.active)
+        smallest = randomizer.shares.min()
+        informative = smallest * np.count_nonzero(panel.size[self._followers])
+        self.sees_carryover = informative >= _FOR_CARRYOVER
+        self.separates_carryover = without is not None and informative >= _TO_SEPARATE
+        if without is not None and not self.separates_carryover:
+            # The next unit is a good hint, but holds this one's carryover.
+            without = (*without, "neighbours")
+        self._residuals = Residuals(measure, known, randomizer, without)
+        effective = (panel.size**2).sum() ** 2 / (panel.size**4).sum()
+        self._df = max(effective - 1, 1)
+        self.redraws = smallest * effective < _FOR_T_TEST
+
+    def effects(self, runs: Runs, seed: int) -> list[Estimates]:
+        """Each arm's effect within its own window."""
+        return self._estimates(self._solve(runs, self.separates_carryover), 1, 0, seed)
+
+    def carryover(self, runs: Runs, seed: int) -> list[Estimates]:
+        """Each arm's effect on the next window."""
+        return self._estimates(self._solve(runs, True), 0, 1, seed)
+
+    def totals(self, runs: Runs, seed: int) -> list[Estimates]:
+        """Both together, which is what a launch brings."""
+        return self._estimates(self._solve(runs, True), 1, 1, seed)
+
+    def _lagged(self, values: Floats, unknown: float) -> Floats:
+        lagged = np.full(values.shape, unknown)
+        lagged[:, self._followers] = values[:, self._panel.layout.previous[self._followers]]
+        return lagged
+
+    def _solve(self, runs: Runs, with_carryover: bool) -> _Solution:
+        arms, shares = range(1, runs.arm_count), self._randomizer.shares
+        contrasts = [self._randomizer.contrast(runs.arms, arm) for arm in arms]
+        treated = [(runs.arms == arm).astype(float) for arm in arms]
+        instruments = list(contrasts)
+        if with_carryover:
+            instruments += [self._lagged(contrast, 0.0) for contrast in contrasts]
+            treated += [self._lagged(treated[arm - 1], shares[arm]) for arm in arms]
+        outcome = self._residuals(runs.total)
+        regressors = np.stack(
+            [self._residuals(self._panel.size * item) for item in treated], axis=1
+        )
+        stacked = np.stack(instruments, axis=1)
+        inverted = inverse(stacked @ regressors.mT)
+        effects = (inverted @ (stacked @ outcome[:, :, None]))[:, :, 0]
+        residuals = outcome - (effects[:, None, :] @ regressors)[:, 0]
+        return _Solution(np.stack(contrasts, axis=1), regressors, inverted, effects, residuals)
+
+    def _estimates(self, solution: _Solution, own: int, later: int, seed: int) -> list[Estimates]:
+        others, terms = solution.contrasts.shape[1], solution.effects.shape[1]
+        weights = np.hstack([own * np.eye(others), later * np.eye(others)])[:, :terms]
+        return [self._infer(solution, arm, row, seed) for arm, row in enumerate(weights, 1)]
+
+    def _infer(self, solution: _Solution, arm: int, weights: Floats, seed: int) -> Estimates:
+        """The sum of `weights` * effects, whose error is a sum over the units' own draws."""
+        mixing = weights @ solution.inverse
+        per_gap = weights / (weights @ weights) @ solution.regressors
+        # Residuals at the estimate, and their change for each step that the effect is lower.
+        loads = [self._loads(mixing, values) for values in (solution.residuals, per_gap)]
+        at_estimate, slope = ((solution.contrasts * load).sum(axis=1) for load in loads)
+        own = [load[:, arm - 1] for load in loads]
+        squares = (at_estimate**2).sum(axis=1)
+        with np.errstate(invalid="ignore"):
+            variance = squares * self._randomizer.balance_factor(own[0], arm)
+        (plain,) = each_arm((solution.effects @ weights)[:, None], variance[:, None], self._df)
+        if not self.redraws:
+            return plain
+        observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
+        score, spread = self._redrawn(arm, own[0], own[1], seed)
+        return RedrawnEstimates(plain.value, plain.std_error, plain.df, observed, score, spread)
+
+    def _loads(self, mixing: Floats, values: Floats) -> Floats:
+        """(runs, arms - 1, units): what a contrast multiplies, in its window and the next."""
+        others = len(self._randomizer.shares) - 1
+        loads = mixing[:, :others, None] * values[:, None, :]
+        if mixing.shape[1] > others:
+            leaders = self._panel.layout.previous[self._followers]
+            loads[:, :, leaders] += mixing[:, others:, None] * values[:, None, self._followers]
+        return np.asarray(loads * self._known)
+
+    def _redrawn(self, arm: int, level: Floats, slope: Floats, seed: int) -> tuple[Floats, Floats]:
+        linear, quadratic = np.stack([level, slope]), np.stack([level**2, level * slope, slope**2])
+        scores, spreads = [], []
+        for arms in self._schedules(seed):
+            contrast = self._randomizer.contrast(arms, arm).T
+            scores.append(linear @ contrast)
+            spreads.append(quadratic @ contrast**2)
+        return np.concatenate(scores, axis=2), np.concatenate(spreads, axis=2)
+
+    def _schedules(self, seed: int) -> list[Indices]:
+        """The redraws, in batches. Like the real schedule, each has enough units in every arm."""
+        if seed not in self._drawn:
+            rng, filled = np.random.default_rng([seed, 1]), self._panel.filled
+            batch = max(CELLS_AT_ONCE // len(self._known), 1)
+            sizes = np.diff([*range(0, REDRAWS, batch), REDRAWS])
+            draws = (self._randomizer.draw_analysable(rng, size, filled) for size in sizes)
+            self._drawn = {seed: [arms.astype(np.int16) for arms in draws]}
+        return self._drawn[seed]

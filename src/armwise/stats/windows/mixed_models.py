@@ -1,0 +1,159 @@
+"""Richer multilevel models, built up step by step and compared by likelihood ratio."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtrc
+
+from armwise.stats.moments import Floats
+from armwise.stats.windows.estimates import Estimates, each_arm
+from armwise.stats.windows.mixed import best_log_ratio
+from armwise.stats.windows.panel import Panel, Runs
+from armwise.stats.windows.regression import Regression
+
+_STEP = 1e-3
+
+
+@dataclass(frozen=True)
+class Shape:
+    title: str
+    unit_variances: int  # one, or one for each arm
+    region_terms: int  # none, a level, or a level and each arm's effect
+
+    @property
+    def parameters(self) -> int:
+        return self.unit_variances + self.region_terms * (self.region_terms + 1) // 2
+
+
+@dataclass(frozen=True)
+class Step:
+    """One model, tested against the one before it."""
+
+    title: str
+    criterion: float  # minus twice the restricted log-likelihood
+    statistic: float | None
+    df: int | None
+    p_value: float | None
+
+
+@dataclass(frozen=True)
+class BuildUp:
+    estimates: list[Estimates]  # of the last model
+    steps: list[Step]
+    unit_variances: Floats  # of each arm
+    effect_spreads: Floats | None  # the standard deviation of each arm's effect across regions
+
+
+class _Criterion:
+    """The REML criterion of one run. Its parameters are standard deviations over the rows'."""
+
+    def __init__(self, model: Regression, shape: Shape) -> None:
+        self.model, self.shape = model, shape
+        filled = model.panel.filled
+        self._arm = model.runs.arms[0, filled] if shape.unit_variances > 1 else 0
+        region = model.panel.layout.region[filled]
+        order = np.argsort(region, kind="stable")
+        self._order, self._firsts = order, np.unique(region[order], return_index=True)[1]
+        columns = np.column_stack([model.design[0], model.means[0]])
+        self._products = (columns[:, :, None] * columns[:, None, :])[order]
+        terms, mixed, outcome = model.within_totals
+        self._within = np.block([[terms, mixed.T], [mixed, outcome[:, None]]])
+        self.df = model.rows - len(terms)
+
+    def region_factor(self, parameters: Floats) -> Floats:
+        factor = np.zeros((self.shape.region_terms,) * 2)
+        factor[np.tril_indices(len(factor))] = parameters[self.shape.unit_variances :]
+        return factor
+
+    def evaluate(self, parameters: Floats) -> tuple[float, Floats, Floats, float]:
+        """The criterion, the arms' coefficients, their variances, and the row variance."""
+        size, arms = self.model.size, self.model.arms
+        inflation = 1 + parameters[self._arm] ** 2 * size
+        weighted = (size / inflation)[self._order, None, None] * self._products
+        regions = np.add.reduceat(weighted, self._firsts)
+        # A region's random terms are the first columns of the design: 1, then the arms.
+        factor = self.region_factor(parameters)
+        loaded = factor.T @ regions[:, : len(factor)]
+        inner = np.eye(len(factor)) + loaded[:, :, : len(factor)] @ factor
+        products = self._within + (regions - loaded.mT @ np.linalg.solve(inner, loaded)).sum(axis=0)
+        bread = np.linalg.inv(products[:-1, :-1])
+        coefficients = bread @ products[:-1, -1]
+        row_variance = max(products[-1, -1] - coefficients @ products[:-1, -1], 1e-300) / self.df
+        logs = (
+            np.log(inflation).sum()
+            + np.linalg.slogdet(inner)[1].sum()
+            - np.linalg.slogdet(bread)[1]
+        )
+        criterion = logs + self.df * (1 + np.log(2 * np.pi * row_variance))
+        return criterion, coefficients[arms], row_variance * np.diag(bread)[arms], row_variance
+
+    def __call__(self, parameters: Floats) -> float:
+        return self.evaluate(parameters)[0]
+
+    def degrees_of_freedom(self, best: Floats, scale: float) -> Floats:
+        """Satterthwaite's, from the criterion's curvature."""
+        steps = np.eye(len(best)) * _STEP * scale
+
+        def second(one: Floats, other: Floats) -> float:
+            corners = ((1, 1), (1, -1), (-1, 1), (-1, -1))
+            return sum(a * b * self(best + a * one + b * other) for a, b in corners) / 4
+
+        curvature = np.array([[second(one, other) for one in steps] for other in steps])
+        slopes = [
+            np.log(self.evaluate(best + s)[2] / self.evaluate(best - s)[2]) / 2 for s in steps
+        ]
+        strength, axes = np.linalg.eigh(curvature)
+        firm = strength > 1e-7 * strength.max()
+        along = axes[:, firm].T @ np.array(slopes)
+        return np.asarray(1 / (1 / self.df + (along**2 / strength[firm, None]).sum(axis=0)))
+
+
+def build_up(panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool) -> BuildUp:
+    """Fit one run's random-intercept model, then each model that was asked for on top of it."""
+    model, arms = Regression(panel, runs), runs.arm_count
+    shapes = [Shape("a level per unit", 1, 0)]
+    if arm_variances:
+        shapes.append(replace(shapes[-1], title="a unit variance per arm", unit_variances=arms))
+    if region_effects:
+        # Without a level per region first, regions that merely differ would pass for effects.
+        shapes.append(replace(shapes[-1], title="a level per region", region_terms=1))
+        shapes.append(replace(shapes[-1], title="an effect per region", region_terms=arms))
+    scale = max(float(np.exp(best_log_ratio(model)[0] / 2)), 0.3 / np.sqrt(model.size.mean()))
+    steps: list[Step] = []
+    for index, shape in enumerate(shapes):
+        criterion = _Criterion(model, shape)
+        best = _minimum(criterion, scale)
+        value = criterion(best)
+        if not steps:
+            steps.append(Step(shape.title, value, None, None, None))
+            continue
+        statistic, df = (
+            max(steps[-1].criterion - value, 0),
+            shape.parameters - shapes[index - 1].parameters,
+        )
+        steps.append(Step(shape.title, value, statistic, df, float(chdtrc(df, statistic))))
+
+    _, effects, variances, row_variance = criterion.evaluate(best)
+    ratios = np.broadcast_to(best[: shape.unit_variances] ** 2, arms)
+    estimates = each_arm(
+        effects[None],
+        variances[None],
+        criterion.degrees_of_freedom(best, scale)[None],
+        unit_variance=ratios[:1] * row_variance,
+        row_variance=np.array([row_variance]),
+        icc=ratios[:1] / (1 + ratios[:1]),
+    )
+    spreads = np.linalg.norm(criterion.region_factor(best), axis=1)[1:] * np.sqrt(row_variance)
+    return BuildUp(estimates, steps, ratios * row_variance, spreads if region_effects else None)
+
+
+def _minimum(criterion: _Criterion, scale: float) -> Floats:
+    # Imported here because it takes long, and few analyses need it.
+    from scipy.optimize import minimize
+
+    shape = criterion.shape
+    diagonal = np.eye(shape.region_terms)[np.tril_indices(shape.region_terms)]
+    start = np.concatenate([np.ones(shape.unit_variances), diagonal / 2])
+    # The criterion is even in a standard deviation, so zero needs no bound.
+    found = minimize(lambda x: criterion(scale * x), start, method="BFGS", jac="3-point", tol=1e-5)
+    return np.asarray(scale * found.x)

@@ -1,0 +1,103 @@
+"""How a schedule is drawn: coin flips, or balanced within blocks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from armwise.stats.moments import Floats, Indices, Mask
+
+FEWEST_UNITS = 4  # in an arm; with three in each, no arrangement is rarer than one in ten
+
+
+@dataclass(frozen=True)
+class Randomizer:
+    """Each block gets its share of every arm, and its spare units fall to arms by those shares.
+
+    Coin flips are blocks of one unit.
+    """
+
+    shares: Floats
+    block: Indices  # of each unit, numbered from 0 without gaps
+
+    @cached_property
+    def block_sizes(self) -> Indices:
+        return np.bincount(self.block)
+
+    def allocate(self, unit_noise: Floats, block_noise: Floats) -> Indices:
+        """(runs, units) arms, from uniform noise for each unit and for each block."""
+        position = block_noise[:, self.block]
+        if len(self.block_sizes) < len(self.block):
+            rank = np.empty(unit_noise.shape, dtype=np.intp)
+            order = np.argsort(self.block + unit_noise, axis=1, kind="stable")
+            np.put_along_axis(rank, order, np.arange(len(self.block)), axis=1)
+            first = self._in_blocks[1]
+            position = (rank - first[self.block] + position) / self.block_sizes[self.block]
+        return self._arm_at(position)
+
+    def draw(self, rng: np.random.Generator, runs: int) -> Indices:
+        shapes = (runs, len(self.block)), (runs, len(self.block_sizes))
+        return self.allocate(rng.random(shapes[0]), rng.random(shapes[1]))
+
+    def has_enough(self, arms: Indices, units: Indices | Mask) -> Mask:
+        """Which runs give every arm enough of these units to be analysed."""
+        counts = [(arms[:, units] == arm).sum(axis=1) for arm in range(len(self.shares))]
+        return np.asarray(np.min(counts, axis=0) >= FEWEST_UNITS)
+
+    def draw_analysable(self, rng: np.random.Generator, runs: int, units: Indices) -> Indices:
+        """Draws that an analysis would accept; fewer than `runs` if those are very rare."""
+        found: list[Indices] = []
+        for _ in range(100):
+            arms = self.draw(rng, runs)
+            found.append(arms[self.has_enough(arms, units)])
+            if sum(map(len, found)) >= runs:
+                break
+        return np.concatenate(found)[:runs]
+
+    def contrast(self, arms: Indices, arm: int) -> Floats:
+        """Weights with mean zero that set an arm against the control; zero for an unknown arm."""
+        return np.asarray((arms == arm) / self.shares[arm] - (arms == 0) / self.shares[0])
+
+    def balance_factor(self, values: Floats, arm: int) -> Floats:
+        """(runs,): the variance of the sum of contrast * values, relative to coin flips."""
+        if len(self.block_sizes) == len(self.block):
+            return np.ones(len(values))
+        order, first = self._in_blocks
+        sums = np.add.reduceat(values[:, order], first, axis=1)
+        squares = np.add.reduceat(values[:, order] ** 2, first, axis=1)
+        sizes, which = np.unique(self.block_sizes, return_inverse=True)
+        correlation = np.array([self._correlation(size, arm) for size in sizes])[which]
+        return np.asarray(1 + (sums**2 - squares) @ correlation / squares.sum(axis=1))
+
+    def could_give(self, arms: Indices) -> Mask:
+        """(runs,): whether no block holds more of an arm than its share allows."""
+        order, first = self._in_blocks
+        most = np.ceil(self.block_sizes[:, None] * self.shares - 1e-9)
+        member = arms[:, order, None] == np.arange(len(self.shares))
+        return np.asarray(
+            (np.add.reduceat(member, first, axis=1, dtype=int) <= most).all(axis=(1, 2))
+        )
+
+    @cached_property
+    def _in_blocks(self) -> tuple[Indices, Indices]:
+        """The units in order of their block, and where each block begins among them."""
+        return np.argsort(self.block), np.cumsum(self.block_sizes) - self.block_sizes
+
+    def _arm_at(self, position: Floats) -> Indices:
+        arms = np.zeros(position.shape, dtype=np.intp)
+        for boundary in np.cumsum(self.shares)[:-1]:
+            arms += position >= boundary
+        return arms
+
+    def _correlation(self, size: int, arm: int) -> float:
+        """Of the contrasts of two units in one block."""
+        if size == 1:
+            return 0.0
+        # A block's counts change only where its noise carries a unit across an arm's boundary.
+        edges = np.unique([0, 1, *(np.cumsum(self.shares) * size % 1)])
+        noise = (edges[:-1] + edges[1:]) / 2
+        sums = self.contrast(self._arm_at((np.arange(size) + noise[:, None]) / size), arm).sum(
+            axis=1
+        )
+        single = 1 / self.shares[arm] + 1 / self.shares[0]
+        return float((np.diff(edges) @ sums**2 / (size * single) - 1) / (size - 1))

@@ -1,0 +1,1 @@
+"""Switchbacks: regions that change arm from one window of time to the next."""

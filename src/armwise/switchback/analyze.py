@@ -1,0 +1,169 @@
+"""A switchback, from its table to its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from armwise.common.checks import sample_ratio
+from armwise.common.corrections import corrected
+from armwise.common.requirements import require_choice
+from armwise.results.figures import as_total
+from armwise.results.records import Analysis, Arm, Check, Finding, SwitchbackEffect
+from armwise.results.verdict import Verdict, decide
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.comparison import ConstantError
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.windows import patterns
+from armwise.stats.windows.randomizer import FEWEST_UNITS
+from armwise.switchback import checks
+from armwise.switchback.effects import blank_effect, estimated, with_plain_values
+from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
+from armwise.switchback.trial import Trial, read_trial
+from armwise.text import counted, listed
+
+ByMethod = dict[str, list[SwitchbackEffect]]
+
+
+def analyze(
+    spec: ExperimentSpec, source: object, folder: Path, home: Path, method: str
+) -> Analysis:
+    require_choice(method, [*WEIGHTING, "all"], "a switchback method")
+    trial, alpha = read_trial(spec, source, folder, home), spec.analysis.alpha
+    observed = trial.observed
+    period = patterns.period_of(observed.grid.layout, trial.arms, len(trial.shares))
+    shown = list(WEIGHTING) if method == "all" else [method]
+    # The checks always rest on the default, whichever method is shown.
+    by_method: ByMethod = {name: [] for name in (DEFAULT, *shown)}
+    fitted: dict[str, Methods] = {}
+    for name in spec.metrics:
+        effects, methods = _effects_on(spec, trial, name, list(by_method), is_random=not period)
+        fitted |= {name: methods} if methods else {}
+        for key, found in effects.items():
+            by_method[key] += found
+    results = {key: corrected(effects, alpha) for key, effects in by_method.items()}
+
+    counted_units = np.bincount(trial.arms[observed.active & (trial.arms >= 0)])
+    planned = [
+        Arm(arm=label, units=int(units), planned_share=share)
+        for (label, share), units in zip(trial.shares.items(), counted_units, strict=True)
+    ]
+    carryover = checks.carryover(trial, fitted, results[DEFAULT])
+    possible_checks = (
+        sample_ratio(planned, split_is_stated=spec.split is not None),
+        checks.schedule(spec, trial, period),
+        carryover,
+        None if period else checks.volume(spec, trial),
+        None if period else checks.covariate_balance(spec, trial, fitted),
+    )
+    health = tuple(check for check in possible_checks if check)
+    verdict = _verdict(results[shown[0]], results[DEFAULT], health, alpha)
+
+    # A window without rows is a unit of a sum or a count, but not of a mean.
+    analysed = observed.rows > 0
+    for item in fitted.values():
+        analysed |= item.measure.panel.size > 0
+    units = np.bincount(trial.arms[analysed])
+    order = {name: index for index, name in enumerate(spec.metrics)}
+    return Analysis(
+        name=spec.name,
+        design=spec.design,
+        method=method,
+        alpha=alpha,
+        verdict=verdict.words,
+        decision=verdict.decision,
+        decisions=verdict.by_arm,
+        rows=int(observed.rows.sum()),
+        units=int(units.sum()),
+        control=planned[0].arm,
+        arms=tuple(
+            replace(arm, units=int(count)) for arm, count in zip(planned, units, strict=True)
+        ),
+        effects=tuple(
+            sorted((e for key in shown for e in results[key]), key=lambda e: order[e.metric])
+        ),
+        checks=health,
+        notes=_notes(spec, trial, carryover is None and bool(fitted)),
+    )
+
+
+def _effects_on(
+    spec: ExperimentSpec, trial: Trial, name: str, wanted: list[str], is_random: bool
+) -> tuple[ByMethod, Methods | None]:
+    metric, known = spec.metrics[name], trial.arms >= 0
+    effects = {
+        method: [blank_effect(name, metric, arm, method) for arm in list(trial.shares)[1:]]
+        for method in wanted
+    }
+    try:
+        methods = Methods(
+            spec, measure_of(trial.observed, name, metric, known), known, trial.randomizer
+        )
+        run = methods.measure.under(trial.arms[None], len(trial.shares))
+        effects = {key: with_plain_values(found, methods, run) for key, found in effects.items()}
+        if not trial.randomizer.has_enough(run.arms, methods.measure.panel.filled)[0]:
+            raise NotEstimableError(
+                f"There is no estimate: an arm has under {FEWEST_UNITS} units with a value."
+            )
+    except NotEstimableError as error:
+        finding: Finding = "constant" if isinstance(error, ConstantError) else "no_estimate"
+        return {
+            key: [replace(e, note=str(error), finding=finding) for e in found]
+            for key, found in effects.items()
+        }, None
+    if not is_random:
+        return {key: list(map(_without_inference, found)) for key, found in effects.items()}, None
+    names, kept = trial.observed.metrics[name].covariates, methods.measure.kept
+    used = {owner for owner, is_kept in zip(names, kept, strict=True) if is_kept}
+    unused = [owner for owner in spec.covariates_of(metric) if owner not in used]
+    note = (
+        f"Left out as constant or repeating other covariates: {listed(unused)}." if unused else None
+    )
+    return {
+        key: [
+            replace(e, note=" ".join(filter(None, (e.note, note))) or None)
+            for e in estimated(found, methods, run)
+        ]
+        for key, found in effects.items()
+    }, methods
+
+
+def _without_inference(effect: SwitchbackEffect) -> SwitchbackEffect:
+    note = "This is the plain difference. Without a random schedule it has no error or p-value."
+    return replace(
+        effect, estimate=(effect.arm_value or 0.0) - (effect.control_value or 0.0), note=note
+    )
+
+
+def _verdict(
+    effects: Sequence[SwitchbackEffect],
+    defaults: Sequence[SwitchbackEffect],
+    health: Sequence[Check],
+    alpha: float,
+) -> Verdict:
+    """Where there is carryover, a launch brings more or less than the same-window effect."""
+    if all(check.status == "pass" for check in health if check.name == "carryover"):
+        return decide(effects, health, alpha)
+    others = [check for check in health if check.name != "carryover"]
+    totals = corrected([as_total(effect) for effect in defaults], alpha)
+    verdict = decide(totals, health, alpha)
+    if verdict.decision != "do_not_trust":
+        return replace(verdict, words=f"{verdict.words} The changes here include carryover.")
+    on_totals = decide(totals, others, alpha)
+    if on_totals.decision == "do_not_trust":
+        return verdict
+    return replace(verdict, words=f"{verdict.words} Judged with carryover added: {on_totals.words}")
+
+
+def _notes(spec: ExperimentSpec, trial: Trial, carryover_untested: bool) -> tuple[str, ...]:
+    notes = list(trial.observed.notes)
+    unknown = int((trial.observed.active & (trial.arms < 0)).sum())
+    if unknown and any(metric.sum or metric.count for metric in spec.metrics.values()):
+        notes.append(
+            f"Sums and counts leave out {counted(unknown, 'unit')} without rows, whose arm is "
+            "unknown. Set switchback.schedule to count them as zero."
+        )
+    if carryover_untested:
+        notes.append("There are too few adjacent units to test for carryover.")
+    return tuple(notes)

@@ -1,0 +1,116 @@
+"""Drawing a schedule that is the same on every machine, today and after it is extended."""
+
+import hashlib
+import json
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from armwise.common.requirements import required
+from armwise.data.clock import local
+from armwise.data.rows import as_labels, rows_per_label
+from armwise.data.schedule_file import ONE_REGION, read_schedule, write_schedule
+from armwise.data.sources import open_source
+from armwise.errors import ArmwiseError
+from armwise.results.schedule import Window, Windows
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.switchback import Balance
+from armwise.stats.moments import Floats, Indices
+from armwise.stats.windows.randomizer import Randomizer
+from armwise.switchback.grid import Grid, in_zone
+from armwise.text import quoted
+
+DEFAULT_BALANCE: Balance = "none"
+MOST_REGIONS = 2_000
+
+
+def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
+    return dict(spec.split or {spec.data.control or "control": 1.0, "treatment": 1.0})
+
+
+def assign(spec: ExperimentSpec, folder: Path) -> Windows:
+    settings, zone = spec.switchback, ZoneInfo(spec.data.timezone)
+    window = required(settings.window, "switchback.window")
+    origin = in_zone(required(settings.start, "switchback.start"), zone)
+    regions = sorted(_regions(spec, folder))
+    grid = Grid.regular(regions, origin, window, required(settings.days, "switchback.days"))
+    # Sorted, so that the order of [split] is no part of the draw.
+    labels, weights = zip(*sorted(planned_weights(spec).items()), strict=True)
+    balance = settings.balance or DEFAULT_BALANCE
+    drawn, unit = grid, np.arange(len(grid.start))
+    if settings.together:
+        drawn, unit = Grid.regular([ONE_REGION], origin, window, settings.days or 0), grid.span
+    arms = _draw(spec, drawn, np.array(weights) / sum(weights), balance)[unit]
+
+    moments = {edge: _with_offset(edge, zone) for edge in np.union1d(grid.start, grid.end).tolist()}
+    windows = (
+        Window(
+            regions[grid.region[i]], moments[grid.start[i]], moments[grid.end[i]], labels[arms[i]]
+        )
+        for i in np.argsort(grid.start, kind="stable")
+    )
+    return Windows(name=spec.name, timezone=zone.key, balance=balance, schedule=tuple(windows))
+
+
+def save(windows: Windows, spec: ExperimentSpec, folder: Path, path: Path, force: bool) -> None:
+    """Write the schedule, unless that would change windows that are already scheduled."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise ArmwiseError(f"Cannot write {quoted(path)}. End its name in .csv or .parquet.")
+    inputs = [(folder / name).resolve() for name in (spec.data.source, spec.data.history) if name]
+    if path.resolve() in inputs:
+        raise ArmwiseError(f"{quoted(path)} holds the experiment's data. Choose another name.")
+    if path.exists() and not force and not _extends(windows, path, spec):
+        raise ArmwiseError(
+            f"{quoted(path)} exists, and the new schedule does not just extend it. "
+            "Choose another name, or use --force if no test has run on it."
+        )
+    rows = [(w.region, w.start.isoformat(), w.end.isoformat(), w.arm) for w in windows.schedule]
+    write_schedule(rows, path)
+
+
+def _extends(windows: Windows, path: Path, spec: ExperimentSpec) -> bool:
+    try:
+        stored = read_schedule(path, Path(), spec.data, regional=True)
+    except ArmwiseError:
+        return False
+    new = {(w.region, w.start.timestamp(), w.end.timestamp(), w.arm) for w in windows.schedule}
+    return stored.entries() <= new
+
+
+def _regions(spec: ExperimentSpec, folder: Path) -> list[str]:
+    data = spec.data
+    if spec.switchback.regions or not data.region:
+        return list(spec.switchback.regions or [ONE_REGION])
+    history, wanted = required(data.history, "switchback.regions"), {data.region: "data.region"}
+    with open_source(history, wanted, data.timezone, folder, "data.history") as source:
+        label = as_labels(source.columns[data.region])
+        found = rows_per_label(source.table, label, "region", data.region, MOST_REGIONS)
+    return list(required(found or None, "switchback.regions"))
+
+
+def _draw(spec: ExperimentSpec, grid: Grid, shares: Floats, balance: Balance) -> Indices:
+    """Each unit's noise is a hash of what it is, so other units and days cannot change it."""
+    block = grid.blocks(balance)
+    first = np.unique(block, return_index=True)[1]
+
+    def noise(purpose: str, units: Indices) -> Floats:
+        keys = (
+            json.dumps(
+                [spec.name, spec.seed, purpose, grid.regions[grid.region[i]], int(grid.start[i])]
+            )
+            for i in units
+        )
+        digests = (hashlib.sha256(key.encode()).digest() for key in keys)
+        # 32 bits add to a block's number without rounding.
+        return np.array([[int.from_bytes(digest[:4]) / 2**32 for digest in digests]])
+
+    order = noise("order", np.arange(len(block)))
+    return Randomizer(shares, block).allocate(order, noise("spare", first)).ravel()
+
+
+def _with_offset(instant: float, zone: ZoneInfo) -> datetime:
+    """A fixed offset, because Python compares two times of one zone by their wall clocks."""
+    moment = local(instant, zone)
+    return moment.astimezone(timezone(moment.utcoffset() or timedelta(0)))

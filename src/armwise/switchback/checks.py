@@ -1,0 +1,179 @@
+"""Health checks of a switchback."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armwise.common.checks import bonferroni, covariate_check
+from armwise.results import figures
+from armwise.results.figures import p_phrase, percent
+from armwise.results.records import Check, Status, SwitchbackEffect, status_of
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Moments
+from armwise.stats.windows import patterns
+from armwise.stats.windows.design_based import DesignBased
+from armwise.stats.windows.measures import per_unit
+from armwise.switchback.methods import Methods
+from armwise.switchback.trial import Trial
+from armwise.text import counted, quoted
+
+Problem = tuple[Status, str]
+
+_MOST_MISMATCHED = 0.01
+_UNLIKE_CHANCE = 1e-4
+_DRAWS = {
+    "none": "coin flips",
+    "window": "a draw balanced within windows",
+    "region-day": "a draw balanced within each region's day",
+}
+
+
+def schedule(spec: ExperimentSpec, trial: Trial, period: int | None) -> Check:
+    """Whether the arms look drawn at random, and the rows followed the schedule."""
+    problems = [*_problems_of_draw(spec, trial, period), *_problems_of_rows(trial)]
+    if problems:
+        status: Status = "fail" if any(status == "fail" for status, _ in problems) else "warn"
+        return Check("schedule", status, " ".join(message for _, message in problems))
+    compared = spec.switchback.schedule and spec.data.arm
+    followed = " Every row logged its scheduled arm." if compared else ""
+    return Check("schedule", "pass", f"The arms fit {_DRAWS[trial.balance]}.{followed}")
+
+
+def _problems_of_draw(spec: ExperimentSpec, trial: Trial, period: int | None) -> Iterator[Problem]:
+    rate, usual, p_value = patterns.switching(
+        trial.randomizer, trial.observed.grid.layout, trial.arms
+    )
+    if period:
+        pattern = f"repeat every {period} windows" if rate else "never switch"
+        pattern = "strictly alternate" if rate == 1 else pattern
+        yield (
+            "fail",
+            (
+                f"The arms {pattern}, so the schedule is not random, and a pattern in the metric "
+                "can pass for an effect. Draw a schedule with armwise assign."
+            ),
+        )
+    elif p_value < _UNLIKE_CHANCE:
+        advice = "Is switchback.window the real window?" if rate < usual else "It is not random."
+        yield (
+            "fail",
+            (
+                f"The schedule changes arm after {percent(rate)} of windows, where a random draw "
+                f"gives {percent(usual)}. {advice}"
+            ),
+        )
+    elif spec.switchback.balance not in (None, trial.balance):
+        yield (
+            "warn",
+            (
+                f"switchback.balance is {quoted(spec.switchback.balance)}, but the arms show "
+                f"{_DRAWS[trial.balance]}, and are analysed as that."
+            ),
+        )
+
+
+def _problems_of_rows(trial: Trial) -> Iterator[Problem]:
+    unscheduled = trial.observed.unscheduled
+    rows = trial.observed.rows.sum() + unscheduled
+
+    def some(count: int) -> str:
+        return f"{counted(count, 'row')} ({percent(count / rows, count / rows)})"
+
+    if trial.mismatches:
+        yield (
+            "fail" if trial.mismatches > _MOST_MISMATCHED * rows else "warn",
+            (
+                f"{some(trial.mismatches)} logged another arm than the scheduled one, and count as "
+                "scheduled. Check data.timezone, and that the service followed the schedule."
+            ),
+        )
+    if unscheduled:
+        yield "warn", f"Left out: {some(unscheduled)} in no scheduled window of their region."
+
+
+def carryover(
+    trial: Trial, methods: Mapping[str, Methods], defaults: Sequence[SwitchbackEffect]
+) -> Check | None:
+    """Whether an arm still acts in the window after its own."""
+    labels, tests = list(trial.shares)[1:], []
+    totals = {(effect.metric, effect.arm): effect for effect in defaults if effect.with_carryover}
+    for name, item in methods.items():
+        if item.default.sees_carryover:
+            run = item.measure.under(trial.arms[None], len(trial.shares))
+            for label, fit in zip(labels, item.default.carryover(run, item.spec.seed), strict=True):
+                if (name, label) in totals and np.isfinite(p_value := fit.p_value()[0]):
+                    tests.append((float(p_value), float(fit.value[0]), totals[name, label]))
+    if not tests:
+        return None
+    smallest, size, effect = min(tests, key=lambda test: test[0])
+    p_value = bonferroni(smallest, len(tests))
+    status, p = status_of(p_value), p_phrase(p_value)
+    if status == "pass":
+        return Check("carryover", status, f"No arm clearly acts on the next window ({p}).", p_value)
+    total = figures.as_total(effect)
+    message = (
+        f"{quoted(effect.arm)} changes {effect.metric} by {figures.change(effect, size)} in the "
+        f"window after its own ({p}). With that added, its effect is "
+        f"{figures.with_interval(total)}. Longer windows or a burn_in would keep the arms apart."
+    )
+    return Check("carryover", status, message, p_value)
+
+
+def volume(spec: ExperimentSpec, trial: Trial) -> Check:
+    """Whether an arm changes the number of rows. That is a finding, so it only warns."""
+    observed, known = trial.observed, trial.arms >= 0
+    units = len(known)
+    ones = Moments(observed.rows, np.ones((units, 2)), np.zeros((units, 2, 2)), None)
+    try:
+        measure = per_unit(
+            ones, 0.0, observed.grid.layout, observed.active, observed.active & known
+        )
+    except NotEstimableError:
+        return Check("volume", "pass", "Every unit has the same number of rows.")
+    test = DesignBased(measure, known, trial.randomizer, without=("window", "neighbours"))
+    fits = test.effects(measure.under(trial.arms[None], len(trial.shares)), spec.seed)
+    p_values = np.nan_to_num([fit.p_value()[0] for fit in fits], nan=1.0)
+    worst = int(p_values.argmin())
+    p_value = bonferroni(float(p_values[worst]), len(fits))
+    if status_of(p_value) == "pass":
+        message = f"The arms have about as many rows per unit ({p_phrase(p_value)})."
+        return Check("volume", "pass", message, p_value)
+    change = fits[worst].value[0] / observed.rows[observed.active & (trial.arms == 0)].mean()
+    message = (
+        f"{quoted(list(trial.shares)[worst + 1])} changes the rows per unit by "
+        f"{percent(change, sign='+')} ({p_phrase(p_value)}). An effect per row includes that "
+        "change in the mix of rows."
+    )
+    return Check("volume", "warn", message, p_value)
+
+
+def covariate_balance(
+    spec: ExperimentSpec, trial: Trial, methods: Mapping[str, Methods]
+) -> Check | None:
+    """A randomisation test of each covariate, as if it were the outcome."""
+    if not spec.covariates:
+        return None
+    tests: dict[tuple[str, int, int], float] = {}
+    for name, item in methods.items():
+        measure, panel = item.measure, item.measure.panel
+        names = [
+            n
+            for n, kept in zip(trial.observed.metrics[name].covariates, measure.kept, strict=True)
+            if kept
+        ]
+        if not names:
+            continue
+        # Weighted by rows, a whole unit's covariate would only mirror an effect on volume.
+        size = panel.size if panel.varies_within.any() else (panel.size > 0).astype(float)
+        bare = replace(panel, size=size).with_covariates(np.zeros(len(names), dtype=bool))
+        test = DesignBased(replace(measure, panel=bare), item.known, trial.randomizer, without=None)
+        runs = measure.under(np.tile(trial.arms, (len(names), 1)), len(trial.shares))
+        for arm, fit in enumerate(
+            test.effects(replace(runs, total=panel.covariates.T * size), spec.seed)
+        ):
+            for index, (owner, p_value) in enumerate(zip(names, fit.p_value(), strict=True)):
+                if np.isfinite(p_value):
+                    tests.setdefault((owner, index - names.index(owner), arm), float(p_value))
+    return covariate_check([(owner, p_value, None) for (owner, *_), p_value in tests.items()])

@@ -1,0 +1,121 @@
+"""The methods, as `analyze` and `simulate` both run them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.stats.moments import Mask
+from armwise.stats.windows import regression
+from armwise.stats.windows.design_based import DesignBased
+from armwise.stats.windows.estimates import Estimates
+from armwise.stats.windows.measures import Measure, per_row, per_unit
+from armwise.stats.windows.mixed import mlm
+from armwise.stats.windows.mixed_models import BuildUp, build_up
+from armwise.stats.windows.panel import Runs
+from armwise.stats.windows.randomizer import Randomizer
+from armwise.stats.windows.unit_means import UnitAdjusted, unit
+from armwise.switchback.observed import Observed
+
+Weighting = Literal["row", "unit", "between"]
+
+WEIGHTING: dict[str, Weighting] = {
+    "adjusted": "row",
+    "mlm": "between",
+    "cluster": "row",
+    "unit": "unit",
+    "unit-adjusted": "unit",
+    "wls": "row",
+    "gee": "between",
+    "block-bootstrap": "row",
+    "randomization": "row",
+}
+DEFAULT = "adjusted"
+
+
+def estimand(method: str, metric: Metric) -> str:
+    """What a method estimates, in words."""
+    if metric.sum or metric.count:
+        return "per unit: the change in the total of a region in a window"
+    weighting = WEIGHTING.get(method, "row")
+    if weighting == "unit":
+        return "per unit: the change in the average unit's value, quiet and busy units alike"
+    if weighting == "between":
+        return "per unit, roughly: busy units count for more, but not in proportion to their rows"
+    return (
+        f"per row: the change in the {'ratio of totals' if metric.ratio else 'mean'} over all rows"
+    )
+
+
+def measure_of(observed: Observed, name: str, metric: Metric, known: Mask) -> Measure:
+    item, layout, active = observed.metrics[name], observed.grid.layout, observed.active
+    if metric.sum or metric.count:
+        # A unit whose every outcome was dropped is unknown, not zero.
+        counted = active & known & ((item.moments.count > 0) | (observed.rows == 0))
+        return per_unit(item.moments, item.offset, layout, active, counted)
+    return per_row(item.moments, item.offset, layout, active)
+
+
+@dataclass(frozen=True)
+class Methods:
+    """Every method on one metric. What a method tunes on the outcomes, it tunes once."""
+
+    spec: ExperimentSpec
+    measure: Measure
+    known: Mask
+    randomizer: Randomizer
+
+    @cached_property
+    def default(self) -> DesignBased:
+        return DesignBased(self.measure, self.known, self.randomizer)
+
+    @cached_property
+    def plain(self) -> DesignBased:
+        return DesignBased(self.measure, self.known, self.randomizer, without=None)
+
+    @property
+    def builds_up(self) -> bool:
+        return self.spec.switchback.arm_variances or self.spec.switchback.region_effects
+
+    def run(self, method: str, runs: Runs, seed: int) -> list[Estimates]:
+        """An entry for each arm but the control."""
+        panel = self.measure.panel
+        methods: dict[str, Callable[[], list[Estimates]]] = {
+            "adjusted": lambda: self.default.effects(runs, seed),
+            "adjusted+carryover": lambda: self.default.totals(runs, seed),
+            "mlm": lambda: self._richest_mlm(runs) if self.builds_up else mlm(panel, runs),
+            "cluster": lambda: regression.cluster(panel, runs),
+            "unit": lambda: unit(panel, runs),
+            "unit-adjusted": lambda: self._unit_adjusted(runs),
+            "wls": lambda: regression.wls(panel, runs),
+            "gee": lambda: regression.gee(panel, runs),
+            "block-bootstrap": lambda: regression.block_bootstrap(panel, runs, seed),
+            "randomization": lambda: self.plain.effects(runs, seed),
+            "row": lambda: regression.row(panel, runs),
+        }
+        return methods[method]()
+
+    def unadjusted(self, runs: Runs) -> list[Estimates]:
+        """The plain difference over rows, which adjustment is measured against."""
+        panel = self.measure.panel
+        bare = panel.with_covariates(np.zeros(panel.covariates.shape[1], dtype=bool))
+        return regression.wls(bare, runs)
+
+    def build_up(self, run: Runs) -> BuildUp:
+        settings = self.spec.switchback
+        return build_up(self.measure.panel, run, settings.arm_variances, settings.region_effects)
+
+    def _richest_mlm(self, runs: Runs) -> list[Estimates]:
+        fits = [self.build_up(runs.single(run)).estimates for run in range(len(runs.arms))]
+        return [
+            Estimates(*np.hstack([(fit.value, fit.std_error, fit.df) for fit in arm]))
+            for arm in zip(*fits, strict=True)
+        ]
+
+    @cached_property
+    def _unit_adjusted(self) -> UnitAdjusted:
+        return UnitAdjusted(self.measure.panel)

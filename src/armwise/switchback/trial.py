@@ -1,0 +1,173 @@
+"""A switchback as it was run: its units, their arms, and how those were drawn."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from armwise.common.arms import match_label, planned_shares
+from armwise.common.requirements import required
+from armwise.data.clock import local
+from armwise.data.schedule_file import StoredSchedule, read_schedule
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.switchback import Balance
+from armwise.stats.moments import Floats, Indices
+from armwise.stats.windows import patterns
+from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
+from armwise.switchback.grid import Grid, days_until, in_zone, midnight_before
+from armwise.switchback.observed import Observed, observe, open_log
+from armwise.text import counted, quoted
+
+
+@dataclass(frozen=True)
+class Trial:
+    observed: Observed
+    shares: dict[str, float]  # the control first
+    arms: Indices  # of each unit; -1 where it has neither rows nor a schedule
+    mismatches: int  # rows whose own arm is not the scheduled one
+    balance: Balance
+    randomizer: Randomizer
+
+
+def read_trial(spec: ExperimentSpec, source: object, folder: Path, home: Path) -> Trial:
+    """A relative source starts at `folder`, and the schedule at `home`."""
+    if spec.switchback.schedule:
+        observed, shares, arms, mismatches = _as_scheduled(spec, source, folder, home)
+    else:
+        (observed, shares, arms), mismatches = _as_logged(spec, source, folder), 0
+    weights = np.array(list(shares.values()))
+    observed, arms = _with_joint_regions_merged(spec, observed, arms, float(weights @ weights))
+    _require_units(observed, shares, arms)
+    balance = _balance(spec, observed.grid, arms, weights)
+    return Trial(
+        observed,
+        shares,
+        arms,
+        mismatches,
+        balance,
+        Randomizer(weights, observed.grid.blocks(balance)),
+    )
+
+
+def _as_logged(
+    spec: ExperimentSpec, source: object, folder: Path
+) -> tuple[Observed, dict[str, float], Indices]:
+    settings, zone = spec.switchback, ZoneInfo(spec.data.timezone)
+    window, column = (
+        required(settings.window, "switchback.window"),
+        required(spec.data.arm, "data.arm"),
+    )
+    with open_log(spec, source, folder, "data.source", column) as log:
+        origin = in_zone(settings.start or midnight_before(log.instants.first, zone), zone)
+        days = max(min(days_until(origin, log.instants.last), settings.days or np.inf), 1)
+        silent = [name for name in settings.regions or () if not match_label(name, log.regions)]
+        regions = log.regions + (silent if spec.data.region else [])
+        observed = observe(
+            spec, log, Grid.regular(regions, origin, window, int(days)), is_regular=True
+        )
+    seen = [
+        label
+        for label, rows in zip(observed.labels, observed.logged.sum(axis=0), strict=True)
+        if label and rows
+    ]
+    shares = planned_shares(spec, seen, column)
+    if (mixed := np.flatnonzero((observed.logged > 0).sum(axis=1) > 1)).size:
+        grid, first = observed.grid, mixed[0]
+        where = f" in {quoted(grid.regions[grid.region[first]])}" if spec.data.region else ""
+        raise ArmwiseError(
+            f"Rows of more than one arm share {counted(len(mixed), 'unit')}, such as the window "
+            f"from {local(grid.start[first], zone):%Y-%m-%d %H:%M} ({zone.key}){where}. Check "
+            "switchback.window, switchback.start, data.timezone and data.region, or give the "
+            "true intervals as switchback.schedule."
+        )
+    number = {label: index for index, label in enumerate(shares)}
+    arm_of = np.array([number.get(label or "", -1) for label in observed.labels])
+    return observed, shares, np.where(observed.rows > 0, arm_of[observed.logged.argmax(axis=1)], -1)
+
+
+def _as_scheduled(
+    spec: ExperimentSpec, source: object, folder: Path, home: Path
+) -> tuple[Observed, dict[str, float], Indices, int]:
+    data = spec.data
+    stored = read_schedule(spec.switchback.schedule or "", home, data, regional=bool(data.region))
+    shares = planned_shares(spec, set(stored.arm), "arm")
+    grid, arms = _grid_of(stored, list(shares), spec)
+    with open_log(spec, source, folder, "data.source", data.arm) as log:
+        observed = observe(spec, log, grid, is_regular=False)
+    if not data.arm:
+        return observed, shares, arms, 0
+    number = {label: index for index, label in enumerate(shares)}
+    logged = np.array([number.get(match_label(x or "", number) or "", -1) for x in observed.labels])
+    return observed, shares, arms, int(observed.logged[arms[:, None] != logged].sum())
+
+
+def _grid_of(
+    stored: StoredSchedule, labels: list[str], spec: ExperimentSpec
+) -> tuple[Grid, Indices]:
+    zone, number = (
+        ZoneInfo(spec.data.timezone),
+        {label: index for index, label in enumerate(labels)},
+    )
+    names, starts, ends, arms = zip(*sorted(stored.entries()), strict=True)
+    regions, region = np.unique(np.array(names, dtype=object), return_inverse=True)
+    start, end = np.array(starts), np.array(ends)
+    overlaps = np.append(False, (region[1:] == region[:-1]) & (start[1:] < end[:-1]))
+    for faulty, fault in (
+        (end <= start, "does not end after it starts"),
+        (overlaps, "overlaps the one before"),
+    ):
+        if faulty.any():
+            first = faulty.argmax()
+            remedy = "Correct it." if spec.data.region else "Correct it, or set data.region."
+            raise ArmwiseError(
+                f"In the schedule, the window from {local(start[first], zone):%Y-%m-%d %H:%M} in "
+                f"{quoted(names[first])} {fault}. {remedy}"
+            )
+    origin = in_zone(spec.switchback.start or local(start.min(), zone), zone)
+    origin = origin if origin.timestamp() <= start.min() else local(start.min(), zone)
+    return Grid(tuple(regions), region, start, end, origin), np.array([number[arm] for arm in arms])
+
+
+def _with_joint_regions_merged(
+    spec: ExperimentSpec, observed: Observed, arms: Indices, chance: float
+) -> tuple[Observed, Indices]:
+    grid = observed.grid
+    group = patterns.joint_regions(grid.region, grid.span, arms, chance)
+    if group.max() + 1 == len(grid.regions):
+        return observed, arms
+    merged, unit = observed.merged(group)
+    merged_arms = np.full(len(merged.rows), -1)
+    np.maximum.at(merged_arms, unit, arms)
+    note = "All regions switch together, so a unit is a window."
+    if group.any():
+        note = f"Regions that switch together count as one, which leaves {group.max() + 1}."
+    return replace(merged, notes=(*merged.notes, note)), merged_arms
+
+
+def _require_units(observed: Observed, shares: dict[str, float], arms: Indices) -> None:
+    for label, count in zip(
+        shares, np.bincount(arms[observed.rows > 0], minlength=len(shares)), strict=True
+    ):
+        if count < FEWEST_UNITS:
+            raise ArmwiseError(
+                f"The arm {quoted(label)} has {counted(count, 'unit')} with rows, and a switchback "
+                f"needs at least {FEWEST_UNITS} in every arm. A unit is a region in a window, "
+                "however many rows it has. Run the test for longer."
+            )
+
+
+def _balance(spec: ExperimentSpec, grid: Grid, arms: Indices, shares: Floats) -> Balance:
+    """The balance that the arms show. An error drawn for the wrong one would be wrong too."""
+    stated = spec.switchback.balance
+    options: list[Balance] = ["window", "region-day"]
+    for balance in sorted(options, key=lambda option: option != stated):
+        randomizer = Randomizer(shares, grid.blocks(balance))
+        if not randomizer.could_give(arms[None])[0]:
+            continue
+        # What the file states needs no evidence; what it denies needs strong evidence.
+        doubt = {balance: 1.0, None: 0.05}.get(stated, 0.002)
+        if patterns.chance_of_balance(randomizer, grid.layout, arms) <= doubt:
+            return balance
+    return "none"
