@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Use the machine's uv if there is one; otherwise it is installed into the environment.
 UV := $(or $(shell command -v uv),.venv/bin/uv)
 
-.PHONY: setup demo test lint calibrate
+.PHONY: setup demo test lint calibrate bench
 
 # --inexact keeps uv from removing itself.
 setup: $(UV)
@@ -14,6 +14,7 @@ setup: $(UV)
 
 demo: setup
 	.venv/bin/armwise analyze examples/checkout.toml
+	.venv/bin/armwise simulate examples/flights.toml --methods adjusted,mlm,cluster,unit,row
 
 test: setup
 	.venv/bin/pytest -n 2
@@ -25,4 +26,7 @@ lint: setup
 	.venv/bin/lint-imports
 
 calibrate: setup
-	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests .venv/bin/python -m support.calibrate
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests .venv/bin/python -m support.calibrate bench
+
+bench: setup
+	.venv/bin/python benchmarks/switchback_scale.py
