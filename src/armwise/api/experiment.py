@@ -57,7 +57,7 @@ class Experiment(ExperimentSpec):
         effect: float | None = None,
         shape: str = "constant",
         methods: str | Sequence[str] | None = None,
-        progress: Callable[[float], None] = lambda share: None,
+        progress: Callable[[float], None] | None = None,
     ) -> Simulation:
         """Redraw the schedule on history, with and without an effect, and score each method.
 
@@ -70,7 +70,7 @@ class Experiment(ExperimentSpec):
         names = (
             [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods
         )
-        options = Options(runs, effect, names, str(shape), progress)
+        options = Options(runs, effect, names, str(shape), progress or (lambda share: None))
         return Simulation(**vars(simulate(self, *self._table(history, self.data.history), options)))
 
     def _table(self, given: object, stated: str | None) -> tuple[object, Path]:

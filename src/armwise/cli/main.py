@@ -15,6 +15,7 @@ from armwise.api.experiment import load
 from armwise.api.result import Result, Schedule, Simulation
 from armwise.errors import ArmwiseError
 from armwise.report import terminal
+from armwise.text import printable
 
 CHECK_FAILED, BAD_INPUT = 1, 2
 Json = Annotated[
@@ -76,6 +77,8 @@ def assign(
         Replace that file even if it holds a different schedule.
     """
     _print(load(file).assign(out=out, force=force), as_json)
+    if out:
+        print(printable(f"Wrote the schedule to {out}."), file=sys.stderr)
 
 
 @app.command

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
+from armwise.data.engine import Table
 from armwise.data.sql import Expr, number
 from armwise.data.times import Times
 from armwise.errors import ArmwiseError
@@ -22,17 +23,21 @@ class Instants:
     first: float
     last: float
     repeated: tuple[tuple[float, float], ...]  # spans in which the column's times are ambiguous
+    dates_only: bool
 
 
-def as_instants(times: Times, zone: ZoneInfo, name: str) -> Instants:
+def as_instants(table: Table, times: Times, zone: ZoneInfo, name: str) -> Instants:
     """Place times on the UTC line by plain arithmetic, which every engine does fast and alike."""
     if not _EARLIEST < times.first <= times.last < _LATEST:
+        stray = times.last if times.first > _EARLIEST else times.first
+        year = 1970 + stray / 365.2425 // DAY
         raise ArmwiseError(
-            f"Column {quoted(name)} holds times before 1973 or after 2103. Remove placeholder "
-            "dates, and write times like 2026-03-31 14:05:00 or as epoch numbers."
+            f"Column {quoted(name)} holds a time in the year {year:.0f}. "
+            "Remove placeholder dates, and write times like 2026-03-31 14:05:00 or as epoch "
+            "numbers of one unit."
         )
     if not times.on_the_wall:
-        return Instants(times.seconds, times.first, times.last, ())
+        return Instants(times.seconds, times.first, times.last, (), dates_only=False)
     start, end = int(times.first) - 2 * DAY, int(times.last) + 2 * DAY
     offset, repeated = exp.case(), []
     for change in _clock_changes(zone, start, end):
@@ -46,7 +51,8 @@ def as_instants(times: Times, zone: ZoneInfo, name: str) -> Instants:
         (_WALL_EPOCH + timedelta(seconds=reading)).replace(tzinfo=zone).timestamp()
         for reading in (times.first, times.last)
     )
-    return Instants(seconds, first, last, tuple(repeated))
+    timed = table.example(times.seconds, (times.seconds % number(DAY)).neq(number(0)))
+    return Instants(seconds, first, last, tuple(repeated), dates_only=timed is None)
 
 
 def local(instant: float, zone: ZoneInfo) -> datetime:

@@ -21,7 +21,7 @@ _KINDS = {
     r"FLOAT|DOUBLE|DECIMAL\(.*\)": Kind.FLOAT,
     r"BOOLEAN": Kind.BOOLEAN,
     r'VARCHAR|UUID|"?NULL"?|ENUM\(.*\)': Kind.TEXT,
-    r"TIMESTAMP WITH TIME ZONE": Kind.INSTANT,
+    r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ\w*": Kind.INSTANT,
     r"DATE|TIMESTAMP[A-Z_ ]*": Kind.TIME,
 }
 _SETTINGS: dict[str, Any] = {

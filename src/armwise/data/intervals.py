@@ -94,7 +94,8 @@ def _joined(rows: Rows, instants: Instants, intervals: Intervals) -> Table:
     if intervals.region is not None:
         spans["place"] = intervals.region[interval]
         on.append(rows.region.eq(column("place")))
-    in_span = all_of([time >= number(origin), time < number(intervals.end.max())])
+    first_time, last_time = max(origin, instants.first), min(intervals.end.max(), instants.last + 1)
+    in_span = all_of([time >= number(first_time), time < number(last_time)])
     query = rows.table.query([exp.Star()], where=in_span)
     uploaded = rows.table.engine.upload(spans)
     return rows.table.derive(query.join(uploaded, on=all_of(on), join_type="left"))

@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -18,8 +18,8 @@ from armwise.data.clock import as_instants
 from armwise.data.duck import embedded
 from armwise.data.engine import Table
 from armwise.data.rows import as_labels
-from armwise.data.sources import open_source
-from armwise.data.sql import column, text, try_cast
+from armwise.data.sources import Column, open_source
+from armwise.data.sql import Expr, all_of, column, number, text, try_cast
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data
@@ -46,17 +46,17 @@ class StoredSchedule:
 
 def read_schedule(path: str | Path, folder: Path, data: Data, regional: bool) -> StoredSchedule:
     """Without `regional`, the region column is not read and need not exist."""
-    wanted = dict.fromkeys(_COLUMNS if regional else _COLUMNS[1:], "switchback.schedule")
+    wanted = dict.fromkeys(_COLUMNS if regional else _COLUMNS[1:], "A schedule's header")
     with open_source(path, wanted, data.timezone, folder, "switchback.schedule") as source:
         table, columns = source.table, source.columns
         if not table.head(1).fetch([text("")])[0].size:
             raise ArmwiseError(f"The schedule {quoted(path)} has no rows. Write it with assign.")
         start, end = (
-            as_instants(as_times(table, columns[name], data.dates), ZoneInfo(data.timezone), name)
+            _edges(table, replace(columns[name], name=f"{name} (in the schedule)"), data)
             for name in ("start", "end")
         )
         region = as_labels(columns["region"]) if regional else text(ONE_REGION)
-        values = [region, start.seconds, end.seconds, as_labels(columns["arm"])]
+        values = [region, start, end, as_labels(columns["arm"])]
         regions, starts, ends, arms = table.fetch(values, most=MOST_UNITS + 1)
     if len(starts) > MOST_UNITS:
         raise ArmwiseError(f"The schedule has more than {MOST_UNITS:,} rows. Use longer windows.")
@@ -65,6 +65,22 @@ def read_schedule(path: str | Path, folder: Path, data: Data, regional: bool) ->
     return StoredSchedule(
         _unescaped(regions), np.asarray(starts), np.asarray(ends), _unescaped(arms)
     )
+
+
+def _edges(table: Table, edge: Column, data: Data) -> Expr:
+    instants = as_instants(
+        table, as_times(table, edge, data.dates), ZoneInfo(data.timezone), edge.name
+    )
+    for start, end in instants.repeated:
+        if table.example(
+            instants.seconds,
+            all_of([instants.seconds >= number(start), instants.seconds < number(end)]),
+        ):
+            raise ArmwiseError(
+                f"Column {quoted(edge.name)} has a time in the hour that the clocks repeated. "
+                "Write the schedule's times with their offsets, as assign does."
+            )
+    return instants.seconds
 
 
 def write_schedule(rows: Sequence[tuple[str, str, str, str]], path: Path) -> None:

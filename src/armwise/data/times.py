@@ -30,10 +30,11 @@ _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
 _AS_ISO: dict[DateOrder, str] = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2"}
 _IN_WORDS = [
     f"{day}{clock}"
-    for day in ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+    for day in ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
     for clock in (" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M", "")
 ]
-_ZONE_AFTER_CLOCK = r".*:\d\d(?:\.\d+)?\s*(?:[-+]\d[\d:]*|Z|[A-Za-z][\w/+-]{2,})"
+# Abbreviations are left out: BST may be British or Bangladesh time, and CST one of three.
+_ZONE = r"(?:Z|UTC|GMT|[-+]\d[\d:]*|[A-Za-z]+/[\w/+-]+)"
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def as_times(table: Table, column: Column, dates: DateOrder | None) -> Times:
         raise ArmwiseError(
             f"Column {quoted(column.name)} should hold times, but {counted(misfits[best], 'row')} "
             f"cannot be read as one, such as {quoted(example) if example else 'a blank'}. "
-            "Write times like 2026-03-31 14:05:00."
+            "Write times like 2026-03-31 14:05:00, with an offset like +01:00 if they need one."
         )
     if misfits.count(0) > 1 and (doubtful := table.example(cell, readings[0].neq(readings[1]))):
         raise ArmwiseError(
@@ -86,7 +87,7 @@ def _readings(
         cell, exp.and_(is_known(cell), is_blank(try_cast(cell, "DOUBLE")))
     ):
         return [try_cast(cell, "DOUBLE")], False
-    on_the_wall = not table.example(cell, matches(cell, _ZONE_AFTER_CLOCK))
+    on_the_wall = not table.example(cell, matches(cell, rf".*:\d\d(?:\.\d+)? ?{_ZONE}"))
     texts = [cell]
     if table.example(cell, matches(cell, f"{_YEAR_LAST[1:]}.*")):
         texts = [replaced(cell, _YEAR_LAST, _AS_ISO[o]) for o in ((dates,) if dates else _AS_ISO)]
@@ -94,14 +95,16 @@ def _readings(
 
 
 def _parsed(iso: Expr, on_the_wall: bool) -> Expr:
-    # Without the pattern, 03/04/25 would be read as a day in the year 3, and 3 PM as 3.
-    plain = matches(iso, r"\d{4}[-/]\d[^A-Za-z]*(?:T[^A-Za-z]*)?" if on_the_wall else r"\d{4}.*")
+    # Without the patterns, 03/04/25 would be read as a day in the year 3, and 3 PM as 3.
+    plain = r"\d{4}[-/]\d[\d/ :.T-]*"
+    if not on_the_wall:
+        joined = replaced(iso, r" ([-+]\d[\d:]*)$", r"\1")
+        return when(matches(iso, f"{plain}{_ZONE}?"), try_cast(joined, "TIMESTAMPTZ"))
+    spaced = replaced(replaced(iso, "[-/, ]+", " "), r"(?i)(\d)([AP]M)$", r"\1 \2")
     formats = exp.Array(expressions=list(map(text, _IN_WORDS)))
-    in_words = exp.Anonymous(this="TRY_STRPTIME", expressions=[iso.copy(), formats])
-    in_words_if_dated = when(matches(iso, r".*\d{4}.*"), in_words)
-    return when(
-        plain, try_cast(iso, "TIMESTAMPNTZ" if on_the_wall else "TIMESTAMPTZ"), in_words_if_dated
-    )
+    in_words = exp.Anonymous(this="TRY_STRPTIME", expressions=[spaced, formats])
+    dated = matches(iso, r".*\d{4}.*")
+    return when(matches(iso, plain), try_cast(iso, "TIMESTAMPNTZ"), when(dated, in_words))
 
 
 def _epoch(moment: Expr) -> Expr:

@@ -76,7 +76,8 @@ def _metric(effects: Sequence[Effect], analysis: Analysis) -> Parts:
     else:
         # Rarely, an arm too small for some covariate leaves the control a second adjusted value.
         shown = next((effect for effect in effects if effect.estimate is not None), first)
-        precision = min(filter(None, map(figures.precision_of, effects)), default=0.0)
+        scales = (figures.precision_of(effect) or abs(effect.estimate or 0) for effect in effects)
+        precision = min(filter(None, scales), default=0.0)
         rows = [[analysis.control, _value(shown.control_value, precision), "", "", "", ""]]
         rows += [
             [e.arm, _value(e.arm_value, precision), *_cells(e, with_lift=True)] for e in effects
@@ -123,20 +124,21 @@ def _notes(effects: Sequence[Effect]) -> Iterator[str]:
 
 
 def _switchback_notes(effect: Effect) -> Iterator[str]:
-    if not isinstance(effect, SwitchbackEffect) or effect.estimate is None:
+    if not isinstance(effect, SwitchbackEffect) or effect.std_error is None:
         return
     yield f"Estimated {effect.estimand}."
     if effect.with_carryover:
         yield f"With carryover added, {figures.with_interval(figures.as_total(effect))}."
     if effect.unit_variance is not None and effect.row_variance is not None:
+        units = "units" if effect.arm_unit_variance is None else "control units"
         yield (
-            f"The variance is {effect.unit_variance:.4g} between units and "
+            f"The variance is {effect.unit_variance:.4g} between {units} and "
             f"{effect.row_variance:.4g} between their rows, an ICC of {effect.icc:.3f}."
         )
     if effect.arm_unit_variance is not None:
-        yield f"That is the control's; this arm's units have {effect.arm_unit_variance:.4g}."
+        yield f"Between units it is {effect.arm_unit_variance:.4g} in this arm."
     for model in effect.models[1:]:
-        fits = "fits better" if (model.p_value or 0) < 0.05 else "fits no clearly better"
+        fits = "fits better" if (model.p_value or 0) < 0.05 else "does not fit clearly better"
         yield f"Adding {model.model} {fits} ({figures.p_phrase(model.p_value or 0)})."
     if effect.effect_spread is not None:
         yield f"Across regions the effect has the standard deviation {effect.effect_spread:.3g}."

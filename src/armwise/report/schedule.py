@@ -27,4 +27,4 @@ def parts(windows: Windows) -> Parts:
     ]
     yield figures_table(["Region", "Start", "End", "Arm"], rows)
     if len(schedule) > _SHOWN:
-        yield from footnotes([f"These are the first {_SHOWN}. --out and --json give them all."])
+        yield from footnotes([f"These are the first {_SHOWN} windows."])

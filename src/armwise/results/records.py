@@ -80,7 +80,6 @@ class Model:
     """A multilevel model, and its likelihood-ratio test against the one before it."""
 
     model: str
-    criterion: float  # minus twice the restricted log-likelihood
     statistic: float | None
     df: int | None
     p_value: float | None

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from armwise.errors import ArmwiseError
 from armwise.results.records import Document
-from armwise.text import listed, quoted, suggestion
+from armwise.text import folded, listed, quoted, suggestion
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +34,16 @@ class Windows(Document):
         An instant without an offset is in the experiment's time zone. With one region, `region`
         may be None.
         """
-        if not isinstance(instant, datetime):
-            raise ArmwiseError(f"arm_at takes a datetime, not a {type(instant).__name__}.")
+        # pandas' missing time passes for a datetime, but does not equal itself.
+        if not isinstance(instant, datetime) or instant != instant:
+            raise ArmwiseError(f"arm_at takes a datetime, not {quoted(instant)}.")
         regions = self._by_region
         label = next(iter(regions)) if region is None and len(regions) == 1 else str(region)
+        label = (
+            label
+            if label in regions
+            else next((r for r in regions if folded(r) == folded(label)), label)
+        )
         if label not in regions:
             raise ArmwiseError(
                 f"The schedule has no region {quoted(label)}.{suggestion(label, regions)} "

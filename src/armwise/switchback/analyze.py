@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from armwise.common.checks import sample_ratio
 from armwise.common.corrections import corrected
 from armwise.common.requirements import require_choice
 from armwise.results.figures import as_total
@@ -51,7 +50,7 @@ def analyze(
     ]
     carryover = checks.carryover(trial, fitted, results[DEFAULT])
     possible_checks = (
-        sample_ratio(planned, split_is_stated=spec.split is not None),
+        checks.unit_ratio(spec, trial, planned),
         checks.schedule(spec, trial, period),
         carryover,
         None if period else checks.volume(spec, trial),

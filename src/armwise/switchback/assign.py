@@ -20,14 +20,17 @@ from armwise.spec.switchback import Balance
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.switchback.grid import Grid, in_zone
+from armwise.switchback.log import MOST_REGIONS, regions_of
 from armwise.text import quoted
 
+# Balance saves about a tenth of the variance, but ties each region's arms to the other regions
+# or to the day, and an analysis can then no longer be exactly unbiased.
 DEFAULT_BALANCE: Balance = "none"
-MOST_REGIONS = 2_000
 
 
 def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
-    return dict(spec.split or {spec.data.control or "control": 1.0, "treatment": 1.0})
+    control = spec.data.control or "control"
+    return dict(spec.split or {control: 1.0, "new" if control == "treatment" else "treatment": 1.0})
 
 
 def assign(spec: ExperimentSpec, folder: Path) -> Windows:
@@ -87,7 +90,7 @@ def _regions(spec: ExperimentSpec, folder: Path) -> list[str]:
     with open_source(history, wanted, data.timezone, folder, "data.history") as source:
         label = as_labels(source.columns[data.region])
         found = rows_per_label(source.table, label, "region", data.region, MOST_REGIONS)
-    return list(required(found or None, "switchback.regions"))
+    return regions_of(spec, required(found or None, "switchback.regions"))
 
 
 def _draw(spec: ExperimentSpec, grid: Grid, shares: Floats, balance: Balance) -> Indices:

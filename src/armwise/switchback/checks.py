@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from armwise.common.checks import bonferroni, covariate_check
+from armwise.common.arms import match_label
+from armwise.common.checks import bonferroni, covariate_check, sample_ratio
 from armwise.results import figures
 from armwise.results.figures import p_phrase, percent
-from armwise.results.records import Check, Status, SwitchbackEffect, status_of
+from armwise.results.records import Arm, Check, Status, SwitchbackEffect, status_of
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Moments
+from armwise.stats.moments import Floats, Mask, Moments
 from armwise.stats.windows import patterns
 from armwise.stats.windows.design_based import DesignBased
 from armwise.stats.windows.measures import per_unit
 from armwise.switchback.methods import Methods
 from armwise.switchback.trial import Trial
-from armwise.text import counted, quoted
+from armwise.text import counted, listed, quoted
 
 Problem = tuple[Status, str]
 
@@ -28,6 +29,14 @@ _DRAWS = {
     "window": "a draw balanced within windows",
     "region-day": "a draw balanced within each region's day",
 }
+
+
+def unit_ratio(spec: ExperimentSpec, trial: Trial, arms: Sequence[Arm]) -> Check:
+    check = sample_ratio(arms, split_is_stated=spec.split is not None)
+    if check.status == "pass" or (trial.arms[trial.observed.active] >= 0).all():
+        return check
+    empty = "Windows without rows count only if switchback.schedule gives their arm."
+    return replace(check, message=f"{check.message} {empty}")
 
 
 def schedule(spec: ExperimentSpec, trial: Trial, period: int | None) -> Check:
@@ -42,9 +51,8 @@ def schedule(spec: ExperimentSpec, trial: Trial, period: int | None) -> Check:
 
 
 def _problems_of_draw(spec: ExperimentSpec, trial: Trial, period: int | None) -> Iterator[Problem]:
-    rate, usual, p_value = patterns.switching(
-        trial.randomizer, trial.observed.grid.layout, trial.arms
-    )
+    grid = trial.observed.grid
+    rate, usual, p_value = patterns.switching(trial.randomizer, grid.layout, trial.arms)
     if period:
         pattern = f"repeat every {period} windows" if rate else "never switch"
         pattern = "strictly alternate" if rate == 1 else pattern
@@ -53,6 +61,15 @@ def _problems_of_draw(spec: ExperimentSpec, trial: Trial, period: int | None) ->
             (
                 f"The arms {pattern}, so the schedule is not random, and a pattern in the metric "
                 "can pass for an effect. Draw a schedule with armwise assign."
+            ),
+        )
+    elif pair := patterns.nearly_joint(grid.region, grid.span, trial.arms):
+        yield (
+            "fail",
+            (
+                f"{listed(grid.regions[index] for index in pair[:2])} share their arm in "
+                f"{percent(pair[2])} of windows, so they were not drawn apart. Give the planned "
+                "arms as switchback.schedule, or remove the windows that were overridden."
             ),
         )
     elif p_value < _UNLIKE_CHANCE:
@@ -75,22 +92,30 @@ def _problems_of_draw(spec: ExperimentSpec, trial: Trial, period: int | None) ->
 
 
 def _problems_of_rows(trial: Trial) -> Iterator[Problem]:
-    unscheduled = trial.observed.unscheduled
-    rows = trial.observed.rows.sum() + unscheduled
+    observed = trial.observed
+    rows = observed.rows.sum() + observed.unscheduled
 
     def some(count: int) -> str:
         return f"{counted(count, 'row')} ({percent(count / rows, count / rows)})"
 
     if trial.mismatches:
-        yield (
-            "fail" if trial.mismatches > _MOST_MISMATCHED * rows else "warn",
-            (
-                f"{some(trial.mismatches)} logged another arm than the scheduled one, and count as "
-                "scheduled. Check data.timezone, and that the service followed the schedule."
-            ),
+        unknown = [x for x in observed.labels if x and not match_label(x, trial.shares)]
+        advice = (
+            f"The schedule has no arm {listed(unknown, 'or')}."
+            if unknown
+            else "Check data.timezone."
         )
-    if unscheduled:
-        yield "warn", f"Left out: {some(unscheduled)} in no scheduled window of their region."
+        words = "logged another arm than the scheduled one, and count as scheduled."
+        status: Status = "fail" if trial.mismatches > _MOST_MISMATCHED * rows else "warn"
+        yield status, f"{some(trial.mismatches)} {words} {advice}"
+    if observed.unscheduled:
+        where = (
+            f" The test has no region {listed(observed.foreign, 'or')}." if observed.foreign else ""
+        )
+        yield "warn", f"Left out: {some(observed.unscheduled)} in no window of their region.{where}"
+    per_region = np.bincount(observed.grid.region, observed.rows)
+    if silent := [observed.grid.regions[index] for index in np.flatnonzero(per_region == 0)]:
+        yield "warn", f"No row comes from {listed(silent, 'or')}."
 
 
 def carryover(
@@ -157,23 +182,28 @@ def covariate_balance(
         return None
     tests: dict[tuple[str, int, int], float] = {}
     for name, item in methods.items():
-        measure, panel = item.measure, item.measure.panel
-        names = [
-            n
-            for n, kept in zip(trial.observed.metrics[name].covariates, measure.kept, strict=True)
-            if kept
-        ]
-        if not names:
-            continue
+        panel, owners = item.measure.panel, trial.observed.metrics[name].covariates
+        columns = np.flatnonzero(item.measure.kept)
         # Weighted by rows, a whole unit's covariate would only mirror an effect on volume.
-        size = panel.size if panel.varies_within.any() else (panel.size > 0).astype(float)
-        bare = replace(panel, size=size).with_covariates(np.zeros(len(names), dtype=bool))
-        test = DesignBased(replace(measure, panel=bare), item.known, trial.randomizer, without=None)
-        runs = measure.under(np.tile(trial.arms, (len(names), 1)), len(trial.shares))
-        for arm, fit in enumerate(
-            test.effects(replace(runs, total=panel.covariates.T * size), spec.seed)
-        ):
-            for index, (owner, p_value) in enumerate(zip(names, fit.p_value(), strict=True)):
-                if np.isfinite(p_value):
-                    tests.setdefault((owner, index - names.index(owner), arm), float(p_value))
+        for chosen, size in [
+            (panel.varies_within, panel.size),
+            (~panel.varies_within, np.sign(panel.size)),
+        ]:
+            for arm, p_values in enumerate(_balance_p_values(item, trial, chosen, size)):
+                for column, p_value in zip(columns[chosen], p_values, strict=True):
+                    key = owners[column], column - owners.index(owners[column]), arm
+                    if np.isfinite(p_value):
+                        tests.setdefault(key, float(p_value))
     return covariate_check([(owner, p_value, None) for (owner, *_), p_value in tests.items()])
+
+
+def _balance_p_values(methods: Methods, trial: Trial, chosen: Mask, size: Floats) -> list[Floats]:
+    """For each arm, the p-value of each chosen covariate. Each covariate stands in for a run."""
+    if not chosen.any():
+        return []
+    measure, panel = methods.measure, methods.measure.panel
+    bare = replace(measure, panel=replace(panel, size=size).with_covariates(chosen & False))
+    test = DesignBased(bare, methods.known, trial.randomizer, without=None)
+    runs = measure.under(np.tile(trial.arms, (chosen.sum(), 1)), len(trial.shares))
+    runs = replace(runs, total=panel.covariates.T[chosen] * size)
+    return [fit.p_value() for fit in test.effects(runs, methods.spec.seed)]

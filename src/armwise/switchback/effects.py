@@ -12,6 +12,7 @@ from armwise.stats.moments import Floats
 from armwise.stats.windows.estimates import Estimates
 from armwise.stats.windows.panel import Runs
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand
+from armwise.text import counted
 
 _NO_FIT = "There is no estimate: the arms cannot be told apart from the method's other terms."
 _NO_INTERVAL = "The interval is open: so few schedules were possible that none is rare."
@@ -77,9 +78,17 @@ def estimated(
             continue
         extra |= {key: _finite(values[0]) for key, values in fit.details.items()}
         extra |= {"control_value": control, "arm_value": control + figures.estimate}
-        note = _NO_INTERVAL if figures.ci_low is None else None
+        note = _NO_INTERVAL if figures.ci_low is None else _lacking_note(methods, method)
         done.append(replace(effect, **vars(figures), **extra, df=float(fit.df[0]), note=note))
     return done
+
+
+def _lacking_note(methods: Methods, method: str) -> str | None:
+    measure = methods.measure
+    lacking = len(measure.with_every_total.filled) - len(measure.panel.filled)
+    if WEIGHTING[method] == "row" or not lacking:
+        return None
+    return f"Left out: {counted(lacking, 'unit')} with a numerator but no denominator."
 
 
 def _built_up(methods: Methods, run: Runs, extras: list[dict[str, Any]]) -> list[Estimates]:

@@ -18,6 +18,8 @@ from armwise.stats.windows.panel import Layout
 from armwise.stats.windows.smoother import numbered
 
 _SHORTEST_SLOT = 1_800
+# People write a window that ends at 02:00 as ending at 01:59.
+_SLACK = 60
 
 
 def in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
@@ -90,7 +92,7 @@ class Grid:
         if window.max() + 1 > np.bincount(self.region).max():
             # Regions keep their own hours, so units that overlap stand in for a shared window.
             window = numbered(((self.start + self.end) / 2 - days[0]) // typical)
-        follows = (self.region[1:] == self.region[:-1]) & (self.start[1:] <= self.end[:-1] + 1)
+        follows = (self.region[1:] == self.region[:-1]) & (self.start[1:] <= self.end[:-1] + _SLACK)
         previous = np.append(-1, np.where(follows, np.arange(len(follows)), -1))
         return Layout(self.region, window, day, numbered(slot), previous)
 

@@ -7,8 +7,10 @@ from typing import Literal
 
 import numpy as np
 
+from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
+from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Mask
 from armwise.stats.windows import regression
 from armwise.stats.windows.design_based import DesignBased
@@ -35,6 +37,8 @@ WEIGHTING: dict[str, Weighting] = {
     "randomization": "row",
 }
 DEFAULT = "adjusted"
+_MOST_UNKNOWN = 0.1
+_FEWEST_REGIONS = 3
 
 
 def estimand(method: str, metric: Metric) -> str:
@@ -54,10 +58,24 @@ def estimand(method: str, metric: Metric) -> str:
 def measure_of(observed: Observed, name: str, metric: Metric, known: Mask) -> Measure:
     item, layout, active = observed.metrics[name], observed.grid.layout, observed.active
     if metric.sum or metric.count:
+        _require_known_zeros(observed, known)
         # A unit whose every outcome was dropped is unknown, not zero.
         counted = active & known & ((item.moments.count > 0) | (observed.rows == 0))
         return per_unit(item.moments, item.offset, layout, active, counted)
     return per_row(item.moments, item.offset, layout, active)
+
+
+def _require_known_zeros(observed: Observed, known: Mask) -> None:
+    """Windows that are always empty, such as nights, do no harm; those empty by chance do."""
+    layout = observed.grid.layout
+    place = layout.region * (layout.slot.max() + 1) + layout.slot
+    in_use = np.bincount(place, known)[place] > 0
+    unknown = np.count_nonzero(observed.active & in_use & ~known)
+    if unknown > _MOST_UNKNOWN * known.sum():
+        raise NotEstimableError(
+            f"There is no estimate: {unknown:,} windows have no rows, so their arm is unknown. "
+            "Set switchback.schedule to count them as zero."
+        )
 
 
 @dataclass(frozen=True)
@@ -83,17 +101,17 @@ class Methods:
 
     def run(self, method: str, runs: Runs, seed: int) -> list[Estimates]:
         """An entry for each arm but the control."""
-        panel = self.measure.panel
+        panel, by_rows = self.measure.panel, self.measure.with_every_total
         methods: dict[str, Callable[[], list[Estimates]]] = {
             "adjusted": lambda: self.default.effects(runs, seed),
             "adjusted+carryover": lambda: self.default.totals(runs, seed),
             "mlm": lambda: self._richest_mlm(runs) if self.builds_up else mlm(panel, runs),
-            "cluster": lambda: regression.cluster(panel, runs),
+            "cluster": lambda: regression.cluster(by_rows, runs),
             "unit": lambda: unit(panel, runs),
             "unit-adjusted": lambda: self._unit_adjusted(runs),
-            "wls": lambda: regression.wls(panel, runs),
+            "wls": lambda: regression.wls(by_rows, runs),
             "gee": lambda: regression.gee(panel, runs),
-            "block-bootstrap": lambda: regression.block_bootstrap(panel, runs, seed),
+            "block-bootstrap": lambda: regression.block_bootstrap(by_rows, runs, seed),
             "randomization": lambda: self.plain.effects(runs, seed),
             "row": lambda: regression.row(panel, runs),
         }
@@ -101,13 +119,21 @@ class Methods:
 
     def unadjusted(self, runs: Runs) -> list[Estimates]:
         """The plain difference over rows, which adjustment is measured against."""
-        panel = self.measure.panel
+        panel = self.measure.with_every_total
         bare = panel.with_covariates(np.zeros(panel.covariates.shape[1], dtype=bool))
         return regression.wls(bare, runs)
 
     def build_up(self, run: Runs) -> BuildUp:
-        settings = self.spec.switchback
-        return build_up(self.measure.panel, run, settings.arm_variances, settings.region_effects)
+        settings, panel = self.spec.switchback, self.measure.panel
+        if (
+            settings.region_effects
+            and len(set(panel.layout.region[panel.filled])) < _FEWEST_REGIONS
+        ):
+            raise ArmwiseError(
+                f"switchback.region_effects needs {_FEWEST_REGIONS} or more regions that switch "
+                "apart. Remove it."
+            )
+        return build_up(panel, run, settings.arm_variances, settings.region_effects)
 
     def _richest_mlm(self, runs: Runs) -> list[Estimates]:
         fits = [self.build_up(runs.single(run)).estimates for run in range(len(runs.arms))]

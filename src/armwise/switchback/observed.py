@@ -1,18 +1,15 @@
 """Reading a table into a switchback's units."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from zoneinfo import ZoneInfo
+from datetime import datetime
 
 import numpy as np
 
-from armwise.common.arms import match_label
-from armwise.common.requirements import require_metrics, required
-from armwise.data.clock import Instants, as_instants
+from armwise.data.clock import DAY
 from armwise.data.intervals import (
     AMBIGUOUS,
+    BURNT,
     FATE,
     INTERVAL,
     MEASURED,
@@ -22,25 +19,12 @@ from armwise.data.intervals import (
     reduce_by_interval,
 )
 from armwise.data.reduce import Grouped
-from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
-from armwise.data.schedule_file import ONE_REGION
-from armwise.data.sources import open_source
-from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats, Indices, Mask, Moments
-from armwise.switchback.assign import MOST_REGIONS
 from armwise.switchback.grid import Grid
-from armwise.text import counted
-
-
-@dataclass(frozen=True)
-class Log:
-    """An open table of rows, with their times and regions."""
-
-    rows: Rows
-    instants: Instants
-    regions: list[str]
+from armwise.switchback.log import Log
+from armwise.text import counted, folded, listed, quoted
 
 
 @dataclass(frozen=True)
@@ -59,6 +43,7 @@ class Observed:
     labels: list[str | None]
     metrics: Mapping[str, Measured]
     unscheduled: int  # rows within the schedule's span that fall in no unit
+    foreign: tuple[str, ...]  # regions of the data that the grid lacks
     notes: tuple[str, ...]
 
     def merged(self, group: Indices) -> tuple["Observed", Indices]:
@@ -75,28 +60,14 @@ class Observed:
         return replace(self, grid=grid, metrics=metrics, **changes), unit
 
 
-@contextmanager
-def open_log(
-    spec: ExperimentSpec, source: object, folder: Path, key: str, arm_column: str | None
-) -> Iterator[Log]:
-    data = spec.data
-    source, time_column = required(source, key), required(data.time, "data.time")
-    require_metrics(spec)
-    with open_source(
-        source, wanted_columns(spec, arm_column), data.timezone, folder, key
-    ) as opened:
-        rows = read_rows(opened, spec, arm_column)
-        times = as_times(rows.table, required(rows.time, "data.time"), data.dates)
-        regions = [ONE_REGION]
-        if data.region:
-            found = rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
-            regions = sorted(found)
-        yield Log(rows, as_instants(times, ZoneInfo(data.timezone), time_column), regions)
-
-
 def observe(spec: ExperimentSpec, log: Log, grid: Grid, is_regular: bool) -> Observed:
     """Reduce the log to the grid. In a regular grid, every region has the same windows."""
     region_of: dict[str | None, int] = _region_numbers(log, grid) if spec.data.region else {None: 0}
+    if log.instants.dates_only and np.median(grid.end - grid.start) < 0.9 * DAY:
+        raise ArmwiseError(
+            f"Column {quoted(spec.data.time)} holds dates without times, so its rows cannot be "
+            "placed in windows shorter than a day. Set data.time to a column with times."
+        )
     intervals, unit_of = (_windows if is_regular else _scheduled)(grid, region_of)
     counts, metrics = reduce_by_interval(log.rows, log.instants, intervals, spec)
 
@@ -110,10 +81,7 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid, is_regular: bool) -> Obs
     unit, fate = place(counts)
     size, arm, used = counts.moments.count, counts.keys[-1], fate == MEASURED
     if not used.any():
-        raise ArmwiseError(
-            "No row falls in a window. Check switchback.start or the schedule, the regions' "
-            "names, data.timezone and the burn-in."
-        )
+        raise ArmwiseError(_why_no_rows(log, grid, fate, region_of))
     logged = np.zeros((len(grid.start), len(arm.levels)))
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
@@ -126,9 +94,38 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid, is_regular: bool) -> Obs
         measured[name] = Measured(moments, item.offset, item.covariates)
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
-    notes = _notes(log.rows.count - size.sum(), size[fate == AMBIGUOUS].sum())
+    beyond = log.rows.count - log.strays - size.sum()
     return Observed(
-        grid, active, rows, logged, arm.levels, measured, int(size[fate == OUTSIDE].sum()), notes
+        grid=grid,
+        active=active,
+        rows=rows,
+        logged=logged,
+        labels=arm.levels,
+        metrics=measured,
+        unscheduled=int(size[fate == OUTSIDE].sum()),
+        foreign=tuple(sorted(set(log.labels) - set(region_of))) if spec.data.region else (),
+        notes=(*log.notes, *_notes(beyond, size[fate == AMBIGUOUS].sum())),
+    )
+
+
+def _why_no_rows(log: Log, grid: Grid, fate: Indices, region_of: Mapping[str | None, int]) -> str:
+    if not region_of:
+        return (
+            f"The rows are in {listed(sorted(log.labels))}, but the test is in "
+            f"{listed(grid.regions)}. Spell the regions alike."
+        )
+    if (fate == BURNT).any():
+        return (
+            "Every row falls in a burn-in or a burn-out. Shorten those; a table with one row "
+            "per window must have them applied already."
+        )
+    instants = (log.instants.first, log.instants.last, grid.start.min(), grid.end.max())
+    first, last, start, end = (
+        f"{datetime.fromtimestamp(x, grid.origin.tzinfo):%Y-%m-%d %H:%M}" for x in instants
+    )
+    return (
+        f"No row falls in a window: the rows run from {first} to {last}, and the windows from "
+        f"{start} to {end}. Check switchback.start, the schedule and data.timezone."
     )
 
 
@@ -136,9 +133,8 @@ UnitOf = Callable[[Indices, Indices], Indices]
 
 
 def _region_numbers(log: Log, grid: Grid) -> dict[str | None, int]:
-    number = {label: index for index, label in enumerate(grid.regions)}
-    matched = {label: match_label(label, number) for label in log.regions}
-    return {label: number[name] for label, name in matched.items() if name is not None}
+    number = {folded(label): index for index, label in enumerate(grid.regions)}
+    return {label: number[folded(label)] for label in sorted(log.labels) if folded(label) in number}
 
 
 def _windows(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -21,9 +22,10 @@ from armwise.stats.windows.injection import SHAPES, inject
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
 from armwise.switchback.assign import DEFAULT_BALANCE, planned_weights
 from armwise.switchback.grid import Grid, days_until, in_zone, midnight_before
+from armwise.switchback.log import open_log, regions_of
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand, measure_of
-from armwise.switchback.observed import Observed, observe, open_log
-from armwise.text import counted
+from armwise.switchback.observed import Observed, observe
+from armwise.text import counted, folded, quoted, suggestion
 
 _MOST_RUNS = 100_000
 _WITH_CARRYOVER = "adjusted+carryover"
@@ -41,7 +43,7 @@ class Options:
 
 
 def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Options) -> Scores:
-    names = _checked(options)
+    options = _checked(options)
     observed, notes = _history(spec, source, folder)
     weights = planned_weights(spec)
     shares = planned_shares(spec, weights, "[split]")
@@ -67,7 +69,7 @@ def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Option
             randomizer,
             name,
             arm,
-            replace(options, methods=names, progress=progress),
+            replace(options, progress=progress),
         )
     return Scores(
         name=spec.name,
@@ -84,23 +86,23 @@ def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Option
     )
 
 
-def _checked(options: Options) -> list[str]:
-    """The methods to score."""
+def _checked(options: Options) -> Options:
+    """The options as plain numbers, with the methods to score spelled out."""
     require_choice(options.shape, SHAPES, "a shape of effect")
-    if not (isinstance(options.runs, int) and 2 <= options.runs <= _MOST_RUNS):
+    if not (isinstance(options.runs, Integral) and 2 <= options.runs <= _MOST_RUNS):
         raise ArmwiseError(f"runs is {options.runs}. Use a whole number from 2 to {_MOST_RUNS:,}.")
     if not (
-        options.effect is None
-        or (isinstance(options.effect, int | float) and abs(options.effect) < 1e50)
+        options.effect is None or (isinstance(options.effect, Real) and abs(options.effect) < 1e50)
     ):
         raise ArmwiseError(f"effect is {options.effect!r}. Use a number in the metric's units.")
     names = list(dict.fromkeys(options.methods or ["all"]))
     for name in names:
-        require_choice(name, [*_METHODS, "all"], "a switchback method")
+        require_choice(str(name), [*_METHODS, "all"], "a switchback method")
     names = list(_METHODS) if "all" in names else names
     if options.shape == "carryover" and DEFAULT in names:
         names.insert(names.index(DEFAULT) + 1, _WITH_CARRYOVER)
-    return names
+    effect = None if options.effect is None else float(options.effect)
+    return replace(options, runs=int(options.runs), effect=effect, methods=names)
 
 
 def _history(
@@ -117,13 +119,17 @@ def _history(
         available = days_until(origin, log.instants.last)
         days = min(available, settings.days or available)
         origin += timedelta(days=available - days)
-        regions = settings.regions if spec.data.region and settings.regions else log.regions
-        observed = observe(
-            spec, log, Grid.regular(sorted(regions), origin, window, days), is_regular=True
-        )
+        regions = regions_of(spec, log.labels)
+        for region in regions:
+            if folded(region) not in map(folded, log.labels):
+                raise ArmwiseError(
+                    f"switchback.regions lists {quoted(region)}, but the history has no rows "
+                    f"there.{suggestion(region, log.labels)}"
+                )
+        observed = observe(spec, log, Grid.regular(regions, origin, window, days), is_regular=True)
     if settings.together:
         observed = observed.merged(np.zeros(len(regions), dtype=np.intp))[0]
-    notes = []
+    notes = log.notes
     if days < available:
         notes.append(f"The latest {days} of the history's {available} days are used.")
     if settings.days and days < settings.days:

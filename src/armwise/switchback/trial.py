@@ -16,8 +16,9 @@ from armwise.spec.switchback import Balance
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows import patterns
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
-from armwise.switchback.grid import Grid, days_until, in_zone, midnight_before
-from armwise.switchback.observed import Observed, observe, open_log
+from armwise.switchback.grid import Grid, day_starts, days_until, in_zone, midnight_before
+from armwise.switchback.log import one_spelling, open_log, regions_of
+from armwise.switchback.observed import Observed, observe
 from armwise.text import counted, quoted
 
 
@@ -55,18 +56,13 @@ def _as_logged(
     spec: ExperimentSpec, source: object, folder: Path
 ) -> tuple[Observed, dict[str, float], Indices]:
     settings, zone = spec.switchback, ZoneInfo(spec.data.timezone)
-    window, column = (
-        required(settings.window, "switchback.window"),
-        required(spec.data.arm, "data.arm"),
-    )
+    window = required(settings.window, "switchback.window")
+    column = required(spec.data.arm, "data.arm")
     with open_log(spec, source, folder, "data.source", column) as log:
         origin = in_zone(settings.start or midnight_before(log.instants.first, zone), zone)
         days = max(min(days_until(origin, log.instants.last), settings.days or np.inf), 1)
-        silent = [name for name in settings.regions or () if not match_label(name, log.regions)]
-        regions = log.regions + (silent if spec.data.region else [])
-        observed = observe(
-            spec, log, Grid.regular(regions, origin, window, int(days)), is_regular=True
-        )
+        grid = Grid.regular(regions_of(spec, log.labels), origin, window, int(days))
+        observed = observe(spec, log, grid, is_regular=True)
     seen = [
         label
         for label, rows in zip(observed.labels, observed.logged.sum(axis=0), strict=True)
@@ -74,7 +70,7 @@ def _as_logged(
     ]
     shares = planned_shares(spec, seen, column)
     if (mixed := np.flatnonzero((observed.logged > 0).sum(axis=1) > 1)).size:
-        grid, first = observed.grid, mixed[0]
+        first = mixed[0]
         where = f" in {quoted(grid.regions[grid.region[first]])}" if spec.data.region else ""
         raise ArmwiseError(
             f"Rows of more than one arm share {counted(len(mixed), 'unit')}, such as the window "
@@ -106,11 +102,22 @@ def _as_scheduled(
 def _grid_of(
     stored: StoredSchedule, labels: list[str], spec: ExperimentSpec
 ) -> tuple[Grid, Indices]:
-    zone, number = (
-        ZoneInfo(spec.data.timezone),
-        {label: index for index, label in enumerate(labels)},
-    )
-    names, starts, ends, arms = zip(*sorted(stored.entries()), strict=True)
+    zone, settings = ZoneInfo(spec.data.timezone), spec.switchback
+    number = {label: index for index, label in enumerate(labels)}
+    origin = in_zone(settings.start, zone) if settings.start else local(stored.start.min(), zone)
+    until = day_starts(origin, settings.days)[-1] if settings.days else np.inf
+    spelled = one_spelling(stored.region)
+    entries = {
+        (spelled[name], start, end, arm)
+        for name, start, end, arm in stored.entries()
+        if origin.timestamp() <= start < until
+    }
+    if not entries:
+        raise ArmwiseError(
+            "No window of the schedule lies within switchback.start and switchback.days. "
+            "Correct or remove those."
+        )
+    names, starts, ends, arms = zip(*sorted(entries), strict=True)
     regions, region = np.unique(np.array(names, dtype=object), return_inverse=True)
     start, end = np.array(starts), np.array(ends)
     overlaps = np.append(False, (region[1:] == region[:-1]) & (start[1:] < end[:-1]))
@@ -120,13 +127,12 @@ def _grid_of(
     ):
         if faulty.any():
             first = faulty.argmax()
-            remedy = "Correct it." if spec.data.region else "Correct it, or set data.region."
+            where = f" in {quoted(names[first])}" if spec.data.region else ""
+            remedy = "Correct it." if where else "Correct it, or set data.region."
             raise ArmwiseError(
-                f"In the schedule, the window from {local(start[first], zone):%Y-%m-%d %H:%M} in "
-                f"{quoted(names[first])} {fault}. {remedy}"
+                f"In the schedule, the window from {local(start[first], zone):%Y-%m-%d %H:%M}"
+                f"{where} {fault}. {remedy}"
             )
-    origin = in_zone(spec.switchback.start or local(start.min(), zone), zone)
-    origin = origin if origin.timestamp() <= start.min() else local(start.min(), zone)
     return Grid(tuple(regions), region, start, end, origin), np.array([number[arm] for arm in arms])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from armwise.stats.windows.estimates import Estimates, RedrawnEstimates, each_ar
 from armwise.stats.windows.measures import Measure
 from armwise.stats.windows.panel import Runs, inverse
 from armwise.stats.windows.randomizer import Randomizer
-from armwise.stats.windows.residuals import Residuals
+from armwise.stats.windows.residuals import Residuals, expected_size, outcome_predictor
 
 REDRAWS = 1_999
 # Units in the smallest arm that are needed to estimate carryover at all, and to rely on it.
@@ -54,32 +55,53 @@ class DesignBased:
         informative = smallest * np.count_nonzero(panel.size[self._followers])
         self.sees_carryover = informative >= _FOR_CARRYOVER
         self.separates_carryover = without is not None and informative >= _TO_SEPARATE
-        if without is not None and not self.separates_carryover:
-            # The next unit is a good hint, but holds this one's carryover.
-            without = (*without, "neighbours")
-        self._residuals = Residuals(measure, known, randomizer, without)
+        self._measure, self._expected = measure, expected_size(panel, known, randomizer)
+        self._predictor = None
+        if without is not None:
+            # The next unit is a good hint, but holds this one's carryover unless that is removed.
+            left_out = without if self.separates_carryover else (*without, "neighbours")
+            self._predictor = outcome_predictor(measure, left_out)
         effective = (panel.size**2).sum() ** 2 / (panel.size**4).sum()
         self._df = max(effective - 1, 1)
+        shares = randomizer.shares
+        self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
         self.redraws = smallest * effective < _FOR_T_TEST
 
     def effects(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect within its own window."""
-        return self._estimates(self._solve(runs, self.separates_carryover), 1, 0, seed)
+        return self._estimates(
+            self._solve(runs, self._sharpest, self.separates_carryover), 1, 0, seed
+        )
 
     def carryover(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect on the next window."""
-        return self._estimates(self._solve(runs, True), 0, 1, seed)
+        return self._estimates(self._solve(runs, self._unhinted, True), 0, 1, seed)
 
     def totals(self, runs: Runs, seed: int) -> list[Estimates]:
         """Both together, which is what a launch brings."""
-        return self._estimates(self._solve(runs, True), 1, 1, seed)
+        return self._estimates(self._solve(runs, self._unhinted, True), 1, 1, seed)
+
+    @cached_property
+    def _sharpest(self) -> Residuals:
+        return self._residuals(hints=True)
+
+    @cached_property
+    def _unhinted(self) -> Residuals:
+        """For carryover. As a hint, the previous unit's own effect would pass for some."""
+        return self._residuals(hints=False)
+
+    def _residuals(self, hints: bool) -> Residuals:
+        predict = (
+            np.zeros_like if self._predictor is None else partial(self._predictor, hints=hints)
+        )
+        return Residuals(self._measure, self._expected, self._randomizer, predict)
 
     def _lagged(self, values: Floats, unknown: float) -> Floats:
         lagged = np.full(values.shape, unknown)
         lagged[:, self._followers] = values[:, self._panel.layout.previous[self._followers]]
         return lagged
 
-    def _solve(self, runs: Runs, with_carryover: bool) -> _Solution:
+    def _solve(self, runs: Runs, left_of: Residuals, with_carryover: bool) -> _Solution:
         arms, shares = range(1, runs.arm_count), self._randomizer.shares
         contrasts = [self._randomizer.contrast(runs.arms, arm) for arm in arms]
         treated = [(runs.arms == arm).astype(float) for arm in arms]
@@ -87,10 +109,8 @@ class DesignBased:
         if with_carryover:
             instruments += [self._lagged(contrast, 0.0) for contrast in contrasts]
             treated += [self._lagged(treated[arm - 1], shares[arm]) for arm in arms]
-        outcome = self._residuals(runs.total)
-        regressors = np.stack(
-            [self._residuals(self._panel.size * item) for item in treated], axis=1
-        )
+        outcome = left_of(runs.total)
+        regressors = np.stack([left_of(self._panel.size * item) for item in treated], axis=1)
         stacked = np.stack(instruments, axis=1)
         inverted = inverse(stacked @ regressors.mT)
         effects = (inverted @ (stacked @ outcome[:, :, None]))[:, :, 0]
@@ -118,7 +138,9 @@ class DesignBased:
             return plain
         observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
         score, spread = self._redrawn(arm, own[0], own[1], seed)
-        return RedrawnEstimates(plain.value, plain.std_error, plain.df, observed, score, spread)
+        return RedrawnEstimates(
+            plain.value, plain.std_error, plain.df, observed, score, spread, self._rarest
+        )
 
     def _loads(self, mixing: Floats, values: Floats) -> Floats:
         """(runs, arms - 1, units): what a contrast multiplies, in its window and the next."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from armwise.stats.moments import Floats
+from armwise.stats.moments import Floats, Mask
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Estimates:
     df: Floats
     details: Mapping[str, Floats] = field(default_factory=dict, kw_only=True)
 
-    def p_value(self, effect: float = 0.0) -> Floats:
+    def p_value(self, effect: float | Floats = 0.0) -> Floats:
         return np.asarray(2 * stdtr(self.df, -np.abs(self.value - effect) / self.std_error))
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
@@ -37,22 +37,23 @@ class RedrawnEstimates(Estimates):
     variance: Floats  # (3, runs)
     redrawn_score: Floats  # (2, runs, draws)
     redrawn_variance: Floats  # (3, runs, draws)
+    rarest: float  # about the chance of any one schedule
 
-    def p_value(self, effect: float = 0.0) -> Floats:
+    def p_value(self, effect: float | Floats = 0.0) -> Floats:
         tail = np.minimum(*self._tails(self.value - effect))
         ranked = np.minimum(2 * tail, 1)
         # Ranks cannot tell apart what lies beyond every redraw; corrections and checks need to.
         beyond = tail < 1.5 / (1 + self.redrawn_score.shape[2])
-        p_value = np.where(beyond, np.minimum(ranked, super().p_value(effect)), ranked)
-        return np.where(np.isnan(self.std_error), np.nan, p_value)
+        further = np.minimum(np.maximum(super().p_value(effect), 2 * self.rarest), ranked)
+        return np.where(np.isnan(self.std_error), np.nan, np.where(beyond, further, ranked))
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
         """The effects that are not rejected. An end is infinite if too few schedules exist."""
-        return self.value - self._reach(0, alpha), self.value + self._reach(1, alpha)
+        return self.value - self._reach(-1, alpha), self.value + self._reach(1, alpha)
 
     def _reach(self, side: int, alpha: float) -> Floats:
-        def rejects(reach: Floats) -> Floats:
-            return np.asarray(2 * self._tails(-reach if side else reach)[side] < alpha)
+        def rejects(reach: Floats) -> Mask:
+            return self.p_value(self.value + side * reach) < alpha
 
         # Search outward first, so that the end found is the nearest one.
         low, high = np.zeros_like(self.value), self.std_error.copy()

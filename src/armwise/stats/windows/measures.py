@@ -23,6 +23,12 @@ class Measure:
     products: Floats
     kept: Mask  # which of the covariates are in the panel
 
+    @property
+    def with_every_total(self) -> Panel:
+        """For a ratio of totals, which includes the numerators of units without a denominator."""
+        lacking = (self.panel.size == 0) & (self.total != 0)
+        return replace(self.panel, size=self.panel.size + 1e-12 * lacking)
+
     def under(self, arms: Indices, arm_count: int) -> Runs:
         total = np.broadcast_to(self.total, arms.shape)
         return Runs(arms, arm_count, total, self.squares[None], self.products[None])

@@ -30,7 +30,6 @@ class Step:
     """One model, tested against the one before it."""
 
     title: str
-    criterion: float  # minus twice the restricted log-likelihood
     statistic: float | None
     df: int | None
     p_value: float | None
@@ -119,19 +118,15 @@ def build_up(panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool
         shapes.append(replace(shapes[-1], title="a level per region", region_terms=1))
         shapes.append(replace(shapes[-1], title="an effect per region", region_terms=arms))
     scale = max(float(np.exp(best_log_ratio(model)[0] / 2)), 0.3 / np.sqrt(model.size.mean()))
-    steps: list[Step] = []
+    steps, values = [Step(shapes[0].title, None, None, None)], []
     for index, shape in enumerate(shapes):
         criterion = _Criterion(model, shape)
         best = _minimum(criterion, scale)
-        value = criterion(best)
-        if not steps:
-            steps.append(Step(shape.title, value, None, None, None))
-            continue
-        statistic, df = (
-            max(steps[-1].criterion - value, 0),
-            shape.parameters - shapes[index - 1].parameters,
-        )
-        steps.append(Step(shape.title, value, statistic, df, float(chdtrc(df, statistic))))
+        values.append(criterion(best))
+        if index:
+            statistic = float(max(values[-2] - values[-1], 0))
+            df = shape.parameters - shapes[index - 1].parameters
+            steps.append(Step(shape.title, statistic, df, float(chdtrc(df, statistic))))
 
     _, effects, variances, row_variance = criterion.evaluate(best)
     ratios = np.broadcast_to(best[: shape.unit_variances] ** 2, arms)

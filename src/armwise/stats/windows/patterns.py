@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtr
+from scipy.special import bdtrc, ndtr
 
-from armwise.stats.moments import Indices
+from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows.panel import Layout
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.stats.windows.smoother import numbered
@@ -20,15 +20,9 @@ def joint_regions(region: Indices, span: Indices, arms: Indices, chance: float) 
 
     `chance` is the probability that two independent units have the same arm.
     """
-    regions, known = region.max() + 1, arms >= 0
-
-    def in_common(column: Indices) -> Indices:
-        marks = np.ones(known.sum()), (region[known], numbered(column[known]))
-        table = sparse.csr_array(marks, shape=(regions, known.sum()))
-        return np.asarray((table @ table.T).toarray(), dtype=np.intp)
-
-    shared = in_common(span)
-    conflict = shared > in_common(span * (arms.max() + 1) + arms)
+    regions = region.max() + 1
+    shared, agreed = _agreement(region, span, arms)
+    conflict = shared > agreed
     if not conflict.any() and np.triu(shared, 1).any():
         return np.zeros(regions, dtype=np.intp)
     telling = ~conflict & (chance**shared * regions**2 < _COINCIDENCE)
@@ -39,6 +33,33 @@ def joint_regions(region: Indices, span: Indices, arms: Indices, chance: float) 
                 group[one] = group[other]
                 break
     return numbered(group)
+
+
+def nearly_joint(region: Indices, span: Indices, arms: Indices) -> tuple[int, int, float] | None:
+    """Two regions whose arms agree far more often than chance allows, and how often they do."""
+    shared, agreed = (np.triu(counts, 1) for counts in _agreement(region, span, arms))
+    shares = _shares_in(arms)
+    p_values = np.where(agreed > 0, bdtrc(np.maximum(agreed - 1, 0), shared, shares @ shares), 1)
+    one, other = np.unravel_index(p_values.argmin(), p_values.shape)
+    if p_values[one, other] * p_values.size >= _COINCIDENCE:
+        return None
+    return int(one), int(other), float(agreed[one, other] / shared[one, other])
+
+
+def _agreement(region: Indices, span: Indices, arms: Indices) -> tuple[Indices, Indices]:
+    """For each pair of regions, the windows that both have, and those with the same arm."""
+    known = arms >= 0
+
+    def in_common(column: Indices) -> Indices:
+        marks = np.ones(known.sum()), (region[known], numbered(column[known]))
+        table = sparse.csr_array(marks, shape=(region.max() + 1, known.sum()))
+        return np.asarray((table @ table.T).toarray(), dtype=np.intp)
+
+    return in_common(span), in_common(span * (arms.max() + 1) + arms)
+
+
+def _shares_in(arms: Indices) -> Floats:
+    return np.bincount(arms[arms >= 0]) / np.count_nonzero(arms >= 0)
 
 
 def chance_of_balance(randomizer: Randomizer, layout: Layout, arms: Indices) -> float:
@@ -59,7 +80,7 @@ def period_of(layout: Layout, arms: Indices, arm_count: int) -> int | None:
         repeats = len(known) - phase.max() - 1
         # Strict alternation is so common a mistake that it needs less evidence.
         needed = 6 if period == arm_count else 20
-        shares = np.bincount(arms[known]) / len(known)
+        shares = _shares_in(arms)
         telling = repeats * np.log2(1 / (shares @ shares)) >= needed - 1e-9
         if telling and len(np.unique(phase * arm_count + arms[known])) == phase.max() + 1:
             return int(period)
@@ -69,7 +90,8 @@ def period_of(layout: Layout, arms: Indices, arm_count: int) -> int | None:
 def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[float, float, float]:
     """How often the arm changes between windows, how often it should, and the gap's p-value."""
     units = _early_units(layout, arms)
-    drawn = Randomizer(randomizer.shares, numbered(randomizer.block[units])).draw(_rng(), _DRAWS)
+    # A split that is not the planned one is another check's business.
+    drawn = Randomizer(_shares_in(arms), numbered(randomizer.block[units])).draw(_rng(), _DRAWS)
     pairs = (
         (layout.previous[units[1:]] == units[:-1])
         & (arms[units[1:]] >= 0)

@@ -12,10 +12,16 @@ from armwise.stats.windows.smoother import Smoother, Term, numbered
 # Each region costs the square of the windows, so longer experiments go span by span.
 _MOST_WINDOWS, _MANY_REGIONS, _MOST_WINDOWS_THEN = 2_000, 20, 700
 _UNITS_FOR_TUNING = 20_000
+# With fewer units than this, a model tuned on a part of them is too erratic.
+_FOLDS, _FEWEST_TO_FOLD = 5, 60
 
 
 class Predictor:
-    """A linear map from units' values to their predictions, which never uses a unit's own value."""
+    """A linear map from units' values to their predictions, which never uses a unit's own value.
+
+    Not even its tuning does: a model tuned on a unit fits part of its effect away. Each stretch
+    of time is predicted by a model tuned on the rest, until units are too many for that to show.
+    """
 
     def __init__(
         self,
@@ -29,15 +35,50 @@ class Predictor:
 
         `without` names random effects to leave out, and "neighbours" for the smoother's hints.
         """
-        seen = size > 0
-        self._scale = _scale_by_slot(layout.slot, values, size)
+        seen = np.sort(layout.window[size > 0])
+        folds = _FOLDS if _FEWEST_TO_FOLD <= len(seen) < _UNITS_FOR_TUNING else 1
+        edges = np.unique(seen[len(seen) * np.arange(1, folds) // folds])
+        fold = np.searchsorted(edges[edges > seen[0]], layout.window, side="right")
+        self._models, self._trust = [], np.ones(len(size))
+        for index in np.unique(fold[active]):
+            tuning = size * (fold != index) if fold.any() else size
+            model = _Model(layout, active, values, size, tuning, without)
+            self._models.append((fold == index, model))
+        # Where predictions fail on the other stretches, as on rare events, they are toned down.
+        predicted = size * self(values[None])[0]
+        hits, tries = (np.bincount(fold, predicted * other) for other in (size * values, predicted))
+        if fold.any() and (tries.sum() > tries).all():
+            self._trust = np.clip((hits.sum() - hits) / (tries.sum() - tries), 0, 1)[fold]
+
+    def __call__(self, values: Floats, hints: bool = True) -> Floats:
+        """(runs, units) predictions, zero for units that are not active."""
+        predicted = np.zeros(values.shape)
+        for units, model in self._models:
+            predicted[:, units] = model(values, hints)[:, units]
+        return predicted * self._trust
+
+
+class _Model:
+    """The mixed model, tuned on the units whose `tuning` size is not zero."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        active: Mask,
+        values: Floats,
+        size: Floats,
+        tuning: Floats,
+        without: Collection[str],
+    ) -> None:
+        seen = tuning > 0
+        self._scale = _scale_by_slot(layout.slot, values, tuning)
         values, levels = values / self._scale, _levels(layout, seen, without)
         # Some of the regions are enough to tell the variances.
         sample = seen & (numbered(layout.region) % max(seen.sum() // _UNITS_FOR_TUNING, 1) == 0)
         sample = sample if 2 * sample.sum() > _UNITS_FOR_TUNING else seen
         terms_of = [numbered(level[sample]) for level in levels.values()]
         fitted = estimate_components(values[sample], size[sample], terms_of)
-        precision = size / (fitted.unit * size + fitted.row + ~seen)
+        precision = size / (fitted.unit * size + fitted.row + (size == 0))
         self._spans = []
         is_costly = "window" in levels and layout.region.max() >= _MANY_REGIONS
         for units in _spans(layout, active, _MOST_WINDOWS_THEN if is_costly else _MOST_WINDOWS):
@@ -49,18 +90,17 @@ class Predictor:
             position[units] = np.arange(len(units))
             previous = None if "neighbours" in without else position[layout.previous[units]]
             smoother = Smoother(numbered(layout.region[units]), previous, terms, precision[units])
-            weight = (size * self._scale)[units]
+            weight = (tuning * self._scale)[units]
             predicted, *hints = smoother.leave_one_out(values[units, None])[:, :, 0] * weight
             missed = values[units] * weight - predicted
             slopes = np.linalg.lstsq(np.reshape(hints, (-1, len(units))).T, missed)[0]
             self._spans.append((units, smoother, np.append(1, slopes)))
 
-    def __call__(self, values: Floats) -> Floats:
-        """(runs, units) predictions, zero for units that are not active."""
+    def __call__(self, values: Floats, hints: bool) -> Floats:
         predicted = np.zeros(values.shape)
         for units, smoother, weights in self._spans:
             parts = smoother.leave_one_out((values / self._scale)[:, units].T)
-            predicted[:, units] = np.tensordot(weights, parts, 1).T
+            predicted[:, units] = (np.tensordot(weights, parts, 1) if hints else parts[0]).T
         return predicted * self._scale
 
 
@@ -68,12 +108,16 @@ def _scale_by_slot(slot: Indices, values: Floats, size: Floats) -> Floats:
     """How far each time of day swings: a bad day costs more at its peak than at dawn."""
     weight = np.bincount(slot, size)
     mean = np.bincount(slot, size * values) / np.where(weight > 0, weight, 1)
-    swing = np.bincount(slot, size * np.abs(values - mean[slot]))
-    if not swing.any():
+    departure = np.abs(values - mean[slot])
+    swing, squares = np.bincount(slot, size * departure), size * departure**2
+    # Rare events make the slots that happened to have one look as if they swung the most.
+    evidence = squares.sum() ** 2 / (squares @ squares or 1) / np.count_nonzero(weight)
+    if evidence < 1:
         return np.ones(len(slot))
     # A slot with little data takes the overall swing.
     prior = 0.1 * weight.mean() + 3 * size[size > 0].mean()
-    return np.asarray((swing * weight.sum() / swing.sum() + prior) / (weight + prior))[slot]
+    scale = (swing * weight.sum() / swing.sum() + prior) / (weight + prior)
+    return np.asarray(scale ** (evidence / (evidence + 1)))[slot]
 
 
 def _spans(layout: Layout, active: Mask, most: int) -> list[Indices]:

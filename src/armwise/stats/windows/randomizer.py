@@ -24,10 +24,14 @@ class Randomizer:
     def block_sizes(self) -> Indices:
         return np.bincount(self.block)
 
+    @property
+    def is_balanced(self) -> bool:
+        return len(self.block_sizes) < len(self.block)
+
     def allocate(self, unit_noise: Floats, block_noise: Floats) -> Indices:
         """(runs, units) arms, from uniform noise for each unit and for each block."""
         position = block_noise[:, self.block]
-        if len(self.block_sizes) < len(self.block):
+        if self.is_balanced:
             rank = np.empty(unit_noise.shape, dtype=np.intp)
             order = np.argsort(self.block + unit_noise, axis=1, kind="stable")
             np.put_along_axis(rank, order, np.arange(len(self.block)), axis=1)
@@ -60,7 +64,7 @@ class Randomizer:
 
     def balance_factor(self, values: Floats, arm: int) -> Floats:
         """(runs,): the variance of the sum of contrast * values, relative to coin flips."""
-        if len(self.block_sizes) == len(self.block):
+        if not self.is_balanced:
             return np.ones(len(values))
         order, first = self._in_blocks
         sums = np.add.reduceat(values[:, order], first, axis=1)

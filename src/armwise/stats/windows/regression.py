@@ -175,6 +175,9 @@ def block_bootstrap(panel: Panel, runs: Runs, seed: int) -> list[Estimates]:
     sums = (counts.astype(float) @ parts.reshape(len(parts), blocks, -1)).reshape(
         len(parts), -1, terms, terms + 1
     )
+    # A resample may miss a rare level; this leaves its slope at zero and the rest as they are.
+    slopes = np.arange(runs.arm_count, terms)
+    sums[..., slopes, slopes] += 1e-9 * sums[..., :1, 0]
     # A resample that lacks an arm has no estimate, and is passed over.
     resampled = np.ma.masked_invalid(
         solve(sums[..., :terms], sums[..., terms:])[:, :, model.arms, 0]

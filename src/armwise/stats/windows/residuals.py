@@ -1,6 +1,6 @@
 """What is left of each unit's total once the other units and the covariates have had their say."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from armwise.stats.windows.randomizer import Randomizer
 
 # Each slope fitted across units costs one unit's worth of information.
 _UNITS_PER_SLOPE = 10
+# A unit that expects this many rows is hardly ever empty.
+_SELDOM_EMPTY = 3
 
 
 class Residuals:
@@ -23,60 +25,86 @@ class Residuals:
     """
 
     def __init__(
-        self, measure: Measure, known: Mask, randomizer: Randomizer, without: Collection[str] | None
+        self,
+        measure: Measure,
+        expected: Floats,
+        randomizer: Randomizer,
+        predict: Callable[[Floats], Floats],
     ) -> None:
-        """Tune on the outcomes, never on the arms. `known` units have a known arm.
-
-        `without` is what the predictor leaves out; None leaves out the predictor itself.
-        """
-        self._panel = panel = measure.panel
-        self._predictor: Predictor | None = None
-        self._expected = _expected_size(panel, randomizer) * (panel.active & known)
-        self._expected *= panel.size.sum() / self._expected.sum()
+        self._size = size = measure.panel.size
+        self._expected, self._predict = expected, predict
+        weights = expected if expected.any() else size
+        self._weights = weights / weights.sum()
         covariates, of_rows = _affordable_covariates(measure)
-        if without is not None:
-            means = self._means(measure.total)
-            root = np.sqrt(panel.size)
-            slopes = np.linalg.lstsq(covariates * root[:, None], means * root)[0]
-            left = means - covariates @ slopes
-            self._predictor = Predictor(panel.layout, panel.active, left, panel.size, without)
-        surprises = (covariates.T - self._predicted(covariates.T)) * (panel.size > 0)
+        surprises = (covariates.T - predict(covariates.T)) * (size > 0)
         # A whole unit's covariate times its actual size would carry an effect on volume.
-        totals = surprises * np.where(of_rows[:, None], panel.size, self._expected)
-        totals -= totals.sum(axis=1, keepdims=True) * self._expected / self._expected.sum()
+        totals = self._centred(surprises * np.where(of_rows[:, None], size, expected))
         length = np.linalg.norm(totals, axis=1, keepdims=True)
         _, strength, basis = np.linalg.svd(totals / np.where(length > 0, length, 1), False)
         self._covariate_basis = basis[strength > 1e-6]
+        self._mix_weight = 1.0
+        if randomizer.is_balanced and (size != expected).any():
+            self._mix_weight = self._gain_from_balance(randomizer)
 
     def __call__(self, totals: Floats) -> Floats:
         """(runs, units) residuals of (runs, units) totals. Each run's sum to zero."""
-        size = self._panel.size
-        centred = totals - size * totals.sum(axis=1, keepdims=True) / size.sum()
-        predicted = self._predicted(self._means(centred))
-        predicted -= (predicted @ self._expected / self._expected.sum())[:, None]
-        left = centred - self._expected * predicted
+        size = self._size
+        centred = _less_overall(totals, size)
+        predicted = self._predict(_means(centred, size))
+        predicted -= (predicted @ self._weights)[:, None]
+        mix = np.where(self._expected > 0, self._mix_weight, 1) * (size - self._expected)
+        left = self._centred(centred - (size - mix) * predicted)
         return np.asarray(left - left @ self._covariate_basis.T @ self._covariate_basis)
 
-    def _means(self, totals: Floats) -> Floats:
-        return totals / np.where(self._panel.size > 0, self._panel.size, np.inf)
+    def _centred(self, totals: Floats) -> Floats:
+        return np.asarray(totals - totals.sum(axis=1, keepdims=True) * self._weights)
 
-    def _predicted(self, means: Floats) -> Floats:
-        return np.zeros(means.shape) if self._predictor is None else self._predictor(means)
+    def _gain_from_balance(self, randomizer: Randomizer) -> float:
+        """How much larger an effect on rows looks because a block's other units are the opposite.
+
+        An effect on the mix of rows gains nothing from that, so its term is scaled to match.
+        """
+        arms = randomizer.draw(np.random.default_rng(0), max(200_000 // len(self._size), 2))
+        contrast, treated = randomizer.contrast(arms, 1), self._size * (arms == 1)
+        plain = _less_overall(treated, self._size)
+        return float(np.sum(contrast * self(treated)) / np.sum(contrast * plain))
 
 
-def _expected_size(panel: Panel, randomizer: Randomizer) -> Floats:
-    size, layout = panel.size, panel.layout
-    if not np.ptp(size[panel.active]):
+def outcome_predictor(measure: Measure, without: Collection[str]) -> Predictor:
+    """Tuned on what the covariates leave of the outcomes, and never on the arms."""
+    panel, covariates = measure.panel, _affordable_covariates(measure)[0]
+    means, root = _means(measure.total, panel.size), np.sqrt(panel.size)
+    slopes = np.linalg.lstsq(covariates * root[:, None], means * root)[0]
+    return Predictor(panel.layout, panel.active, means - covariates @ slopes, panel.size, without)
+
+
+def expected_size(panel: Panel, known: Mask, randomizer: Randomizer) -> Floats:
+    """Each unit's size as the others predict it; zero where nothing may be subtracted."""
+    size, layout, active = panel.size, panel.layout, panel.active
+    if not np.ptp(size[active & known]):
         return size.copy()
     # In a balanced block the other units' sizes hint at this unit's arm, so terms that small go.
     without: tuple[str, ...] = ("window", "neighbours")
     same_block = randomizer.block[layout.previous] == randomizer.block
     if same_block[layout.previous >= 0].any():
         without += ("day", "region day")
-    root = np.sqrt(size) - np.sqrt(size[panel.active]).mean()
-    predictor = Predictor(layout, panel.active, root, panel.active.astype(float), without)
-    predicted = predictor(root[None])[0] + np.sqrt(size[panel.active]).mean()
-    return np.asarray(np.maximum(predicted, 0) ** 2)
+    level = np.sqrt(size[active]).mean()
+    root = np.sqrt(size) - level
+    predicted = Predictor(layout, active, root, active.astype(float), without)(root[None])[0]
+    expected = np.maximum(predicted + level, 0) ** 2 * active
+    expected *= size.sum() / expected.sum()
+    if (active & ~known).any():
+        # An empty unit's arm is unknown, and whether a unit is empty can depend on its arm.
+        expected *= known & (expected >= _SELDOM_EMPTY)
+    return np.asarray(expected)
+
+
+def _less_overall(totals: Floats, size: Floats) -> Floats:
+    return np.asarray(totals - size * totals.sum(axis=1, keepdims=True) / size.sum())
+
+
+def _means(totals: Floats, size: Floats) -> Floats:
+    return totals / np.where(size > 0, size, np.inf)
 
 
 def _affordable_covariates(measure: Measure) -> tuple[Floats, Mask]:

@@ -11,7 +11,7 @@ from armwise.stats.multiplicity import benjamini_hochberg, holm
 
 from support.tables import analyze, check, effect
 
-FOLDER = Path(__file__).with_name("reference")
+FOLDER = Path(__file__).parents[1] / "reference"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 COVARIATES = ["before", "age", "country"]
 PER_ORDER = armwise.ratio("spend", "orders")

@@ -1,0 +1,82 @@
+"""An open table of rows, with the times and regions that it spans."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from armwise.common.requirements import require_metrics, required
+from armwise.data.clock import DAY, Instants, as_instants
+from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
+from armwise.data.schedule_file import ONE_REGION
+from armwise.data.sources import open_source
+from armwise.data.sql import call, count_rows, number
+from armwise.data.times import as_times
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import counted, folded
+
+MOST_REGIONS = 2_000
+# Rows are strays if they are under this share of all, and this many days away from the rest.
+_STRAY_SHARE, _STRAY_DAYS = 0.005, 7
+
+
+@dataclass(frozen=True)
+class Log:
+    rows: Rows
+    instants: Instants  # its first and last leave out the strays
+    labels: list[str]  # of the regions, in every spelling
+    strays: int
+
+    @property
+    def notes(self) -> list[str]:
+        far = f"Left out: {counted(self.strays, 'row')} dated over a week from all the others."
+        return [far] if self.strays else []
+
+
+def one_spelling(labels: Iterable[str]) -> dict[str, str]:
+    """Each region label, and the spelling that stands for it."""
+    ordered = sorted(set(labels))
+    chosen = {folded(label): label for label in reversed(ordered)}
+    return {label: chosen[folded(label)] for label in ordered}
+
+
+def regions_of(spec: ExperimentSpec, labels: Iterable[str]) -> list[str]:
+    """The regions of the test: those that the file lists, or else those of the data."""
+    listed = spec.switchback.regions if spec.data.region else None
+    return sorted(listed or set(one_spelling(labels).values()))
+
+
+@contextmanager
+def open_log(
+    spec: ExperimentSpec, source: object, folder: Path, key: str, arm_column: str | None
+) -> Iterator[Log]:
+    data, wanted = spec.data, wanted_columns(spec, arm_column)
+    source, time_column = required(source, key), required(data.time, "data.time")
+    require_metrics(spec)
+    with open_source(source, wanted, data.timezone, folder, key) as opened:
+        rows = read_rows(opened, spec, arm_column)
+        times = as_times(rows.table, required(rows.time, "data.time"), data.dates)
+        labels = [ONE_REGION]
+        if data.region:
+            labels = list(
+                rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
+            )
+        instants = as_instants(rows.table, times, ZoneInfo(data.timezone), time_column)
+        yield _without_strays(Log(rows, instants, labels, strays=0))
+
+
+def _without_strays(log: Log) -> Log:
+    """One mistyped date would otherwise stretch the test over months of empty windows."""
+    time = log.instants.seconds
+    measures = [count_rows(), call("MIN", time), call("MAX", time)]
+    found = log.rows.table.fetch(measures, by=[call("FLOOR", time / number(DAY))], most=100_000)
+    day, rows, first, last = (values[np.argsort(found[0])] for values in found)
+    stretch = np.cumsum(np.diff(day, prepend=day[0]) > _STRAY_DAYS)
+    sizes = np.bincount(stretch, rows)
+    main = np.flatnonzero(sizes >= min(_STRAY_SHARE * rows.sum(), sizes.max()))
+    kept = (main[0] <= stretch) & (stretch <= main[-1])
+    instants = replace(log.instants, first=float(first[kept][0]), last=float(last[kept][-1]))
+    return replace(log, instants=instants, strays=int(rows[~kept].sum()))
