@@ -12,6 +12,7 @@ from rich.cells import cell_len
 import armwise
 from armwise.cli.main import main
 
+from support.markets import deliveries
 from support.tables import analyze, shoppers
 
 
@@ -106,3 +107,25 @@ def test_to_pandas_has_a_row_per_effect(file):
     table = result.to_pandas()
     assert list(table.metric) == ["spend", "rows"]
     assert table.estimate[0] == result.effects[0].estimate
+
+
+def test_a_switchback_from_simulation_to_verdict(tmp_path, capsys):
+    rows, path = deliveries().drop(columns="arm"), tmp_path / "dispatch.toml"
+    rows.to_csv(tmp_path / "rows.csv")
+    path.write_text(
+        'design = "switchback"\n[data]\nsource = "rows.csv"\nhistory = "rows.csv"\n'
+        'region = "region"\ntime = "at"\n[metrics.minutes]\nmean = "minutes"\n'
+        '[switchback]\nwindow = "2h"\nstart = 2026-05-04\ndays = 7\nschedule = "schedule.csv"\n'
+    )
+    assert main(["simulate", str(path), "--runs", "50", "--effect", "-1", "--json"]) == 0
+    printed = capsys.readouterr()
+    assert len(json.loads(printed.out)["methods"]) == 10
+    assert "100%" in printed.err
+    assert main(["simulate", str(path), "--runs", "200", "--methods", "row,wls"]) == 0
+    assert "Too many false positives on this history: row." in capsys.readouterr().out
+    assert main(["assign", str(path), "--out", str(tmp_path / "schedule.csv"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["schedule"][0]["end"] == "2026-05-04T02:00:00+00:00"
+    assert main(["analyze", str(path), "--method", "all", "--strict"]) == 0
+    table = capsys.readouterr().out
+    assert "switchback, 252 units" in table
+    assert max(map(cell_len, table.splitlines())) <= 80

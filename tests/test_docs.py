@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import armwise
-from armwise.results.records import Analysis
+from armwise.results.records import Analysis, SwitchbackEffect
 from armwise.spec.experiment import AnalysisSettings, Data
+from armwise.spec.switchback import Switchback
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,8 +33,13 @@ def test_python_examples_run(code, monkeypatch, capsys):
 @pytest.mark.parametrize("text", blocks("toml"))
 def test_experiment_files_run(text, tmp_path):
     path = tmp_path / "example.toml"
-    path.write_text(text.replace('source = "', f'source = "{ROOT.as_posix()}/examples/'))
-    assert armwise.load(path).analyze().decision == "ship"
+    path.write_text(re.sub(r'(source|history) = "', rf"\g<0>{ROOT.as_posix()}/examples/", text))
+    experiment = armwise.load(path)
+    if experiment.design == "ab":
+        assert experiment.analyze().decision == "ship"
+    else:
+        assert experiment.simulate(runs=50, methods="adjusted").methods[0].power > 0.3
+        assert experiment.assign().schedule
 
 
 def test_the_readme_shows_what_the_demo_prints():
@@ -43,6 +49,10 @@ def test_the_readme_shows_what_the_demo_prints():
 
 def test_every_key_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    keys = [key for model in (Data, AnalysisSettings, armwise.Metric) for key in model.model_fields]
-    keys += [key.name for kind in (Analysis, armwise.Effect) for key in dataclasses.fields(kind)]
+    keys = [
+        key
+        for model in (Data, Switchback, AnalysisSettings, armwise.Metric)
+        for key in model.model_fields
+    ]
+    keys += [key.name for kind in (Analysis, SwitchbackEffect) for key in dataclasses.fields(kind)]
     assert [key for key in keys if not re.search(rf"`{key}[` ]", text)] == []

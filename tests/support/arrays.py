@@ -1,6 +1,6 @@
 """Cells straight from arrays, so that a simulation can skip the engine.
 
-test_calibration.py shows that this gives what the engine gives.
+ab/test_calibration.py shows that this gives what the engine gives.
 """
 
 from dataclasses import dataclass, field

@@ -23,8 +23,7 @@ from armwise.switchback.grid import Grid, in_zone
 from armwise.switchback.log import MOST_REGIONS, regions_of
 from armwise.text import quoted
 
-# Balance saves about a tenth of the variance, but ties each region's arms to the other regions
-# or to the day, and an analysis can then no longer be exactly unbiased.
+# Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
 DEFAULT_BALANCE: Balance = "none"
 
 

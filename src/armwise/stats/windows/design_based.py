@@ -9,7 +9,7 @@ import numpy as np
 from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.windows.estimates import Estimates, RedrawnEstimates, each_arm
 from armwise.stats.windows.measures import Measure
-from armwise.stats.windows.panel import Runs, inverse
+from armwise.stats.windows.panel import Runs, effective_count, inverse
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.stats.windows.residuals import Residuals, expected_size, outcome_predictor
 
@@ -61,7 +61,7 @@ class DesignBased:
             # The next unit is a good hint, but holds this one's carryover unless that is removed.
             left_out = without if self.separates_carryover else (*without, "neighbours")
             self._predictor = outcome_predictor(measure, left_out)
-        effective = (panel.size**2).sum() ** 2 / (panel.size**4).sum()
+        effective = effective_count(panel.size**2)
         self._df = max(effective - 1, 1)
         shares = randomizer.shares
         self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))

@@ -80,6 +80,11 @@ class Runs:
         return Runs(arms, self.arm_count, row(self.total), row(self.squares), row(self.products))
 
 
+def effective_count(weights: Floats) -> float:
+    """Kish's count: the number of equal weights that would be as concentrated as these."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1))
+
+
 def solve(matrices: Floats, right: Floats) -> Floats:
     """Solve a stack of systems. A singular one gives NaN, and does not stop the rest."""
     size = np.sqrt(np.abs(np.einsum("...ii->...i", matrices)))

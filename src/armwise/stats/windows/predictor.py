@@ -6,7 +6,7 @@ import numpy as np
 
 from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.windows.components import estimate_components
-from armwise.stats.windows.panel import Layout
+from armwise.stats.windows.panel import Layout, effective_count
 from armwise.stats.windows.smoother import Smoother, Term, numbered
 
 # Each region costs the square of the windows, so longer experiments go span by span.
@@ -14,13 +14,15 @@ _MOST_WINDOWS, _MANY_REGIONS, _MOST_WINDOWS_THEN = 2_000, 20, 700
 _UNITS_FOR_TUNING = 20_000
 # With fewer units than this, a model tuned on a part of them is too erratic.
 _FOLDS, _FEWEST_TO_FOLD = 5, 60
+# Tuning takes about 7 / units off an effect: under 2% from here on.
+_UNITS_TO_TRUST, _EVENTS_TO_TRUST = 400, 20
 
 
 class Predictor:
     """A linear map from units' values to their predictions, which never uses a unit's own value.
 
-    Not even its tuning does: a model tuned on a unit fits part of its effect away. Each stretch
-    of time is predicted by a model tuned on the rest, until units are too many for that to show.
+    A model tuned on a unit still fits a little of its effect away. Where that would show, each
+    stretch of time is predicted by a model tuned on the rest.
     """
 
     def __init__(
@@ -36,7 +38,7 @@ class Predictor:
         `without` names random effects to leave out, and "neighbours" for the smoother's hints.
         """
         seen = np.sort(layout.window[size > 0])
-        folds = _FOLDS if _FEWEST_TO_FOLD <= len(seen) < _UNITS_FOR_TUNING else 1
+        folds = _FOLDS if _needs_folds(values, size) else 1
         edges = np.unique(seen[len(seen) * np.arange(1, folds) // folds])
         fold = np.searchsorted(edges[edges > seen[0]], layout.window, side="right")
         self._models, self._trust = [], np.ones(len(size))
@@ -56,6 +58,15 @@ class Predictor:
         for units, model in self._models:
             predicted[:, units] = model(values, hints)[:, units]
         return predicted * self._trust
+
+
+def _needs_folds(values: Floats, size: Floats) -> bool:
+    """Folds cost about 8% of the variance, so they are kept for when few units bear the weight."""
+    few_units = effective_count(size**2) < _UNITS_TO_TRUST
+    few_events = effective_count(size * values**2) < _EVENTS_TO_TRUST
+    return (few_units or few_events) and _FEWEST_TO_FOLD <= np.count_nonzero(
+        size
+    ) < _UNITS_FOR_TUNING
 
 
 class _Model:
@@ -109,9 +120,9 @@ def _scale_by_slot(slot: Indices, values: Floats, size: Floats) -> Floats:
     weight = np.bincount(slot, size)
     mean = np.bincount(slot, size * values) / np.where(weight > 0, weight, 1)
     departure = np.abs(values - mean[slot])
-    swing, squares = np.bincount(slot, size * departure), size * departure**2
+    swing = np.bincount(slot, size * departure)
     # Rare events make the slots that happened to have one look as if they swung the most.
-    evidence = squares.sum() ** 2 / (squares @ squares or 1) / np.count_nonzero(weight)
+    evidence = effective_count(size * departure**2) / np.count_nonzero(weight)
     if evidence < 1:
         return np.ones(len(slot))
     # A slot with little data takes the overall swing.
