@@ -78,6 +78,11 @@ class Grid:
         starts, ends = numbered(self.start), numbered(self.end)
         return numbered(starts * len(ends) + ends)
 
+    @property
+    def is_aligned(self) -> bool:
+        """Whether every region has the same windows."""
+        return bool(len(self.region) == len(self.regions) * (self.span.max() + 1))
+
     @cached_property
     def layout(self) -> Layout:
         days = day_starts(self.origin, days_until(self.origin, self.start.max()))

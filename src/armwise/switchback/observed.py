@@ -60,15 +60,20 @@ class Observed:
         return replace(self, grid=grid, metrics=metrics, **changes), unit
 
 
-def observe(spec: ExperimentSpec, log: Log, grid: Grid, is_regular: bool) -> Observed:
-    """Reduce the log to the grid. In a regular grid, every region has the same windows."""
+def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
+    """Reduce the log to the grid."""
     region_of: dict[str | None, int] = _region_numbers(log, grid) if spec.data.region else {None: 0}
     if log.instants.dates_only and np.median(grid.end - grid.start) < 0.9 * DAY:
         raise ArmwiseError(
             f"Column {quoted(spec.data.time)} holds dates without times, so its rows cannot be "
             "placed in windows shorter than a day. Set data.time to a column with times."
         )
-    intervals, unit_of = (_windows if is_regular else _scheduled)(grid, region_of)
+    if not region_of:
+        raise ArmwiseError(
+            f"The rows are in {listed(sorted(log.labels))}, but the test is in "
+            f"{listed(grid.regions)}. Spell the regions alike."
+        )
+    intervals, unit_of = (_windows if grid.is_aligned else _scheduled)(grid, region_of)
     counts, metrics = reduce_by_interval(log.rows, log.instants, intervals, spec)
 
     def place(grouped: Grouped) -> tuple[Indices, Indices]:
@@ -81,7 +86,7 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid, is_regular: bool) -> Obs
     unit, fate = place(counts)
     size, arm, used = counts.moments.count, counts.keys[-1], fate == MEASURED
     if not used.any():
-        raise ArmwiseError(_why_no_rows(log, grid, fate, region_of))
+        raise ArmwiseError(_why_no_rows(log, grid, fate))
     logged = np.zeros((len(grid.start), len(arm.levels)))
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
@@ -108,12 +113,7 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid, is_regular: bool) -> Obs
     )
 
 
-def _why_no_rows(log: Log, grid: Grid, fate: Indices, region_of: Mapping[str | None, int]) -> str:
-    if not region_of:
-        return (
-            f"The rows are in {listed(sorted(log.labels))}, but the test is in "
-            f"{listed(grid.regions)}. Spell the regions alike."
-        )
+def _why_no_rows(log: Log, grid: Grid, fate: Indices) -> str:
     if (fate == BURNT).any():
         return (
             "Every row falls in a burn-in or a burn-out. Shorten those; a table with one row "
@@ -147,8 +147,6 @@ def _windows(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals
 
 def _scheduled(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:
     """An interval for each unit and each way in which the table spells its region."""
-    if None in region_of or not region_of:
-        return Intervals(grid.start, grid.end), lambda interval, _: interval
     parts = [np.flatnonzero(grid.region == region) for region in region_of.values()]
     unit = np.concatenate(parts)
     labels = np.repeat(np.array(list(region_of), dtype=object), list(map(len, parts)))

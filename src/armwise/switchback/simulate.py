@@ -126,7 +126,7 @@ def _history(
                     f"switchback.regions lists {quoted(region)}, but the history has no rows "
                     f"there.{suggestion(region, log.labels)}"
                 )
-        observed = observe(spec, log, Grid.regular(regions, origin, window, days), is_regular=True)
+        observed = observe(spec, log, Grid.regular(regions, origin, window, days))
     if settings.together:
         observed = observed.merged(np.zeros(len(regions), dtype=np.intp))[0]
     notes = log.notes

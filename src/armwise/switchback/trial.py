@@ -62,7 +62,7 @@ def _as_logged(
         origin = in_zone(settings.start or midnight_before(log.instants.first, zone), zone)
         days = max(min(days_until(origin, log.instants.last), settings.days or np.inf), 1)
         grid = Grid.regular(regions_of(spec, log.labels), origin, window, int(days))
-        observed = observe(spec, log, grid, is_regular=True)
+        observed = observe(spec, log, grid)
     seen = [
         label
         for label, rows in zip(observed.labels, observed.logged.sum(axis=0), strict=True)
@@ -91,7 +91,7 @@ def _as_scheduled(
     shares = planned_shares(spec, set(stored.arm), "arm")
     grid, arms = _grid_of(stored, list(shares), spec)
     with open_log(spec, source, folder, "data.source", data.arm) as log:
-        observed = observe(spec, log, grid, is_regular=False)
+        observed = observe(spec, log, grid)
     if not data.arm:
         return observed, shares, arms, 0
     number = {label: index for index, label in enumerate(shares)}

@@ -55,7 +55,9 @@ class DesignBased:
         informative = smallest * np.count_nonzero(panel.size[self._followers])
         self.sees_carryover = informative >= _FOR_CARRYOVER
         self.separates_carryover = without is not None and informative >= _TO_SEPARATE
-        self._measure, self._expected = measure, expected_size(panel, known, randomizer)
+        self._measure, self._expected = measure, panel.size
+        if without is not None or panel.covariates.size:
+            self._expected = expected_size(panel, known, randomizer)
         self._predictor = None
         if without is not None:
             # The next unit is a good hint, but holds this one's carryover unless that is removed.

@@ -64,9 +64,8 @@ def _needs_folds(values: Floats, size: Floats) -> bool:
     """Folds cost about 8% of the variance, so they are kept for when few units bear the weight."""
     few_units = effective_count(size**2) < _UNITS_TO_TRUST
     few_events = effective_count(size * values**2) < _EVENTS_TO_TRUST
-    return (few_units or few_events) and _FEWEST_TO_FOLD <= np.count_nonzero(
-        size
-    ) < _UNITS_FOR_TUNING
+    units = int(np.count_nonzero(size))
+    return (few_units or few_events) and _FEWEST_TO_FOLD <= units < _UNITS_FOR_TUNING
 
 
 class _Model:
