@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from sqlglot import exp
 
 from armwise.data.engine import Table
-from armwise.data.sql import Expr, number
+from armwise.data.sql import Expr, all_of, number
 from armwise.data.times import Times
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
@@ -24,6 +24,10 @@ class Instants:
     last: float
     repeated: tuple[tuple[float, float], ...]  # spans in which the column's times are ambiguous
     dates_only: bool
+
+    def between(self, start: float, end: float) -> Expr:
+        """From `start` up to, but not including, `end`."""
+        return all_of([self.seconds >= number(start), self.seconds < number(end)])
 
 
 def as_instants(table: Table, times: Times, zone: ZoneInfo, name: str) -> Instants:

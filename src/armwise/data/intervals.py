@@ -50,8 +50,7 @@ def reduce_by_interval(
     keys = (column("interval"), rows.region, _fate(instants, intervals, spec))
     requests = [Request((), (*keys, rows.arm), third=False)]
     for plan in plans.values():
-        present = exp.true() if plan.outcome.present is None else plan.outcome.present
-        requests.append(Request(plan.variables, (*keys, present), third=False))
+        requests.append(Request(plan.variables, (*keys, plan.outcome.presence_key), third=False))
     counts, *answers = reduce_to_moments(_joined(rows, instants, intervals), requests, _MOST_GROUPS)
     return counts, {
         name: MetricGroups(grouped, plan.offset, tuple(owner for owner, _ in plan.numeric))
@@ -95,7 +94,7 @@ def _joined(rows: Rows, instants: Instants, intervals: Intervals) -> Table:
         spans["place"] = intervals.region[interval]
         on.append(rows.region.eq(column("place")))
     first_time, last_time = max(origin, instants.first), min(intervals.end.max(), instants.last + 1)
-    in_span = all_of([time >= number(first_time), time < number(last_time)])
+    in_span = instants.between(first_time, last_time)
     query = rows.table.query([exp.Star()], where=in_span)
     uploaded = rows.table.engine.upload(spans)
     return rows.table.derive(query.join(uploaded, on=all_of(on), join_type="left"))
@@ -107,7 +106,7 @@ def _fate(instants: Instants, intervals: Intervals, spec: ExperimentSpec) -> Exp
     edges = np.concatenate([intervals.start, intervals.start + burn_in, intervals.end - burn_out])
     # When clocks go back an hour is shown twice. That matters only if an edge falls within it.
     ambiguous = any_of(
-        all_of([time >= number(start), time < number(end)])
+        instants.between(start, end)
         for start, end in instants.repeated
         if ((start < edges) & (edges < end)).any()
     )

@@ -130,8 +130,9 @@ def _pooled(
         result = np.zeros([len(request.variables)] * order + [len(member)])
         for positions, values in sums.items():
             if len(positions) == order:
+                pooled = total(values)
                 for position in set(permutations(positions)):
-                    result[position] = total(values)
+                    result[position] = pooled
         return np.moveaxis(result, -1, 0)
 
     centre = np.array([variable.centre for variable in request.variables])

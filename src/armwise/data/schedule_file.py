@@ -19,7 +19,7 @@ from armwise.data.duck import embedded
 from armwise.data.engine import Table
 from armwise.data.rows import as_labels
 from armwise.data.sources import Column, open_source
-from armwise.data.sql import Expr, all_of, column, number, text, try_cast
+from armwise.data.sql import Expr, column, text, try_cast
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data
@@ -72,10 +72,7 @@ def _edges(table: Table, edge: Column, data: Data) -> Expr:
         table, as_times(table, edge, data.dates), ZoneInfo(data.timezone), edge.name
     )
     for start, end in instants.repeated:
-        if table.example(
-            instants.seconds,
-            all_of([instants.seconds >= number(start), instants.seconds < number(end)]),
-        ):
+        if table.example(instants.seconds, instants.between(start, end)):
             raise ArmwiseError(
                 f"Column {quoted(edge.name)} has a time in the hour that the clocks repeated. "
                 "Write the schedule's times with their offsets, as assign does."

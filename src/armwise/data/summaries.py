@@ -33,10 +33,9 @@ class _Plan(Plan):
     extra_keys: tuple[Expr, ...] = ()
 
     def request(self, arm: Expr) -> Request:
-        present = exp.true() if self.outcome.present is None else self.outcome.present
         blanks = [is_blank(numbers.value) for _, numbers in self.numeric if numbers.blanks]
         labels = [label for _, label in self.categories]
-        keys = (arm, present, *labels, *blanks, *self.extra_keys)
+        keys = (arm, self.outcome.presence_key, *labels, *blanks, *self.extra_keys)
         return Request(self.variables, keys, third=len(self.numeric) <= _MOST_FOR_THIRD)
 
     def cells(self, grouped: Grouped, arms: Sequence[str], with_blank: bool = False) -> Cells:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from sqlglot import exp
+
 from armwise.data.engine import Projection, Table
 from armwise.data.row_covariates import Covariates, per_unit_covariates
 from armwise.data.rows import MOST_ARMS, Numbers, Rows
@@ -18,6 +20,10 @@ class Outcome:
     numerator: Expr
     denominator: Numbers | None = None  # None stands for 1
     present: Expr | None = None  # false for a unit that missing = "drop" leaves out
+
+    @property
+    def presence_key(self) -> Expr:
+        return exp.true() if self.present is None else self.present
 
 
 @dataclass(frozen=True)

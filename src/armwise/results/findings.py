@@ -9,13 +9,13 @@ def finding_of(effect: Effect, alpha: float) -> Finding:
         return effect.finding
     if effect.ci_low is None or effect.ci_high is None:
         return "unclear"
-    gain = effect.estimate * _sign(effect)
+    gain = effect.estimate * effect.direction
     clear = effect.p_adjusted < alpha
     if clear and gain > 0:
         return "better"
     if effect.margin is None:
         return "worse" if clear else "unclear"
-    if _worst_case(effect)[0] * _sign(effect) > -effect.margin:
+    if _worst_case(effect)[0] * effect.direction > -effect.margin:
         return "within_margin"
     # Harm that is real but looks smaller than the margin may yet pass with more data.
     return "worse" if clear and gain < -effect.margin else "unclear"
@@ -55,10 +55,6 @@ def _what_is_ruled_out(effect: Effect, low: float, high: float, alpha: float) ->
     if effect.mde is not None and (high if effect.better == "higher" else -low) < effect.mde:
         words += f", so any gain is smaller than the {effect.mde:g} that was planned for"
     return words
-
-
-def _sign(effect: Effect) -> int:
-    return 1 if effect.better == "higher" else -1
 
 
 def _worst_case(effect: Effect) -> tuple[float, float | None]:

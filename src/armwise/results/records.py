@@ -60,6 +60,11 @@ class Effect:
     finding: Finding = "no_estimate"
     note: str | None = None
 
+    @property
+    def direction(self) -> int:
+        """The sign of a change for the better."""
+        return 1 if self.better == "higher" else -1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Total:

@@ -78,7 +78,7 @@ def _stands_in_the_way(effect: Effect) -> bool:
 def _gains(effects: Sequence[Effect]) -> list[float]:
     """What winners are ranked by: the primary metrics in the file's order, then the guardrails."""
     return [
-        (effect.estimate or 0.0) * (1 if effect.better == "higher" else -1)
+        (effect.estimate or 0.0) * effect.direction
         for role in ("primary", "guardrail")
         for effect in effects
         if effect.role == role

@@ -65,6 +65,11 @@ class Moments:
         return np.where(squares > rounding_squares(self.count[:, None], self.mean), squares, 0.0)
 
 
+def numbered(level: Indices | Floats) -> Indices:
+    """The levels renumbered from 0 without gaps, in order."""
+    return np.unique(level, return_inverse=True)[1]
+
+
 def rounding_squares(count: Floats | float, size: Floats | float) -> Floats:
     """The sum of squares that rounding alone can give `count` values of about this size."""
     return np.asarray(count * (1e-14 * size) ** 2)

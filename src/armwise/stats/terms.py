@@ -9,7 +9,7 @@ import numpy as np
 
 from armwise.stats.cells import FIRST_COVARIATE, Category, Cells
 from armwise.stats.design import Design
-from armwise.stats.moments import Indices
+from armwise.stats.moments import Indices, numbered
 
 REDUNDANT = "it is constant in an arm, or repeats other covariates"
 TOO_THIN = "too few units of an arm bear on it"
@@ -31,8 +31,7 @@ def without_rare_levels(cells: Cells, category: Category, pair: list[int]) -> Ca
     if in_pair[:, rare].sum(axis=1).min() < 2:
         rare[np.argmax(totals * ~rare)] = True
     target = np.where(rare, np.argmax(rare), np.arange(len(rare)))
-    _, level = np.unique(target[category.level], return_inverse=True)
-    return replace(category, level=level)
+    return replace(category, level=numbered(target[category.level]))
 
 
 def extreme_covariates(cells: Cells, pair: list[int]) -> list[str]:

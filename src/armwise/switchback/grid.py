@@ -13,9 +13,8 @@ from armwise.data.clock import DAY, local
 from armwise.data.schedule_file import MOST_UNITS
 from armwise.errors import ArmwiseError
 from armwise.spec.switchback import Balance
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.panel import Layout
-from armwise.stats.windows.smoother import numbered
 
 _SHORTEST_SLOT = 1_800
 # People write a window that ends at 02:00 as ending at 01:59.

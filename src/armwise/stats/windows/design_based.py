@@ -18,7 +18,7 @@ REDRAWS = 1_999
 _FOR_CARRYOVER, _TO_SEPARATE = 15, 50
 # With this many effective units in the smallest arm, a t-test does as well as redrawing.
 _FOR_T_TEST = 1_000
-CELLS_AT_ONCE = 4_000_000
+_CELLS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class DesignBased:
         """The redraws, in batches. Like the real schedule, each has enough units in every arm."""
         if seed not in self._drawn:
             rng, filled = np.random.default_rng([seed, 1]), self._panel.filled
-            batch = max(CELLS_AT_ONCE // len(self._known), 1)
+            batch = max(_CELLS_AT_ONCE // len(self._known), 1)
             sizes = np.diff([*range(0, REDRAWS, batch), REDRAWS])
             draws = (self._randomizer.draw_analysable(rng, size, filled) for size in sizes)
             self._drawn = {seed: [arms.astype(np.int16) for arms in draws]}

@@ -1,6 +1,7 @@
 """From each unit's moments to the panel and the outcomes that estimators take."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Measure:
     products: Floats
     kept: Mask  # which of the covariates are in the panel
 
-    @property
+    @cached_property
     def with_every_total(self) -> Panel:
         """For a ratio of totals, which includes the numerators of units without a denominator."""
         lacking = (self.panel.size == 0) & (self.total != 0)

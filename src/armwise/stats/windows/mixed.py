@@ -10,7 +10,7 @@ from armwise.stats.windows.panel import Panel, Runs
 from armwise.stats.windows.regression import Regression
 
 # The range of log(unit variance / row variance). At the lower end the unit variance is zero.
-LOWEST, HIGHEST = -18.0, 14.0
+_LOWEST, _HIGHEST = -18.0, 14.0
 _STEP = 0.01
 
 
@@ -37,8 +37,8 @@ def _fit_at(model: Regression, log_ratio: Floats) -> _Fit:
 
 def best_log_ratio(model: Regression) -> Floats:
     """Where the criterion's slope crosses zero: halve the range, then close in by secants."""
-    low, high = np.full(len(model.means), LOWEST), np.full(len(model.means), HIGHEST)
-    if not is_separable(model):
+    low, high = np.full(len(model.means), _LOWEST), np.full(len(model.means), _HIGHEST)
+    if not _is_separable(model):
         return low
     for _ in range(7):
         middle = (low + high) / 2
@@ -51,10 +51,10 @@ def best_log_ratio(model: Regression) -> Floats:
         change = np.where(slope != slope_before, slope - slope_before, np.inf)
         step = np.nan_to_num(slope * (at - before) / change)
         before, slope_before, at = at, slope, np.clip(at - step, low, high)
-    return np.where(low == LOWEST, LOWEST, at)
+    return np.where(low == _LOWEST, _LOWEST, at)
 
 
-def is_separable(model: Regression) -> bool:
+def _is_separable(model: Regression) -> bool:
     """With one row in every unit, unit noise and row noise are the same thing."""
     return bool(model.panel.within_df.any() or np.ptp(model.size))
 
@@ -66,10 +66,10 @@ def mlm(panel: Panel, runs: Runs) -> list[Estimates]:
     curvature = (above.slope - below.slope) / (2 * _STEP)
     sensitivity = np.log(above.variances / below.variances) / (2 * _STEP)
     # 2 / df is the variance of log(variance): the row variance's part, and the ratio's.
-    inside = (best > LOWEST) & (curvature > 0)
+    inside = (best > _LOWEST) & (curvature > 0)
     from_ratio = sensitivity**2 / np.where(inside, curvature, np.inf)[:, None]
     df = 1 / (1 / (model.rows - fit.coefficients.shape[1]) + from_ratio)
-    ratio = np.where(best > LOWEST, np.exp(best), 0 if is_separable(model) else np.nan)
+    ratio = np.where(best > _LOWEST, np.exp(best), 0 if _is_separable(model) else np.nan)
     return each_arm(
         fit.coefficients[:, model.arms],
         fit.variances,

@@ -4,10 +4,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import bdtrc, ndtr
 
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.panel import Layout
 from armwise.stats.windows.randomizer import Randomizer
-from armwise.stats.windows.smoother import numbered
 
 _DRAWS = 500
 _SAMPLE_UNITS = 3_000
@@ -73,14 +72,13 @@ def chance_of_balance(randomizer: Randomizer, layout: Layout, arms: Indices) -> 
 def period_of(layout: Layout, arms: Indices, arm_count: int) -> int | None:
     """The number of windows after which every region's arms repeat, if they do."""
     per_day = np.bincount(layout.day[layout.region == 0]).max()
-    known = np.flatnonzero(arms >= 0)
+    known, shares = np.flatnonzero(arms >= 0), _shares_in(arms)
     position = known - np.searchsorted(layout.region, layout.region[known])
     for period in sorted({arm_count, 2 * arm_count, per_day, 2 * per_day, 7 * per_day}):
         phase = numbered(layout.region[known] * period + position % period)
         repeats = len(known) - phase.max() - 1
         # Strict alternation is so common a mistake that it needs less evidence.
         needed = 6 if period == arm_count else 20
-        shares = _shares_in(arms)
         telling = repeats * np.log2(1 / (shares @ shares)) >= needed - 1e-9
         if telling and len(np.unique(phase * arm_count + arms[known])) == phase.max() + 1:
             return int(period)

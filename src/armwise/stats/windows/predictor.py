@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.moments import Floats, Indices, Mask, numbered
 from armwise.stats.windows.components import estimate_components
 from armwise.stats.windows.panel import Layout, effective_count
-from armwise.stats.windows.smoother import Smoother, Term, numbered
+from armwise.stats.windows.smoother import Smoother, Term
 
 # Each region costs the square of the windows, so longer experiments go span by span.
 _MOST_WINDOWS, _MANY_REGIONS, _MOST_WINDOWS_THEN = 2_000, 20, 700
@@ -46,11 +46,8 @@ class Predictor:
             tuning = size * (fold != index) if fold.any() else size
             model = _Model(layout, active, values, size, tuning, without)
             self._models.append((fold == index, model))
-        # Where predictions fail on the other stretches, as on rare events, they are toned down.
-        predicted = size * self(values[None])[0]
-        hits, tries = (np.bincount(fold, predicted * other) for other in (size * values, predicted))
-        if fold.any() and (tries.sum() > tries).all():
-            self._trust = np.clip((hits.sum() - hits) / (tries.sum() - tries), 0, 1)[fold]
+        if fold.any():
+            self._trust = _trust(fold, size * values, size * self(values[None])[0])
 
     def __call__(self, values: Floats, hints: bool = True) -> Floats:
         """(runs, units) predictions, zero for units that are not active."""
@@ -58,6 +55,14 @@ class Predictor:
         for units, model in self._models:
             predicted[:, units] = model(values, hints)[:, units]
         return predicted * self._trust
+
+
+def _trust(fold: Indices, totals: Floats, predicted: Floats) -> Floats:
+    """Where predictions fail on the other stretches, as on rare events, they are toned down."""
+    hits, tries = (np.bincount(fold, predicted * other) for other in (totals, predicted))
+    if not (tries.sum() > tries).all():
+        return np.ones(len(fold))
+    return np.asarray(np.clip((hits.sum() - hits) / (tries.sum() - tries), 0, 1)[fold])
 
 
 def _needs_folds(values: Floats, size: Floats) -> bool:

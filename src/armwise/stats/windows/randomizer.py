@@ -43,7 +43,7 @@ class Randomizer:
         shapes = (runs, len(self.block)), (runs, len(self.block_sizes))
         return self.allocate(rng.random(shapes[0]), rng.random(shapes[1]))
 
-    def has_enough(self, arms: Indices, units: Indices | Mask) -> Mask:
+    def has_enough(self, arms: Indices, units: Indices) -> Mask:
         """Which runs give every arm enough of these units to be analysed."""
         counts = [(arms[:, units] == arm).sum(axis=1) for arm in range(len(self.shares))]
         return np.asarray(np.min(counts, axis=0) >= FEWEST_UNITS)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.estimates import Estimates, each_arm
 from armwise.stats.windows.panel import Panel, Runs, inverse, solve
 
@@ -188,9 +188,9 @@ def block_bootstrap(panel: Panel, runs: Runs, seed: int) -> list[Estimates]:
 
 def _time_blocks(panel: Panel) -> Indices:
     """Days; or, with too few of those, equal runs of windows."""
-    day = np.unique(panel.layout.day[panel.filled], return_inverse=True)[1]
+    day = numbered(panel.layout.day[panel.filled])
     if day.max() + 1 >= _FEWEST_BLOCKS:
         return day
-    window = np.unique(panel.layout.window[panel.filled], return_inverse=True)[1]
+    window = numbered(panel.layout.window[panel.filled])
     windows = window.max() + 1
     return np.asarray(window * min(_FEWEST_BLOCKS, windows) // windows)

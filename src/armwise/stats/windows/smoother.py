@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, numbered
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,6 @@ class Smoother:
                 row[units] += _sums(own, here, there) + _sums(mixed, here, shared_there[units])
                 row[units] += _sums(mixed, there, shared_at[units])
         return found
-
-
-def numbered(level: Indices | Floats) -> Indices:
-    """The levels renumbered from 0 without gaps, in order."""
-    return np.unique(level, return_inverse=True)[1]
 
 
 def _columns(terms: list[Term], units: int) -> tuple[Indices, Floats]:

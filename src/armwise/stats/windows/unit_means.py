@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from armwise.stats.moments import Floats
+from armwise.stats.moments import Floats, numbered
 from armwise.stats.windows.estimates import Estimates, each_arm
 from armwise.stats.windows.panel import Panel, Runs, inverse
 
@@ -28,7 +28,7 @@ class UnitAdjusted:
         week = (layout.day - layout.day[filled].min()) // 7
         columns = [sparse.csr_array(panel.of_unit_means().covariates[filled])]
         for factor in (layout.region, layout.slot, week):
-            level = np.unique(factor[filled], return_inverse=True)[1]
+            level = numbered(factor[filled])
             columns.append(sparse.eye_array(level.max() + 1, format="csr")[level])
         self._controls = sparse.hstack(columns, format="csr")
         products = (self._controls.T @ self._controls).toarray()
