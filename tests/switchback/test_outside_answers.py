@@ -6,12 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_ind
 
 import armwise
+from armwise.stats.windows import regression
 from armwise.stats.windows.design_based import REDRAWS
+from armwise.stats.windows.measures import per_row
 from armwise.stats.windows.predictor import Predictor
 from armwise.stats.windows.smoother import Smoother, Term
 
+from support.arrays import moments_of
 from support.markets import Rush, deliveries, switchback
 
 FOLDER = Path(__file__).parents[1] / "reference"
@@ -103,3 +107,15 @@ def test_a_units_own_value_has_no_weight_in_its_prediction():
     values, active = market.mean + rng.normal(size=504), np.ones(504, dtype=bool)
     predictor = Predictor(market.grid.layout, active, values, market.rate)
     assert np.diag(predictor(np.eye(504))) == pytest.approx(0, abs=1e-10)
+
+
+def test_row_is_students_t_test_on_the_rows():
+    market, rng = Rush(days=1), np.random.default_rng(0)
+    arms, unit = rng.integers(2, size=36), rng.integers(36, size=500)
+    minutes = rng.normal(size=500) + arms[unit]
+    moments = moments_of(np.column_stack([minutes, np.ones(500)]), unit)
+    measure = per_row(moments, 0.0, market.grid.layout, np.ones(36, dtype=bool))
+    (found,) = regression.row(measure.panel, measure.under(arms[None], 2))
+    expected = ttest_ind(minutes[arms[unit] == 1], minutes[arms[unit] == 0])
+    assert found.value / found.std_error == pytest.approx(expected.statistic)
+    assert found.df == expected.df

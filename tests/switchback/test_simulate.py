@@ -61,6 +61,22 @@ def test_every_method_on_real_flights():
     assert scores["adjusted"].power > 2 * scores["mlm"].power
 
 
+@pytest.mark.parametrize("option", ["arm_variances", "region_effects"])
+def test_richer_multilevel_models_keep_false_positives_down(option):
+    experiment = switchback(**{option: True})
+    (score,) = experiment.simulate(deliveries(regions=8, days=3), runs=300, methods="mlm").methods
+    assert score.runs == 300
+    assert score.false_positive_rate < 0.05 + noise(300)
+
+
+def test_unit_adjusted_covers_on_a_ratio_with_one_row_per_unit():
+    totals = deliveries(days=14).groupby(["region", "window"])
+    totals = totals.agg(at=("at", "min"), minutes=("minutes", "sum"), n=("at", "size"))
+    experiment = switchback(armwise.ratio("minutes", "n"))
+    (score,) = experiment.simulate(totals, runs=1_000, effect=1, methods="unit-adjusted").methods
+    assert score.coverage == pytest.approx(0.95, abs=noise(1_000))
+
+
 def test_the_block_bootstrap_covers_where_days_are_alike():
     history = deliveries(days=28)
     (score,) = (
