@@ -91,7 +91,7 @@ def test_an_experiment_is_frozen_throughout(tmp_path):
             FILE + '[metrics.r]\nratio = ["a"]',
             'metrics.r.ratio = ["a"] is not valid. Use two column',
         ),
-        (FILE + "cap = 0.99", "metrics.spend.cap is not supported yet"),
+        (FILE + "cap = 99", "metrics.spend.cap = 99 is not valid. Use a number below 1."),
         (FILE + "margin = 1", 'Add role = "guardrail"'),
         (FILE + 'covariates = "Spend"', 'cannot be adjusted for "Spend"'),
         (

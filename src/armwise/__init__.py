@@ -1,7 +1,7 @@
 """Analyse product experiments, and get a decision that you can trust."""
 
 from armwise.api.experiment import Experiment, load
-from armwise.api.metrics import count, mean, ratio, sum  # noqa: A004
+from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
 from armwise.api.result import Result, Schedule, Simulation
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check, Effect
@@ -16,9 +16,12 @@ __all__ = [
     "Result",
     "Schedule",
     "Simulation",
+    "any",
     "count",
     "load",
     "mean",
+    "quantile",
     "ratio",
+    "statistic",
     "sum",
 ]

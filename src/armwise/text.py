@@ -47,6 +47,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def spelling(label: str) -> str:
+    """What the spellings of one label share. Tables often write 1 as 1.0, and 0.10 as 0.1."""
+    return re.sub(r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2", folded(label))
+
+
 def loose(name: str) -> str:
     """What the column names "User ID" and "user_id" have in common."""
     return re.sub(r"[ _]", "", folded(name))

@@ -114,7 +114,7 @@ def test_arms_that_differ_only_in_case_are_distinct_if_the_split_says_so():
         (shoppers()[:0], {}, "no rows"),
         (shoppers(arms=["control", "new", " ", None]), {}, '"arm" is blank in 200 rows'),
         (shoppers(), {"split": {"control": 1, "green": 1}}, 'The data hold "new"'),
-        (shoppers(2_000), {"arm": "user"}, "more than 1,000 different values"),
+        (shoppers(2_000), {"arm": "user"}, "more than 1,024 different values"),
         (
             shoppers().replace({"user": {1: "NULL", 3: "NULL"}}),
             {"unit": "user"},

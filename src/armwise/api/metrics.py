@@ -1,6 +1,7 @@
 """Metrics for an experiment that is written in Python."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
 from armwise.spec.metric import Direction, Metric, Missing, Role
@@ -8,11 +9,20 @@ from armwise.spec.problems import explained
 
 
 class MetricOptions(TypedDict, total=False):
+    events: str
+    where: Mapping[str, object]
+    within: str | timedelta
+    before: str | timedelta
+    cap: float
     covariates: Sequence[str]
+    predictors: Sequence[str]
     missing: Missing
     better: Direction
     role: Role
     mde: float
+    relative_mde: float
+    baseline: float
+    std_dev: float
     margin: float
 
 
@@ -31,9 +41,26 @@ def count(**options: Unpack[MetricOptions]) -> Metric:
     return _metric({"count": True}, options)
 
 
+def any(**options: Unpack[MetricOptions]) -> Metric:  # noqa: A001
+    """The share of units with at least one event."""
+    return _metric({"any": True}, options)
+
+
 def ratio(numerator: str, denominator: str, **options: Unpack[MetricOptions]) -> Metric:
     """The total of one column over the total of another."""
     return _metric({"ratio": (numerator, denominator)}, options)
+
+
+def quantile(column: str, q: float, **options: Unpack[MetricOptions]) -> Metric:
+    """A quantile over rows; 0.5 is the median."""
+    return _metric({"quantile": column, "q": q}, options)
+
+
+def statistic(
+    function: Callable[..., float], *columns: str, **options: Unpack[MetricOptions]
+) -> Metric:
+    """Your own function of an arm's rows, which it gets as an array per column."""
+    return _metric({"statistic": function, "of": columns}, options)
 
 
 def _metric(kind: dict[str, Any], options: MetricOptions) -> Metric:

@@ -3,12 +3,12 @@
 from typing import Any
 
 from armwise.report import analysis, schedule, simulation, terminal
-from armwise.results.records import Analysis
+from armwise.results.records import Analysis, Document
 from armwise.results.schedule import Windows
 from armwise.results.scores import Scores
 
 
-class Shown:
+class Shown(Document):
     def parts(self) -> terminal.Parts:
         raise NotImplementedError
 
@@ -16,7 +16,7 @@ class Shown:
         return terminal.as_text(self.parts())
 
 
-def _frame(records: list[dict[str, Any]]) -> Any:
+def as_frame(records: list[dict[str, Any]]) -> Any:
     import pandas
 
     return pandas.json_normalize(records, sep="_")
@@ -30,7 +30,7 @@ class Result(Shown, Analysis):
 
     def to_pandas(self) -> Any:
         """The effects as a pandas frame, with a row per metric, method and arm."""
-        return _frame(self.to_dict()["effects"])
+        return as_frame(self.to_dict()["effects"])
 
 
 class Simulation(Shown, Scores):
@@ -41,7 +41,7 @@ class Simulation(Shown, Scores):
 
     def to_pandas(self) -> Any:
         """The scores as a pandas frame, with a row per metric and method."""
-        return _frame(self.to_dict()["methods"])
+        return as_frame(self.to_dict()["methods"])
 
 
 class Schedule(Shown, Windows):
@@ -54,7 +54,7 @@ class Schedule(Shown, Windows):
         """A pandas frame of region, start, end and arm, in the experiment's time zone."""
         import pandas
 
-        frame = _frame(self.to_dict()["schedule"])
+        frame = as_frame(self.to_dict()["schedule"])
         for name in ("start", "end"):
             frame[name] = pandas.to_datetime(frame[name], utc=True).dt.tz_convert(self.timezone)
         return frame

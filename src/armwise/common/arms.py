@@ -5,7 +5,13 @@ from collections.abc import Collection, Mapping
 
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
-from armwise.text import folded, listed, quoted, suggestion
+from armwise.text import listed, quoted, spelling, suggestion
+
+
+def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
+    """The arms before there are any data: [split], or else two equal ones."""
+    control = spec.data.control or "control"
+    return dict(spec.split or {control: 1.0, "new" if control == "treatment" else "treatment": 1.0})
 
 
 def planned_shares(spec: ExperimentSpec, labels: Collection[str], column: str) -> dict[str, float]:
@@ -29,15 +35,10 @@ def _natural_order(label: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label), label
 
 
-def _spelling(label: str) -> str:
-    """What the spellings of one label share. Frames often write the arm 1 as 1.0."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", folded(label))
-
-
 def _require_distinct_spellings(seen: list[str], planned: Collection[str], column: str) -> None:
     spellings: dict[str, list[str]] = {}
     for label in seen:
-        spellings.setdefault(_spelling(label), []).append(label)
+        spellings.setdefault(spelling(label), []).append(label)
     for alike in spellings.values():
         if len(alike) > 1 and not all(label in planned for label in alike):
             raise ArmwiseError(
@@ -47,7 +48,7 @@ def _require_distinct_spellings(seen: list[str], planned: Collection[str], colum
 
 
 def match_label(label: str, labels: Collection[str]) -> str | None:
-    alike = [other for other in labels if _spelling(other) == _spelling(label)]
+    alike = [other for other in labels if spelling(other) == spelling(label)]
     return label if label in labels else alike[0] if len(alike) == 1 else None
 
 

@@ -58,9 +58,10 @@ class DuckDB:
     def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
         return self.keep(exp.select(exp.Star()).from_(self.register(dict(columns))))
 
-    def write_parquet(self, query: exp.Select, path: Path) -> None:
+    def write(self, query: exp.Select, path: Path, as_parquet: bool) -> None:
         with _reported():
-            self._connection.sql(query.sql("duckdb", identify=True)).write_parquet(str(path))
+            rows = self._connection.sql(query.sql("duckdb", identify=True))
+            (rows.write_parquet if as_parquet else rows.write_csv)(str(path), use_tmp_file=False)
 
     def parquet_schema(self, pattern: str) -> tuple[tuple[str, str], ...]:
         """The names and exact types of the columns that a file stores."""

@@ -28,7 +28,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.text import counted, loose, quoted
 
-MOST_ARMS = 1_000
+MOST_ARMS = 1_024
 MOST_LEVELS = 1_000
 # Cubes of anything larger would overflow when they are summed.
 _LARGEST = 1e50
@@ -51,23 +51,27 @@ class Rows:
     per_arm: Mapping[str, int]  # empty, and the arm blank, where no arm is read
     arm: Expr
     region: Expr  # blank without a region column
-    unit: Expr | None  # None where each row is a unit of its own
+    id: Expr | None  # None without a unit column
+    repeats: bool  # whether some unit has several rows
     time: Column | None
     outcomes: Mapping[str, Numbers]
     covariates: Mapping[str, Numbers]
     categories: Mapping[str, Expr]
 
 
-def wanted_columns(spec: ExperimentSpec, arm_column: str | None) -> dict[str, str]:
-    """Each column that an analysis reads, and the first key that names it."""
+def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, str]:
+    """Each column that an analysis reads, and the first key that names it; `arms` are such."""
     data = spec.data
-    named = [(arm_column, "data.arm"), (data.unit, "data.unit"), (data.time, "data.time")]
+    named = [*arms.items(), (data.unit, "data.unit"), (data.time, "data.time")]
     named += [(data.region, "data.region")]
     named += [(name, "data.strata") for name in data.strata]
+    named += [(name, "data.segments") for name in data.segments]
+    named += [(name, "features") for name in spec.features]
     named += [(name, "data.categorical") for name in data.categorical]
     for title, metric in spec.metrics.items():
         named += [(name, f"metrics.{title}") for name in metric.columns]
         named += [(name, f"metrics.{title}.covariates") for name in metric.covariates]
+        named += [(name, f"metrics.{title}.predictors") for name in metric.predictors]
     wanted: dict[str, str] = {}
     for name, key in named:
         if name:
@@ -75,13 +79,13 @@ def wanted_columns(spec: ExperimentSpec, arm_column: str | None) -> dict[str, st
     return wanted
 
 
-def read_rows(source: Source, spec: ExperimentSpec, arm_column: str | None) -> Rows:
+def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -> Rows:
     data, columns, typed = spec.data, source.columns, Projection("row")
     arm, region = (
-        typed.add(as_labels(columns[name]) if name else as_text(exp.null()))
-        for name in (arm_column, data.region)
+        typed.add(as_labels(column) if column else as_text(exp.null()))
+        for column in (arm_column, columns.get(data.region or ""))
     )
-    unit = typed.add(_as_ids(columns[data.unit])) if data.unit else None
+    unit = typed.add(as_ids(columns[data.unit])) if data.unit else None
     time = columns[data.time] if data.time else None
     time = time and replace(time, value=typed.add(time.value))
     outcomes = {
@@ -89,7 +93,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str | None) -> R
         for name in dict.fromkeys(name for item in spec.metrics.values() for name in item.columns)
     }
     covariates, categories = {}, {}
-    for name in spec.covariates:
+    for name in spec.descriptors:
         if (numbers := _as_numeric_covariate(source, columns[name], data)) is not None:
             covariates[name] = typed.add(numbers)
         else:
@@ -98,15 +102,14 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str | None) -> R
     if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
         table = table.kept()
 
-    per_arm = rows_per_label(table, arm, "arm", arm_column, MOST_ARMS) if arm_column else {}
+    per_arm = rows_per_label(table, arm, "arm", arm_column.name, MOST_ARMS) if arm_column else {}
     count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
     if not count:
         raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
     profiles = _profile(table, outcomes | covariates, count)
     _require_outcomes(spec, profiles)
     _require_few_levels(table, categories)
-    if unit is not None and not _repeats(table, unit, count, data):
-        unit = None
+    repeats = unit is not None and _repeats(table, unit, count, data)
     outcome_profiles = {name: profiles[name] for name in outcomes}
     covariate_profiles = {name: profiles[name] for name in covariates}
     return Rows(
@@ -116,6 +119,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str | None) -> R
         arm,
         region,
         unit,
+        repeats,
         time,
         outcome_profiles,
         covariate_profiles,
@@ -126,11 +130,15 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: str | None) -> R
 def as_labels(column: Column) -> Expr:
     if column.kind is Kind.FLOAT:
         # pandas turns a column of whole numbers into floats as soon as one is blank.
-        return replaced(as_text(_as_ids(column)), r"\.0+$", "")
-    return trimmed(as_text(column.value))
+        return replaced(as_text(as_ids(column)), r"\.0+$", "")
+    label = trimmed(as_text(column.value))
+    if not column.is_delimited:
+        return label
+    # The CSV files that armwise writes keep a label like =1+1 from a spreadsheet with an apostrophe.
+    return when(label.like(text("'%")), replaced(label, r"^'('*[=+\-@])", r"\1"), label)
 
 
-def _as_ids(column: Column) -> Expr:
+def as_ids(column: Column) -> Expr:
     if column.kind is Kind.FLOAT:
         return call("NULLIF", column.value, number(math.nan))
     if column.kind is Kind.INTEGER:
@@ -142,7 +150,7 @@ def _as_ids(column: Column) -> Expr:
 
 def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
     """The covariate as numbers, or None if it is categorical."""
-    labelled = {loose(name) for name in data.strata + data.categorical}
+    labelled = {loose(name) for name in data.strata + data.segments + data.categorical}
     if (
         loose(column.name) in labelled
         or column.is_category

@@ -19,6 +19,7 @@ class Column:
     value: Expr
     kind: Kind
     is_category: bool = False  # by the frame's own types
+    is_delimited: bool = False  # from a text file
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def open_source(
         else:
             table, categories = read_frame(engine, source, wanted)
         columns = {
-            name: Column(name, column(alias), kind, name in categories)
+            name: Column(name, column(alias), kind, name in categories, delimiter is not None)
             for name, (alias, kind) in zip(wanted, table.columns().items(), strict=True)
         }
         yield Source(table, columns, decimal_comma_likely=delimiter not in (None, ","))

@@ -1,18 +1,24 @@
 """One row per unit, with each metric as a numerator and a denominator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
+from armwise.data.clock import Instants, as_instants
 from armwise.data.engine import Projection, Table
 from armwise.data.row_covariates import Covariates, per_unit_covariates
 from armwise.data.rows import MOST_ARMS, Numbers, Rows
 from armwise.data.sql import Expr, all_of, call, is_known, number, or_zero, when
+from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
-from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.metric import Metric
 from armwise.text import quoted
+
+# A time column of numbers below this counts steps or days, which only put rows in order.
+_LARGEST_STEP = 1e8
 
 
 @dataclass(frozen=True)
@@ -27,27 +33,64 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class RowValues:
+    """The rows behind a quantile or a user's statistic, none of them blank."""
+
+    table: Table
+    id: Expr | None  # equals `Units.id`; None where `table` holds rows of `Units.table` itself
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Units:
     table: Table
+    id: Expr | None  # None without a unit column
+    exposed: Instants | None  # each unit's first time; None without calendar times
     arm: Expr  # blank for a unit that was seen in several arms
     per_arm: Mapping[str, int]
     crossing: int  # units seen in several arms
-    outcomes: Mapping[str, Outcome]
-    covariates: Covariates
+    outcomes: Mapping[str, Outcome]  # of the metrics that are ratios of totals
+    row_values: Mapping[str, RowValues]  # of the other metrics
+    covariates: Covariates  # every descriptor; a segment is among the categories
 
 
 def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
-    outcomes = {name: _of_row(rows, metric) for name, metric in spec.metrics.items()}
-    if rows.unit is None:
+    metrics = {name: metric for name, metric in spec.metrics.items() if not metric.needs_rows}
+    outcomes = {name: _of_row(rows, metric) for name, metric in metrics.items()}
+    row_values = {
+        name: _row_values(rows, metric)
+        for name, metric in spec.metrics.items()
+        if metric.needs_rows
+    }
+    exposed = None if spec.design == "switchback" else _instants(rows, spec.data)
+    if rows.id is None or not rows.repeats:
         numeric = {name: (numbers,) for name, numbers in rows.covariates.items()}
         covariates = Covariates(numeric, rows.categories)
-        return Units(rows.table, rows.arm, rows.per_arm, 0, outcomes, covariates)
+        return Units(
+            rows.table,
+            rows.id,
+            exposed,
+            rows.arm,
+            rows.per_arm,
+            0,
+            outcomes,
+            row_values,
+            covariates,
+        )
     totals = Projection("unit")
+    unit = totals.add(rows.id)
     first_arm, last_arm = call("MIN", rows.arm), call("MAX", rows.arm)
     arm = totals.add(when(first_arm.eq(last_arm), first_arm))
-    outcomes = {name: _of_unit(totals, outcomes[name], item) for name, item in spec.metrics.items()}
-    table, covariates = per_unit_covariates(rows, rows.unit, spec.data, totals)
-    table = totals.of(table, by=[rows.unit]).kept()
+    exposed = exposed and replace(exposed, seconds=totals.add(call("MIN", exposed.seconds)))
+    outcomes = {name: _of_unit(totals, outcomes[name], item) for name, item in metrics.items()}
+    table, covariates = per_unit_covariates(rows, rows.id, spec.data, totals)
+    for name in spec.data.segments:
+        if name not in covariates.categories:
+            raise ArmwiseError(
+                f"The segment {quoted(name)} has several values within some units, even at their "
+                "first time, if data.time is set. Give each unit the value it had before the test."
+            )
+    table = totals.of(table, by=[rows.id]).kept()
     per_arm = table.tally(arm, most=MOST_ARMS + 1)
     crossing = per_arm.pop(None, 0)
     if not per_arm:
@@ -55,7 +98,24 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
             f"Every unit in {quoted(spec.data.unit)} was seen in more than one arm. "
             "Set data.unit to what was randomised."
         )
-    return Units(table, arm, per_arm, crossing, outcomes, covariates)
+    return Units(table, unit, exposed, arm, per_arm, crossing, outcomes, row_values, covariates)
+
+
+def _instants(rows: Rows, data: Data) -> Instants | None:
+    if rows.time is None:
+        return None
+    times = as_times(rows.table, rows.time, data.dates)
+    if not times.on_the_wall and times.last < _LARGEST_STEP:
+        return None
+    return as_instants(rows.table, times, ZoneInfo(data.timezone), rows.time.name)
+
+
+def _row_values(rows: Rows, metric: Metric) -> RowValues:
+    values = [rows.outcomes[name].value for name in metric.columns]
+    if metric.missing == "zero":
+        values = list(map(or_zero, values))
+    known = rows.table.query([exp.Star()], where=all_of(map(is_known, values)))
+    return RowValues(rows.table.derive(known), rows.id if rows.repeats else None, tuple(values))
 
 
 def _of_row(rows: Rows, metric: Metric) -> Outcome:

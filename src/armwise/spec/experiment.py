@@ -6,18 +6,16 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field, field_validator, model_validator
 
 from armwise.errors import ArmwiseError
-from armwise.spec.fields import (
-    FrozenMap,
-    Label,
-    Location,
-    Name,
-    Names,
-    Number,
-    Positive,
-    Section,
-    Table,
-)
+from armwise.spec.analysis import AnalysisSettings
+from armwise.spec.assignment import Assignment, Phase, check_assignment
+from armwise.spec.bootstrap import Bootstrap
+from armwise.spec.events import Events, check_events
+from armwise.spec.factorial import Factorial, Levels, check_factorial
+from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Positive, Section, Table
 from armwise.spec.metric import Metric
+from armwise.spec.payback import Payback
+from armwise.spec.personalization import Personalization
+from armwise.spec.planning import Planning
 from armwise.spec.problems import explained
 from armwise.spec.switchback import Switchback
 from armwise.text import listed, loose, quoted, suggestion
@@ -29,6 +27,7 @@ DateOrder = Literal["day-first", "month-first"]
 class Data(Section):
     source: Location | None = None
     history: Location | None = None
+    summary: Location | None = None
     unit: Name | None = None
     arm: Name | None = None
     control: Label | None = None
@@ -36,6 +35,7 @@ class Data(Section):
     time: Name | None = None
     timezone: Name = "UTC"
     strata: Names = ()
+    segments: Names = ()
     categorical: Names = ()
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None
@@ -50,20 +50,24 @@ class Data(Section):
             raise ValueError(f"= {quoted(name)} is not a time zone.{remedy}") from None
 
 
-class AnalysisSettings(Section):
-    alpha: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
-    power: Annotated[Number, Field(gt=0, lt=1)] = 0.8
-
-
 class ExperimentSpec(Section):
-    design: Literal["ab", "switchback"]
+    design: Literal["ab", "switchback", "factorial"]
     name: Name = "experiment"
     seed: Annotated[int, Field(strict=True, ge=0)] = 0
     data: Data = Field(default_factory=Data)
     split: Table[Positive] | None = None
+    phases: tuple[Phase, ...] = ()
+    assignment: Assignment = Field(default_factory=Assignment)
+    events: Table[Events] = Field(default_factory=lambda: FrozenMap({}))
     metrics: Table[Metric] = Field(default_factory=lambda: FrozenMap({}))
     switchback: Switchback = Field(default_factory=Switchback)
+    factors: Table[Levels] = Field(default_factory=lambda: FrozenMap({}))
+    factorial: Factorial = Field(default_factory=Factorial)
+    payback: Payback | None = None
+    personalization: Personalization = Field(default_factory=Personalization)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
+    bootstrap: Bootstrap = Field(default_factory=Bootstrap)
+    planning: Planning = Field(default_factory=Planning)
 
     def __init__(self, /, *positional: Never, **settings: Any) -> None:
         if positional:
@@ -81,18 +85,35 @@ class ExperimentSpec(Section):
         names = (name for metric in self.metrics.values() for name in self.covariates_of(metric))
         return tuple(dict.fromkeys(names))
 
+    @property
+    def features(self) -> tuple[str, ...]:
+        """What may change a unit's response to a policy."""
+        return tuple(dict.fromkeys(self.factorial.features + self.personalization.features))
+
+    @property
+    def descriptors(self) -> tuple[str, ...]:
+        """Every column that describes a unit before the test."""
+        predictors = (name for metric in self.metrics.values() for name in metric.predictors)
+        names = (*self.covariates, *predictors, *self.features, *self.data.segments)
+        return tuple(dict.fromkeys(names))
+
     @model_validator(mode="after")
     def _fits_its_design(self) -> Self:
-        if self.design == "ab" and (self.data.region or self.switchback != Switchback()):
+        if self.design != "switchback" and (self.data.region or self.switchback != Switchback()):
             raise ValueError(
                 'data.region and [switchback] need design = "switchback". '
-                "To compare whole regions in an A/B test, name their column as data.unit."
+                "To randomise whole regions once, name their column as data.unit."
             )
         if self.design == "switchback" and self.data.unit:
             raise ValueError(
                 "data.unit does not apply to a switchback, whose unit is a region in a window. "
                 "Remove it, and set data.region and data.time."
             )
+        check_factorial(self.design, self.factors, self.factorial)
+        check_events(self.design, self.events, self.metrics)
+        check_assignment(self.design, self.split, self.phases, self.assignment)
+        if self.payback:
+            self.payback.check(self.design, self.metrics)
         return self
 
     @model_validator(mode="after")
@@ -107,12 +128,14 @@ class ExperimentSpec(Section):
                 "Set data.unit to the column that identifies what was randomised."
             )
         for name, metric in self.metrics.items():
-            taken = design | {loose(column) for column in metric.columns}
-            for covariate in self.covariates_of(metric):
+            own = () if metric.events else metric.columns
+            taken = design | {loose(column) for column in (*own, *self.factors)}
+            describing = (*self.covariates_of(metric), *metric.predictors, *self.features)
+            for covariate in (*describing, *self.data.segments):
                 if loose(covariate) in taken:
                     raise ValueError(
                         f"metrics.{name} cannot be adjusted for {quoted(covariate)}, which is its "
-                        "outcome, its arm or its unit. Covariates and strata must describe a "
-                        "unit before the test."
+                        "outcome, its arm or its unit. Covariates, strata, segments and "
+                        "features must describe a unit before the test."
                     )
         return self

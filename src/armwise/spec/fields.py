@@ -66,6 +66,9 @@ Names = Annotated[
 ]
 Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[Number, Field(gt=0)]
+Share = Annotated[Number, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(strict=True, gt=0)]
+Flag = Annotated[bool, Field(strict=True)]
 Table = Annotated[
     Mapping[Label, Value],
     AfterValidator(FrozenMap),

@@ -1,47 +1,72 @@
 """A metric: what is measured, and how it counts toward the decision."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
-from armwise.spec.fields import Name, Names, Number, Positive, Section
+from armwise.spec.fields import Name, Names, Number, Positive, Section, Share
+from armwise.spec.times import Duration
 from armwise.text import joined
 
 Role = Literal["primary", "secondary", "guardrail"]
 Direction = Literal["higher", "lower"]
 Missing = Literal["zero", "drop"]
 
-KINDS = ("mean", "sum", "count", "ratio")
+KINDS = ("mean", "sum", "count", "any", "ratio", "quantile", "statistic")
 
 
 class Metric(Section):
     mean: Name | None = None
     sum: Name | None = None
     count: Literal[True] | None = None
+    any: Literal[True] | None = None
     ratio: tuple[Name, Name] | None = None
+    quantile: Name | None = None
+    q: Share | None = None
+    statistic: SkipJsonSchema[Callable[..., float] | None] = None  # in Python only
+    of: SkipJsonSchema[Names] = ()  # the columns that `statistic` takes
+    events: Name | None = None
+    within: Duration | None = None
+    before: Duration | None = None
+    cap: Share | None = None
     covariates: Names = ()
+    predictors: Names = ()
     missing: Missing | None = None
     better: Direction = "higher"
     role: Role = "primary"
     mde: Positive | None = None
+    relative_mde: Positive | None = None
+    baseline: Number | None = None
+    std_dev: Positive | None = None
     margin: Annotated[Number, Field(ge=0)] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that hold the outcome."""
-        column = self.mean or self.sum
-        return (column,) if column else self.ratio or ()
+        column = self.mean or self.sum or self.quantile
+        return (column,) if column else self.ratio or self.of
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether the value depends on single rows, and not only on each unit's totals."""
+        return bool(self.quantile or self.statistic)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         kinds = [kind for kind in KINDS if getattr(self, kind) is not None]
         if not kinds:
             raise ValueError(
-                'has no kind. Give it one of mean = "column", sum = "column", count = true '
-                'or ratio = ["numerator", "denominator"].'
+                'has no kind. Give it one of mean = "column", sum = "column", count = true, '
+                'any = true, ratio = ["numerator", "denominator"] or quantile = "column".'
             )
         if len(kinds) > 1:
             raise ValueError(f"has the kinds {joined(kinds)}. Keep one, or make a metric of each.")
+        if (self.quantile is None) != (self.q is None):
+            raise ValueError('needs both quantile = "column" and q, such as q = 0.5, or neither.')
+        if self.mde and self.relative_mde:
+            raise ValueError("has both mde and relative_mde. Keep one.")
         if self.margin is not None and self.role != "guardrail":
             raise ValueError(
                 f"has margin = {self.margin:g}, but only a guardrail has a margin. "

@@ -26,11 +26,10 @@ _EXPECTED = {
     "greater_than": "a number above {gt:g}",
     "greater_than_equal": "a number of at least {ge:g}",
     "less_than": "a number below {lt:g}",
+    "less_than_equal": "a number of at most {le:g}",
+    "callable_type": "a Python function",
 }
-_NOT_YET = {
-    *("factorial", "factors", "events", "segments", "as_of"),
-    *("any", "quantile", "q", "cap", "within", "before"),
-}
+_FIRST_LINE = 'Make design = "ab", "switchback" or "factorial" the first line.'
 
 
 @contextmanager
@@ -49,10 +48,6 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     kind, context = error["type"], error.get("ctx", {})
     if kind == "value_error":
         return f"{key} {context['error']}".lstrip()
-    if kind == "extra_forbidden" and path[-1] in _NOT_YET:
-        return f"{key} is not supported yet. Remove it to analyse without it."
-    if key == "design" and str(error["input"]) in _NOT_YET:
-        return f'design = "{error["input"]}" is not supported yet. Use "ab" or "switchback".'
     if kind == "extra_forbidden":
         # The value is left out: nothing says that it is not a secret.
         return f"{key} is not a known key.{_remedy_for_unknown(model, path)}"
@@ -61,7 +56,7 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     elif key == "data.source":
         expected = "a path here, or pass a frame to analyze()"
     elif kind == "missing":
-        return f'{key} is missing. Make design = "ab" or design = "switchback" the first line.'
+        return f"{key} is missing. {_FIRST_LINE if key == 'design' else 'Add it.'}"
     else:
         expected = _EXPECTED.get(kind, "another value").format(**context)
     expected = expected.replace("'", '"').replace("True", "true")

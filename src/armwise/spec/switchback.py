@@ -1,54 +1,15 @@
 """The [switchback] section."""
 
-import re
-from datetime import date, datetime, time, timedelta
+from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from armwise.spec.fields import Label, Location, Section
-from armwise.text import folded, quoted
+from armwise.spec.fields import Flag, Label, Location, Section
+from armwise.spec.times import LONGEST_DAYS, Duration, Moment
+from armwise.text import folded
 
 Balance = Literal["none", "window", "region-day"]
-
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_LONGEST_DAYS = 3_660
-_PART = r"(\d{1,7}(?:\.\d+)?)\s*(min|[smhdw])\s*"
-
-
-def _as_duration(value: object) -> timedelta:
-    if isinstance(value, timedelta) and value >= timedelta(0):
-        return value
-    if not (isinstance(value, str) and re.fullmatch(f"(?:{_PART})+", _lowered(value))):
-        raise ValueError(
-            f'= {quoted(value)} is not a length of time. Use a number and its unit, such as "30m", '
-            '"2h" or "1d".'
-        )
-    parts = re.findall(_PART, _lowered(value))
-    seconds = round(sum(float(size) * _SECONDS[unit] for size, unit in parts))
-    if seconds > _LONGEST_DAYS * _SECONDS["d"]:
-        raise ValueError(f"= {quoted(value)} is longer than ten years. Check its unit.")
-    return timedelta(seconds=seconds)
-
-
-def _lowered(duration: str) -> str:
-    """In lower case, but for a lone M, which many tools read as months."""
-    return duration if re.search(r"M(?![iI])", duration) else duration.strip().lower()
-
-
-def _as_moment(value: object) -> datetime:
-    if isinstance(value, date):
-        return value if isinstance(value, datetime) else datetime.combine(value, time())
-    try:
-        return datetime.fromisoformat(value if isinstance(value, str) else "")
-    except ValueError:
-        raise ValueError(f"= {quoted(value)} is not a time. Use 2026-03-02T00:00:00.") from None
-
-
-def _is_plausible(moment: datetime) -> datetime:
-    if not 1974 <= moment.year <= 2090:
-        raise ValueError(f"is in the year {moment.year}. Use a year from 1974 to 2090.")
-    return moment
 
 
 def _distinct(regions: tuple[str, ...]) -> tuple[str, ...]:
@@ -58,16 +19,10 @@ def _distinct(regions: tuple[str, ...]) -> tuple[str, ...]:
     return regions
 
 
-Duration = Annotated[timedelta, BeforeValidator(_as_duration)]
-Flag = Annotated[bool, Field(strict=True)]
-
-
 class Switchback(Section):
     window: Duration | None = None
-    start: (
-        Annotated[datetime, BeforeValidator(_as_moment), AfterValidator(_is_plausible)] | None
-    ) = None
-    days: Annotated[int, Field(strict=True, gt=0, lt=_LONGEST_DAYS + 1)] | None = None
+    start: Moment | None = None
+    days: Annotated[int, Field(strict=True, gt=0, lt=LONGEST_DAYS + 1)] | None = None
     regions: Annotated[tuple[Label, ...], AfterValidator(_distinct)] | None = None
     balance: Balance | None = None
     together: Flag = False

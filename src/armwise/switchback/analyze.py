@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from armwise.common.corrections import corrected
+from armwise.common.inputs import Inputs
 from armwise.common.requirements import require_choice
 from armwise.results.figures import as_total
 from armwise.results.records import Analysis, Arm, Check, Finding, SwitchbackEffect
@@ -25,11 +25,10 @@ from armwise.text import counted, listed
 ByMethod = dict[str, list[SwitchbackEffect]]
 
 
-def analyze(
-    spec: ExperimentSpec, source: object, folder: Path, home: Path, method: str
-) -> Analysis:
+def analyze(inputs: Inputs, method: str) -> Analysis:
+    spec, where = inputs.spec, inputs.source
     require_choice(method, [*WEIGHTING, "all"], "a switchback method")
-    trial, alpha = read_trial(spec, source, folder, home), spec.analysis.alpha
+    trial, alpha = read_trial(spec, where.source, where.folder, inputs.home), spec.analysis.alpha
     observed = trial.observed
     period = patterns.period_of(observed.grid.layout, trial.arms, len(trial.shares))
     shown = list(WEIGHTING) if method == "all" else [method]

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from armwise.common.arms import planned_weights
 from armwise.common.requirements import required
 from armwise.data.clock import local
 from armwise.data.rows import as_labels, rows_per_label
@@ -17,19 +18,15 @@ from armwise.errors import ArmwiseError
 from armwise.results.schedule import Window, Windows
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.switchback import Balance
+from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows.randomizer import Randomizer
-from armwise.switchback.grid import Grid, in_zone
+from armwise.switchback.grid import Grid
 from armwise.switchback.log import MOST_REGIONS, regions_of
 from armwise.text import quoted
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
 DEFAULT_BALANCE: Balance = "none"
-
-
-def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
-    control = spec.data.control or "control"
-    return dict(spec.split or {control: 1.0, "new" if control == "treatment" else "treatment": 1.0})
 
 
 def assign(spec: ExperimentSpec, folder: Path) -> Windows:
@@ -56,13 +53,8 @@ def assign(spec: ExperimentSpec, folder: Path) -> Windows:
     return Windows(name=spec.name, timezone=zone.key, balance=balance, schedule=tuple(windows))
 
 
-def save(windows: Windows, spec: ExperimentSpec, folder: Path, path: Path, force: bool) -> None:
+def save(windows: Windows, spec: ExperimentSpec, path: Path, force: bool) -> None:
     """Write the schedule, unless that would change windows that are already scheduled."""
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise ArmwiseError(f"Cannot write {quoted(path)}. End its name in .csv or .parquet.")
-    inputs = [(folder / name).resolve() for name in (spec.data.source, spec.data.history) if name]
-    if path.resolve() in inputs:
-        raise ArmwiseError(f"{quoted(path)} holds the experiment's data. Choose another name.")
     if path.exists() and not force and not _extends(windows, path, spec):
         raise ArmwiseError(
             f"{quoted(path)} exists, and the new schedule does not just extend it. "

@@ -21,10 +21,6 @@ _SHORTEST_SLOT = 1_800
 _SLACK = 60
 
 
-def in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
-    return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
-
-
 def midnight_before(instant: float, zone: ZoneInfo) -> datetime:
     return datetime.combine(local(instant, zone).date(), time(), zone)
 

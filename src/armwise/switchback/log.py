@@ -53,11 +53,11 @@ def regions_of(spec: ExperimentSpec, labels: Iterable[str]) -> list[str]:
 def open_log(
     spec: ExperimentSpec, source: object, folder: Path, key: str, arm_column: str | None
 ) -> Iterator[Log]:
-    data, wanted = spec.data, wanted_columns(spec, arm_column)
+    data, wanted = spec.data, wanted_columns(spec, {arm_column: "data.arm"} if arm_column else {})
     source, time_column = required(source, key), required(data.time, "data.time")
     require_metrics(spec)
     with open_source(source, wanted, data.timezone, folder, key) as opened:
-        rows = read_rows(opened, spec, arm_column)
+        rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
         times = as_times(rows.table, required(rows.time, "data.time"), data.dates)
         labels = [ONE_REGION]
         if data.region:

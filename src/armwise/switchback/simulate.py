@@ -11,17 +11,18 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from armwise.common.arms import planned_shares
+from armwise.common.arms import planned_shares, planned_weights
 from armwise.common.requirements import require_choice, required
 from armwise.errors import ArmwiseError
 from armwise.results.scores import Score, Scores
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import in_zone
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.windows.injection import SHAPES, inject
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
-from armwise.switchback.assign import DEFAULT_BALANCE, planned_weights
-from armwise.switchback.grid import Grid, days_until, in_zone, midnight_before
+from armwise.switchback.assign import DEFAULT_BALANCE
+from armwise.switchback.grid import Grid, days_until, midnight_before
 from armwise.switchback.log import open_log, regions_of
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand, measure_of
 from armwise.switchback.observed import Observed, observe

@@ -13,10 +13,11 @@ from armwise.data.schedule_file import StoredSchedule, read_schedule
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.switchback import Balance
+from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows import patterns
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
-from armwise.switchback.grid import Grid, day_starts, days_until, in_zone, midnight_before
+from armwise.switchback.grid import Grid, day_starts, days_until, midnight_before
 from armwise.switchback.log import one_spelling, open_log, regions_of
 from armwise.switchback.observed import Observed, observe
 from armwise.text import counted, quoted

@@ -1,4 +1,4 @@
-"""Health checks of an A/B test."""
+"""Health checks of the designs that randomise each unit once."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,0 +1,7 @@
+"""Experiment.forecast"""
+
+from armwise.api.base import Located
+
+
+class Forecasting(Located):
+    pass

@@ -1,0 +1,7 @@
+"""Experiment.policy"""
+
+from armwise.api.base import Located
+
+
+class Personalizing(Located):
+    pass

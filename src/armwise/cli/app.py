@@ -1,0 +1,49 @@
+"""The application that the commands join, and what they share."""
+
+import json
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from armwise.api.result import Shown
+from armwise.report import terminal
+from armwise.text import printable
+
+Json = Annotated[
+    bool, Parameter(name="--json", help="Print one JSON document instead of the table.")
+]
+
+app = App(
+    name="armwise",
+    help="Analyse product experiments, and get a decision that you can trust.",
+    version=lambda: version("armwise"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+
+def progress(doing: str) -> Callable[[float], None]:
+    """Report each tenth on standard error; in a terminal, on one line."""
+    reported = {0}
+
+    def report(share: float) -> None:
+        if int(10 * share) not in reported:
+            reported.add(int(10 * share))
+            end = "\r" if sys.stderr.isatty() and share < 1 else "\n"
+            print(f"{doing}: {share:.0%}", end=end, file=sys.stderr, flush=True)
+
+    return report
+
+
+def show(result: Shown, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        terminal.show(result.parts())
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)

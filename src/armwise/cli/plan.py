@@ -1,0 +1,1 @@
+"""armwise plan"""

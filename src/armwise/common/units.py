@@ -1,0 +1,76 @@
+"""The units of an A/B or factorial experiment, or of its history, as an open table."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from armwise.common.arms import planned_shares
+from armwise.common.inputs import Inputs, Location
+from armwise.common.launched import Launched, arm_columns, launched_arms
+from armwise.common.requirements import require_metrics, required
+from armwise.data.engine import Kind
+from armwise.data.rows import Rows, read_rows, wanted_columns
+from armwise.data.sources import Column, Source, open_source
+from armwise.data.sql import text
+from armwise.data.units import Units, read_units
+from armwise.results.records import Check
+from armwise.spec.experiment import ExperimentSpec
+
+EVERYONE = "all"  # the one arm of a history
+
+
+@dataclass(frozen=True)
+class Population:
+    rows: Rows
+    units: Units
+    shares: Mapping[str, float]  # of each arm by plan, the control first
+    covariates: Mapping[str, list[str]]  # of each metric in `units.outcomes`
+    launched: Launched | None = None  # in a factorial experiment
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@contextmanager
+def open_experiment(inputs: Inputs) -> Iterator[Population]:
+    spec, launched = inputs.spec, None
+    required(inputs.source.source, "data.source")
+    if spec.design == "factorial":
+        columns = arm_columns(spec)
+    else:
+        columns = {required(spec.data.arm, "data.arm"): "data.arm"}
+    with _opened(spec, inputs.source, columns) as source:
+        if spec.design == "factorial":
+            launched = launched_arms(source, inputs)
+            rows = read_rows(source, spec, launched.column)
+            shares = {arm.name: arm.share for arm in launched.arms}
+        else:
+            arm = source.columns[str(spec.data.arm)]
+            rows = read_rows(source, spec, arm)
+            shares = planned_shares(spec, rows.per_arm, arm.name)
+        yield _population(inputs, rows, shares, launched)
+
+
+@contextmanager
+def open_history(inputs: Inputs) -> Iterator[Population]:
+    with _opened(inputs.spec, inputs.history, {}) as source:
+        rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), Kind.TEXT))
+        yield _population(inputs, rows, {EVERYONE: 1.0}, None)
+
+
+@contextmanager
+def _opened(spec: ExperimentSpec, where: Location, arms: Mapping[str, str]) -> Iterator[Source]:
+    source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
+    require_metrics(spec)
+    with open_source(source, wanted, spec.data.timezone, where.folder, where.key) as opened:
+        yield opened
+
+
+def _population(
+    inputs: Inputs, rows: Rows, shares: Mapping[str, float], launched: Launched | None
+) -> Population:
+    spec = inputs.spec
+    units = read_units(rows, spec)
+    covariates = {
+        name: units.covariates.usable_for(spec.metrics[name], spec) for name in units.outcomes
+    }
+    return Population(rows, units, shares, covariates, launched, (), tuple(units.covariates.notes))

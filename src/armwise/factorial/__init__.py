@@ -1,0 +1,1 @@
+"""Factorial policy experiments: many policies learned from a few launched arms."""

@@ -1,0 +1,1 @@
+"""Daily traffic and metrics over the coming days."""

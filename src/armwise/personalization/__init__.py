@@ -1,0 +1,1 @@
+"""Who should get which policy, and what that is worth."""

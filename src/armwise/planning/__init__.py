@@ -1,0 +1,1 @@
+"""Before launch: sizes, durations and simulations on history."""

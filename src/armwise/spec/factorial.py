@@ -1,0 +1,108 @@
+"""The [factors] and [factorial] sections."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from armwise.spec.fields import (
+    Count,
+    FrozenMap,
+    Label,
+    Location,
+    Name,
+    Names,
+    Positive,
+    Section,
+    Share,
+    Table,
+)
+from armwise.text import listed, loose, quoted, spelling, suggestion
+
+MOST_FACTORS, MOST_LEVELS = 127, 50
+# An arms table has these columns beside the factors.
+_RESERVED = ("arm", "share", "held_out")
+
+
+def _as_level(value: object) -> object:
+    """Discounts of 0.1 and 0.25 are often written without quotes."""
+    return repr(value).removesuffix(".0") if isinstance(value, float) else value
+
+
+def _distinct(levels: tuple[str, ...]) -> tuple[str, ...]:
+    levels = tuple(level.strip() for level in levels)
+    if not 2 <= len(levels) <= MOST_LEVELS or "" in levels:
+        raise ValueError(f"must list 2 to {MOST_LEVELS} levels, the baseline first, none blank.")
+    if len(set(map(spelling, levels))) < len(levels):
+        raise ValueError(f"lists {listed(levels)}, of which two are the same. List each once.")
+    return levels
+
+
+Level = Annotated[Label, BeforeValidator(_as_level)]
+Levels = Annotated[tuple[Level, ...], AfterValidator(_distinct)]
+
+
+class Factorial(Section):
+    arms: Count | None = None
+    resolution: Annotated[Count, Field(ge=3)] | None = None
+    array: Name | None = None
+    noise: Names = ()
+    held_out: Annotated[int, Field(strict=True, ge=0)] | None = None
+    interactions: tuple[Names, ...] = ()
+    forbid: tuple[Table[Level], ...] = ()
+    control_share: Share | None = None
+    table: Location | None = None
+    features: Names = ()
+    groups: Annotated[Count, Field(ge=2, le=100)] = 10
+    mde: Table[Positive] = Field(default_factory=lambda: FrozenMap({}))
+
+
+def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: Factorial) -> None:
+    if design != "factorial":
+        if factors or given != Factorial(features=given.features):
+            raise ValueError('[factors] and [factorial] need design = "factorial".')
+        return
+    if not 1 <= len(factors) <= MOST_FACTORS:
+        raise ValueError(
+            f"[factors] has {len(factors)} factors. Give it 1 to {MOST_FACTORS}, each with its "
+            'levels, such as discount = ["low", "high"].'
+        )
+    names = [loose(name) for name in (*_RESERVED, *factors)]
+    for name in factors:
+        if names.count(loose(name)) > 1:
+            raise ValueError(
+                f"factors.{name} has the name of another factor, or of the columns "
+                f"{listed(_RESERVED)} of an arms table. Rename it."
+            )
+    _require_factors("noise", given.noise, factors)
+    _require_factors("mde", given.mde, factors)
+    for interaction in given.interactions:
+        _require_factors("interactions", interaction, factors)
+        if len(interaction) < 2:
+            raise ValueError(
+                "factorial.interactions must be lists of two or more factors, such as "
+                'interactions = [["spread", "discount"]].'
+            )
+    _check_forbidden(given.forbid, factors)
+
+
+def _check_forbidden(
+    forbid: Iterable[Mapping[str, str]], factors: Mapping[str, tuple[str, ...]]
+) -> None:
+    for combination in forbid:
+        _require_factors("forbid", combination, factors)
+        for name, level in combination.items():
+            if level not in factors[name]:
+                raise ValueError(
+                    f"factorial.forbid names {quoted(level)}, which is not a level of "
+                    f"{quoted(name)}. Its levels are {listed(factors[name])}."
+                )
+
+
+def _require_factors(key: str, names: Iterable[str], factors: Mapping[str, object]) -> None:
+    for name in names:
+        if name not in factors:
+            raise ValueError(
+                f"factorial.{key} names {quoted(name)}, which is not a factor."
+                f"{suggestion(name, factors)} The factors are {listed(factors)}."
+            )

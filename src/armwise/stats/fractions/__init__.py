@@ -1,0 +1,1 @@
+"""Factorial designs as arrays of level numbers, and the regression on them."""
