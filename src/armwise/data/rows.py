@@ -134,7 +134,7 @@ def as_labels(column: Column) -> Expr:
     label = trimmed(as_text(column.value))
     if not column.is_delimited:
         return label
-    # The CSV files that armwise writes keep a label like =1+1 from a spreadsheet with an apostrophe.
+    # In the CSV files that armwise writes, an apostrophe keeps a label like =1+1 text.
     return when(label.like(text("'%")), replaced(label, r"^'('*[=+\-@])", r"\1"), label)
 
 
