@@ -55,6 +55,9 @@ class Table:
     def derive(self, query: exp.Select) -> "Table":
         return Table(self.engine, query.subquery("derived"))
 
+    def where(self, condition: Expr) -> "Table":
+        return self.derive(self.query([exp.Star()], condition))
+
     def kept(self) -> "Table":
         return Table(self.engine, self.engine.keep(self.query([exp.Star()])))
 

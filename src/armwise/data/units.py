@@ -26,10 +26,27 @@ class Outcome:
     numerator: Expr
     denominator: Numbers | None = None  # None stands for 1
     present: Expr | None = None  # false for a unit that missing = "drop" leaves out
+    left_out_as: str = "with a blank outcome"  # follows "Left out: 3 units"
 
     @property
     def presence_key(self) -> Expr:
         return exp.true() if self.present is None else self.present
+
+    @property
+    def bottom(self) -> Expr:
+        return self.denominator.value if self.denominator else number(1)
+
+    def only(self, kept: Expr) -> "Outcome":
+        """Without the units that fail a condition."""
+        denominator = self.denominator and Numbers(
+            when(kept, self.bottom, number(0)),
+            low=min(self.denominator.low, 0),
+            high=max(self.denominator.high, 0),
+        )
+        present = kept if self.present is None else all_of([self.present, kept])
+        return Outcome(
+            when(kept, self.numerator, number(0)), denominator, present, self.left_out_as
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,72 @@
+"""The check that no handful of extreme units decides a result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from armwise.common.units import Population
+from armwise.data.extremes import extreme_units
+from armwise.results.figures import percent
+from armwise.results.records import Check, Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import counted
+
+# Shares of the variance: below the first, units are not worth a second analysis; above the
+# second, they double the interval's width.
+_NOTABLE, _MOST = 0.25, 0.75
+# A finding that changes with a move of fewer standard errors was on the edge anyway.
+_DECISIVE_MOVE = 1.0
+_CLEAR = ("better", "worse", "within_margin")
+
+
+def few_units_decide(
+    population: Population,
+    spec: ExperimentSpec,
+    effects: Sequence[Effect],
+    redo: Callable[[Population], Sequence[Effect]],
+) -> Check | None:
+    """`redo` gives the corrected effects of another population, in the order of `effects`."""
+    units = population.units
+    estimated = {effect.metric for effect in effects if effect.std_error}
+    outcomes = {
+        name: outcome
+        for name, outcome in units.outcomes.items()
+        if name in estimated and not spec.metrics[name].any
+    }
+    if not outcomes:
+        return None
+    problems: dict[str, str] = {}
+    if extremes := extreme_units(units, outcomes, _NOTABLE):
+        # Every metric stays, so that p-values are corrected for the same number of tests.
+        trimmed = {
+            name: outcomes[name].only(exp.not_(found.condition)) for name, found in extremes.items()
+        }
+        fewer = replace(population, units=replace(units, outcomes={**units.outcomes, **trimmed}))
+        for effect, without in zip(effects, redo(fewer), strict=True):
+            name = effect.metric
+            if name in extremes and (what := _change(effect, without)):
+                few = counted(extremes[name].count, "extreme unit")
+                problems.setdefault(name, f"Without {few}, {name} {what}.")
+    if not problems:
+        return Check("outliers", "pass", "No result rests on a handful of extreme units.")
+    uncapped = any(spec.metrics[name].cap is None for name in problems)
+    remedy = "set cap = 0.99 on the metric" if uncapped else "lower the metric's cap"
+    message = f"{' '.join(problems.values())} Look for bots and mistaken values, or {remedy}."
+    return Check("outliers", "warn", message)
+
+
+def _change(effect: Effect, without: Effect) -> str | None:
+    if effect.estimate is None or not effect.std_error:
+        return None
+    if without.estimate is None or not without.std_error:
+        return "has no estimate"
+    move = abs(effect.estimate / effect.std_error - without.estimate / without.std_error)
+    if effect.finding != without.finding and move >= _DECISIVE_MOVE:
+        if without.finding not in _CLEAR:
+            return "no longer shows a clear result"
+        if without.finding == "within_margin":
+            return "stays within its margin"
+        return f"is clearly {without.finding}"
+    share = 1 - (without.std_error / effect.std_error) ** 2
+    return f"has {percent(share)} less variance" if share > _MOST else None

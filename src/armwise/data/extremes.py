@@ -1,0 +1,58 @@
+"""Finding the few units that lie far beyond all the others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from armwise.data.engine import Table
+from armwise.data.sql import Expr, all_of, call, count_rows, is_known, number
+from armwise.data.units import Outcome, Units
+
+_HANDFUL = 5
+# An extreme unit is this many times as far out as the eleventh, and this many standard
+# deviations of the rest. The first spares a smooth long tail; the second, a small table.
+_REFERENCE, _TIMES_REFERENCE, _DEVIATIONS = 11, 3, 5
+
+
+@dataclass(frozen=True)
+class Extremes:
+    count: int
+    condition: Expr
+
+
+def extreme_units(
+    units: Units, outcomes: Mapping[str, Outcome], share: float
+) -> dict[str, Extremes]:
+    """Of each metric whose extreme units hold at least `share` of its sum of squares."""
+    found = {name: _extremes(units, outcome, share) for name, outcome in outcomes.items()}
+    return {name: extremes for name, extremes in found.items() if extremes}
+
+
+def _extremes(units: Units, outcome: Outcome, share: float) -> Extremes | None:
+    table = units.table.where(all_of([is_known(units.arm), outcome.presence_key]))
+    top, bottom = outcome.numerator, outcome.bottom
+    count, tops, bottoms = table.summarize([count_rows(), call("SUM", top), call("SUM", bottom)])
+    if count < _REFERENCE or not bottoms:
+        return None
+    distance = call("ABS", top - number(tops / bottoms) * bottom)
+    squares, furthest = table.summarize([call("SUM", distance * distance), call("MAX", distance)])
+    if not squares or _HANDFUL * furthest**2 < share * squares or _is_a_rate(table, outcome):
+        return None
+    query = table.query([distance.as_("distance")]).order_by("distance DESC").limit(_REFERENCE)
+    largest = np.asarray(table.engine.fetch(query)[0])
+    for few in range(_HANDFUL, 0, -1):
+        held = float(largest[:few] @ largest[:few])
+        spread = np.sqrt(max(squares - held, 0) / (count - few))
+        least = max(_TIMES_REFERENCE * largest[-1], _DEVIATIONS * spread, largest[few])
+        if largest[few - 1] > least and held >= share * squares:
+            return Extremes(few, distance > number((largest[few - 1] + largest[few]) / 2))
+    return None
+
+
+def _is_a_rate(table: Table, outcome: Outcome) -> bool:
+    """Rare conversions are far from the mean, but none is larger than another."""
+    top = outcome.numerator
+    return table.example(top, all_of([top.neq(number(0)), top.neq(number(1))])) is None and (
+        outcome.denominator is None
+    )
