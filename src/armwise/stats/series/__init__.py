@@ -1,0 +1,1 @@
+"""Daily series with a weekly pattern. An unknown day is NaN."""
