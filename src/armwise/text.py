@@ -52,6 +52,11 @@ def spelling(label: str) -> str:
     return re.sub(r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2", folded(label))
 
 
+def natural_order(label: str) -> tuple[str, str]:
+    """A key that sorts arm2 before arm10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label), label
+
+
 def loose(name: str) -> str:
     """What the column names "User ID" and "user_id" have in common."""
     return re.sub(r"[ _]", "", folded(name))

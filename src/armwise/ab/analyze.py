@@ -1,61 +1,142 @@
 """An A/B test, from its table to its verdict."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from armwise.ab import resampled
 from armwise.ab.effects import CONTROL, METHODS, effects_on
-from armwise.common import unit_checks as checks
-from armwise.common.checks import sample_ratio
-from armwise.common.corrections import corrected
+from armwise.ab.phases import combined, in_phases
+from armwise.common import unit_checks
+from armwise.common.checks import sample_ratio, worst_of
+from armwise.common.enrolment import enrolment_of, steady_split
 from armwise.common.inputs import Inputs
+from armwise.common.look import Look
+from armwise.common.paths import stages_of, with_paths
 from armwise.common.requirements import require_choice
-from armwise.common.units import open_experiment
-from armwise.data.summaries import summarize
-from armwise.results.records import Analysis, Arm
+from armwise.common.segments import by_segment, segments_check
+from armwise.common.subsets import arms_of, size_of
+from armwise.common.units import Population, open_experiment
+from armwise.data.summaries import Summary, summarize
+from armwise.results.records import Analysis, Arm, Check, Effect, PhaseResult
 from armwise.results.verdict import decide
+from armwise.spec.experiment import ExperimentSpec
+
+_STATE_PHASES = "If that was meant, give each split its start under [[phases]]."
+
+
+@dataclass(frozen=True)
+class _Phase:
+    population: Population
+    summaries: Mapping[str, Summary]
+    effects: list[Effect]
 
 
 def analyze(inputs: Inputs, method: str) -> Analysis:
-    spec = inputs.spec
-    require_choice(method, METHODS, "an A/B method")
+    require_choice(method, [*METHODS, *resampled.RESAMPLING], "an A/B method")
     with open_experiment(inputs) as population:
-        rows, units, shares = population.rows, population.units, population.shares
-        summaries = summarize(units, list(shares), population.covariates)
+        return analyze_population(inputs.spec, population, method)
 
-    arms = tuple(
-        Arm(arm=label, units=units.per_arm.get(label, 0), planned_share=share)
-        for label, share in shares.items()
-    )
-    alpha, analysed = spec.analysis.alpha, sum(units.per_arm.values())
-    effects = corrected(
-        [
-            effect
-            for name, metric in spec.metrics.items()
-            for effect in effects_on(name, metric, summaries[name], arms, method, alpha)
-        ],
-        alpha,
-    )
+
+def analyze_population(spec: ExperimentSpec, population: Population, method: str) -> Analysis:
+    look, alpha = Look.at(spec, size_of(population)), spec.analysis.alpha
+    estimator = partial(estimate, method=method)
+    parts = in_phases(spec, population)
+    phases = [_measured(part, look.spec, method, with_summaries=True) for part in parts.values()]
+    effects = look.judged(combined([phase.effects for phase in phases], look))
+    segments, segment_tests = by_segment(population, look, estimator)
+    enrolment = enrolment_of(population, spec.data.timezone)
+    enrolments = [enrolment]
+    if len(parts) > 1:
+        enrolments = [enrolment_of(part, spec.data.timezone) for part in parts.values()]
     possible_checks = (
-        sample_ratio(arms, split_is_stated=spec.split is not None),
-        checks.multiple_arms(units.crossing, analysed, has_unit=spec.data.unit is not None),
-        checks.covariate_balance([summary.everyone for summary in summaries.values()]),
-        checks.missing_outcomes(arms, {name: item.cells for name, item in summaries.items()}),
+        *worst_of({start: _checks(spec, one) for start, one in zip(parts, phases, strict=True)}),
+        unit_checks.multiple_arms(
+            population.units.crossing, size_of(population), has_unit=spec.data.unit is not None
+        ),
+        steady_split(enrolments, _STATE_PHASES),
+        *population.checks,
+        segments_check(segment_tests, alpha),
     )
-    health = tuple(check for check in (*possible_checks, *population.checks) if check)
-    verdict = decide(effects, health, alpha)
-    notes = list(population.notes)
-    if spec.covariates and method in ("welch", "linearized"):
-        notes = [f"The method {method} does not adjust for covariates or strata."]
+    health = tuple(check for check in possible_checks if check)
+    effects = with_paths(effects, stages_of(population, enrolment, look, partial(_quick, method)))
+
+    verdict, arms = decide(effects, health, alpha), _planned_arms(population, phases)
+    notes = [*population.notes, *look.notes]
+    if any(population.covariates.values()) and method in ("welch", "linearized"):
+        notes = [f"The method {method} does not adjust for covariates or strata.", *look.notes]
     return Analysis(
         name=spec.name,
         design=spec.design,
         method=method,
         alpha=alpha,
+        sequential=look.is_sequential,
+        prior=look.prior,
         verdict=verdict.words,
         decision=verdict.decision,
         decisions=verdict.by_arm,
-        rows=rows.count,
-        units=analysed,
+        rows=population.rows.count,
+        units=size_of(population),
         control=arms[CONTROL].arm,
         arms=arms,
         effects=effects,
+        segments=segments,
+        segment_tests=segment_tests,
+        phases=tuple(
+            PhaseResult(start, arms_of(phase.population), look.judged(phase.effects))
+            for start, phase in zip(parts, phases, strict=True)
+            if spec.phases
+        ),
         checks=health,
         notes=tuple(notes),
     )
+
+
+def estimate(population: Population, look: Look, method: str) -> list[Effect]:
+    parts = in_phases(look.stated, population).values()
+    return combined([_measured(part, look.spec, method).effects for part in parts], look)
+
+
+def _quick(method: str, population: Population, look: Look) -> list[Effect]:
+    """The effects without resampling, which would take as long again at every point of a path."""
+    rows = {
+        name: values
+        for name, values in population.units.row_values.items()
+        if look.stated.metrics[name].quantile
+    }
+    population = replace(population, units=replace(population.units, row_values=rows))
+    return estimate(population, look, method if method in METHODS else "adjusted")
+
+
+def _measured(
+    population: Population, spec: ExperimentSpec, method: str, with_summaries: bool = False
+) -> _Phase:
+    units, arms, summaries = population.units, arms_of(population), {}
+    if with_summaries or method in METHODS:
+        summaries = summarize(units, list(population.shares), population.covariates)
+    effects = []
+    for name, metric in spec.metrics.items():
+        if name in units.outcomes and method in METHODS:
+            effects += effects_on(name, metric, summaries[name], arms, method, spec.analysis.alpha)
+        elif name in units.outcomes or name in units.row_values:
+            effects += resampled.effects_on(name, spec, population, arms, method)
+    return _Phase(population, summaries, effects)
+
+
+def _checks(spec: ExperimentSpec, phase: _Phase) -> list[Check | None]:
+    arms, summaries = arms_of(phase.population), phase.summaries
+    return [
+        sample_ratio(arms, split_is_stated=spec.split is not None),
+        unit_checks.covariate_balance([summary.everyone for summary in summaries.values()]),
+        unit_checks.missing_outcomes(arms, {name: item.cells for name, item in summaries.items()}),
+    ]
+
+
+def _planned_arms(population: Population, phases: list[_Phase]) -> tuple[Arm, ...]:
+    """Each arm's planned share is that of its phases, weighted by their units."""
+
+    def share(arm: str) -> float:
+        parts = [phase.population for phase in phases]
+        return sum(size_of(part) / size_of(population) * part.shares[arm] for part in parts)
+
+    return tuple(replace(arm, planned_share=share(arm.arm)) for arm in arms_of(population))

@@ -1,11 +1,10 @@
 """Matching the arms in the data to the plan, and finding the control."""
 
-import re
 from collections.abc import Collection, Mapping
 
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
-from armwise.text import listed, quoted, spelling, suggestion
+from armwise.text import listed, natural_order, quoted, spelling, suggestion
 
 
 def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
@@ -17,7 +16,7 @@ def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
 def planned_shares(spec: ExperimentSpec, labels: Collection[str], column: str) -> dict[str, float]:
     """Each arm's share of the units, the control first. `labels` are the arms in the data."""
     column = quoted(column)
-    seen = sorted(labels, key=_natural_order)
+    seen = sorted(labels, key=natural_order)
     _require_distinct_spellings(seen, spec.split or {}, column)
     if len(seen) == 1:
         raise ArmwiseError(
@@ -29,10 +28,6 @@ def planned_shares(spec: ExperimentSpec, labels: Collection[str], column: str) -
     largest = max(weights.values())
     total = sum(weight / largest for weight in weights.values())
     return {label: weights[label] / largest / total for label in dict.fromkeys([control, *weights])}
-
-
-def _natural_order(label: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label), label
 
 
 def _require_distinct_spellings(seen: list[str], planned: Collection[str], column: str) -> None:

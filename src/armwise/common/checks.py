@@ -1,9 +1,12 @@
 """Health checks that every design has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import get_args
 
 from armwise.results.figures import p_phrase, percent
-from armwise.results.records import Arm, Check, status_of
+from armwise.results.records import Arm, Check, Status, status_of
 from armwise.stats.balance import goodness_of_fit
 from armwise.text import quoted
 
@@ -44,6 +47,24 @@ def covariate_check(tests: Sequence[tuple[str, float, int | None]]) -> Check:
             "Either assignment was not random, or the test itself changed that column."
         )
     return Check("covariate_balance", status, message, p_value, df)
+
+
+def worst_of(phases: Mapping[datetime | None, Sequence[Check | None]]) -> Iterator[Check]:
+    """Of each check that was run in every phase, the worst, corrected for their number."""
+    for alike in zip(*phases.values(), strict=True):
+        run = {start: check for start, check in zip(phases, alike, strict=True) if check}
+        tests = {start: check.p_value for start, check in run.items() if check.p_value is not None}
+        if len(phases) == 1 or not tests:
+            yield from list(run.values())[:1]
+            continue
+        start = min(tests, key=lambda start: tests[start])
+        check, p_value = run[start], bonferroni(tests[start], len(tests))
+        status = min(check.status, status_of(p_value), key=get_args(Status).index)
+        which = f"From {start:%Y-%m-%d %H:%M}" if start else "In the first phase"
+        message = f"{which}: {check.message}"
+        if status == "pass":
+            message = f"No phase departs from chance ({p_phrase(p_value)})."
+        yield replace(check, status=status, message=message, p_value=p_value)
 
 
 def bonferroni(p_value: float, tests: int) -> float:

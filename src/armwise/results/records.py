@@ -1,7 +1,7 @@
 """What an analysis returns. The field names are the JSON keys."""
 
 from dataclasses import asdict, dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from armwise.spec.metric import Direction, Role
@@ -19,7 +19,7 @@ class Document:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, datetime):
+    if isinstance(value, date):
         return value.isoformat()
     return list(value) if isinstance(value, tuple) else value
 
@@ -29,6 +29,18 @@ class Arm:
     arm: str
     units: int
     planned_share: float
+
+
+@dataclass(frozen=True)
+class Point:
+    """An effect at the end of a day, with a sequential interval and p-value."""
+
+    date: date
+    units: int
+    estimate: float | None
+    ci_low: float | None
+    ci_high: float | None
+    p_value: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +69,11 @@ class Effect:
     lift_low: float | None = None
     lift_high: float | None = None
     traffic_saved: float | None = None
+    chance_to_beat_control: float | None = None
+    expected_loss: float | None = None
     finding: Finding = "no_estimate"
     note: str | None = None
+    path: tuple[Point, ...] = ()
 
     @property
     def direction(self) -> int:
@@ -112,6 +127,33 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Segment:
+    segment: str  # the column
+    level: str | None
+    units: int
+    effects: tuple[Effect, ...]
+
+
+@dataclass(frozen=True)
+class SegmentTest:
+    """Whether an effect is the same at every level of a segment."""
+
+    segment: str
+    metric: str
+    arm: str
+    df: int
+    p_value: float
+    p_adjusted: float
+
+
+@dataclass(frozen=True)
+class PhaseResult:
+    start: datetime | None
+    arms: tuple[Arm, ...]
+    effects: tuple[Effect, ...]
+
+
+@dataclass(frozen=True)
 class ArmDecision:
     arm: str
     decision: Decision
@@ -124,6 +166,8 @@ class Analysis(Document):
     design: str
     method: str
     alpha: float
+    sequential: bool
+    prior: str
     verdict: str
     decision: Decision
     decisions: tuple[ArmDecision, ...]
@@ -132,6 +176,9 @@ class Analysis(Document):
     control: str
     arms: tuple[Arm, ...]
     effects: tuple[Effect, ...]
+    segments: tuple[Segment, ...] = ()
+    segment_tests: tuple[SegmentTest, ...] = ()
+    phases: tuple[PhaseResult, ...] = ()
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
 

@@ -4,13 +4,22 @@ from typing import Annotated
 
 from pydantic import Field
 
-from armwise.spec.fields import Count, Flag, Number, Section, Share
+from armwise.spec.fields import Count, Flag, Number, Positive, Section, Share
 from armwise.spec.times import Moment
+
+
+class Prior(Section):
+    """A normal distribution of the lift toward the better side; 0.02 is 2%."""
+
+    mean: Number = 0.0
+    sd: Positive
 
 
 class AnalysisSettings(Section):
     alpha: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
     power: Share = 0.8
     as_of: Moment | None = None
-    sequential: Flag = False
+    sequential: Flag | None = None
     planned_units: Count | None = None
+    path_points: Annotated[int, Field(strict=True, ge=0, le=400)] | None = None
+    prior: Prior | None = None

@@ -53,6 +53,12 @@ class Cells:
     def units(self, arm: int) -> int:
         return int(self.moments.count[self.arm == arm].sum())
 
+    def take(self, chosen: Mask) -> "Cells":
+        categories = tuple(replace(item, level=item.level[chosen]) for item in self.categories)
+        return replace(
+            self, moments=self.moments.take(chosen), arm=self.arm[chosen], categories=categories
+        )
+
     def level_counts(self, level: Indices) -> Floats:
         """(arms, levels): the units of each arm at each level."""
         counts = np.zeros((self.arm.max() + 1, level.max() + 1))

@@ -12,7 +12,7 @@ Pair = tuple[ArmFit, ArmFit]
 
 # Bell and McCaffrey's df assume independent rows, and reject up to 9% when very unequal units
 # have correlated rows. Keeping 1 / df within this of its value for fully correlated rows holds 5%.
-_DF_SLACK = 0.04
+DF_SLACK = 0.04
 # With this many, the interval for a handful of events is about as wide as Newcombe's.
 _FEWEST_EVENTS = 6
 
@@ -22,7 +22,7 @@ def degrees_of_freedom(fits: Pair) -> float:
         # Units of one size: weigh the arms by their observed variances, as Welch does.
         treated, control = (_df([fit], power=0) for fit in fits)
         return satterthwaite((fits[0].variance, fits[1].variance), (treated, control))
-    return 1 / max(1 / _df(list(fits), power=1), 1 / _df(list(fits), power=2) - _DF_SLACK)
+    return 1 / max(1 / _df(list(fits), power=1), 1 / _df(list(fits), power=2) - DF_SLACK)
 
 
 def residual_skewness(fits: Pair) -> float:

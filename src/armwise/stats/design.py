@@ -79,6 +79,18 @@ class Design:
         within = self.moments.third.sum(axis=0) @ slopes @ slopes @ slopes
         return float(within + np.sum(3 * level * spread + self.moments.count * level**3))
 
+    def means(self, coefficients: Floats) -> Floats:
+        """Each cell's mean of z' coefficients."""
+        return np.asarray((self._cell_means * coefficients[self.columns]).sum(axis=1))
+
+    def totals_times(self, variable: int, group: Indices) -> Floats:
+        """(groups, width): the sum of z times a variable, as it was before centring."""
+        products = self._cell_products
+        terms = products[:, variable] + self.centre[variable] * products[:, self.intercept]
+        totals = np.zeros((group.max() + 1, self.width))
+        np.add.at(totals, (group[:, None], self.columns), terms)
+        return totals
+
     def mean_under(self, centre: Floats) -> Floats:
         """The mean of z over these units, had the variables been centred on `centre`."""
         mean: Floats = self.products[self.intercept] / self.units
@@ -108,8 +120,7 @@ class Design:
 
     def _level_and_spread(self, coefficients: Floats) -> tuple[Floats, Floats]:
         slopes = coefficients[: self.intercept]
-        level = (self._cell_means * coefficients[self.columns]).sum(axis=1)
-        return level, np.maximum(self.moments.cross @ slopes @ slopes, 0)
+        return self.means(coefficients), np.maximum(self.moments.cross @ slopes @ slopes, 0)
 
     @cached_property
     def _cell_means(self) -> Floats:

@@ -69,6 +69,8 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
         design=spec.design,
         method=method,
         alpha=alpha,
+        sequential=False,
+        prior="flat",
         verdict=verdict.words,
         decision=verdict.decision,
         decisions=verdict.by_arm,

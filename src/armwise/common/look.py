@@ -1,0 +1,93 @@
+"""One look at an experiment: at its planned end, or as one of any number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from typing import Self
+
+from armwise.common.corrections import AnyEffect, corrected
+from armwise.results.records import Effect, Point
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.readings import Reading, chance_and_loss
+from armwise.stats.sequential import Boundary
+
+# A test this near its planned size has ended; traffic never lands on the plan exactly.
+_FINISHED = 0.95
+
+
+@dataclass(frozen=True)
+class Look:
+    stated: ExperimentSpec
+    size: float  # so far: units, or a switchback's days
+    planned: float | None
+    is_sequential: bool
+
+    @classmethod
+    def at(cls, spec: ExperimentSpec, size: float, planned: float | None = None) -> Self:
+        """A look before the planned end is a peek, unless the file says otherwise."""
+        planned, chosen = planned or spec.analysis.planned_units, spec.analysis.sequential
+        is_early = planned is not None and size < _FINISHED * planned
+        return cls(spec, size, planned, is_early if chosen is None else chosen)
+
+    def earlier(self, size: float) -> Self:
+        return replace(self, size=size, is_sequential=True)
+
+    @cached_property
+    def spec(self) -> ExperimentSpec:
+        """The experiment with the alpha at which methods must compute their intervals."""
+        if not self.is_sequential:
+            return self.stated
+        level = self._boundary.level(self.size)
+        analysis = self.stated.analysis.model_copy(update={"alpha": level})
+        return self.stated.model_copy(update={"analysis": analysis})
+
+    def p_value(self, fixed: float) -> float:
+        return self._boundary.p_value(fixed, self.size) if self.is_sequential else fixed
+
+    def reading(self, effect: Effect) -> Reading | None:
+        """Of an effect that was estimated with `spec`."""
+        if effect.estimate is None or effect.ci_low is None or effect.ci_high is None:
+            return None
+        return Reading.of(effect.estimate, effect.ci_low, effect.ci_high, self.spec.analysis.alpha)
+
+    def seen(self, effect: AnyEffect) -> AnyEffect:
+        """An effect that was estimated with `spec`, with this look's p-value and its posterior."""
+        if effect.p_value is not None:
+            effect = replace(effect, p_value=self.p_value(effect.p_value))
+        reading, prior = self.reading(effect), self.stated.analysis.prior
+        scale = abs(effect.control_value or 0.0)
+        if reading is None or (prior and not scale):
+            return effect
+        if effect.direction < 0:
+            reading = Reading(-reading.estimate, reading.above, reading.below)
+        chance, loss = chance_and_loss(reading, prior and (prior.mean * scale, prior.sd * scale))
+        return replace(effect, chance_to_beat_control=chance, expected_loss=loss)
+
+    def judged(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:
+        return corrected(list(map(self.seen, effects)), self.stated.analysis.alpha)
+
+    def point(self, day: date, effect: Effect) -> Point:
+        p_value = None if effect.p_value is None else self.p_value(effect.p_value)
+        units = effect.control_units + effect.arm_units
+        return Point(day, units, effect.estimate, effect.ci_low, effect.ci_high, p_value)
+
+    @property
+    def prior(self) -> str:
+        prior = self.stated.analysis.prior
+        if prior is None:
+            return "flat"
+        return f"normal, with a mean gain of {prior.mean:+.1%} and an sd of {prior.sd:.1%}"
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.is_sequential:
+            return []
+        why = ""
+        if self.planned and self.size < self.planned:
+            why = f"The test is {self.size / self.planned:.0%} of the way to its planned end. "
+        return [f"{why}Intervals and p-values are sequential: they hold however often you look."]
+
+    @property
+    def _boundary(self) -> Boundary:
+        return Boundary(self.stated.analysis.alpha, self.planned)

@@ -1,0 +1,57 @@
+"""Each effect as it stood after each day."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from armwise.common.corrections import AnyEffect
+from armwise.common.enrolment import Enrolment
+from armwise.common.look import Look
+from armwise.common.subsets import Estimator, size_of, subset
+from armwise.common.units import Population
+from armwise.data.sql import number
+from armwise.results.records import Effect
+
+_POINTS, _FEWEST_POINTS = 14, 4
+# Each point is an analysis of its own, so large experiments get fewer.
+_UNITS_IN_ALL = 10_000_000
+
+Stages = Mapping[date, tuple[Look, Sequence[Effect]]]
+
+
+def evenly(days: Sequence[date], points: int) -> list[date]:
+    """At most so many of the days, the last among them."""
+    positions = np.linspace(len(days), 0, min(points, len(days)), endpoint=False)
+    return [days[position - 1] for position in np.ceil(positions).astype(int)[::-1]]
+
+
+def stages_of(
+    population: Population, enrolment: Enrolment | None, look: Look, estimate: Estimator
+) -> Stages:
+    """The effects among the units that were exposed by the end of some days."""
+    exposed, points = population.units.exposed, look.stated.analysis.path_points
+    if exposed is None or enrolment is None or len(enrolment.days) < 2:
+        return {}
+    if points is None:
+        points = int(np.clip(_UNITS_IN_ALL // look.size, _FEWEST_POINTS, _POINTS))
+    stages = {}
+    for day in evenly(enrolment.days, points):
+        end = datetime.combine(day + timedelta(1), time(), ZoneInfo(look.stated.data.timezone))
+        so_far = subset(population, exposed.seconds < number(end.timestamp()))
+        then = look.earlier(size_of(so_far))
+        stages[day] = then, estimate(so_far, then)
+    return stages
+
+
+def with_paths(effects: Sequence[AnyEffect], stages: Stages) -> tuple[AnyEffect, ...]:
+    points = [
+        {(effect.metric, effect.arm): look.point(day, effect) for effect in found}
+        for day, (look, found) in stages.items()
+    ]
+    return tuple(
+        replace(effect, path=tuple(at[key] for at in points if key in at))
+        for effect, key in ((effect, (effect.metric, effect.arm)) for effect in effects)
+    )

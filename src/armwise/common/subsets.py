@@ -1,0 +1,43 @@
+"""Some of an experiment's units, as an experiment of their own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from armwise.common.look import Look
+from armwise.common.units import Population
+from armwise.data.engine import Table
+from armwise.data.rows import MOST_ARMS
+from armwise.data.sql import Expr
+from armwise.results.records import Arm, Effect
+
+# Gives the same effects in the same order for any subset, before `Look.seen`.
+Estimator = Callable[[Population, Look], Sequence[Effect]]
+
+
+def subset(population: Population, condition: Expr) -> Population:
+    def filtered(table: Table) -> Table:
+        return table.derive(table.query([exp.Star()], where=condition))
+
+    units = population.units
+    table = filtered(units.table)
+    per_arm = table.tally(units.arm, most=MOST_ARMS + 1)
+    crossing = per_arm.pop(None, 0)
+    row_values = {
+        name: replace(rows, table=filtered(rows.table)) if rows.id is None else rows
+        for name, rows in units.row_values.items()
+    }
+    units = replace(units, table=table, per_arm=per_arm, crossing=crossing, row_values=row_values)
+    return replace(population, units=units)
+
+
+def size_of(population: Population) -> int:
+    return sum(population.units.per_arm.values())
+
+
+def arms_of(population: Population) -> tuple[Arm, ...]:
+    return tuple(
+        Arm(arm=label, units=population.units.per_arm.get(label, 0), planned_share=share)
+        for label, share in population.shares.items()
+    )

@@ -1,0 +1,1 @@
+"""What a factorial experiment says of its factors and policies."""

@@ -1,0 +1,51 @@
+"""A confidence sequence, as a translation of a fixed-horizon test's levels and p-values.
+
+The evidence against no effect is a mixture of normal likelihood ratios (Robbins). It is a
+martingale, so it ever passes 1 / alpha with a chance of at most alpha.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import lambertw, logsumexp, ndtr, ndtri
+
+from armwise.stats.moments import Floats
+
+# Without a planned size the mixture spreads over these, and is nearly as tight at any size.
+_ANY_SIZE = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7)
+_LARGEST_SCORE = 37.0
+
+
+@dataclass(frozen=True)
+class Boundary:
+    alpha: float
+    planned_units: float | None = None  # where the intervals are narrowest; fixed in advance
+
+    def p_value(self, fixed_p: float, units: float) -> float:
+        score = min(float(-ndtri(fixed_p / 2)), _LARGEST_SCORE)
+        return math.exp(-max(self._log_evidence(score, units), 0.0))
+
+    def score(self, units: float) -> float:
+        """How many standard errors an interval reaches to each side."""
+        low, high = 0.0, _LARGEST_SCORE
+        for _ in range(50):
+            middle = (low + high) / 2
+            enough = self._log_evidence(middle, units) >= -math.log(self.alpha)
+            low, high = (low, middle) if enough else (middle, high)
+        return high
+
+    def level(self, units: float) -> float:
+        """The alpha at which a fixed-horizon interval is the sequence's interval."""
+        return float(2 * ndtr(-self.score(units)))
+
+    def _log_evidence(self, score: float, units: float) -> float:
+        ratio = self._variance_ratios(units)
+        terms = (score**2 * ratio / (1 + ratio) - np.log1p(ratio)) / 2
+        return float(logsumexp(terms) - math.log(len(terms)))
+
+    def _variance_ratios(self, units: float) -> Floats:
+        """Each mixing normal's variance over the estimate's."""
+        narrowest = -lambertw(-(self.alpha**2) / math.e, -1).real - 1
+        sizes = np.array([self.planned_units] if self.planned_units else _ANY_SIZE)
+        return np.asarray(narrowest * units / sizes)
