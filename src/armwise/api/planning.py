@@ -1,13 +1,47 @@
 """Experiment.plan and Experiment.simulate"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from armwise.api.base import Located, Progress
-from armwise.api.result import Simulation
+from armwise.api.base import EventTables, Located, Progress
+from armwise.api.result import Shown, Simulation, as_frame
 from armwise.errors import ArmwiseError
+from armwise.report import plan, terminal
+from armwise.results.plan import Sizing
+
+
+class Plan(Shown, Sizing):
+    """How large and how long a test must be, and what would shorten it. Print it to read it."""
+
+    def parts(self) -> terminal.Parts:
+        return plan.parts(self)
+
+    def to_pandas(self) -> Any:
+        """The sizes as a pandas frame, with a row per metric, and in a factorial per factor."""
+        return as_frame(self.to_dict()["sizes"])
 
 
 class Planning(Located):
+    def plan(
+        self,
+        history: object = None,
+        *,
+        units: int | None = None,
+        days: int | None = None,
+        effect: float | None = None,
+        events: EventTables = None,
+    ) -> Plan:
+        """Find the size that an effect needs; or, given `units` or `days`, what those can detect.
+
+        `effect` is in the primary metrics' units; by default their `mde`. `history` and `events`
+        are tables as in `analyze`.
+        """
+        if self.design == "switchback":
+            raise ArmwiseError("plan needs an A/B or factorial design. Use simulate instead.")
+        from armwise.planning.plan import plan
+
+        return Plan(**vars(plan(self._inputs(events, history=history), units, days, effect)))
+
     def simulate(
         self,
         history: object = None,
@@ -16,20 +50,33 @@ class Planning(Located):
         effect: float | None = None,
         shape: str = "constant",
         methods: str | Sequence[str] | None = None,
+        units: int | None = None,
+        events: EventTables = None,
         progress: Progress = None,
     ) -> Simulation:
-        """Redraw the schedule on history, with and without an effect, and score each method.
+        """Randomise the history again and again, with and without an effect, and score each method.
 
-        `effect` is in the metric's units; by default its `mde`. `progress` is called with the
-        share that is done.
+        `effect` is in the metric's units; by default its `mde`. `units` draws tests of that size
+        from the history. `progress` is called with the share that is done.
         """
-        if self.design != "switchback":
-            raise ArmwiseError(f'simulate is not supported yet for design = "{self.design}".')
-        from armwise.switchback.simulate import Options, simulate
+        from armwise.common.scoring import Options
 
-        names = (
-            [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods
-        )
-        options = Options(runs, effect, names, str(shape), progress or (lambda share: None))
-        where = self._inputs(history=history).history
-        return Simulation(**vars(simulate(self, where.source, where.folder, options)))
+        options = Options(runs, effect, _names(methods), str(shape), progress or (lambda _: None))
+        inputs = self._inputs(events, history=history)
+        if self.design != "switchback":
+            from armwise.planning.simulate import simulate
+
+            return Simulation(**vars(simulate(inputs, options, units)))
+        if units is not None:
+            raise ArmwiseError("units does not apply to a switchback. Set switchback.days instead.")
+        from armwise.switchback.simulate import simulate as simulate_switchback
+
+        where = inputs.history
+        return Simulation(**vars(simulate_switchback(self, where.source, where.folder, options)))
+
+
+def _names(methods: object) -> list[str]:
+    names = methods.split(",") if isinstance(methods, str) else () if methods is None else methods
+    if not isinstance(names, Iterable):
+        raise ArmwiseError(f'methods is {methods!r}. Use their names, such as "adjusted,welch".')
+    return [str(name).strip() for name in names]

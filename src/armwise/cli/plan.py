@@ -1,1 +1,34 @@
 """armwise plan"""
+
+from pathlib import Path
+
+from armwise.api.experiment import load
+from armwise.cli.app import Json, app, show
+
+
+@app.command
+def plan(
+    file: Path,
+    /,
+    *,
+    units: int | None = None,
+    days: int | None = None,
+    effect: float | None = None,
+    as_json: Json = False,
+) -> None:
+    """Say how large and how long a test must be, or what it can detect.
+
+    Example: `armwise plan checkout.toml --days 28`
+
+    Parameters
+    ----------
+    file
+        The experiment file (TOML).
+    units
+        Find the detectable effect and the power with this many units, in all arms together.
+    days
+        Find the detectable effect and the power of a test this long.
+    effect
+        The effect to plan for, in the primary metrics' units. By default, their mde.
+    """
+    show(load(file).plan(units=units, days=days, effect=effect), as_json)

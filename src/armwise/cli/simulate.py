@@ -15,9 +15,10 @@ def simulate(
     effect: float | None = None,
     shape: str = "constant",
     methods: str = "all",
+    units: int | None = None,
     as_json: Json = False,
 ) -> None:
-    """Score a switchback's methods on your own history.
+    """Score the methods of analysis on your own history.
 
     Example: `armwise simulate dispatch.toml --effect 3 --methods adjusted,mlm`
 
@@ -26,17 +27,24 @@ def simulate(
     file
         The experiment file (TOML).
     runs
-        How many schedules to draw.
+        How many experiments to draw.
     effect
         The effect to inject, in the metric's units. By default, the metric's mde.
     shape
-        How it acts: constant, normal, relative, load or carryover.
+        How it acts: constant, normal or relative; in a switchback, also load or carryover.
     methods
-        Methods of analyze, or row, with commas between them.
+        Methods of analyze, with commas between them.
+    units
+        Draw A/B or factorial tests of this size. By default, each is the whole history.
     """
     show(
         load(file).simulate(
-            runs=runs, effect=effect, shape=shape, methods=methods, progress=progress("Simulating")
+            runs=runs,
+            effect=effect,
+            shape=shape,
+            methods=methods,
+            units=units,
+            progress=progress("Simulating"),
         ),
         as_json,
     )

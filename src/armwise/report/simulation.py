@@ -9,31 +9,42 @@ from rich.text import Text
 from armwise.report.terminal import Parts, figures_table, footnotes, remarks, text
 from armwise.results.figures import amount
 from armwise.results.scores import Score, Scores
-from armwise.text import counted, joined
+from armwise.text import counted, joined, quoted
 
 _TITLES = ["Method", "False\npositives", "Power", "Bias", "Coverage", "Std dev", "Time"]
 
+_DESIGNS = {"ab": "A/B tests", "factorial": "factorial tests", "switchback": "switchbacks"}
+
 
 def parts(scores: Scores) -> Parts:
-    size = f"{counted(scores.days, 'day')} of history, {counted(scores.units, 'unit')}"
-    yield text(f"{scores.name}: {scores.runs:,} simulated switchbacks", "bold")
-    yield text(f"{size}, balance {scores.balance}")
-    for metric, group in groupby(scores.methods, key=lambda score: score.metric):
+    size, is_switchback = counted(scores.units, "unit"), scores.days is not None
+    if scores.days is not None:
+        size = f"{counted(scores.days, 'day')} of history, {size}, balance {scores.balance}"
+    elif scores.arm:
+        size += f"; {quoted(scores.arm)} against the control"
+    yield text(f"{scores.name}: {scores.runs:,} simulated {_DESIGNS[scores.design]}", "bold")
+    yield text(size)
+    for title, group in groupby(scores.methods, key=_title):
         own = list(group)
         effect = own[0].effect
         about = f"effect {effect:+g}, {scores.shape}" if effect else "no effect injected"
         yield Text()
-        yield Text.assemble(text(metric, "bold"), f" ({about})")
+        yield Text.assemble(text(title, "bold"), f" ({about})")
         precision = min((score.std_dev for score in own if score.std_dev), default=0.0)
         yield figures_table(_TITLES, [_row(score, precision) for score in own])
         yield from remarks(_notes(own, scores.alpha))
     error = math.sqrt(scores.alpha * (1 - scores.alpha) / scores.runs)
     legend = (
         f"False positives should be {100 * scores.alpha:g}%, give or take a Monte Carlo error of "
-        f"{100 * error:.1f} points. Half the standard deviation means a quarter of the days. Bias "
-        "and coverage refer to the effect per row; time is relative to the default."
+        f"{100 * error:.1f} points. Half the standard deviation means a quarter of the days. "
     )
+    legend += "Bias and coverage refer to the effect per row; time" if is_switchback else "Time"
+    legend += " is relative to the default."
     yield from footnotes([*scores.notes, legend])
+
+
+def _title(score: Score) -> str:
+    return f"{score.metric}, {score.factor} = {score.level}" if score.factor else score.metric
 
 
 def _row(score: Score, precision: float) -> list[str]:

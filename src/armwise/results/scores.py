@@ -11,6 +11,8 @@ class Score:
 
     metric: str
     method: str
+    factor: str | None = None
+    level: str | None = None
     estimand: str
     effect: float | None
     runs: int  # in which the method gave a result
@@ -35,9 +37,9 @@ class Scores(Document):
     alpha: float
     runs: int
     shape: str
-    balance: str
-    arm: str
-    days: int
+    balance: str | None = None  # of a switchback's schedule
+    arm: str | None  # that is scored; None where factors are
+    days: int | None = None  # of a switchback
     units: int
     methods: tuple[Score, ...]
     notes: tuple[str, ...]

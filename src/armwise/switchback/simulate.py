@@ -1,18 +1,16 @@
 """Scoring the methods on the user's own history."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from armwise.common.arms import planned_shares, planned_weights
-from armwise.common.requirements import require_choice, required
+from armwise.common.requirements import required
+from armwise.common.scoring import Options, checked, planned_effect, scored
 from armwise.errors import ArmwiseError
 from armwise.results.scores import Score, Scores
 from armwise.spec.experiment import ExperimentSpec
@@ -28,19 +26,9 @@ from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand, me
 from armwise.switchback.observed import Observed, observe
 from armwise.text import counted, folded, quoted, suggestion
 
-_MOST_RUNS = 100_000
 _WITH_CARRYOVER = "adjusted+carryover"
 _METHODS = (*WEIGHTING, "row")
 _RUNS_AT_ONCE, _NUMBERS_AT_ONCE = 250, 4_000_000
-
-
-@dataclass(frozen=True)
-class Options:
-    runs: int
-    effect: float | None
-    methods: Sequence[str] | None
-    shape: str
-    progress: Callable[[float], None]
 
 
 def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Options) -> Scores:
@@ -60,17 +48,8 @@ def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Option
     arm = 1 + int(randomizer.shares[1:].argmin())
     scores: list[Score] = []
     for done, name in enumerate(spec.metrics):
-
-        def progress(share: float, done: int = done) -> None:
-            options.progress((done + share) / len(spec.metrics))
-
         scores += _scores(
-            spec,
-            observed,
-            randomizer,
-            name,
-            arm,
-            replace(options, progress=progress),
+            spec, observed, randomizer, name, arm, options.part(done, len(spec.metrics))
         )
     return Scores(
         name=spec.name,
@@ -88,22 +67,11 @@ def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Option
 
 
 def _checked(options: Options) -> Options:
-    """The options as plain numbers, with the methods to score spelled out."""
-    require_choice(options.shape, SHAPES, "a shape of effect")
-    if not (isinstance(options.runs, Integral) and 2 <= options.runs <= _MOST_RUNS):
-        raise ArmwiseError(f"runs is {options.runs}. Use a whole number from 2 to {_MOST_RUNS:,}.")
-    if not (
-        options.effect is None or (isinstance(options.effect, Real) and abs(options.effect) < 1e50)
-    ):
-        raise ArmwiseError(f"effect is {options.effect!r}. Use a number in the metric's units.")
-    names = list(dict.fromkeys(options.methods or ["all"]))
-    for name in names:
-        require_choice(str(name), [*_METHODS, "all"], "a switchback method")
-    names = list(_METHODS) if "all" in names else names
+    options = checked(options, "a switchback", SHAPES, _METHODS)
+    names = list(options.methods)
     if options.shape == "carryover" and DEFAULT in names:
         names.insert(names.index(DEFAULT) + 1, _WITH_CARRYOVER)
-    effect = None if options.effect is None else float(options.effect)
-    return replace(options, runs=int(options.runs), effect=effect, methods=names)
+    return replace(options, methods=names)
 
 
 def _history(
@@ -147,20 +115,20 @@ def _scores(
     options: Options,
 ) -> list[Score]:
     metric, known = spec.metrics[name], np.ones(len(observed.rows), dtype=bool)
-    effect = options.effect
-    if effect is None and metric.mde:
-        effect = metric.mde if metric.better == "higher" else -metric.mde
     blanks = [
-        Score(metric=name, method=method, estimand=estimand(method, metric), effect=effect, runs=0)
-        for method in options.methods or ()
+        Score(metric=name, method=method, estimand=estimand(method, metric), effect=None, runs=0)
+        for method in options.methods
     ]
     try:
-        methods = Methods(spec, measure_of(observed, name, metric, known), known, randomizer)
+        measure = measure_of(observed, name, metric, known)
+        effect = planned_effect(metric, measure.level) if options.effect is None else options.effect
+        blanks = [replace(score, effect=effect) for score in blanks]
+        methods = Methods(spec, measure, known, randomizer)
         outcomes, seconds = _outcomes(methods, observed.rows, arm, replace(options, effect=effect))
     except NotEstimableError as error:
         return [replace(score, note=str(error)) for score in blanks]
     return [
-        _scored(
+        scored(
             score,
             outcomes[score.method],
             spec.analysis.alpha,
@@ -173,12 +141,9 @@ def _scores(
 def _outcomes(
     methods: Methods, rows: Floats, arm: int, options: Options
 ) -> tuple[dict[str, Floats], dict[str, float]]:
-    """Per method, (scenarios, 3, runs) estimates and p-values at zero and at the truth; and times.
-
-    The first scenario has no effect, and the last has the injected one, if there is one.
-    """
+    """Per method, the outcomes that `scored` takes, and the seconds that they took."""
     measure, randomizer, seed = methods.measure, methods.randomizer, methods.spec.seed
-    names = list(dict.fromkeys([DEFAULT, *(options.methods or ())]))
+    names = list(dict.fromkeys([DEFAULT, *options.methods]))
     found: dict[str, list[Floats]] = {name: [] for name in names}
     seconds = dict.fromkeys(names, 0.0)
     terms = len(randomizer.shares) + measure.panel.covariates.shape[1]
@@ -200,37 +165,9 @@ def _outcomes(
                 (truth, methods.run(name, runs, seed + start // _RUNS_AT_ONCE)[arm - 1])
                 for truth, runs in scenarios
             ]
-            found[name].append(
-                np.array([(fit.value, fit.p_value(), fit.p_value(truth)) for truth, fit in fits])
-            )
+            results = np.array([(fit.value, fit.p_value(), fit.p_value(x)) for x, fit in fits])
+            results[:, 2] = np.heaviside(results[:, 2] - methods.spec.analysis.alpha, 1)
+            found[name].append(results)
             seconds[name] += time.perf_counter() - began
         options.progress((start + size) / options.runs)
     return {name: np.concatenate(parts, axis=2) for name, parts in found.items()}, seconds
-
-
-def _scored(score: Score, outcomes: Floats, alpha: float, relative_time: float) -> Score:
-    outcomes = outcomes[:, :, np.isfinite(outcomes).all(axis=(0, 1))]
-    runs = outcomes.shape[2]
-    if runs < 2:
-        return replace(score, note="The method gives no result on this history.")
-    (null, null_p, _), (estimates, p_values, p_at_truth) = outcomes[0], outcomes[-1]
-
-    def mean(key: str, values: Floats) -> dict[str, float]:
-        return {key: float(values.mean()), f"{key}_error": float(values.std() / np.sqrt(runs))}
-
-    figures: dict[str, Any] = mean("false_positive_rate", 1.0 * (null_p < alpha))
-    figures |= mean("bias", estimates - (score.effect or 0.0)) | mean(
-        "coverage", 1.0 * (p_at_truth >= alpha)
-    )
-    if score.effect:
-        # A clear result in the wrong direction is no success.
-        figures |= mean("power", 1.0 * ((p_values < alpha) & (estimates * score.effect > 0)))
-    std_dev = float(null.std(ddof=1))
-    squares = mean("squares", (null - null.mean()) ** 2)
-    figures |= {"std_dev": std_dev, "std_dev_error": squares["squares_error"] / (2 * std_dev or 1)}
-    note = (
-        None
-        if score.effect
-        else "There is no power without an effect: pass one, or set the metric's mde."
-    )
-    return replace(score, **figures, runs=runs, relative_time=relative_time, note=note)

@@ -1,0 +1,93 @@
+"""A simulation's options and its scores, for every design."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from armwise.common.requirements import require_choice
+from armwise.errors import ArmwiseError
+from armwise.results.scores import Score
+from armwise.spec.metric import Metric
+from armwise.stats.moments import Floats
+
+_MOST_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    runs: int
+    effect: float | None
+    methods: Sequence[str]
+    shape: str
+    progress: Callable[[float], None]
+
+    def part(self, done: int, parts: int) -> "Options":
+        """The options for one of several equal steps, whose progress adds to the whole."""
+        return replace(self, progress=lambda share: self.progress((done + share) / parts))
+
+
+def checked(
+    options: Options,
+    design: str,
+    shapes: Collection[str],
+    usual: Sequence[str],
+    on_request: Sequence[str] = (),
+) -> Options:
+    """The options as plain numbers, with "all" spelled out as the `usual` methods."""
+    require_choice(options.shape, shapes, "a shape of effect")
+    runs = whole_number("runs", options.runs, 2, _MOST_RUNS)
+    for name in options.methods:
+        require_choice(name, [*usual, *on_request, "all"], f"{design} method")
+    names = [one for name in options.methods for one in (usual if name == "all" else [name])]
+    methods = list(dict.fromkeys(names or usual))
+    return replace(options, runs=runs, effect=as_effect(options.effect), methods=methods)
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise ArmwiseError(f"{name} is {value!r}. Use a whole number from {least} to {most:,}.")
+    return int(value)
+
+
+def as_effect(value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not (isinstance(value, Real) and abs(float(value)) < 1e50):
+        raise ArmwiseError(f"effect is {value!r}. Use a number in the metric's units.")
+    return float(value)
+
+
+def planned_effect(metric: Metric, level: float) -> float | None:
+    """The metric's smallest gain that matters, with its sign."""
+    size = metric.mde or (metric.relative_mde or 0) * abs(level)
+    return (size if metric.better == "higher" else -size) or None
+
+
+def scored(score: Score, outcomes: Floats, alpha: float, relative_time: float) -> Score:
+    """`outcomes` is (scenarios, 3, runs): the estimate, its p-value, and 1 if the truth is covered.
+
+    The first scenario has no effect, and the last has the injected one, if there is one.
+    """
+    outcomes = outcomes[:, :, np.isfinite(outcomes).all(axis=(0, 1))]
+    runs = outcomes.shape[2]
+    if runs < 2:
+        return replace(score, note="The method gives no result on this history.")
+    (null, null_p, _), (estimates, p_values, covered) = outcomes[0], outcomes[-1]
+
+    def mean(key: str, values: Floats) -> dict[str, float]:
+        return {key: float(values.mean()), f"{key}_error": float(values.std() / np.sqrt(runs))}
+
+    figures: dict[str, Any] = mean("false_positive_rate", 1.0 * (null_p < alpha))
+    figures |= mean("bias", estimates - (score.effect or 0.0)) | mean("coverage", covered)
+    if score.effect:
+        # A clear result in the wrong direction is no success.
+        figures |= mean("power", 1.0 * ((p_values < alpha) & (estimates * score.effect > 0)))
+    std_dev = float(null.std(ddof=1))
+    squares = mean("squares", (null - null.mean()) ** 2)
+    figures |= {"std_dev": std_dev, "std_dev_error": squares["squares_error"] / (2 * std_dev or 1)}
+    no_power = "There is no power without an effect: pass one, or set the metric's mde."
+    note = None if score.effect else no_power
+    return replace(score, **figures, runs=runs, relative_time=relative_time, note=note)

@@ -1,0 +1,31 @@
+"""The names of all of a source's columns, of which `open_source` reads only those asked for."""
+
+import glob
+from collections.abc import Collection
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from armwise.data import delimited
+from armwise.data.duck import embedded
+from armwise.data.files import _PARQUET, _paths
+
+
+def column_names(source: Any, known: Collection[str], folder: Path, key: str) -> list[str]:
+    """`known` are columns that mark a text file's header. A bare stream does not tell its names."""
+    if isinstance(source, str | PathLike):
+        path = _paths(str(source), folder, key)[0]
+        with embedded("UTC") as engine:
+            if path.suffix.lower() in _PARQUET:
+                return [
+                    name for name, _ in engine.parquet_schema(glob.escape(str(path.absolute())))
+                ]
+            return list(delimited.prepare(path, known, engine.scratch / "head", False)[1].header)
+    if hasattr(type(source), "collect_schema"):
+        return list(source.collect_schema().names())
+    names = (
+        source.column_names
+        if hasattr(type(source), "column_names")
+        else getattr(source, "columns", ())
+    )
+    return [str(name) for name in names]

@@ -1,0 +1,121 @@
+"""Each metric's level and variance in a test of any length."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sqlglot import exp
+
+from armwise.data.clock import DAY
+from armwise.data.daily import midnight
+from armwise.data.rows import Rows
+from armwise.data.units import read_units
+from armwise.errors import ArmwiseError
+from armwise.planning.samples import observe
+from armwise.planning.traffic import Calendar
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.fields import FrozenMap
+from armwise.spec.metric import Metric
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats
+from armwise.stats.noise import Span, by_length, noise_of
+from armwise.stats.power import Noise
+from armwise.stats.series.anomalies import WEEK
+
+
+@dataclass(frozen=True)
+class Course:
+    noise: Noise  # over the whole history
+    lengths: tuple[Floats, Floats] | None = None  # factors on its level and variance, by days
+
+    def at(self, days: float | None) -> Noise:
+        if days is None or self.lengths is None:
+            return self.noise
+        level, variance = (float(np.interp(days, np.arange(len(x)), x)) for x in self.lengths)
+        level *= self.noise.level
+        # A total that happened to be 0 or 1 in the history need not stay so.
+        outgrown = self.noise.growth == "rate" and not 0 < level < 1
+        growth = "count" if outgrown else self.noise.growth
+        return Noise(level, variance * self.noise.variance, growth, self.noise.slopes)
+
+
+def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
+    """The history's noise, with what the metric itself states in its place."""
+    level = measured.level if measured and metric.baseline is None else metric.baseline
+    is_rate = measured.growth == "rate" if measured else metric.any or not metric.std_dev
+    remedy = 'Under [data], set history = "table.csv"'
+    if metric.q and (measured is None or metric.std_dev):
+        raise ArmwiseError(
+            f"metrics.{name} is a quantile, whose error no std_dev can give. {remedy}, and state "
+            "no std_dev."
+        )
+    if not (measured or metric.std_dev or 0 < (level or 0) < 1):
+        raise ArmwiseError(
+            f"The noise in metrics.{name} is unknown. {remedy}, or give the metric a baseline and "
+            "a std_dev. A rate needs only a baseline between 0 and 1."
+        )
+    if level is None and metric.relative_mde:
+        raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")
+    if is_rate and level is not None and not 0 < level < 1:
+        raise ArmwiseError(
+            f"metrics.{name} is a rate, but its baseline is {level:g}. Use a share, such as 0.05."
+        )
+    level = level or 0.0
+    if metric.std_dev:
+        noise = Noise(level, metric.std_dev**2)
+    elif measured:
+        noise = replace(
+            measured, variance=measured.variance * measured.change(level - measured.level)
+        )
+    else:
+        noise = Noise(level, level * (1 - level))
+    if is_rate and level:
+        return replace(noise, level=level, growth="rate")
+    if level > 0 and (metric.count or metric.relative_mde):
+        return replace(noise, level=level, growth="count" if metric.count else "scale")
+    return replace(noise, level=level)
+
+
+def wait_days(metric: Metric) -> int:
+    """From the last exposure that counts until its window closes."""
+    return math.ceil(metric.within.total_seconds() / DAY) if metric.within else 0
+
+
+def lengths_of(
+    spec: ExperimentSpec, rows: Rows, calendar: Calendar, reach: Floats
+) -> dict[str, tuple[Floats, Floats]]:
+    """For the metrics whose units gather rows as a test goes on."""
+    metrics = {
+        name: metric.model_copy(update={"cap": None, "predictors": ()})
+        for name, metric in spec.metrics.items()
+        if not (metric.events or metric.within or metric.statistic or metric.any)
+    }
+    if not (metrics and rows.repeats):
+        return {}
+    own = spec.model_copy(update={"metrics": FrozenMap(metrics)})
+    first, length = calendar.span.start, calendar.span.stop - calendar.span.start
+    cuts = [length]
+    while cuts[0] >= 2 * WEEK:
+        cuts.insert(0, cuts[0] // (2 * WEEK) * WEEK)
+    spans: dict[str, list[Span]] = {name: [] for name in metrics}
+    for days in cuts:
+        ends = (
+            midnight(calendar.days.date_of(first + day), calendar.days.zone) for day in (0, days)
+        )
+        table = rows.table.derive(rows.table.query([exp.Star()], calendar.instants.between(*ends)))
+        units = read_units(replace(rows, table=table), own)
+        for name, metric in metrics.items():
+            try:
+                sample = observe(
+                    units, name, metric, units.covariates.usable_for(metric, own)
+                ).sample
+                plain = noise_of(sample.adjusted_for(set()))
+                left = noise_of(sample).variance / plain.variance if sample.covariates else 1.0
+            except NotEstimableError:
+                continue
+            spans[name].append(Span(days, len(sample), plain.level, plain.variance, left))
+    return {
+        name: by_length(found, reach, is_total=bool(metrics[name].sum or metrics[name].count))
+        for name, found in spans.items()
+        if len(found) > 1 and found[-1].days == length
+    }

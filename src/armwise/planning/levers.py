@@ -1,0 +1,106 @@
+"""What each choice saves: covariates, strata, a cap, and a factorial's fraction."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from armwise.common.factors import model_of
+from armwise.planning.alternatives import USUAL_CAP
+from armwise.planning.history import Evidence
+from armwise.planning.layout import Layout
+from armwise.planning.questions import Question, corrected_alpha, level_of
+from armwise.planning.sizing import Solution, held_at
+from armwise.results.plan import Fraction, Lever
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.noise import noise_of
+from armwise.stats.power import Contrast
+from armwise.text import joined
+
+_LEAST_SUGGESTED = 0.05
+_MOST_LISTED_POLICIES = 100_000
+
+
+def levers_of(
+    spec: ExperimentSpec, evidence: Evidence, questions: Sequence[Question], solution: Solution
+) -> list[Lever]:
+    """For the primary metrics and the one that decides, each in its hardest comparison."""
+    levers = []
+    for name in evidence.observed:
+        own = [held_at(question, solution) for question in questions if question.name == name]
+        if any(own) and (spec.metrics[name].role == "primary" or name == solution.lead.name):
+            question = max(filter(None, own), key=lambda q: q.units(solution.extent.days) or 0)
+            levers += [
+                _lever(lever, detail, in_use, question, other, solution)
+                for lever, detail, in_use, other in _choices(spec, evidence, question)
+            ]
+    return [
+        lever
+        for lever in levers
+        if lever and (lever.in_use or lever.share_saved >= _LEAST_SUGGESTED)
+    ]
+
+
+def _choices(
+    spec: ExperimentSpec, evidence: Evidence, question: Question
+) -> Iterator[tuple[str, str, bool, Question]]:
+    """Each lever, whether it is in use, and the question with that one choice reversed."""
+    name, sample = question.name, evidence.observed[question.name].sample
+    strata, present = sample.covariates & set(spec.data.strata), noise_of(sample).variance
+    for lever, names in (("covariates", sample.covariates - strata), ("strata", strata)):
+        if names:
+            without = noise_of(sample.adjusted_for(sample.covariates - names))
+            other = question.with_variance(without.variance / present, without.slopes)
+            yield lever, joined(sorted(names)), True, other
+    for best in evidence.alternatives.candidates.get(name, ())[:1]:
+        yield "covariates", best.column, False, question.with_variance(1 - best.variance_removed)
+    if factor := evidence.alternatives.other_cap.get(name):
+        cap = question.metric.cap
+        yield "cap", f"{cap or USUAL_CAP:g}", cap is not None, question.with_variance(factor)
+
+
+def _lever(
+    lever: str, detail: str, in_use: bool, question: Question, other: Question, solution: Solution
+) -> Lever | None:
+    pair = (question, other) if in_use else (other, question)
+    fewer, more = (one.units(solution.extent.days) for one in pair)
+    if not (fewer and more):
+        return None
+    sooner, later = (one.exact_days() if one.traffic else None for one in pair)
+    return Lever(
+        metric=question.name,
+        lever=lever,
+        detail=detail,
+        in_use=in_use,
+        units_saved=more - fewer,
+        share_saved=1 - fewer / more,
+        days_saved=later - sooner if sooner and later else None,
+    )
+
+
+def fraction_of(
+    spec: ExperimentSpec, layout: Layout, solution: Solution
+) -> tuple[Fraction, Lever | None]:
+    """Beside an A/B test of every policy against the baseline, for the effect that decides."""
+    model, question = model_of(spec), held_at(solution.lead, solution)
+    is_listed = model.forbidden and model.policy_count <= _MOST_LISTED_POLICIES
+    policies = len(model.policies()) if is_listed else model.policy_count
+    fraction = Fraction(
+        arms=len(layout.shares),
+        policies=policies,
+        levels_ratio=sum(model.levels) / math.prod(model.levels),
+    )
+    if question is None:
+        return fraction, None
+    cost = policies / (1 - layout.control_share)
+    alpha = corrected_alpha(spec, question.metric, policies - 1)
+    comparison = replace(question.comparison, contrast=Contrast(cost, cost))
+    every = replace(question, comparison=comparison, level=level_of(spec, alpha))
+    detail = f"{len(layout.shares)} arms for {policies:,} policies"
+    if not (lever := _lever("fraction", detail, True, question, every, solution)):
+        return fraction, None
+    return replace(
+        fraction,
+        every_policy_units=every.units(solution.extent.days),
+        every_policy_days=every.weeks() if every.traffic else None,
+        size_ratio=1 - lever.share_saved,
+    ), lever

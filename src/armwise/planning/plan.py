@@ -1,0 +1,170 @@
+"""The plan of an A/B or factorial test: its size, its length and what would shorten it."""
+
+from datetime import timedelta
+
+from armwise.common.inputs import Inputs
+from armwise.common.requirements import require_metrics
+from armwise.common.scoring import as_effect, whole_number
+from armwise.errors import ArmwiseError
+from armwise.planning.error_rate import error_rate
+from armwise.planning.estimators import DEFAULT
+from armwise.planning.history import Evidence, measured_evidence, stated_evidence
+from armwise.planning.layout import layout_of
+from armwise.planning.levers import fraction_of, levers_of
+from armwise.planning.questions import Extent, questions_of
+from armwise.planning.sizing import Solution, curve_of, ranges, size_of, solve
+from armwise.planning.traffic import LONGEST
+from armwise.results.figures import amount, percent
+from armwise.results.plan import PlannedArm, Size, Sizing
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.noise import variance_error
+from armwise.stats.series.anomalies import WEEK
+from armwise.text import counted
+
+_MOST_UNITS = 10**12
+_UNSURE_VARIANCE = 0.15
+
+
+def plan(inputs: Inputs, units: int | None, days: int | None, effect: float | None) -> Sizing:
+    spec, given, effect = inputs.spec, _given(units, days), as_effect(effect)
+    _require_plannable(spec, effect)
+    layout = layout_of(inputs)
+    if inputs.history.source is None:
+        evidence = stated_evidence(spec)
+    else:
+        evidence = measured_evidence(inputs, needs_days=given.units is None)
+    _require_noise(spec, evidence)
+    questions = questions_of(spec, layout, evidence.courses, evidence.traffic, effect)
+    solution = solve(questions, given, evidence.history.units if evidence.history else None)
+
+    lead, days = solution.lead, solution.extent.days
+    observed = evidence.observed.get(lead.name)
+    error = variance_error(observed.sample) if observed else 0.0
+    units_range, days_range = (
+        ranges(solution, error) if solution.solved_for == "size" else (None, None)
+    )
+    sizes = [size_of(question, solution) for question in questions]
+    sizes += [
+        Size(metric=name, role=spec.metrics[name].role, note=f"There is no size: {problem}.")
+        for name, problem in evidence.problems.items()
+    ]
+    fraction, saved = fraction_of(spec, layout, solution) if spec.factors else (None, None)
+    check = error_rate(spec, layout, evidence, solution)
+    start = evidence.traffic.start if evidence.traffic and days else None
+    end = start + timedelta(days=days - 1) if start and days else None
+    return Sizing(
+        name=spec.name,
+        design=spec.design,
+        method=DEFAULT,
+        alpha=spec.analysis.alpha,
+        target_power=spec.analysis.power,
+        solved_for=solution.solved_for,
+        recommendation=_recommendation(solution, size_of(lead, solution)),
+        units=solution.units,
+        units_range=units_range,
+        expected_units=round(lead.units_in(Extent(days=days))) if days else None,
+        days=days,
+        days_range=days_range,
+        start=start.isoformat() if start else None,
+        end=end.isoformat() if end else None,
+        arms=tuple(
+            PlannedArm(arm=arm, share=share, units=round(share * solution.units))
+            for arm, share in layout.shares.items()
+        ),
+        sizes=tuple(sizes),
+        curve=tuple(point for question in questions for point in curve_of(question, solution)),
+        levers=(*levers_of(spec, evidence, questions, solution), *filter(None, [saved])),
+        fraction=fraction,
+        history=evidence.history,
+        checks=(check,) if check else (),
+        notes=(*evidence.notes, *_notes(spec, evidence, solution, error)),
+    )
+
+
+def _given(units: int | None, days: int | None) -> Extent:
+    if units is not None and days is not None:
+        raise ArmwiseError("Both units and days are given, but each decides the other. Keep one.")
+    return Extent(
+        None if units is None else whole_number("units", units, 2, _MOST_UNITS),
+        None if days is None else whole_number("days", days, 1, LONGEST),
+    )
+
+
+def _require_plannable(spec: ExperimentSpec, effect: float | None) -> None:
+    require_metrics(spec)
+    if effect == 0:
+        raise ArmwiseError("effect is 0, which no test can detect. Give the smallest that matters.")
+    if effect and all(metric.role != "primary" for metric in spec.metrics.values()):
+        raise ArmwiseError("effect is for the primary metrics, but there is none. Set a margin.")
+    if not spec.assignment.traffic:
+        raise ArmwiseError("assignment.traffic is 0, so the test gets no units. Raise it.")
+    if spec.planning.carryover is not None:
+        raise ArmwiseError('planning.carryover needs design = "switchback". Remove it.')
+
+
+def _require_noise(spec: ExperimentSpec, evidence: Evidence) -> None:
+    if problems := [
+        f"metrics.{name} cannot be planned: {problem}. Use more history, give it a baseline and "
+        'a std_dev, or set role = "secondary".'
+        for name, problem in evidence.problems.items()
+        if spec.metrics[name].role == "primary" or not evidence.courses
+    ]:
+        raise ArmwiseError(*problems)
+
+
+def _recommendation(solution: Solution, size: Size) -> str:
+    def change(value: float, share: float | None) -> str:
+        relative = f" ({percent(share, abs(share), '+')})" if share else ""
+        return f"{amount(value, abs(value) / 10, '+')}{relative}"
+
+    units, days = counted(solution.units, "unit"), solution.extent.days
+    subject = f"{size.metric} from {size.factor}" if size.factor else size.metric
+    target = f"{solution.lead.target:.0%} power"
+    extent = f"{counted(days, 'day')} and {units}" if days else units
+    if size.effect:
+        verb = "rule out" if solution.lead.is_margin else "detect"
+        aim = f"to {verb} {change(size.effect, size.relative_effect)} in {subject}"
+        if solution.solved_for == "power":
+            return f"With {extent}, the power {aim} is {min(size.power or 0, 0.99):.0%}."
+        need = f"Run for {counted(days, 'day')}: it takes {units}" if days else f"It takes {units}"
+        return f"{need} {aim} with {target}."
+    if size.detectable_effect is None:
+        return f"With {extent}, no change in {subject} can be detected with {target}."
+    detectable = change(size.detectable_effect, size.detectable_lift)
+    return f"With {extent}, the test can detect {detectable} in {subject} with {target}."
+
+
+def _notes(spec: ExperimentSpec, evidence: Evidence, solution: Solution, error: float) -> list[str]:
+    notes, lead, days = [], solution.lead, solution.extent.days
+    known = evidence.history and evidence.history.days
+    if lead.alpha < spec.analysis.alpha:
+        tests = round(spec.analysis.alpha / lead.alpha)
+        notes.append(
+            f"The plan allows for {tests} comparisons, of which one may be the only real effect."
+        )
+    if spec.analysis.sequential:
+        notes.append(
+            "The power is that of the sequential test's last look; earlier looks add to it."
+        )
+        if not spec.analysis.planned_units:
+            notes.append(
+                "With analysis.planned_units set near the size, the test needs fewer units."
+            )
+    if error > _UNSURE_VARIANCE:
+        notes.append(
+            f"A few units hold most of the variance of {lead.name}, so the history pins it down "
+            f"only to about {error:.0%}. A cap or more history would give a surer plan."
+        )
+    if days and lead.wait:
+        notes.append(
+            f"The last {counted(lead.wait, 'day')} only let the windows of {lead.name} close."
+        )
+    if days and (days - lead.wait < WEEK or days % WEEK):
+        notes.append("A test that does not run for whole weeks favours some weekdays.")
+    if days and known and days - lead.wait > known and spec.planning.units_per_day is None:
+        notes.append(f"Beyond the history's {known} days, traffic and noise are extrapolated.")
+    if not days and evidence.traffic:
+        notes.append("There is no duration: that many units take more than a year.")
+    elif not days and not known:
+        notes.append("For a duration, set data.time or planning.units_per_day.")
+    return notes

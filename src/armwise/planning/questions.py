@@ -1,0 +1,160 @@
+"""One comparison on one metric, asked at any size: what it can detect, and what it needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from armwise.common.scoring import planned_effect
+from armwise.errors import ArmwiseError
+from armwise.planning.courses import Course, wait_days
+from armwise.planning.layout import Comparison, Layout
+from armwise.planning.traffic import LONGEST, YEAR, Traffic
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.stats.power import Test, sequential_level
+from armwise.stats.sequential import Boundary
+from armwise.stats.series.anomalies import WEEK
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The size of a test: its units, its days, or both."""
+
+    units: float | None = None
+    days: int | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    metric: Metric
+    comparison: Comparison
+    course: Course
+    traffic: Traffic | None
+    alpha: float
+    level: Callable[[float], float]
+    target: float  # power
+    stated_effect: float | None  # in place of the metric's own
+
+    @property
+    def wait(self) -> int:
+        return wait_days(self.metric)
+
+    @property
+    def is_margin(self) -> bool:
+        return self.metric.margin is not None
+
+    @property
+    def direction(self) -> int:
+        """Of the effect that matters: a gain, or for a guardrail a harm."""
+        if self.stated_effect:
+            return 1 if self.stated_effect > 0 else -1
+        return 1 if (self.metric.better == "higher") != (self.metric.role == "guardrail") else -1
+
+    def test(self, days: float | None) -> Test:
+        noise = self.course.at(days and days - self.wait)
+        # A guardrail is to pass its margin when nothing has changed.
+        noise = replace(noise, growth="none") if self.is_margin else noise
+        return Test(noise, self.comparison.contrast, self.level)
+
+    def effect(self, days: float | None) -> float | None:
+        own = planned_effect(self.metric, self.test(days).noise.level)
+        size = self.stated_effect or (self.metric.margin if self.is_margin else own)
+        return self.direction * abs(size) if size else None
+
+    def units_in(self, extent: Extent) -> float:
+        if self.traffic and extent.units is None:
+            return self.traffic.units((extent.days or 0) - self.wait)
+        return extent.units or 0.0
+
+    def power(self, extent: Extent) -> float | None:
+        effect = self.effect(extent.days)
+        return effect and self.test(extent.days).power(effect, self.units_in(extent))
+
+    def detectable(self, extent: Extent) -> float | None:
+        return self.test(extent.days).detectable(self.units_in(extent), self.target, self.direction)
+
+    def units(self, days: float | None) -> int | None:
+        """What the effect needs, at the variance of a test of this length."""
+        effect = self.effect(days)
+        units = effect and self.test(days).units(effect, self.target)
+        return math.ceil(units) if units else None
+
+    def weeks(self) -> int | None:
+        """The days of the fewest whole weeks that are enough, a week of exposure at least."""
+        lengths = range(WEEK, YEAR + 1, WEEK)
+        return next((d for d in lengths if d >= self.wait + WEEK and self._is_enough(d)), None)
+
+    def exact_days(self) -> float | None:
+        days = next((d for d in range(self.wait + 1, LONGEST + 1) if self._is_enough(d)), None)
+        if days is None or self.traffic is None:
+            return None
+        before, after = (self.traffic.units(d - self.wait) for d in (days - 1, days))
+        spare = (after - (self.units(days) or after)) / max(after - before, 1e-9)
+        return days - min(spare, 1)
+
+    def with_variance(self, factor: float, slopes: int | None = None) -> "Question":
+        noise = self.course.noise
+        slopes = noise.slopes if slopes is None else slopes
+        noise = replace(noise, variance=noise.variance * factor, slopes=slopes)
+        return replace(self, course=replace(self.course, noise=noise))
+
+    def _is_enough(self, days: int) -> bool:
+        return (self.power(Extent(days=days)) or 0) >= self.target
+
+
+def questions_of(
+    spec: ExperimentSpec,
+    layout: Layout,
+    courses: dict[str, Course],
+    traffic: Traffic | None,
+    effect: float | None,
+) -> list[Question]:
+    questions = []
+    for name, course in courses.items():
+        metric = spec.metrics[name]
+        alpha = corrected_alpha(spec, metric, layout.effects)
+        level = level_of(spec, alpha)
+        for comparison in layout.comparisons:
+            stated = (
+                stated_effect(spec, metric, comparison, effect)
+                if metric.role == "primary"
+                else None
+            )
+            question = Question(
+                name, metric, comparison, course, traffic, alpha, level, spec.analysis.power, stated
+            )
+            _require_room(question)
+            questions.append(question)
+    return questions
+
+
+def stated_effect(
+    spec: ExperimentSpec, metric: Metric, comparison: Comparison, effect: float | None
+) -> float | None:
+    """The effect that was passed in, or else for a primary metric its factor's own."""
+    own = spec.factorial.mde.get(comparison.factor or "") if metric.role == "primary" else None
+    if effect is not None or own is None:
+        return effect
+    return own if metric.better == "higher" else -own
+
+
+def corrected_alpha(spec: ExperimentSpec, metric: Metric, effects: int) -> float:
+    """What Holm, or Benjamini and Hochberg, ask of an effect that is the only real one."""
+    family = effects * sum(other.role == metric.role for other in spec.metrics.values())
+    return spec.analysis.alpha / (1 if metric.role == "guardrail" else family)
+
+
+def level_of(spec: ExperimentSpec, alpha: float) -> Callable[[float], float]:
+    if spec.analysis.sequential:
+        return sequential_level(Boundary(spec.analysis.alpha, spec.analysis.planned_units), alpha)
+    return lambda units: alpha
+
+
+def _require_room(question: Question) -> None:
+    effect, noise = question.effect(None), question.test(None).noise
+    if effect and abs(effect) > noise.room(question.direction):
+        raise ArmwiseError(
+            f"metrics.{question.name} is {noise.level:.3g}, so it cannot change by {effect:+g}. "
+            "An mde is in the metric's units; for a change of 5%, set relative_mde = 0.05."
+        )

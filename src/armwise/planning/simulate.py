@@ -1,0 +1,119 @@
+"""Scoring the methods of an A/B or factorial test on the user's own history."""
+
+from dataclasses import replace
+
+from armwise.ab.effects import METHODS
+from armwise.common.inputs import Inputs
+from armwise.common.scoring import Options, checked, planned_effect, scored, whole_number
+from armwise.common.units import EVERYONE, open_history
+from armwise.errors import ArmwiseError
+from armwise.planning.estimators import DEFAULT, estimator_of
+from armwise.planning.layout import Layout, layout_of
+from armwise.planning.questions import corrected_alpha, level_of, stated_effect
+from armwise.planning.samples import Observed, observe_all
+from armwise.planning.trials import Trials
+from armwise.results.scores import Score, Scores
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.injection import SHAPES
+from armwise.text import counted
+
+_MOST_UNITS = 20_000_000
+_FEWEST_IN_ARM = 4
+
+
+def simulate(inputs: Inputs, options: Options, units: int | None) -> Scores:
+    spec = inputs.spec
+    if spec.design == "ab":
+        options = checked(options, "an A/B", SHAPES, list(METHODS))
+    else:
+        options = checked(options, "a factorial", SHAPES, [DEFAULT])
+    units = None if units is None else whole_number("units", units, 2, _MOST_UNITS)
+    layout = layout_of(inputs)
+    with open_history(inputs) as population:
+        observed, problems = observe_all(spec, population)
+        available, notes = population.units.per_arm[EVERYONE], list(population.notes)
+    size = units or available
+    if min(size * min(layout.shares.values()), available) < _FEWEST_IN_ARM:
+        raise ArmwiseError(
+            f"{counted(min(size, available), 'unit')} are too few to give every arm "
+            f"{_FEWEST_IN_ARM}. Use more history, or more units."
+        )
+    alpha = level_of(spec, spec.analysis.alpha)(size)
+    steps = [(name, comparison) for name in spec.metrics for comparison in layout.comparisons]
+    scores = [
+        score
+        for done, (name, comparison) in enumerate(steps)
+        for score in scores_of(
+            spec,
+            name,
+            observed.get(name) or problems[name],
+            Trials(layout, comparison, units, spec.seed, alpha),
+            options.part(done, len(steps)),
+        )
+    ]
+    if units:
+        notes.append(f"Units are drawn with replacement from the history's {available:,}.")
+    return Scores(
+        name=spec.name,
+        design=spec.design,
+        alpha=alpha,
+        runs=options.runs,
+        shape=options.shape,
+        arm=layout.comparisons[0].arm if spec.design == "ab" else None,
+        units=size,
+        methods=tuple(scores),
+        notes=(*notes, *_notes(spec, layout)),
+    )
+
+
+def scores_of(
+    spec: ExperimentSpec, name: str, observed: Observed | str, trials: Trials, options: Options
+) -> list[Score]:
+    """`observed` is the metric's history, or why it has none."""
+    metric, comparison = spec.metrics[name], trials.comparison
+    effect = stated_effect(spec, metric, comparison, options.effect)
+    if effect is None and isinstance(observed, Observed):
+        effect = planned_effect(metric, observed.sample.level)
+    blanks = {
+        method: Score(
+            metric=name,
+            method=method,
+            factor=comparison.factor,
+            level=comparison.factor and comparison.arm,
+            estimand="unit" if metric.sum or metric.count or metric.any else "row",
+            effect=effect,
+            runs=0,
+        )
+        for method in options.methods
+    }
+    if isinstance(observed, str):
+        return [replace(score, note=f"There is no score: {observed}.") for score in blanks.values()]
+    estimators, notes = {}, {}
+    for method in dict.fromkeys([DEFAULT, *options.methods]):
+        try:
+            estimators[method] = estimator_of(spec, metric, trials.layout, comparison, method)
+        except NotEstimableError as error:
+            notes[method] = str(error)
+    try:
+        outcomes, seconds = trials.outcomes(observed, estimators, replace(options, effect=effect))
+    except NotEstimableError as error:
+        notes = dict.fromkeys(blanks, str(error))
+    return [
+        replace(score, note=notes[method])
+        if method in notes
+        else scored(score, outcomes[method], trials.alpha, seconds[method] / seconds[DEFAULT])
+        for method, score in blanks.items()
+    ]
+
+
+def _notes(spec: ExperimentSpec, layout: Layout) -> list[str]:
+    notes = []
+    if spec.analysis.sequential:
+        notes.append("The test is sequential. Each run is one look at it, at this size.")
+    alphas = (corrected_alpha(spec, metric, layout.effects) for metric in spec.metrics.values())
+    if min(alphas) < spec.analysis.alpha:
+        notes.append(
+            "Power is that of one comparison alone; plan also allows for the number of them."
+        )
+    return notes

@@ -1,0 +1,145 @@
+"""How many units a test of each length will meet."""
+
+import math
+from dataclasses import dataclass
+from datetime import date, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from armwise.data.clock import Instants
+from armwise.data.daily import Days, read_days, totals_by_day
+from armwise.data.rows import Rows
+from armwise.data.sql import count_distinct
+from armwise.data.visits import visit_gaps
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.moments import Floats
+from armwise.stats.reach import are_first_visits, continued, reach_of, unseen_shares
+from armwise.stats.series.anomalies import WEEK, find_anomalies
+from armwise.stats.series.weekly import FEWEST_DAYS, weekly_outlook
+from armwise.text import counted
+
+YEAR = 365
+LONGEST = 2 * YEAR  # days that a plan can be asked about
+
+
+@dataclass(frozen=True)
+class Traffic:
+    reach: Floats  # the different units in a test of 0, 1, 2... days
+    error: Floats  # its standard error, as a share of it
+    start: date | None
+    notes: tuple[str, ...] = ()
+
+    def units(self, days: float) -> float:
+        return float(np.interp(days, np.arange(len(self.reach)), self.reach))
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The history's days."""
+
+    instants: Instants
+    days: Days
+    active: Floats  # the different units of each day; NaN on one that is not whole
+
+    @property
+    def span(self) -> slice:
+        """Without a first or last day that the history covers only in part."""
+        return slice(int(self.days.partial[0]), len(self.active) - int(self.days.partial[-1]))
+
+    @property
+    def whole_days(self) -> int:
+        return int(np.isfinite(self.active).sum())
+
+
+def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calendar:
+    days = read_days(rows.table, instants, ZoneInfo(spec.data.timezone))
+    active = days.rows
+    if rows.id is not None and rows.repeats:
+        (active,) = totals_by_day(rows.table, instants, days, [count_distinct(rows.id)])
+    out = np.isin(np.arange(len(active)), _outages(spec, days))
+    return Calendar(instants, days, np.where(out, np.nan, days.known(active)))
+
+
+def stated_traffic(spec: ExperimentSpec) -> Traffic | None:
+    if spec.planning.units_per_day is None:
+        return None
+    reach = np.arange(LONGEST + 1) * spec.planning.units_per_day * spec.assignment.traffic
+    start = spec.planning.start
+    return Traffic(reach, np.zeros(len(reach)), start and start.date())
+
+
+def require_usable(spec: ExperimentSpec, calendar: Calendar) -> None:
+    days = calendar.days
+    unexplained = days.missing & ~np.isin(np.arange(len(days.rows)), _outages(spec, days))
+    if unexplained.any():
+        raise ArmwiseError(
+            f"The history has no rows on {days.named(unexplained)}, and an outage is not zero "
+            "traffic. Restore those rows, or list each day under [planning], as in "
+            f"outages = [{days.date_of(int(unexplained.argmax()))}]."
+        )
+    if calendar.whole_days < FEWEST_DAYS:
+        raise ArmwiseError(
+            f"The history has {counted(calendar.whole_days, 'whole day')}, too few to show a "
+            f"weekly pattern. Give it {FEWEST_DAYS} or more, or set units_per_day under [planning]."
+        )
+
+
+def forecast_traffic(
+    spec: ExperimentSpec, rows: Rows, calendar: Calendar
+) -> tuple[Traffic, Floats]:
+    """The test's traffic; and the reach of the history's own, held steady."""
+    days, daily = calendar.days, calendar.active[calendar.span]
+    first = days.date_of(calendar.span.start)
+    start = spec.planning.start.date() if spec.planning.start else days.last + timedelta(days=1)
+    gap = (start - first).days - len(daily)
+    if gap < 0:
+        raise ArmwiseError(
+            f"planning.start is {start}, but the history runs until {days.last}. "
+            "Start the test after it, or cut the history short."
+        )
+    notes, unseen = [], np.ones(LONGEST)
+    if rows.id is not None and rows.repeats:
+        gaps = visit_gaps(rows.table, rows.id, calendar.instants, first, len(daily), days.zone)
+        unseen = unseen_shares(gaps, LONGEST)
+    clean = np.where(np.isnan(daily), find_anomalies(daily).expected, daily)
+    if rows.id is not None and not rows.repeats and are_first_visits(clean):
+        reach, error = _from_first_visits(clean), np.zeros(LONGEST + 1)
+        notes.append(
+            "The history has a row per unit and ever fewer a day, so it is read as a list of first "
+            "visits, whose growth the test repeats. If traffic is falling instead, set "
+            "planning.units_per_day."
+        )
+    else:
+        # The trend has faded within a year, so beyond that only the weekday matters.
+        skipped = gap - WEEK * max((gap - YEAR) // WEEK, 0)
+        outlook = weekly_outlook(daily, skipped + LONGEST)
+        reach = reach_of(outlook.value[skipped:], unseen)
+        error = reach_of(outlook.drift[skipped:], unseen) / np.maximum(reach, 1)
+    if reach[YEAR] < 1:
+        raise ArmwiseError(
+            f"The history's traffic has dried up by {days.last}. Cut off its last days if they "
+            "are incomplete, or set units_per_day under [planning]."
+        )
+    if days.strays:
+        notes.append(
+            f"Left out of the traffic: {counted(days.strays, 'row')} dated far from all others."
+        )
+    traffic = Traffic(reach * spec.assignment.traffic, error, start, tuple(notes))
+    return traffic, reach_of(np.ones(LONGEST), unseen)
+
+
+def whole_weeks(days: float) -> int:
+    return WEEK * math.ceil(days / WEEK - 1e-9)
+
+
+def _from_first_visits(daily: Floats) -> Floats:
+    # A running week has no weekly pattern; it is centred three days after its first.
+    smooth = np.convolve(daily, np.ones(WEEK) / WEEK, "valid")
+    later = continued(smooth, np.ones(len(smooth)), LONGEST)[len(daily) - WEEK // 2 :]
+    return reach_of(np.concatenate([daily, later])[:LONGEST], np.ones(LONGEST))
+
+
+def _outages(spec: ExperimentSpec, days: Days) -> list[int]:
+    return [(moment.date() - days.first).days for moment in spec.planning.outages]

@@ -1,0 +1,124 @@
+"""A metric's variance in history, and how it changes with the length of a test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from armwise.stats.arm_fit import ArmFit
+from armwise.stats.cells import DENOMINATOR, NUMERATOR
+from armwise.stats.comparison import plain_value
+from armwise.stats.design import Design, independent_columns
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats, Indices
+from armwise.stats.power import Noise
+from armwise.stats.samples import Reducer, Sample
+
+_FEWEST_UNITS = 10
+_MOST_LEVERAGE = 0.9
+
+
+def noise_of(sample: Sample) -> Noise:
+    """What is left after adjusting for the sample's covariates."""
+    if sample.present.sum() < _FEWEST_UNITS:
+        raise NotEstimableError(f"fewer than {_FEWEST_UNITS} units of the history have a value")
+    everyone = np.arange(len(sample))
+    cells = Reducer(sample, third=False).cells(everyone, np.zeros_like(everyone))
+    if plain_value(cells, 0) is None:
+        raise NotEstimableError("its denominator is zero in the history")
+    design = Design.of(cells, cells.categories)
+    kept = independent_columns([design])
+    if 2 * len(kept) > design.units:
+        raise NotEstimableError("the history has too few units for its covariates")
+    fit = ArmFit(design, kept, design.mean_under(design.centre), cells.offset)
+    if not fit.squares:
+        cause = "its covariates predict it exactly" if len(kept) > 1 else "it is constant"
+        raise NotEstimableError(f"{cause} in the history")
+    projection = design.projection(kept)
+    residual = design.residual_of(NUMERATOR, projection)
+    residual -= fit.ratio * design.residual_of(DENOMINATOR, projection)
+    # A unit that pulls the slope to itself would otherwise hide its own noise.
+    squares = design.squares(residual) @ (1 / (1 - np.minimum(fit.leverage, _MOST_LEVERAGE)))
+    # Units with a blank outcome take traffic, and add nothing.
+    variance = squares * len(sample) / (design.units * fit.denominator) ** 2
+    return Noise(fit.value, float(variance), "rate" if sample.is_rate else "none", len(kept) - 1)
+
+
+def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:
+    """A quantile of rows as the ratio that has the same value and, in large tests, variance.
+
+    A unit moves the quantile by its surplus of rows below it, over the density there.
+    """
+    if len(values) < _FEWEST_UNITS:
+        raise NotEstimableError(f"fewer than {_FEWEST_UNITS} rows of the history have a value")
+    # Against log-odds a quantile function is nearly straight, even in its tails.
+    reach = min(2.5 * (len(values) * min(q, 1 - q)) ** -0.25, 0.7)
+    low, middle, high = np.quantile(values, expit(logit(q) + reach * np.array([-1, 0, 1])))
+    if low == high:
+        raise NotEstimableError(f"so many rows are {low:g} that its quantile hardly moves")
+    sparsity = (high - low) / (2 * reach * q * (1 - q))
+    below = values <= middle
+    pull = np.bincount(unit, middle - sparsity * (below - below.mean()), len(units))
+    rows = np.bincount(unit, minlength=len(units)).astype(float)
+    return replace(units, numerator=pull.astype(float), denominator=rows, present=rows > 0)
+
+
+def residuals(sample: Sample) -> Floats:
+    """Each unit's pull on the metric, before any adjustment."""
+    return (sample.numerator - sample.level * sample.denominator)[sample.present]
+
+
+def variance_error(sample: Sample) -> float:
+    """The standard error of the variance, as a share of it."""
+    squares = residuals(sample) ** 2
+    return float(squares.std() / squares.mean() / np.sqrt(len(squares)))
+
+
+@dataclass(frozen=True)
+class Span:
+    """The metric over the history's first days."""
+
+    days: float
+    units: float
+    level: float
+    variance: float  # before adjustment
+    left: float  # the share of it that adjustment leaves
+
+
+def by_length(spans: Sequence[Span], reach: Floats, is_total: bool) -> tuple[Floats, Floats]:
+    """The level and the variance for tests of 0, 1, 2... days, over those of the longest span.
+
+    `reach` is the unique units in each length of the history's own traffic. Over all units, a
+    total grows as the days, and a sum of squares as days (rows that are independent) plus days
+    squared (units that differ for good). Beyond the history, the two longest spans give that mix.
+    """
+    last = spans[-1]
+    known = np.array([span.days for span in spans])
+    days = np.maximum(np.arange(len(reach)), known[0])
+
+    def between(values: Sequence[float]) -> Floats:
+        return np.asarray(np.exp(np.interp(np.log(days), np.log(known), np.log(values))))
+
+    def squares(span: Span) -> float:
+        if is_total:
+            return span.units * (span.variance + span.level**2)
+        return span.variance / span.units * span.days**2
+
+    before = spans[-2]
+    share = before.days / last.days
+    lasting = np.clip((share - squares(before) / squares(last)) / (share - share**2), 0, 1)
+    longer = np.maximum(days / last.days, 1)
+    total = squares(last) * ((1 - lasting) * longer + lasting * longer**2)
+    units = last.units * np.maximum(reach / np.interp(last.days, np.arange(len(reach)), reach), 1)
+    level = longer * last.units / units if is_total else np.ones(len(days))
+    if is_total:
+        # Only rounding in the fit can make the variance fall as a total grows.
+        beyond = np.maximum(total / units - (level * last.level) ** 2, last.variance / level)
+    else:
+        beyond = total * units / (longer * last.days) ** 2
+    inside = days <= last.days
+    variance = np.where(inside, between([span.variance for span in spans]), beyond)
+    if is_total and all(span.level * last.level > 0 for span in spans):
+        level = np.where(inside, between([span.level / last.level for span in spans]), level)
+    return level, variance * between([span.left for span in spans]) / (last.variance * last.left)

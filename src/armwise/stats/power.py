@@ -1,0 +1,132 @@
+"""The power of one comparison, and the size or the effect that reaches a given power."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from scipy.special import ndtr, stdtrit
+
+from armwise.stats.sequential import Boundary
+
+# How an effect changes the variance: not at all, as p(1 - p), as the mean, or as its square.
+Growth = Literal["none", "rate", "count", "scale"]
+
+# An arm of fewer units has no variance worth the name.
+_FEWEST_IN_ARM = 4
+_MOST_UNITS = 1e15
+# A sequential boundary bends slowly, so it is interpolated between sizes this far apart.
+_STEP, _LARGEST_SCORE = 2.0, 30.0
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A metric's value over n units has the mean `level` and the variance `variance` / n."""
+
+    level: float
+    variance: float
+    growth: Growth = "none"
+    slopes: int = 0  # that the adjustment has to estimate
+
+    def change(self, effect: float) -> float:
+        """The variance with the effect, over that without."""
+        after = self.level + effect
+        if self.growth == "rate":
+            return max(after * (1 - after), 0) / (self.level * (1 - self.level))
+        if self.growth == "none":
+            return 1.0
+        return max(after / self.level, 0) ** (1 if self.growth == "count" else 2)
+
+    def room(self, direction: int) -> float:
+        """The largest change that the metric can make in a direction."""
+        if self.growth == "rate":
+            return 1 - self.level if direction > 0 else self.level
+        return self.level if self.growth == "count" and direction < 0 else math.inf
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """With N units in all and a variance of one, an estimate has (treated + control) / N.
+
+    For two arms, each is one over the arm's share.
+    """
+
+    treated: float
+    control: float
+
+
+@dataclass(frozen=True)
+class Test:
+    """A two-sided test. Only a clear result in the effect's direction counts as power."""
+
+    noise: Noise
+    contrast: Contrast
+    level: Callable[[float], float]  # at a number of units: the p-value that a result must beat
+
+    def power(self, effect: float, units: float) -> float:
+        if units < self.fewest_units:
+            return 0.0
+        noise, costs = self.noise, (self.contrast.treated, self.contrast.control)
+        treated, control = (cost * (1 + noise.slopes * (cost - 1) / units) for cost in costs)
+        parts = treated * noise.change(effect), control
+        error = threshold = math.sqrt(noise.variance * sum(parts) / units)
+        if noise.growth in ("rate", "count"):
+            # Corrected for skew, the test judges by the variance at the arms' common value.
+            common = noise.change(effect * control / (treated + control))
+            threshold = math.sqrt(noise.variance * common * (treated + control) / units)
+        df = sum(parts) ** 2 / sum(
+            part**2 / (units / cost - 1 - noise.slopes)
+            for part, cost in zip(parts, costs, strict=True)
+        )
+        critical = -stdtrit(df, self.level(units) / 2) * threshold / error
+        # The normal approximation of the noncentral t distribution.
+        score = abs(effect) / error - critical * (1 - 1 / (4 * df))
+        return float(ndtr(score / math.sqrt(1 + critical**2 / (2 * df))))
+
+    @property
+    def fewest_units(self) -> float:
+        cost = max(self.contrast.treated, self.contrast.control)
+        return cost * (_FEWEST_IN_ARM + self.noise.slopes)
+
+    def units(self, effect: float, power: float) -> float | None:
+        """All arms together; None if no number of units is enough."""
+        return _least(lambda n: self.power(effect, n) >= power, self.fewest_units, _MOST_UNITS)
+
+    def detectable(self, units: float, power: float, direction: int) -> float | None:
+        """The smallest effect in a direction that has this power, if any has."""
+        spread = math.sqrt(self.noise.variance)
+        most = min(self.noise.room(direction), 1e3 * spread)
+        size = _least(lambda x: self.power(direction * x, units) >= power, 1e-9 * spread, most)
+        return size and direction * size
+
+
+def sequential_level(boundary: Boundary, alpha: float) -> Callable[[float], float]:
+    """The fixed-horizon p-value at which the boundary's own falls to `alpha`."""
+
+    @cache
+    def score(step: int) -> float:
+        def is_clear(z: float) -> bool:
+            return boundary.p_value(2 * ndtr(-z), _STEP**step) <= alpha
+
+        return _least(is_clear, 2.0, _LARGEST_SCORE, 1e-5) or _LARGEST_SCORE
+
+    def level(units: float) -> float:
+        step, part = divmod(math.log(units, _STEP), 1)
+        return float(2 * ndtr(-(1 - part) * score(int(step)) - part * score(int(step) + 1)))
+
+    return level
+
+
+def _least(
+    is_enough: Callable[[float], bool], low: float, most: float, tolerance: float = 1e-9
+) -> float | None:
+    high = low
+    while not is_enough(high):
+        if high >= most:
+            return None
+        low, high = high, min(2 * high, most)
+    while high - low > tolerance * high:
+        middle = (low + high) / 2
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return high

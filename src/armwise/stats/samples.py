@@ -1,0 +1,170 @@
+"""One metric's units as arrays, and the Cells that the engine would make of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations_with_replacement, permutations
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from armwise.stats.cells import FIRST_COVARIATE, Category, Cells, ordinary_range
+from armwise.stats.design import prediction_slopes
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats, Indices, Mask, Moments, numbered
+
+_MOST_FOR_THIRD = 5  # numeric covariates, as in the engine's summaries
+_NUMBERS_AT_ONCE = 20_000_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An arm's value is its total numerator over its total denominator."""
+
+    numerator: Floats
+    denominator: Floats
+    present: Mask  # false for a unit whose outcome is blank
+    numeric: Mapping[str, Floats] = field(default_factory=dict)  # (units, parts); a blank is NaN
+    categories: Mapping[str, Indices] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    @cached_property
+    def level(self) -> float:
+        total = self.denominator[self.present].sum()
+        return float(self.numerator[self.present].sum() / total) if total else 0.0
+
+    @cached_property
+    def is_rate(self) -> bool:
+        """Whether the numerator counts successes among the denominator's trials."""
+        top, bottom = self.numerator[self.present], self.denominator[self.present]
+        whole = not (np.any(top % 1) or np.any(bottom % 1))
+        return whole and bool(np.all((top >= 0) & (top <= bottom))) and 0 < self.level < 1
+
+    @property
+    def covariates(self) -> set[str]:
+        return {*self.numeric, *self.categories}
+
+    def adjusted_for(self, names: set[str]) -> "Sample":
+        return replace(
+            self,
+            numeric={name: parts for name, parts in self.numeric.items() if name in names},
+            categories={name: level for name, level in self.categories.items() if name in names},
+        )
+
+    def take(self, units: Indices) -> "Sample":
+        return Sample(
+            self.numerator[units],
+            self.denominator[units],
+            self.present[units],
+            {name: parts[units] for name, parts in self.numeric.items()},
+            {name: level[units] for name, level in self.categories.items()},
+        )
+
+
+def stacked(first: Sample, second: Sample) -> Sample:
+    """The same units twice, with the outcomes of each sample."""
+    both = first.take(np.tile(np.arange(len(first)), 2))
+    return replace(both, numerator=np.concatenate([first.numerator, second.numerator]))
+
+
+class Reducer:
+    """Makes Cells of many draws from one sample, reusing each unit's products."""
+
+    def __init__(self, sample: Sample, third: bool = True) -> None:
+        self._sample, self._all_present = sample, bool(sample.present.all())
+        self._names = tuple(name for name, parts in sample.numeric.items() for _ in parts.T)
+        top = sample.numerator - sample.level * sample.denominator
+        self._values = np.column_stack([top, sample.denominator, *sample.numeric.values()])
+        self._blank = np.isnan(self._values)
+        self._blank[:, :FIRST_COVARIATE] = False
+        known = ~self._blank & sample.present[:, None]
+        self._centre = np.where(known, self._values, 0).sum(axis=0) / np.maximum(known.sum(0), 1)
+        self._values = np.where(known, self._values, self._centre)
+        self._ends = self._values.min(axis=0), self._values.max(axis=0)
+        self._with_blanks = np.flatnonzero(self._blank.any(axis=0)).tolist()
+        self._kind = np.zeros(len(sample), dtype=np.intp)
+        for level in [*sample.categories.values(), *self._blank.T[self._with_blanks]]:
+            self._kind = numbered(self._kind * (level.max() + 1) + level)
+        self._kinds = int(self._kind.max()) + 1
+
+        self._third = third and len(self._names) <= _MOST_FOR_THIRD
+        varying = np.flatnonzero(self._ends[0] < self._ends[1]).tolist()
+        self._terms = [
+            term
+            for order in range(1, 4 if self._third else 3)
+            for term in combinations_with_replacement(varying, order)
+        ]
+        fits = len(sample) * len(self._terms) <= _NUMBERS_AT_ONCE
+        self._kept = self._products(self._terms) if fits and self._terms else None
+
+    def cells(self, units: Indices, arm: Indices) -> Cells:
+        """The cells of these units, which may repeat, in these arms."""
+        if not self._all_present:
+            present = self._sample.present[units]
+            units, arm = units[present], arm[present]
+        if not len(units):
+            raise NotEstimableError("There is no estimate: no unit has a value.")
+        key = arm if self._kinds == 1 else arm * self._kinds + self._kind[units]
+        cells = self._grouped(units, arm, key)
+        low, high = ordinary_range(cells)
+        heavy = np.zeros(len(units), dtype=bool)
+        for at in np.flatnonzero(((self._ends[0] < low) | (self._ends[1] > high)).any(axis=0)):
+            values = self._values[:, at]
+            could_be = (values < low[:, at].max()) | (values > high[:, at].min())
+            (near,) = np.nonzero((could_be & ~self._blank[:, at])[units])
+            own, side = values[units[near]], arm[near]
+            heavy[near] |= (own < low[side, at]) | (own > high[side, at])
+        if not heavy.any():
+            return cells
+        key = key.copy()
+        key[heavy] = key.max() + 1 + np.arange(heavy.sum())
+        return self._grouped(units, arm, key)
+
+    def skew_from(self, cells: Cells, units: Indices, arm: Indices) -> Cells | None:
+        """For cells without third moments: those of the covariates' joint prediction."""
+        if cells.moments.third is not None:
+            return None
+        sample = self._sample
+        prediction = (self._values - self._centre)[:, FIRST_COVARIATE:] @ prediction_slopes(cells)
+        blanks = {f" {at}": self._blank[:, at].astype(np.intp) for at in self._with_blanks}
+        numeric, categories = {"prediction": prediction[:, None]}, {**sample.categories, **blanks}
+        return Reducer(replace(sample, numeric=numeric, categories=categories)).cells(units, arm)
+
+    def _grouped(self, units: Indices, arm: Indices, key: Indices) -> Cells:
+        count = np.bincount(key)
+        group = key if count.all() else (np.cumsum(count > 0) - 1)[key]
+        count = count[count > 0]
+        first = np.empty(len(count), dtype=np.intp)
+        first[group] = np.arange(len(group))
+        member = units[first]
+        categories = self._sample.categories.items()
+        cells = Cells(
+            self._moments(units, group, count.astype(float)),
+            arm[first],
+            self._names,
+            tuple(Category(name, level[member]) for name, level in categories),
+            self._sample.level,
+        )
+        for at in self._with_blanks:
+            cells = cells.with_blanks_filled(at - FIRST_COVARIATE, self._blank[member, at])
+        return cells
+
+    def _moments(self, units: Indices, group: Indices, count: Floats) -> Moments:
+        shape, width = (len(count), len(self._sample)), len(self._centre)
+        members = coo_array((np.ones(len(units)), (group, units)), shape=shape)
+        sums = [np.zeros((len(count), *[width] * order)) for order in range(1, 3 + self._third)]
+        step = max(_NUMBERS_AT_ONCE // len(self._sample), 1)
+        for start in range(0, len(self._terms), step):
+            terms = self._terms[start : start + step]
+            totals = members @ (self._products(terms) if self._kept is None else self._kept)
+            for term, total in zip(terms, totals.reshape(len(count), -1).T, strict=True):
+                for position in set(permutations(term)):
+                    np.moveaxis(sums[len(term) - 1], 0, -1)[position] = total
+        third = sums[2] if self._third else None
+        return Moments.from_sums(count, self._centre, sums[0], sums[1], third)
+
+    def _products(self, terms: list[tuple[int, ...]]) -> Floats:
+        centred = self._values - self._centre
+        return np.column_stack([centred[:, term].prod(axis=1) for term in terms])
