@@ -1,7 +1,55 @@
 """Experiment.forecast"""
 
-from armwise.api.base import Located
+from datetime import date
+from typing import Any
+
+from armwise.api.base import EventTables, Located, Progress
+from armwise.api.result import Shown, as_frame
+from armwise.report import forecast as report
+from armwise.report.terminal import Parts
+from armwise.results.forecast import Outlook
+
+
+class Forecast(Shown, Outlook):
+    """Traffic and metrics over the coming days, and where a running test is heading."""
+
+    def parts(self) -> Parts:
+        return report.parts(self)
+
+    def to_pandas(self) -> Any:
+        """A pandas frame with a row per series and coming day."""
+        import pandas
+
+        frame = as_frame(
+            [
+                {"name": series.name, "kind": series.kind, "model": series.model, **vars(day)}
+                for series in self.series
+                for day in series.forecast
+            ]
+        ).reindex(columns=["name", "kind", "model", "date", "value", "low", "high"])
+        return frame.assign(date=pandas.to_datetime(frame["date"]))
 
 
 class Forecasting(Located):
-    pass
+    def forecast(
+        self,
+        history: object = None,
+        *,
+        data: object = None,
+        days: int = 28,
+        until: date | str | None = None,
+        missing_days: str = "error",
+        events: EventTables = None,
+        progress: Progress = None,
+    ) -> Forecast:
+        """Forecast daily traffic and metrics, and project a running test to its planned end.
+
+        `history` and `data` stand in for `data.history` and `data.source`. `until` is a running
+        test's last day. `missing_days` is "error", "skip" or "zero". `progress` is called with
+        the share that is done.
+        """
+        from armwise.forecasting.forecast import Options, forecast
+
+        options = Options(days, until, missing_days, progress or (lambda share: None))
+        inputs = self._inputs(events, history=history, source=data)
+        return Forecast(**vars(forecast(inputs, options)))

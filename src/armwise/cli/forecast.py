@@ -1,1 +1,37 @@
 """armwise forecast"""
+
+from pathlib import Path
+
+from armwise.api.experiment import load
+from armwise.cli.app import Json, app, progress, show
+
+
+@app.command
+def forecast(
+    file: Path,
+    /,
+    *,
+    days: int = 28,
+    until: str | None = None,
+    missing_days: str = "error",
+    as_json: Json = False,
+) -> None:
+    """Forecast traffic and metrics, and project a running test to its end.
+
+    Example: `armwise forecast checkout.toml --days 14 --until 2026-03-29`
+
+    Parameters
+    ----------
+    file
+        The experiment file (TOML).
+    days
+        How many days to forecast.
+    until
+        A running test's last day. By default, from switchback.days or analysis.planned_units.
+    missing_days
+        What a day without rows is: an error, an outage to skip, or truly zero.
+    """
+    result = load(file).forecast(
+        days=days, until=until, missing_days=missing_days, progress=progress("Back-testing")
+    )
+    show(result, as_json)

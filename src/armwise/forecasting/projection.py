@@ -1,0 +1,143 @@
+"""A running test, carried on to its planned end."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
+from importlib import import_module
+
+import numpy as np
+
+from armwise.common.inputs import Inputs
+from armwise.common.look import Look
+from armwise.forecasting.endings import Chances, Course, chances_of
+from armwise.forecasting.growth import Growth, NoProjectionError, growth_of, planned_by
+from armwise.forecasting.pace import Pace
+from armwise.forecasting.timeline import Timeline
+from armwise.results.figures import as_total
+from armwise.results.forecast import ProjectedArm, ProjectedEffect, Projection
+from armwise.results.records import Analysis, Effect, SwitchbackEffect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.series.ending import known_share
+from armwise.text import listed
+
+
+def project(
+    inputs: Inputs, until: date | None, pace: Pace | None, timeline: Timeline | None
+) -> Projection:
+    spec = inputs.spec
+    if not planned_by(spec, until):
+        key = "switchback.days" if spec.design == "switchback" else "analysis.planned_units"
+        raise NoProjectionError(f"the test has no planned end. Set {key}, or pass --until DATE.")
+    analysis = _analysis(inputs)
+    if failed := [check.name for check in analysis.checks if check.status == "fail"]:
+        raise NoProjectionError(
+            f"the test fails the check {listed(failed)}, which more days will not cure. "
+            "Run armwise analyze to see why."
+        )
+    growth = growth_of(spec, until, analysis.units, pace, timeline)
+    units = round(analysis.units * growth.units)
+    look = Look.at(spec, units)
+    if growth.days:
+        look = Look.at(spec, growth.days, spec.switchback.days)
+    effects = list(analysis.effects)
+    if any(check.name == "carryover" and check.status != "pass" for check in analysis.checks):
+        effects = [as_total(x) if isinstance(x, SwitchbackEffect) else x for x in effects]
+    arms = tuple(_arms(analysis, units))
+    courses = [Course.of(x, *_outlook(spec, x, analysis, growth, pace)) for x in effects]
+    open_courses = [course for course in courses if course]
+    if not open_courses:
+        raise NoProjectionError("no metric has an estimate yet. Try again with more units.")
+    settled = [effect for effect, course in zip(effects, courses, strict=True) if not course]
+    chances = chances_of(open_courses, settled, look)
+    projected = _projected(open_courses, chances, look)
+    return Projection(
+        control=analysis.control,
+        end=growth.end.isoformat() if growth.end else None,
+        planned_by=growth.planned_by,
+        units_now=analysis.units,
+        projected_units=units,
+        chance_of_clear_answer=chances.clear,
+        arms=arms,
+        projected_effects=tuple(
+            next(projected) if course else replace(_blank(effect), note="No estimate yet.")
+            for effect, course in zip(effects, courses, strict=True)
+        ),
+        notes=(*growth.notes, *_notes(spec, open_courses, growth, look)),
+    )
+
+
+def _analysis(inputs: Inputs) -> Analysis:
+    analysis: Analysis = import_module(f"armwise.{inputs.spec.design}.analyze").analyze(
+        inputs, "adjusted"
+    )
+    return analysis
+
+
+def _arms(analysis: Analysis, units: int) -> Iterator[ProjectedArm]:
+    """Units to come follow the plan, whatever chance has given each arm so far."""
+    for arm in analysis.arms:
+        more = (units - analysis.units) * arm.planned_share
+        yield ProjectedArm(arm.arm, arm.units, round(arm.units + more))
+
+
+def _outlook(
+    spec: ExperimentSpec, effect: Effect, analysis: Analysis, growth: Growth, pace: Pace | None
+) -> tuple[float, float]:
+    """The share of the final information that is in, and the factor by which the metric grows."""
+    metric, known, scale = spec.metrics[effect.metric], 1 / growth.units, 1.0
+    if pace and pace.repeats and not metric.events:
+        scale = growth.rows / growth.units if metric.sum or metric.count else 1.0
+        if effect.metric in pace.spreads:
+            units = analysis.units, analysis.units * growth.units
+            more_pairs = growth.rows**pace.pair_power
+            known = known_share(pace.spreads[effect.metric], units, growth.rows, more_pairs)
+        elif growth.units == 1:
+            known = 1 / growth.rows
+    if pace and metric.within:
+        known *= pace.complete.get(effect.metric, 1.0)
+    return min(known, 1 - 1e-6), scale
+
+
+def _projected(courses: list[Course], chances: Chances, look: Look) -> Iterator[ProjectedEffect]:
+    alpha = look.stated.analysis.alpha
+    for course, better, worse in zip(courses, chances.better, chances.worse, strict=True):
+        effect, half = course.effect, course.half_width(look)
+        low, middle, high = np.quantile(course.estimates, [alpha / 2, 0.5, 1 - alpha / 2]).tolist()
+        control = arm = None
+        if effect.control_value is not None and effect.arm_value is not None:
+            # The arm moves toward the control by what the projection takes off the estimate.
+            control = course.scale * effect.control_value
+            arm = course.scale * effect.arm_value
+            arm += middle - course.scale * (effect.estimate or 0.0)
+        yield replace(
+            _blank(effect),
+            information=course.known,
+            projected_control_value=control,
+            projected_arm_value=arm,
+            projected_estimate=middle,
+            projected_ci_low=middle - half,
+            projected_ci_high=middle + half,
+            estimate_range_low=low,
+            estimate_range_high=high,
+            chance_better=better,
+            chance_worse=worse,
+        )
+
+
+def _blank(effect: Effect) -> ProjectedEffect:
+    return ProjectedEffect(metric=effect.metric, arm=effect.arm, role=effect.role)
+
+
+def _notes(
+    spec: ExperimentSpec, courses: list[Course], growth: Growth, look: Look
+) -> Iterator[str]:
+    if growth.end is None:
+        yield "To get the date of the end, set data.time to a column of times."
+    if growing := [course.effect.metric for course in courses if course.scale > 1.01]:
+        yield f"Units return, so totals per unit keep growing: {listed(dict.fromkeys(growing))}."
+    if any(metric.within for metric in spec.metrics.values()):
+        yield "A metric with a window is projected to when the last unit's window has closed."
+    if open_ended := [name for name, x in spec.metrics.items() if x.events and not x.within]:
+        yield f"Events still to come for today's units are not counted in {listed(open_ended)}."
+    if look.is_sequential:
+        yield "The interval at the end is a sequential one. Stopping sooner is not counted."

@@ -1,0 +1,85 @@
+"""Opening a history or a running experiment of any design, as rows with their times."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from glob import iglob
+
+from sqlglot import exp
+
+from armwise.common.inputs import Inputs, Location
+from armwise.common.units import open_experiment, open_history
+from armwise.data.clock import Instants
+from armwise.data.daily import row_instants
+from armwise.data.rows import Rows
+from armwise.data.sql import any_of, text
+from armwise.data.units import Units, read_units
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.switchback.log import Log, open_log
+from armwise.text import folded, listed
+
+
+@dataclass(frozen=True)
+class Opened:
+    rows: Rows
+    instants: Instants | None
+    single: Units  # each row by itself, for the metrics that are read by the day of the row
+    units: Units
+
+
+def follows_units(metric: Metric) -> bool:
+    """Whether the metric has a value only for a unit as a whole."""
+    return bool(metric.events or metric.cap or metric.predictors)
+
+
+def has_arms(spec: ExperimentSpec) -> bool:
+    return bool(spec.data.arm or spec.switchback.schedule or spec.design == "factorial")
+
+
+def is_yet_to_come(where: Location) -> bool:
+    """Before launch, an experiment file names a source that nothing has written."""
+    if not isinstance(where.source, str) or "://" in where.source:
+        return False
+    named = where.folder / where.source
+    return not named.exists() and next(iglob(str(named), recursive=True), None) is None  # noqa: PTH207
+
+
+@contextmanager
+def open_table(inputs: Inputs, where: Location) -> Iterator[Opened]:
+    spec = inputs.spec
+    if spec.design == "switchback":
+        with open_log(spec, where.source, where.folder, where.key, None) as log:
+            rows = _in_regions(spec, log)
+            units = read_units(rows, spec)
+            yield Opened(rows, log.instants, units, units)
+        return
+    is_running = where.key == "data.source" and has_arms(spec)
+    if where.key == "data.source" and not is_running:
+        source = where.folder / where.source if isinstance(where.source, str) else where.source
+        inputs = replace(inputs, given={**inputs.given, "data.history": source})
+    with (open_experiment if is_running else open_history)(inputs) as population:
+        rows = population.rows
+        by_row = {name: item for name, item in spec.metrics.items() if not follows_units(item)}
+        single = read_units(
+            replace(rows, repeats=False), spec.model_copy(update={"metrics": by_row})
+        )
+        # A running test whose times only count steps can still be projected by its units.
+        is_dated = population.units.exposed is not None or not is_running
+        instants = row_instants(rows, spec.data) if is_dated else None
+        yield Opened(rows, instants, single, population.units)
+
+
+def _in_regions(spec: ExperimentSpec, log: Log) -> Rows:
+    rows, regions = log.rows, spec.switchback.regions
+    if not (regions and spec.data.region):
+        return rows
+    labels = [label for label in log.labels if folded(label) in set(map(folded, regions))]
+    if not labels:
+        raise ArmwiseError(
+            f"The rows are in {listed(sorted(log.labels))}, but switchback.regions lists "
+            f"{listed(regions)}. Spell the regions alike."
+        )
+    inside = rows.table.query([exp.Star()], any_of(rows.region.eq(text(x)) for x in labels))
+    return replace(rows, table=rows.table.derive(inside))

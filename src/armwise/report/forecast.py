@@ -1,0 +1,134 @@
+"""A forecast in the terminal."""
+
+from collections.abc import Iterator
+from datetime import date
+from itertools import groupby
+
+from rich.text import Text
+
+from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
+from armwise.results.figures import amount
+from armwise.results.forecast import Outlook, ProjectedEffect, Projection, SeriesForecast
+from armwise.text import counted, joined
+
+_WEEK, _MOST_ROWS, _MOST_ANOMALIES = 7, 14, 5
+_POOR_COVERAGE = 0.1  # below the level
+
+
+def parts(outlook: Outlook) -> Parts:
+    level = f"{100 * (1 - outlook.alpha):g}%"
+    scope = f"the next {counted(outlook.days, 'day')}" if outlook.series else "a projection"
+    yield text(f"{outlook.name}: {scope} ({outlook.timezone})", "bold")
+    for series in outlook.series:
+        yield Text()
+        yield Text.assemble(text(series.name, "bold"), f" ({series.meaning})")
+        if series.forecast:
+            yield from _series(series, level)
+        yield from remarks(_remarks(series, outlook.alpha))
+    if outlook.projection:
+        yield from _projection(outlook.projection, level)
+    notes = list(outlook.notes)
+    if any(series.forecast for series in outlook.series):
+        notes.append(
+            "Error is the mean absolute error on days that a model had not seen; coverage is the "
+            f"share of them inside its {level} interval. The combined forecast, the median of the "
+            "others, is chosen unless one is clearly better."
+        )
+    if outlook.series and outlook.days > _MOST_ROWS:
+        notes.append("--json lists every day.")
+    yield from footnotes(notes)
+
+
+def _series(series: SeriesForecast, level: str) -> Parts:
+    days = series.forecast
+    precision = max(day.high - day.low for day in days[:_WEEK]) / 10
+    if series.kind == "traffic":
+        precision = max(precision, 10 if max(day.value for day in days) > 20 else 1)
+    if len(days) > _MOST_ROWS:
+        # The first week, then the same weekday as the last day at even steps.
+        step = _WEEK * max((len(days) - _WEEK) // (_WEEK * 4), 1)
+        days = (*days[:_WEEK], *days[: _WEEK - 1 : -step][::-1])
+    rows = [
+        [
+            f"{date.fromisoformat(day.date):%a} {day.date}",
+            *(amount(value, precision) for value in (day.value, day.low, day.high)),
+        ]
+        for day in days
+    ]
+    yield figures_table(["Day", "Forecast", f"{level} low", f"{level} high"], rows)
+    yield Text()
+    scores = [
+        [
+            item.model + (" (chosen)" if item.model == series.model else ""),
+            "-" if item.error is None else amount(item.error, precision / 3),
+            "-" if item.relative_error is None else f"{item.relative_error:.2f}x",
+            "-" if item.coverage is None else f"{item.coverage:.0%}",
+        ]
+        for item in series.candidates
+    ]
+    title = f"Back-test on {counted(series.tested_days, 'day')}"
+    yield figures_table([title, "Error", "Of naive", "Coverage"], scores)
+
+
+def _remarks(series: SeriesForecast, alpha: float) -> Iterator[str]:
+    if odd := [day.date for day in series.past if day.status == "anomalous"]:
+        earlier = len(odd) - _MOST_ANOMALIES
+        named = [*([f"{earlier} earlier"] if earlier > 0 else []), *odd[-_MOST_ANOMALIES:]]
+        yield f"Anomalous days, not carried forward: {joined(named)}."
+    untested = [item for item in series.candidates if item.error is None]
+    for note, items in groupby(untested, key=lambda item: item.note):
+        yield f"{joined(item.model for item in items)}. {note}"
+    for item in series.candidates:
+        if item.model == series.model and (item.coverage or 0) < 1 - alpha - _POOR_COVERAGE:
+            yield "Its intervals missed too often in the back-test; the misses have widened these."
+    if series.note:
+        yield series.note
+
+
+def _projection(projection: Projection, level: str) -> Parts:
+    end = projection.end or counted(projection.projected_units, "unit")
+    yield Text()
+    yield text(f"Projection to the planned end, {end} ({projection.planned_by})", "bold")
+    yield indented(text(projection.caution))
+    yield Text()
+    arms = [[arm.arm, f"{arm.units_now:,}", f"{arm.projected_units:,}"] for arm in projection.arms]
+    yield figures_table(["Arm", "Units now", "Projected"], arms)
+    titles = ["Projected\ncontrol", "Projected\narm", f"Projected\n{level} interval"]
+    titles += ["Chance\nbetter", "Chance\nworse"]
+    for metric, group in groupby(projection.projected_effects, key=lambda effect: effect.metric):
+        effects = list(group)
+        yield Text()
+        yield Text.assemble("  ", text(metric, "bold"), f" ({effects[0].role})")
+        yield figures_table(["Arm", *titles], [_row(effect) for effect in effects])
+        yield from remarks(_range(effect) for effect in effects)
+    yield Text()
+    chance = _chance(projection.chance_of_clear_answer)
+    yield indented(text(f"Chance that the test ends with a clear answer: {chance}", "bold"))
+    yield from remarks(projection.notes)
+
+
+def _row(effect: ProjectedEffect) -> list[str]:
+    low, high = effect.projected_ci_low, effect.projected_ci_high
+    if low is None or high is None:
+        return [effect.arm, *"-----"]
+    half = (high - low) / 2
+    values = (effect.projected_control_value, effect.projected_arm_value)
+    return [
+        effect.arm,
+        *("-" if value is None else amount(value, half) for value in values),
+        f"{amount(low, half, '+')} to {amount(high, half, '+')}",
+        _chance(effect.chance_better or 0.0),
+        _chance(effect.chance_worse or 0.0),
+    ]
+
+
+def _range(effect: ProjectedEffect) -> str:
+    low, high = effect.estimate_range_low, effect.estimate_range_high
+    if low is None or high is None:
+        return f"{effect.arm}: {effect.note}"
+    ends = [amount(value, (high - low) / 2, "+") for value in (low, high)]
+    return f"{effect.arm}: the interval's middle may land anywhere from {ends[0]} to {ends[1]}."
+
+
+def _chance(share: float) -> str:
+    return "<1%" if share < 0.01 else ">99%" if share > 0.99 else f"{share:.0%}"

@@ -1,0 +1,105 @@
+"""What a forecast returns. The field names are the JSON keys; dates are written as 2026-03-31."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from armwise.results.records import Document
+from armwise.spec.metric import Role
+
+DayStatus = Literal["ordinary", "anomalous", "unknown"]
+
+
+@dataclass(frozen=True)
+class PastDay:
+    date: str
+    value: float | None
+    status: DayStatus
+
+
+@dataclass(frozen=True)
+class ComingDay:
+    date: str
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: str
+    error: float | None  # mean absolute, in the back-test
+    relative_error: float | None  # over that of seasonal naive
+    coverage: float | None
+    note: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesForecast:
+    name: str
+    kind: Literal["traffic", "metric"]
+    meaning: str  # of a day's value
+    model: str | None = None
+    forecast: tuple[ComingDay, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    rounds: int = 0
+    tested_days: int = 0
+    tested_ahead: int = 0
+    past: tuple[PastDay, ...] = ()
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class ProjectedArm:
+    arm: str
+    units_now: int
+    projected_units: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectedEffect:
+    """No key is shared with an analysis' effect, so that no script can mistake one for it."""
+
+    metric: str
+    arm: str
+    role: Role
+    information: float | None = None  # the share of the final precision that is in
+    projected_control_value: float | None = None
+    projected_arm_value: float | None = None
+    projected_estimate: float | None = None
+    projected_ci_low: float | None = None
+    projected_ci_high: float | None = None
+    estimate_range_low: float | None = None
+    estimate_range_high: float | None = None
+    chance_better: float | None = None
+    chance_worse: float | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projection:
+    is_result: bool = False
+    caution: str = (
+        "This is a projection, not a result. Do not ship or stop on it: "
+        "run armwise analyze at the planned end."
+    )
+    control: str
+    end: str | None  # the test's last day
+    planned_by: str
+    units_now: int
+    projected_units: int
+    chance_of_clear_answer: float
+    arms: tuple[ProjectedArm, ...]
+    projected_effects: tuple[ProjectedEffect, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlook(Document):
+    name: str
+    design: str
+    days: int
+    alpha: float
+    timezone: str
+    series: tuple[SeriesForecast, ...]
+    projection: Projection | None
+    notes: tuple[str, ...]
