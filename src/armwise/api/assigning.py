@@ -1,22 +1,125 @@
-"""Experiment.assign"""
+"""Experiment.assign, and the calls that a service makes for one unit."""
 
+import weakref
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from armwise.api.assigned import Assignments, Design
 from armwise.api.base import Located, Out
 from armwise.api.result import Schedule
+from armwise.common.assigner import Assigner
 from armwise.errors import ArmwiseError
+from armwise.results.design import DesignArm
+from armwise.text import quoted
+
+_Prepared = tuple[Assigner, dict[str, DesignArm]]
+# By the experiment's identity: kept on the experiment, it would pass to changed copies.
+_PREPARED: dict[int, _Prepared] = {}
 
 
 class Assigning(Located):
-    def assign(self, *, out: Out = None, force: bool = False) -> Schedule:
-        """Draw a switchback's schedule, and write it to `out` if that is given.
+    def assign(
+        self, units: object = None, *, out: Out = None, force: bool = False
+    ) -> Assignments | Design | Schedule:
+        """Assign `units` to arms; without them, draw the factorial arms or the schedule.
 
-        An existing file is replaced only if the new schedule extends it, or with `force`.
+        `units` is a path, a frame or a list of ids. The table is written to `out` if that is
+        given. An existing file is replaced only if the new table extends it, or with `force`.
         """
-        if self.design != "switchback":
-            raise ArmwiseError(f'assign is not supported yet for design = "{self.design}".')
         from armwise.common.outputs import output_path
+
+        path = None if out is None else output_path(out, self, self._folder, [units])
+        if units is not None:
+            return self._assign_units(units, path, force)
+        if self.design == "ab":
+            raise ArmwiseError(
+                "An A/B test has nothing to assign without its units. Give a table of them as "
+                "--units, or units= in Python; a service calls arm_for(unit) instead."
+            )
+        if self.design == "factorial":
+            from armwise.factorial.assign import assign_arms
+
+            self._refuse_split()
+            _PREPARED.pop(id(self), None)
+            return Design(**vars(assign_arms(self._inputs(), path, force)))
         from armwise.switchback.assign import assign, save
 
         windows = assign(self, self._folder)
-        if out is not None:
-            save(windows, self, output_path(out, self, self._folder), force)
+        if path:
+            save(windows, self, path, force)
         return Schedule(**vars(windows))
+
+    def arm_for(self, unit: object, first_exposed: datetime | None = None) -> str | None:
+        """The arm that `assign` gives this unit, or None if it is not enrolled.
+
+        `first_exposed` matters only with [[phases]].
+        """
+        return self._prepared()[0].arm_for(unit, first_exposed)
+
+    def levels_for(self, unit: object) -> dict[str, str] | None:
+        """A unit's level of each factor; empty for the control, and None if it is not enrolled."""
+        if self.design != "factorial":
+            raise ArmwiseError('levels_for needs design = "factorial". Use arm_for.')
+        arm = self.arm_for(unit)
+        return None if arm is None else dict(self._prepared()[1][arm].levels)
+
+    def _assign_units(self, units: object, path: Path | None, force: bool) -> Assignments:
+        from armwise.common.allocation import allocate
+
+        if self.design != "factorial":
+            assigner, arms = self._prepared()
+            found = allocate(self, list(arms.values()), assigner, units, path, force)
+            return Assignments.of(found.summary, found.columns)
+        from armwise.factorial.assign import assign_arms, is_arms_table
+
+        self._refuse_split()
+        if is_arms_table(self._inputs(), path):
+            raise ArmwiseError(f"{quoted(path)} is factorial.table. Choose another name for units.")
+        design = assign_arms(self._inputs(), None, force)
+        assigner = Assigner(self, {arm.arm: arm.share for arm in design.arms})
+        found = allocate(self, design.arms, assigner, units, path, force)
+        notes = found.summary.notes
+        if design.construction != "stored":
+            notes += (
+                "The arms are not stored. Write them with --out and no --units, and name that "
+                "file as factorial.table, so that the analysis knows their shares.",
+            )
+        summary = replace(found.summary, aliases=design.aliases, notes=notes)
+        return Assignments.of(summary, found.columns)
+
+    def _prepared(self) -> _Prepared:
+        if (prepared := _PREPARED.get(id(self))) is None:
+            prepared = _PREPARED[id(self)] = self._prepare()
+            weakref.finalize(self, _PREPARED.pop, id(self), None)
+        return prepared
+
+    def _prepare(self) -> _Prepared:
+        if self.design == "switchback":
+            raise ArmwiseError(
+                "A switchback assigns regions and windows, not units. Draw its schedule with "
+                "assign alone, and look up an arm with the schedule's arm_at(region, time)."
+            )
+        if self.design == "factorial":
+            from armwise.factorial.design import planned_arms
+            from armwise.factorial.design_record import arm_record
+
+            self._refuse_split()
+            arms = {arm.name: arm_record(self, arm) for arm in planned_arms(self._inputs())}
+            return Assigner(self, {name: arm.share for name, arm in arms.items()}), arms
+        from armwise.ab.assign import first_weights
+
+        weights = first_weights(self)
+        return Assigner(self, weights), {
+            name: DesignArm(
+                arm=name, levels={}, share=weight / sum(weights.values()), held_out=False
+            )
+            for name, weight in weights.items()
+        }
+
+    def _refuse_split(self) -> None:
+        if self.split:
+            raise ArmwiseError(
+                "[split] does not apply to a factorial design. Remove it; to choose the shares, "
+                "set factorial.control_share, or edit the arms table."
+            )

@@ -8,21 +8,34 @@ from armwise.cli.app import Json, app, show, tell
 
 @app.command
 def assign(
-    file: Path, /, *, out: Path | None = None, force: bool = False, as_json: Json = False
+    file: Path,
+    /,
+    *,
+    units: str | None = None,
+    out: Path | None = None,
+    force: bool = False,
+    as_json: Json = False,
 ) -> None:
-    """Draw a switchback's schedule.
+    """Assign units to arms, design a factorial's arms, or draw a switchback's schedule.
 
-    Example: `armwise assign dispatch.toml --out schedule.csv`
+    Example: `armwise assign checkout.toml --units users.csv --out assigned.csv`
 
     Parameters
     ----------
     file
         The experiment file (TOML).
+    units
+        A table of the units to assign, with the column that data.unit names.
     out
-        Write the schedule to this CSV or Parquet file.
+        Write the units' arms to this CSV or Parquet file; without --units, the factorial arms or
+        the schedule.
     force
-        Replace that file even if it holds a different schedule.
+        Replace that file even if the new table does not just extend it.
     """
-    show(load(file).assign(out=out, force=force), as_json)
+    experiment = load(file)
+    show(experiment.assign(units, out=out, force=force), as_json)
+    table = "schedule" if experiment.design == "switchback" else "arms"
     if out:
-        tell(f"Wrote the schedule to {out}.")
+        tell(f"Wrote the {'units and their arms' if units else table} to {out}.")
+    elif units:
+        tell("Add --out TABLE to write each unit's arm.")

@@ -1,12 +1,16 @@
 """The [assignment] section, and the [[phases]] in which the split changed."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Annotated
 
 from pydantic import Field
 
-from armwise.spec.fields import Number, Positive, Section, Table
+from armwise.spec.fields import Flag, Name, Number, Positive, Section, Table
 from armwise.spec.times import Moment
+from armwise.text import listed
+
+Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 
 class Phase(Section):
@@ -17,7 +21,10 @@ class Phase(Section):
 
 
 class Assignment(Section):
-    traffic: Annotated[Number, Field(ge=0, le=1)] = 1.0
+    traffic: Fraction = 1.0
+    layer: Name | None = None
+    slice: tuple[Fraction, ...] | None = None
+    stratify: Flag | None = None  # by default, whenever data.strata is set
 
 
 def check_assignment(
@@ -25,3 +32,38 @@ def check_assignment(
 ) -> None:
     if design != "ab" and phases:
         raise ValueError('[[phases]] need design = "ab".')
+    if design == "switchback" and settings != Assignment():
+        raise ValueError(
+            "[assignment] does not apply to a switchback, which schedules every region. Remove it."
+        )
+    if (settings.layer is None) != (settings.slice is None):
+        raise ValueError(
+            "assignment.layer and assignment.slice go together. Name the layer, and this "
+            'experiment\'s part of it, such as layer = "checkout" and slice = [0, 0.5].'
+        )
+    part = settings.slice
+    if part is not None and not (len(part) == 2 and part[0] < part[1]):
+        raise ValueError(
+            f"assignment.slice = {list(part)} is not a part of the layer. Give its start and a "
+            "larger end, such as [0, 0.5]."
+        )
+    if phases:
+        _check_phases(split or phases[0].split, "[split]" if split else "the first", phases)
+
+
+def _check_phases(arms: Mapping[str, float], source: str, phases: Sequence[Phase]) -> None:
+    for phase in phases:
+        if len(phase.split) < 2 or set(phase.split) != set(arms):
+            raise ValueError(
+                f"The phase that starts at {phase.start.isoformat()} lists "
+                f"{listed(phase.split) if phase.split else 'no arm'}. Give every phase a share "
+                f"for each arm of {source}, the control too."
+            )
+    if len({phase.start.tzinfo is None for phase in phases}) > 1:
+        raise ValueError("Some [[phases]] start at a time with an offset. Write them all alike.")
+    for earlier, later in pairwise(phases):
+        if later.start <= earlier.start:
+            raise ValueError(
+                f"The phase that starts at {later.start.isoformat()} follows the one at "
+                f"{earlier.start.isoformat()}. List [[phases]] in order, each with its own start."
+            )

@@ -17,7 +17,7 @@ from armwise.spec.fields import (
     Share,
     Table,
 )
-from armwise.text import listed, loose, quoted, spelling, suggestion
+from armwise.text import folded, joined, listed, loose, quoted, spelling, suggestion
 
 MOST_FACTORS, MOST_LEVELS = 127, 50
 # An arms table has these columns beside the factors.
@@ -84,12 +84,41 @@ def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: 
                 'interactions = [["spread", "discount"]].'
             )
     _check_forbidden(given.forbid, factors)
+    _check_size(given)
+    _check_noise(given, factors)
+
+
+def _check_size(given: Factorial) -> None:
+    sizes = [f"factorial.{key}" for key in ("arms", "resolution", "array") if getattr(given, key)]
+    if len(sizes) > 1:
+        raise ValueError(f"{joined(sizes)} each decide the number of arms. Keep one.")
+    if given.forbid and (given.resolution or folded(given.array or "full") != "full"):
+        raise ValueError(
+            f"{sizes[0]} asks for an orthogonal design, which cannot leave out the combinations "
+            "in factorial.forbid. Set factorial.arms instead, or neither."
+        )
+
+
+def _check_noise(given: Factorial, factors: Mapping[str, object]) -> None:
+    if len(given.noise) == len(factors):
+        raise ValueError("factorial.noise names every factor. Leave out those that you control.")
+    for combination in given.forbid:
+        if len({name in given.noise for name in combination}) > 1:
+            raise ValueError(
+                f"factorial.forbid joins {listed(combination)}, but every policy must meet every "
+                "setting of the noise factors. Remove that rule, or factorial.noise."
+            )
 
 
 def _check_forbidden(
     forbid: Iterable[Mapping[str, str]], factors: Mapping[str, tuple[str, ...]]
 ) -> None:
     for combination in forbid:
+        if not combination:
+            raise ValueError(
+                "factorial.forbid has an empty rule, which would forbid every policy. "
+                'Write rules like { spread = "upfront", discount = "high" }.'
+            )
         _require_factors("forbid", combination, factors)
         for name, level in combination.items():
             if level not in factors[name]:

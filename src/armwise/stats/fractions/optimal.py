@@ -19,7 +19,7 @@ def d_optimal(space: Space, size: int, effort: float = 1.0) -> Indices:
     random, left = frozen_random(), effort * _EFFORT
     matrix = space.coding.matrix(space.candidates)
     baseline = np.zeros((1, len(space.model.levels)), dtype=np.intp)
-    fixed = baseline[space.model.allows(baseline)]
+    fixed = baseline[space.allows(baseline)]
     pool, rows = np.r_[fixed, space.candidates], np.r_[space.coding.matrix(fixed), matrix]
     best, best_score = baseline, -np.inf
     for _ in range(_MOST_STARTS):
@@ -52,7 +52,7 @@ def _improve(space: Space, runs: Indices, fixed: int, matrix: Floats, budget: fl
             options, new = space.candidates, matrix
             if not is_small:
                 options = (runs[row] + steps) % space.model.levels
-                options = np.r_[runs[row : row + 1], options[space.model.allows(options)]]
+                options = np.r_[runs[row : row + 1], options[space.allows(options)]]
                 new = coding.matrix(options)
             work += _STEP_OVERHEAD + new.size * (coding.width + 50)
             old, projected = coded[row], new @ inverse

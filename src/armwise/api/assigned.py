@@ -1,0 +1,48 @@
+"""What assign returns for A/B and factorial experiments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from armwise.api.result import Shown
+from armwise.report import assignment, design, terminal
+from armwise.results.assignment import Assigned
+from armwise.results.design import FactorialDesign
+
+
+class Design(Shown, FactorialDesign):
+    """A factorial experiment's arms, and what they can tell apart."""
+
+    def parts(self) -> terminal.Parts:
+        return design.parts(self)
+
+    def to_pandas(self) -> Any:
+        """The arms table: arm, a column per factor, share and held_out."""
+        import pandas
+
+        factors = next(arm.levels for arm in self.arms if arm.levels)
+        return pandas.DataFrame(
+            [(a.arm, *map(a.levels.get, factors), a.share, a.held_out) for a in self.arms],
+            columns=["arm", *factors, "share", "held_out"],
+        )
+
+
+class Assignments(Shown, Assigned):
+    """The arm of each enrolled unit. Printed, or as a document, it gives each arm's count."""
+
+    _columns: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, summary: Assigned, columns: Mapping[str, Any]) -> "Assignments":
+        result = cls(**vars(summary))
+        # No field, so that a million rows stay out of the document.
+        object.__setattr__(result, "_columns", columns)
+        return result
+
+    def parts(self) -> terminal.Parts:
+        return assignment.parts(self)
+
+    def to_pandas(self) -> Any:
+        """A row per enrolled unit: its id, its arm, and any factors and strata."""
+        import pandas
+
+        return pandas.DataFrame(dict(self._columns))

@@ -1,0 +1,177 @@
+"""Assigning a known list of units, and keeping the arms of those that a file already holds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from armwise.common.assigner import ARM, SPARE, Assigner
+from armwise.common.hashing import VERSION, draw, unit_key
+from armwise.common.unit_list import Labels, UnitList, all_rows, id_values, read_unit_list
+from armwise.data.rows import as_labels
+from armwise.data.sources import open_source
+from armwise.data.table_file import write_table
+from armwise.errors import ArmwiseError
+from armwise.results.assignment import ArmUnits, Assigned
+from armwise.results.design import DesignArm
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.moments import Indices
+from armwise.text import counted, listed, loose, quoted
+
+_OUT = -1  # the arm of a unit that is not enrolled
+_REMEDY = "Choose another name, or use --force if no test has run on it."
+
+Cells = tuple[str | None, ...]  # an arm's name, then its levels
+
+
+@dataclass(frozen=True)
+class Allocation:
+    summary: Assigned
+    columns: Mapping[str, Labels]  # a row for each enrolled unit
+
+
+def allocate(
+    spec: ExperimentSpec,
+    arms: Sequence[DesignArm],
+    assigner: Assigner,
+    units: object,
+    out: Path | None,
+    force: bool,
+) -> Allocation:
+    """Without `force`, a file at `out` is only ever extended."""
+    known = read_unit_list(spec, units, assigner.strata)
+    header = [spec.data.arm or "arm", *spec.factors]
+    _require_distinct([known.column, *header, *known.strata])
+    cells = {arm.arm: _cells(spec, arm) for arm in arms}
+    rows = [cells[name] for name in assigner.arms]
+    stored = np.full(len(known.keys), _OUT)
+    if out and out.exists() and not force:
+        stored = _stored_arms(spec, out, known, header, rows)
+    chosen = _draw(assigner, known, stored)
+    if (moved := known.keys[(stored != _OUT) & (stored != chosen)]).size:
+        raise ArmwiseError(
+            f"{quoted(out)} exists, and {len(moved):,} of its units, such as {quoted(moved[0])}, "
+            "would change arm or leave the test. Restore the experiment's name, seed, shares and "
+            f"traffic; to change the split during a test, add [[phases]]. {_REMEDY}"
+        )
+    enrolled = chosen != _OUT
+    columns = {known.column: _ids(known)[enrolled]}
+    columns |= dict(zip(header, np.array(rows, dtype=object).T[:, chosen[enrolled]], strict=True))
+    columns |= {name: labels[enrolled] for name, labels in known.strata.items()}
+    if out:
+        write_table(columns, out)
+    counts = np.bincount(chosen[enrolled], minlength=len(rows)).tolist()
+    summary = Assigned(
+        name=spec.name,
+        method="stratified" if known.strata else "hash",
+        hash_version=VERSION,
+        units=len(known.keys),
+        enrolled=sum(counts),
+        arms=tuple(ArmUnits(**vars(a), units=counts[assigner.arms.index(a.arm)]) for a in arms),
+        notes=tuple(_notes(spec, known, sum(counts), int((stored != _OUT).sum()))),
+    )
+    return Allocation(summary, columns)
+
+
+def _require_distinct(names: Sequence[str]) -> None:
+    if len(set(map(loose, names))) < len(names):
+        raise ArmwiseError(
+            f"The assigned table would have the columns {listed(names)}, of which two have one "
+            "name. Rename data.unit, data.arm or the factor."
+        )
+
+
+def _cells(spec: ExperimentSpec, arm: DesignArm) -> Cells:
+    # The analysis takes blank levels for the control only if data.control names one.
+    control = None if spec.data.control else arm.arm
+    return (arm.arm, *(arm.levels.get(factor, control) for factor in spec.factors))
+
+
+def _ids(known: UnitList) -> Labels:
+    if known.is_numbered:
+        numbers = np.array(list(map(int, known.keys)))
+        if numbers.dtype.kind in "iu":
+            return numbers
+    return known.keys
+
+
+def _draw(assigner: Assigner, known: UnitList, stored: Indices) -> Indices:
+    digests = list(map(assigner.enrol, known.keys))
+    phases = [0] * len(digests)
+    if known.exposed is not None:
+        phases = list(map(assigner.phase_at, known.exposed.tolist()))
+    if not known.strata:
+        return np.array(
+            [
+                _OUT if hashed is None else assigner.splits[phase].position(draw(hashed, ARM))
+                for hashed, phase in zip(digests, phases, strict=True)
+            ]
+        )
+    chosen, groups = np.full(len(digests), _OUT), defaultdict(list)
+    strata = zip(phases, *known.strata.values(), strict=True)
+    for unit, (hashed, arm, stratum) in enumerate(
+        zip(digests, stored.tolist(), strata, strict=True)
+    ):
+        if hashed is not None and arm == _OUT:
+            groups[stratum].append((hashed, unit))
+        elif hashed is not None:
+            chosen[unit] = arm
+    for (phase, *_), members in groups.items():
+        # Evenly spaced points from a random start: each arm is within one unit of its share,
+        # and yet each unit's chance of an arm is exactly that share.
+        members.sort()
+        start, split = draw(members[0][0], SPARE), assigner.splits[phase]
+        arms = [split.position((rank + start) / len(members)) for rank in range(len(members))]
+        chosen[[unit for _, unit in members]] = arms
+    return chosen
+
+
+def _stored_arms(
+    spec: ExperimentSpec, path: Path, known: UnitList, header: list[str], rows: list[Cells]
+) -> Indices:
+    wanted = dict.fromkeys([known.column, *header], "An assigned table's header")
+    try:
+        with open_source(path, wanted, spec.data.timezone, Path(), "--out") as source:
+            unit, *labels = source.columns.values()
+            ids, *columns = all_rows(source, [id_values(unit), *map(as_labels, labels)])
+        keys = list(map(unit_key, ids.tolist()))
+    except ArmwiseError:
+        raise ArmwiseError(
+            f"{quoted(path)} exists, and is not this experiment's table of units. {_REMEDY}"
+        ) from None
+    arm_of = {cells: arm for arm, cells in enumerate(rows)}
+    arms = [arm_of.get(cells) for cells in zip(*(c.tolist() for c in columns), strict=True)]
+    if None in arms:
+        raise ArmwiseError(
+            f"{quoted(path)} exists, and gives {quoted(keys[arms.index(None)])} an arm that the "
+            f"experiment does not have. {_REMEDY}"
+        )
+    held = dict(zip(keys, arms, strict=True))
+    stored = np.array([held.pop(key, _OUT) for key in known.keys])
+    if held:
+        raise ArmwiseError(
+            f"{quoted(path)} exists, and the new list lacks {len(held):,} of its units, such as "
+            f"{quoted(min(held))}. To extend it, list the earlier units too. {_REMEDY}"
+        )
+    return stored
+
+
+def _notes(spec: ExperimentSpec, known: UnitList, enrolled: int, kept: int) -> Iterator[str]:
+    units = len(known.keys)
+    if known.rows > units:
+        yield f"The {known.rows:,} rows repeat some ids. Each unit is assigned once."
+    if enrolled < units:
+        yield f"The table omits the {counted(units - enrolled, 'unit')} that [assignment] keeps out."
+    if kept:
+        yield f"The existing file's {counted(kept, 'unit')} stayed in the same arm."
+    if known.strata:
+        yield (
+            f"Arms are balanced within {listed(known.strata)}, so they depend on the whole list. "
+            "To add units later, assign the longer list to the same file."
+        )
+    if spec.phases:
+        yield "Units follow the phase of their first time. The shares are those before any phase."
+    if "name" not in spec.model_fields_set:
+        yield "The experiment has no name, so it splits units just as other unnamed ones do."

@@ -1,0 +1,85 @@
+"""A factorial design in the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from armwise.report.terminal import WIDTH, Parts, figures_table, footnotes, indented, text
+from armwise.results.design import DesignArm, FactorialDesign
+from armwise.text import counted, joined
+
+_MOST_ARMS, _MOST_ALIASES, _MOST_NAMED = 70, 12, 6
+_NUMERALS = ("III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI")
+
+
+def parts(design: FactorialDesign) -> Parts:
+    fitted = sum(bool(arm.levels) and not arm.held_out for arm in design.arms)
+    held_out = sum(arm.held_out for arm in design.arms)
+    size = [f"{counted(fitted, 'arm')} for {design.policies:,} policies"]
+    size += [f"{held_out:,} held out"] * bool(held_out)
+    size += ["a control"] * any(not arm.levels for arm in design.arms)
+    yield text(f"{design.name}: {', plus '.join(size)}", "bold")
+    yield text(f"{design.description}; {counted(design.parameters, 'parameter')}")
+    yield text(_properties(design))
+    yield Text()
+    yield from _arms(design.arms)
+    if design.aliases:
+        yield Text()
+        yield text("If factors interact", "bold")
+        yield from (indented(text(alias.message)) for alias in design.aliases[:_MOST_ALIASES])
+        if len(design.aliases) > _MOST_ALIASES:
+            yield indented(text(f"--json lists all {len(design.aliases):,} aliases.", "dim"))
+    if sentences := list(_visibility(design, held_out)):
+        yield Text()
+        yield text(" ".join(sentences))
+    yield from footnotes(design.notes)
+
+
+def _properties(design: FactorialDesign) -> str:
+    found = ["Orthogonal" if design.orthogonal else "Not orthogonal"]
+    found.append(f"D-efficiency {design.d_efficiency:.0%}")
+    if design.resolution:
+        numeral = dict(enumerate(_NUMERALS, 3)).get(design.resolution, design.resolution)
+        words = list(design.word_lengths.items())[design.resolution - 2 :][:2]
+        counts = ", ".join(f"A{length} = {round(count, 2):,.10g}" for length, count in words)
+        found.append(f"resolution {numeral} ({counts})")
+    return "; ".join(found)
+
+
+def _arms(arms: Sequence[DesignArm]) -> Parts:
+    shown = [arm for i, arm in enumerate(arms) if i < _MOST_ARMS or arm.held_out or not arm.levels]
+    factors = list(next(arm.levels for arm in arms if arm.levels))
+    labels = [f"{arm.arm} (held out)" if arm.held_out else arm.arm for arm in shown]
+    cells = [[arm.levels.get(factor, "-") for factor in factors] for arm in shown]
+    width = sum(2 + max(map(len, column)) for column in zip(factors, *cells, strict=True))
+    if width + max(map(len, labels)) + 10 <= WIDTH:
+        rows: list[list[str | Text]] = [
+            [label, *map(text, own), f"{arm.share:.1%}"]
+            for label, own, arm in zip(labels, cells, shown, strict=True)
+        ]
+        yield figures_table(["Arm", *(str(text(name)) for name in factors), "Share"], rows)
+    else:
+        yield indented(text(f"Levels of {_some(factors)}, in that order:", "dim"))
+        for label, own, arm in zip(labels, cells, shown, strict=True):
+            levels = ", ".join(own) if arm.levels else "no treatment"
+            yield indented(text(f"{label}, {arm.share:.1%}: {levels}"))
+    if len(shown) < len(arms):
+        yield indented(text(f"--out and --json give all {len(arms):,} arms.", "dim"))
+
+
+def _visibility(design: FactorialDesign, held_out: int) -> Iterator[str]:
+    if design.exposed:
+        subject = "arm" if held_out == 1 else "arms"
+        yield f"The held-out {subject} can expose {_some(design.exposed)}."
+    if design.unseen:
+        yield (
+            f"No arm can expose {_some(design.unseen)}. To see more, raise factorial.held_out or "
+            "factorial.arms, or declare them under factorial.interactions."
+        )
+    elif design.exposed:
+        yield "No two-factor interaction stays unseen."
+
+
+def _some(names: Sequence[str]) -> str:
+    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
+    return joined([*names[:_MOST_NAMED], *more])

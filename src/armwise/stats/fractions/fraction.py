@@ -1,0 +1,158 @@
+"""The best fraction of a given size, or the smallest that works."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from armwise.stats.fractions import quality
+from armwise.stats.fractions.aberration import ASSURED_RUNS, least_aberration, regular_runs
+from armwise.stats.fractions.arrays import (
+    TAGUCHI,
+    arrays_of,
+    hosts_for,
+    imbalance,
+    placements,
+    taguchi,
+)
+from armwise.stats.fractions.galois import prime_power
+from armwise.stats.fractions.joining import columns_needed, joined_runs
+from armwise.stats.fractions.optimal import d_optimal
+from armwise.stats.fractions.space import Space
+from armwise.stats.moments import Indices
+
+Construction = Literal[
+    "full", "regular", "plackett-burman", "taguchi", "orthogonal-array", "d-optimal", "crossed"
+]
+_NEARLY_AS_EFFICIENT = 0.95
+
+
+@dataclass(frozen=True)
+class Fraction:
+    runs: Indices  # which may repeat
+    construction: Construction
+    is_least_aberration: bool = False  # among regular fractions, assuredly
+
+
+def full(space: Space) -> Fraction:
+    return Fraction(space.candidates, "full")
+
+
+def of_size(space: Space, size: int) -> Fraction:
+    """Orthogonal if one is found, else D-optimal. `size` is at least the model's parameters."""
+    return orthogonal(space, size) or Fraction(d_optimal(space, size), "d-optimal")
+
+
+def smallest(space: Space, most: int) -> Fraction:
+    """The smallest orthogonal design, if it has up to half more runs than parameters, or four more.
+
+    Otherwise, the smallest D-optimal design in that range that is nearly as efficient as any.
+    """
+    fewest = space.coding.width
+    sizes = range(fewest, min(max(fewest + 4, fewest * 3 // 2), most) + 1)
+    for size in sizes:
+        if found := orthogonal(space, size):
+            return found
+    tried = sorted({fewest, *np.linspace(fewest + 1, sizes[-1], 4, dtype=int).tolist()} & {*sizes})
+    designs = [d_optimal(space, size, effort=1 / len(tried)) for size in tried]
+    scores = [_efficiency(space, runs) for runs in designs]
+    enough = np.array(scores) >= _NEARLY_AS_EFFICIENT * max(scores)
+    return of_size(space, tried[np.argmax(enough)])
+
+
+def of_resolution(space: Space, resolution: int, most: int) -> Fraction | None:
+    """The smallest that is found. With two levels throughout, it is a regular fraction."""
+    levels = sorted(space.model.levels, reverse=True)
+    # Every combination of so many factors must occur; and Rao's bound counts what is estimable.
+    contrasts = np.poly(1 - np.array(levels))[: (resolution + 1) // 2].sum()
+    fewest = max(space.coding.width, math.prod(levels[: resolution - 1]), round(contrasts))
+    for size in range(fewest, most + 1):
+        is_regular = levels[0] > 2 or size.bit_count() == 1
+        if is_regular and (found := orthogonal(space, size, resolution)):
+            return found
+    return None
+
+
+def on_array(space: Space, name: str) -> Fraction | None:
+    array, (size, shape) = taguchi(name), TAGUCHI[name]
+    # Where all columns are sums of a few, they can be joined and their interactions placed.
+    is_regular = len(shape) == 1 and 4 not in shape and prime_power(size) is not None
+    found = _best(space, _regular(space, size)) if is_regular else None
+    tries = placements(array, space.model.levels, _tries(space, size))
+    found = found or _best(space, (Fraction(runs, "taguchi") for runs in tries))
+    return found and Fraction(found.runs, "taguchi", found.is_least_aberration)
+
+
+def crossed(inner: Indices, outer: Indices, order: Indices) -> Fraction:
+    """Every inner run with every outer one. `order` arranges their factors, inner then outer."""
+    runs = np.column_stack([inner.repeat(len(outer), axis=0), np.tile(outer, (len(inner), 1))])
+    return Fraction(runs[:, order], "crossed")
+
+
+def orthogonal(space: Space, size: int, resolution: int = 3) -> Fraction | None:
+    if space.is_complete and size >= len(space.candidates):
+        return full(space)
+    if space.model.forbidden:
+        return None
+    regular = _best(space, _regular(space, size, resolution), resolution)
+    if regular and _efficiency(space, regular.runs) == 1:
+        return regular
+    return _best(space, [*filter(None, [regular]), *_from_arrays(space, size)], resolution)
+
+
+def _regular(space: Space, size: int, resolution: int = 3) -> Iterator[Fraction]:
+    model, factored = space.model, prime_power(size)
+    if factored is None or columns_needed(model, factored[0]) > size:
+        return
+    prime, tries = factored[0], _tries(space, size)
+    if prime == max(model.levels) == 2:
+        columns = least_aberration(size, len(model.levels))
+        is_assured = size <= ASSURED_RUNS
+        if not model.interactions:
+            yield Fraction(regular_runs(size, columns), "regular", is_assured)
+            return
+        for runs in joined_runs(model, prime, size, resolution, tries, among=columns):
+            yield Fraction(runs, "regular", is_assured)
+    construction: Construction = "regular" if set(model.levels) == {prime} else "orthogonal-array"
+    for runs in joined_runs(model, prime, size, resolution, tries):
+        yield Fraction(runs, construction)
+
+
+def _from_arrays(space: Space, size: int) -> Iterator[Fraction]:
+    """From the arrays whose columns need the least merging."""
+    levels = space.model.levels
+    losses = [
+        (round(sum(map(imbalance, levels, hosts)), 6), array)
+        for array in arrays_of(size)
+        if (hosts := hosts_for(array, levels))
+    ]
+    for _, array in sorted(losses, key=lambda pair: pair[0])[:2]:
+        is_hadamard = array.levels == (2,) * (size - 1)
+        for runs in placements(array, levels, _tries(space, size)):
+            yield Fraction(runs, "plackett-burman" if is_hadamard else "orthogonal-array")
+
+
+def _best(space: Space, fractions: Iterable[Fraction], resolution: int = 3) -> Fraction | None:
+    """Of those that are orthogonal: by efficiency, then fewest repeats, then least aberration."""
+    ranked = []
+    for fraction in fractions:
+        runs, shares = fraction.runs, quality.equal_shares(fraction.runs)
+        if quality.is_orthogonal(space.coding, runs, shares) and (
+            score := _efficiency(space, runs)
+        ):
+            words = quality.word_lengths(space.model.levels, runs, shares, max(resolution, 5))
+            if not any(words[: resolution - 1]):
+                distinct = len(np.unique(runs, axis=0))
+                ranked.append(((-round(score, 6), -distinct, words), fraction))
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _efficiency(space: Space, runs: Indices) -> float:
+    return quality.d_efficiency(space.coding, runs, quality.equal_shares(runs))
+
+
+def _tries(space: Space, size: int) -> int:
+    """Fewer where each takes longer to judge."""
+    return int(np.clip(40_000_000 // (size**2 * (space.coding.width + 40)), 2, 60))
