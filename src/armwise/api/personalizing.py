@@ -1,7 +1,69 @@
 """Experiment.policy"""
 
-from armwise.api.base import Located
+from dataclasses import replace
+from pathlib import Path
+
+from armwise.api.base import EventTables, Located, Out, Progress
+from armwise.api.policies import Advisor, Policy
+from armwise.errors import ArmwiseError
+from armwise.text import counted, quoted
 
 
 class Personalizing(Located):
-    pass
+    def policy(
+        self,
+        data: object = None,
+        *,
+        metric: str | None = None,
+        models: object = None,
+        unlaunched: bool = False,
+        always: bool = False,
+        out: Out = None,
+        score: object = None,
+        confirm: Out = None,
+        events: EventTables = None,
+        progress: Progress = None,
+    ) -> Policy:
+        """Learn who should get which policy, and measure what that is worth.
+
+        `models` lists names and scikit-learn regressors. `out` takes the recommendations for the
+        experiment's units, or for the table `score`. `confirm` takes the experiment file of the
+        confirming test. `progress` is called with the share that is done.
+        """
+        from armwise.common.outputs import output_path
+        from armwise.personalization.confirming import require_new, write_confirming_test
+        from armwise.personalization.policy import Request, personalize
+
+        inputs, settings = self._inputs(events, source=data), self.personalization
+        tables = (*inputs.given.values(), score)
+        if self.factorial.table:
+            tables += (inputs.home / self.factorial.table,)
+        if out is not None:
+            output_path(out, self, inputs.home, tables)
+        elif score is not None:
+            raise ArmwiseError("score needs out, the file to write to, such as --out new.csv.")
+        test = confirm and output_path(confirm, self, inputs.home, suffixes=(".toml",))
+        if isinstance(test, Path):
+            require_new(test)
+        request = Request(
+            metric or settings.metric,
+            _as_list(models) or settings.models,
+            unlaunched or settings.unlaunched,
+            always or settings.always,
+            progress or (lambda share: None),
+        )
+        result, recommender, people = personalize(inputs, request)
+        advisor, notes = Advisor(recommender, people, inputs.home, tables), list(result.notes)
+        if out is not None:
+            written = advisor.recommend(score, out)
+            units = counted(len(written), "unit")
+            notes += [*written.notes, f"Wrote {result.recommended} for {units} to {quoted(out)}."]
+        if isinstance(test, Path):
+            notes.append(write_confirming_test(self, inputs.home, result, test))
+        return Policy(replace(result, notes=tuple(notes)), advisor)
+
+
+def _as_list(models: object) -> list[object]:
+    if isinstance(models, str):
+        return [name.strip() for name in models.split(",")]
+    return list(models) if isinstance(models, list | tuple) else [] if models is None else [models]

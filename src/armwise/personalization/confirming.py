@@ -1,0 +1,112 @@
+"""The experiment file of the A/B test that confirms a recommendation."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from armwise.errors import ArmwiseError
+from armwise.results.personalization import Personalized
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import loose, printable, quoted
+
+_KEPT_DATA = {"unit", "time", "timezone", "strata", "categorical", "decimal", "dates"}
+
+
+def require_new(path: Path) -> None:
+    if path.exists():
+        raise ArmwiseError(f"{quoted(path)} exists already. Choose another name, or delete it.")
+
+
+def write_confirming_test(
+    spec: ExperimentSpec, home: Path, result: Personalized, path: Path
+) -> str:
+    """Test the recommended rule against the next simpler one. Returns a note on what was done."""
+    rule = result.recommended
+    control = "best_single" if rule == "personalized" else "baseline"
+    if rule == "best_single" and result.best_single == result.baseline:
+        return "No confirming test was written: the recommendation is to keep the baseline."
+    meanings = {
+        "baseline": f"everyone gets {quoted(result.baseline)}",
+        "best_single": f"everyone gets {quoted(result.best_single)}",
+        "personalized": "each unit gets what `armwise policy --score` recommends",
+    }
+    comments = [f"Confirms the recommendation of {quoted(spec.name)}, on new units."]
+    comments += [f"{arm}: {meanings[arm]}." for arm in (control, rule)]
+    settings = _settings(spec, result, rule, control, path.stem)
+    if spec.data.source and not spec.events and (home / spec.data.source).is_file():
+        settings["data"]["history"] = Path(
+            os.path.relpath(home / spec.data.source, path.parent)
+        ).as_posix()
+    lines = [*(f"# {printable(comment)}" for comment in comments), *_toml(settings, ())]
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write("\n".join(lines) + "\n")
+    except OSError as error:
+        raise ArmwiseError(f"Cannot write {quoted(path)}: {error.strerror}.") from None
+    return f"Wrote the confirming test, {rule} against {control}, to {quoted(path)}."
+
+
+def _settings(
+    spec: ExperimentSpec, result: Personalized, rule: str, control: str, stem: str
+) -> dict[str, Any]:
+    metrics = {
+        name: metric.model_dump(exclude_defaults=True)
+        for name, metric in spec.metrics.items()
+        if not metric.statistic
+    }
+    for metric in metrics.values():
+        metric.setdefault("role", "secondary")
+    target = metrics[result.metric]
+    for key in ("role", "margin"):
+        target.pop(key, None)
+    gain = next(item for item in result.gains if (item.rule, item.against) == (rule, control))
+    if gain.finding == "better" and gain.estimate:
+        target.pop("relative_mde", None)
+        target["mde"] = float(f"{abs(gain.estimate):.2g}")
+    taken = [*spec.descriptors, spec.data.unit or ""]
+    taken += [column for metric in spec.metrics.values() for column in metric.columns]
+    arm = "confirming_arm" if "arm" in map(loose, taken) else "arm"
+    data = spec.data.model_dump(include=_KEPT_DATA, exclude_defaults=True)
+    events = {
+        name: own.model_dump(exclude_defaults=True) | {"source": f"{stem}_{name}.csv"}
+        for name, own in spec.events.items()
+    }
+    return {
+        "design": "ab",
+        # The name salts the assignment, so it must not be the first test's.
+        "name": f"{spec.name}-confirm",
+        "data": {"source": f"{stem}_results.csv", "arm": arm, "control": control} | data,
+        "split": {control: 50, rule: 50},
+        "events": events,
+        "metrics": metrics,
+        "analysis": spec.analysis.model_dump(include={"alpha", "power"}, exclude_defaults=True),
+    }
+
+
+def _toml(table: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[str]:
+    own = {key: value for key, value in table.items() if not isinstance(value, Mapping)}
+    if own and path:
+        yield from ("", f"[{'.'.join(map(_key, path))}]")
+    yield from (f"{_key(key)} = {_value(value)}" for key, value in own.items())
+    for key, value in table.items():
+        if key not in own:
+            yield from _toml(value, (*path, key))
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, timedelta):
+        seconds = round(value.total_seconds())
+        sizes = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+        value = next(
+            f"{seconds // size}{unit}" for unit, size in sizes.items() if not seconds % size
+        )
+    # JSON's text, numbers and lists are TOML's too, but for this one character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,129 @@
+"""Personalisation, from an experiment's table to a rule and its worth."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from armwise.common.inputs import Inputs
+from armwise.common.requirements import require_choice, require_metrics
+from armwise.errors import ArmwiseError
+from armwise.personalization.health import health_checks
+from armwise.personalization.models import families_for, model_losses, require_models
+from armwise.personalization.recommending import People, Recommender
+from armwise.personalization.segments import segments_of
+from armwise.personalization.study import Study, read_study
+from armwise.personalization.training import training_for
+from armwise.personalization.verdict import decide
+from armwise.personalization.worth import worth_of
+from armwise.results.personalization import Personalized, PolicyShare
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.learning.crossfit import cross_fit
+from armwise.stats.learning.direct import RegressorError
+from armwise.text import quoted
+
+
+@dataclass(frozen=True)
+class Request:
+    metric: str | None
+    models: Sequence[object]
+    unlaunched: bool
+    always: bool
+    progress: Callable[[float], None]
+
+
+def personalize(inputs: Inputs, request: Request) -> tuple[Personalized, Recommender, People]:
+    metric = _checked_metric(inputs.spec, request)
+    return learn(inputs.spec, read_study(inputs, metric), metric, request)
+
+
+def learn(
+    spec: ExperimentSpec, study: Study, metric: str, request: Request
+) -> tuple[Personalized, Recommender, People]:
+    progress, rng = request.progress, np.random.default_rng(spec.seed)
+    training = training_for(spec, study, metric, request.unlaunched, rng)
+    sample, items = training.sample, training.menu.items
+    families = families_for(request.models, training, spec.seed)
+    progress(0.1)
+    try:
+        fit = cross_fit(
+            sample, families, training.menu.options, rng, lambda done: progress(0.1 + 0.75 * done)
+        )
+    except RegressorError as error:
+        raise ArmwiseError(f"The model {error}. Pass another regressor.") from error
+    values, gains = worth_of(spec, study, training, fit, metric)
+    progress(0.9)
+
+    people = People(len(study.arm), study.id, study.features)
+    recommender = Recommender(spec, fit.rule, training.columns, training.centres, items)
+    option, names = recommender.choose(people), [item.name for item in items]
+    shares = np.bincount(option, minlength=len(items)) / len(option)
+    checks, varies = health_checks(spec, study), bool(shares.max() < 1)
+    single, baseline = fit.rule.best_single, fit.rule.options.baseline
+    verdict = decide(
+        gains,
+        checks,
+        names[single],
+        varies=varies,
+        always=request.always,
+        alpha=spec.analysis.alpha,
+    )
+    if verdict.recommended == "best_single":
+        recommender = replace(recommender, rule=replace(fit.rule, response=None))
+    notes = [*study.notes, *training.notes]
+    if spec.analysis.sequential:
+        notes.append("These intervals are not sequential: they hold for one look at the data.")
+    if np.ptp(fit.choices["best_single"].option):
+        notes.append("Folds differ on the best single policy; its value is that of their choices.")
+    result = Personalized(
+        name=spec.name,
+        design=spec.design,
+        alpha=spec.analysis.alpha,
+        metric=metric,
+        units=len(sample.y),
+        features=tuple(dict.fromkeys(column.feature for column in training.columns)),
+        verdict=verdict.words,
+        decision=verdict.decision,
+        recommended=verdict.recommended,
+        baseline=names[baseline],
+        best_single=names[single],
+        model=fit.chosen[0],
+        values=tuple(values),
+        gains=tuple(gains),
+        models=tuple(model_losses(fit, families, sample)),
+        policies=tuple(
+            PolicyShare(policy=item.name, levels=item.levels, launched=item.launched, share=share)
+            for index, (item, share) in enumerate(zip(items, shares.tolist(), strict=True))
+            if share or index in (single, baseline)
+        ),
+        segments=tuple(segments_of(study, training.columns, option, names, rng) if varies else ()),
+        checks=checks,
+        notes=tuple(notes),
+    )
+    progress(1.0)
+    return result, recommender, people
+
+
+def _checked_metric(spec: ExperimentSpec, request: Request) -> str:
+    """The metric to learn for, once the request is known to make sense."""
+    if spec.design == "switchback":
+        raise ArmwiseError(
+            'policy needs design = "ab" or "factorial": a switchback does not randomise users.'
+        )
+    if request.unlaunched and spec.design != "factorial":
+        raise ArmwiseError('unlaunched needs design = "factorial". An A/B test has only its arms.')
+    require_metrics(spec)
+    require_models(request.models)
+    primary = (name for name, metric in spec.metrics.items() if metric.role == "primary")
+    name = request.metric or next(primary, None)
+    if name is None:
+        raise ArmwiseError(
+            'No metric is primary. Under [personalization], set metric = "..." to one to improve.'
+        )
+    require_choice(name, spec.metrics, "a metric of this experiment")
+    if spec.metrics[name].needs_rows:
+        raise ArmwiseError(
+            f"Cannot personalise for {quoted(name)}, which is no mean, sum or ratio. "
+            'Under [personalization], set metric = "..." to one that is.'
+        )
+    return name

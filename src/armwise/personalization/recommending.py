@@ -1,0 +1,141 @@
+"""Giving units their recommendation, be they the experiment's or new ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.data.engine import Projection
+from armwise.data.numbers import as_numbers
+from armwise.data.rows import as_ids, as_labels
+from armwise.data.sources import open_source
+from armwise.data.sql import count_distinct, count_rows, count_where, is_blank
+from armwise.data.unit_arrays import Labels
+from armwise.errors import ArmwiseError
+from armwise.personalization.features import Column, Indicator, Number, Raw, encoded, respelled
+from armwise.personalization.menu import Item
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.learning.crossfit import Rule
+from armwise.stats.learning.direct import RegressorError, cells_of
+from armwise.stats.learning.sample import Points, Table
+from armwise.stats.moments import Indices
+from armwise.text import counted, listed, loose, quoted
+
+_MOST_OUTSIDE = 0.2  # of new units, beyond the range of a feature in the experiment
+
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class People:
+    count: int
+    id: NDArray[Any] | None
+    features: Mapping[str, Raw]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recommender:
+    spec: ExperimentSpec
+    rule: Rule
+    columns: Sequence[Column]
+    centres: Table
+    items: Sequence[Item]
+
+    def choose(self, people: People) -> Indices:
+        x = encoded(self.columns, people.features, people.count)
+        try:
+            return self.rule.choose(Points(x, cells_of(x, self.centres)))
+        except RegressorError as error:
+            raise ArmwiseError(f"The model {error}. Pass another regressor.") from error
+
+    def table(self, people: People) -> Columns:
+        """Without a unit column, the features say whose recommendation a row is."""
+        spec, option = self.spec, self.choose(people)
+        table = {name: _as_array(values) for name, values in people.features.items()}
+        if people.id is not None:
+            table = {str(spec.data.unit): people.id}
+        for factor in spec.factors:
+            table[factor] = np.array([i.levels.get(factor) for i in self.items], object)[option]
+        # Not data.arm in a factorial test: the arms table calls it "arm".
+        name = "arm" if spec.factors else str(spec.data.arm)
+        name = f"recommended_{name}" if loose(name) in map(loose, table) else name
+        table[name] = np.array([i.name if i.launched else None for i in self.items], object)[option]
+        return table
+
+    def read(self, table: object) -> People:
+        """New units. Each feature is a number or a label as it was in the experiment."""
+        data = self.spec.data
+        known = {c.feature: c.known if isinstance(c, Indicator) else () for c in self.columns}
+        wanted = ({data.unit: "data.unit"} if data.unit else {}) | dict.fromkeys(known, "features")
+        with open_source(table, wanted, data.timezone, Path(), "score") as source:
+            typed = Projection("new")
+            values = [typed.add(as_ids(source.columns[data.unit]))] if data.unit else []
+            for name, labels in known.items():
+                own = source.columns[name]
+                values += [
+                    typed.add(as_labels(own) if labels else as_numbers(source, own, data.decimal))
+                ]
+            rows = typed.of(source.table)
+            if data.unit:
+                rows = rows.derive(rows.query([exp.Star()]).distinct()).kept()
+                unit = values[0]
+                counts = [count_rows(), count_distinct(unit), count_where(is_blank(unit))]
+                _require_units(data.unit, *rows.summarize(counts))
+            query = rows.query([value.as_(f"r{i}") for i, value in enumerate(values)])
+            found = rows.engine.fetch(query.order_by(*(values[:1] if data.unit else values)))
+        if not (count := len(found[0])):
+            raise ArmwiseError("The table to score has no rows. Check the export or the query.")
+        ids = found.pop(0) if data.unit else None
+        features = {
+            name: _as_feature(own, labels)
+            for (name, labels), own in zip(known.items(), found, strict=True)
+        }
+        notes = dict.fromkeys(note for c in self.columns for note in _surprises(c, features, count))
+        return People(count, ids, features, tuple(notes))
+
+
+def _require_units(name: str, rows: int, units: int, blanks: int) -> None:
+    where = f"In the table to score, the unit column {quoted(name)}"
+    if blanks:
+        raise ArmwiseError(f"{where} is blank in some rows. Fill it in, or remove those rows.")
+    if units < rows:
+        raise ArmwiseError(
+            f"{where} repeats with different features in {counted(rows - units, 'row')}. "
+            "Keep one row for each unit."
+        )
+
+
+def _as_feature(values: NDArray[Any], known: Sequence[str | None]) -> Raw:
+    if not known:
+        return np.asarray(np.ma.filled(values.astype(float), np.nan))
+    position: dict[str | None, int] = {}
+    level = np.array([position.setdefault(label, len(position)) for label in values.tolist()])
+    return respelled(Labels(tuple(position), level), known)
+
+
+def _as_array(values: Raw) -> NDArray[Any]:
+    return np.array(values.levels, object)[values.level] if isinstance(values, Labels) else values
+
+
+def _surprises(column: Column, features: Mapping[str, Raw], count: int) -> Iterator[str]:
+    values, name = features[column.feature], quoted(column.feature)
+    if isinstance(values, Labels):
+        assert isinstance(column, Indicator)
+        if new := [i for i, label in enumerate(values.levels) if label not in column.known]:
+            labels = listed(sorted(values.levels[index] or "" for index in new), most=5)
+            units = counted(np.isin(values.level, new).sum(), "unit")
+            yield f"{name} counts as average for {units}: the experiment never saw {labels}."
+    elif np.isnan(values).all():
+        yield f"{name} is blank for every unit."
+    elif isinstance(column, Number):
+        outside = ((values < column.low) | (values > column.high)).sum()
+        if outside > _MOST_OUTSIDE * count:
+            yield (
+                f"{name} is outside the experiment's usual range, {column.low:,.6g} to "
+                f"{column.high:,.6g}, for {counted(outside, 'unit')}. Check its units."
+            )

@@ -1,0 +1,136 @@
+"""An experiment's units in memory, with their features, phases and health."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.common.enrolment import enrolment_of, steady_split
+from armwise.common.factors import PolicyArm
+from armwise.common.inputs import Inputs
+from armwise.common.subsets import subset
+from armwise.common.unit_checks import multiple_arms
+from armwise.common.units import Population, open_experiment
+from armwise.data.sql import Expr, number, when
+from armwise.data.unit_arrays import Values, fetch_units
+from armwise.errors import ArmwiseError
+from armwise.personalization.features import Raw
+from armwise.results.records import Check
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import in_zone
+from armwise.stats.moments import Indices
+from armwise.text import quoted
+
+_STATE_PHASES = "If that was meant, give each split of an A/B test its start under [[phases]]."
+
+
+@dataclass(frozen=True)
+class Study:
+    arms: tuple[PolicyArm, ...]  # an A/B test's arms are the levels of one factor
+    arm: Indices
+    starts: tuple[datetime | None, ...]  # of the phases
+    phase: Indices
+    id: NDArray[Any] | None
+    outcomes: Mapping[str, Values]
+    features: Mapping[str, Raw]
+    controls: Mapping[str, Raw]  # the metrics' other covariates
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...]
+
+
+def read_study(inputs: Inputs, metric: str) -> Study:
+    spec = inputs.spec
+    own = spec.metrics[metric]
+    stated = spec.features or tuple(dict.fromkeys(spec.covariates_of(own) + own.predictors))
+    if not stated:
+        raise ArmwiseError(
+            "There are no features to personalise by. Under [personalization], set "
+            'features = ["...", "..."] to columns that describe a unit before the test.'
+        )
+    with open_experiment(inputs) as population:
+        units, notes = population.units, list(population.notes)
+        # One set serves all metrics, so it lacks the totals that some of them must not use.
+        covariates = {name for names in population.covariates.values() for name in names}
+        covariates -= {*stated, *units.covariates.follow_rows}
+        starts = [in_zone(phase.start, ZoneInfo(spec.data.timezone)) for phase in spec.phases]
+        phase = _phase_of(population, starts)
+        found = fetch_units(
+            units,
+            list(population.shares),
+            list(units.outcomes),
+            [*stated, *sorted(covariates)],
+            with_id=True,
+            extra=[phase] if starts else [],
+        )
+        features: dict[str, Raw] = {}
+        for name in stated:
+            if name in found.categories:
+                features[name] = found.categories[name]
+            elif _is_as_in_rows(population, name, found.numeric[name]):
+                features[name] = found.numeric[name][:, 0]
+            else:
+                notes.append(_left_out(spec, name))
+        parts = [subset(population, phase.eq(i)) for i in range(len(starts) + 1) if starts]
+        enrolments = [enrolment_of(part, spec.data.timezone) for part in parts or [population]]
+        checks = (
+            multiple_arms(units.crossing, len(found.arm), has_unit=spec.data.unit is not None),
+            steady_split(enrolments, _STATE_PHASES),
+            *population.checks,
+        )
+
+    controls: dict[str, Raw] = {}
+    for name in sorted(covariates):
+        if name in found.categories:
+            controls[name] = found.categories[name]
+        for index, part in enumerate(found.numeric[name].T if name in found.numeric else ()):
+            controls[f"{name} ({index + 1})" if index else name] = part
+    if not spec.features:
+        notes.append(f"No features are set, so those of {metric} stand in: its covariates.")
+    levels = enumerate(population.shares.items())
+    arms = tuple(PolicyArm(name, (level,), share) for level, (name, share) in levels)
+    return Study(
+        population.launched.arms if population.launched else arms,
+        found.arm,
+        (None, *starts),
+        np.asarray(found.extra[0], np.intp) if starts else np.zeros_like(found.arm),
+        found.id,
+        found.outcomes,
+        features,
+        controls,
+        tuple(check for check in checks if check),
+        tuple(notes),
+    )
+
+
+def _phase_of(population: Population, starts: Sequence[datetime]) -> Expr:
+    phase, exposed = exp.convert(0), population.units.exposed
+    for index, start in enumerate(starts, 1):
+        if exposed is None:
+            raise ArmwiseError("[[phases]] need each unit's date. Set data.time to that column.")
+        phase = when(exposed.seconds >= number(start.timestamp()), exp.convert(index), phase)
+    return phase
+
+
+def _is_as_in_rows(population: Population, name: str, values: NDArray[Any]) -> bool:
+    """False for a column that changes within units, whose values have been centred and pooled."""
+    rows = population.rows
+    if name not in rows.covariates:
+        return False
+    if not rows.repeats or np.isnan(values).all():
+        return True
+    value, ends = rows.covariates[name].value, (np.nanmin(values), np.nanmax(values))
+    return all(rows.table.example(value, value.eq(number(end))) is not None for end in ends)
+
+
+def _left_out(spec: ExperimentSpec, name: str) -> str:
+    if not spec.features:
+        return f"{quoted(name)} changes within units, so the rule does not use it."
+    raise ArmwiseError(
+        f"The feature {quoted(name)} has several values within some units, even at their first "
+        "time, if data.time is set. Give each unit the value it had before the test."
+    )

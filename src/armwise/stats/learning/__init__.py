@@ -1,0 +1,1 @@
+"""Learning who should get which arm, and measuring what that is worth."""

@@ -1,0 +1,134 @@
+"""Synthetic experiments in which every user's mean under every arm is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+import armwise
+from armwise.common.factors import PolicyArm
+from armwise.data.unit_arrays import Values
+from armwise.personalization.policy import Request, learn
+from armwise.personalization.study import Study
+
+FACTORS = {
+    "spread": ["upfront", "spread"],
+    "discount": ["low", "mid", "high"],
+    "trigger": ["now", "later"],
+    "message": ["plain", "urgent"],
+}
+RUNS = np.array(
+    [
+        list(map(int, run))
+        for run in ("0000", "1011", "0101", "1110", "0110", "1101", "0211", "1200", "1210")
+    ]
+)
+
+
+@dataclass(frozen=True)
+class World:
+    experiment: armwise.Experiment
+    table: pd.DataFrame
+    means: np.ndarray  # (users, arms), which are named arm1, arm2 and so on
+    arm: np.ndarray
+
+    def learned(self):
+        """The result and the learned rule's arms, without the time that reading a table takes."""
+        spec, size = self.experiment, len(self.arm)
+        runs = sorted(map(tuple, RUNS.tolist())) if spec.factors else [(i,) for i in range(9)]
+        shares = list(spec.split.values()) if spec.split else [1] * len(runs)
+        arms = tuple(PolicyArm(f"arm{i + 1}", runs[i], own) for i, own in enumerate(shares))
+        outcomes = {"y": Values(self.table.y.to_numpy(), np.ones(size), np.full(size, True))}
+        features = {name: self.table[name].to_numpy() for name in spec.features}
+        phase, users = np.zeros(size, int), np.arange(size)
+        study = Study(arms, self.arm, (None,), phase, users, outcomes, features, {}, (), ())
+        request = Request(None, (), unlaunched=False, always=True, progress=lambda share: None)
+        result, recommender, people = learn(spec, study, "y", request)
+        return result, recommender.table(people)["arm"]
+
+    def worth(self, arms):
+        """The true value of giving the users, in order, these arms; or all of them this one."""
+        number = pd.Series(arms).str.removeprefix("arm").astype(int).to_numpy() - 1
+        return self.means[np.arange(len(self.means)), number].mean()
+
+    def captured(self, arms):
+        single, ideal = self.means.mean(axis=0).max(), self.means.max(axis=1).mean()
+        return (self.worth(arms) - single) / (ideal - single)
+
+
+def promotions(units, seed, effects=1.0, moves=0.0, interaction=0.0, features=2):
+    """2x3x2x2 in nine arms, noise of sd 4. The effect of spread `moves` per sd of x1."""
+    rng = np.random.default_rng(seed)
+    x, arm = rng.normal(size=(units, features)), rng.integers(len(RUNS), size=units)
+    spread, discount, trigger, message = RUNS.T
+    average = 0.5 * spread + np.array([0, 0.4, 0.1])[discount] + 0.3 * trigger - 0.2 * message
+    average = effects * average + interaction * spread * message * trigger
+    means = 10 + x[:, [0]] + 0.5 * x[:, [1]] + average + moves * x[:, [0]] * spread
+    table = _table(x, means[np.arange(units), arm] + 4 * rng.normal(size=units))
+    for (name, levels), level in zip(FACTORS.items(), RUNS.T, strict=True):
+        table[name] = pd.Categorical.from_codes(level[arm], levels)
+    experiment = _experiment(features, seed, design="factorial", factors=FACTORS)
+    # Without an arms table, arms are numbered in the order of their levels.
+    order = np.lexsort(RUNS.T[::-1])
+    return World(experiment, table, means[:, order], np.argsort(order)[arm])
+
+
+def offers(units, seed, effects=0.0, moves=0.0, shares=(1, 1, 1), noise="normal", features=2):
+    """An A/B test. The last arm adds `effects`, and `moves` per sd of x1, in sds of the noise."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(units, features))
+    arm = rng.choice(len(shares), units, p=np.divide(shares, sum(shares)))
+    is_last = np.arange(len(shares)) == len(shares) - 1
+    means = 0.3 * x[:, [1]] + (effects + moves * x[:, [0]]) * is_last
+    if noise == "normal":
+        y = means[np.arange(units), arm] + rng.normal(size=units)
+    else:
+        # 5% buy; an effect is then in log odds.
+        means = 1 / (1 + 19 * np.exp(-means))
+        y = (rng.random(units) < means[np.arange(units), arm]).astype(float)
+        y *= rng.lognormal(-0.5, 1, units) if noise == "spend" else 1
+    names = [f"arm{number + 1}" for number in range(len(shares))]
+    table = _table(x, y).assign(arm=np.array(names)[arm])
+    data, split = {"arm": "arm", "control": "arm1"}, dict(zip(names, shares, strict=True))
+    return World(_experiment(features, seed, data, design="ab", split=split), table, means, arm)
+
+
+def headline(result, rule, metric="y"):
+    (only,) = (v for v in result.values if v.headline and (v.rule, v.metric) == (rule, metric))
+    return only
+
+
+def rates(make, runs):
+    """How often a gain is claimed, and each headline's interval covers its rule's true value."""
+    rows = []
+    for seed in range(runs):
+        world = make(seed)
+        result, arms = world.learned()
+        truth = {
+            "best_single": world.worth(result.best_single),
+            "personalized": world.worth(arms),
+        }
+        row = {"claims": result.gains[0].finding == "better" and bool(result.segments)}
+        for rule, value in truth.items():
+            own = headline(result, rule)
+            row[rule] = own.ci_low <= value <= own.ci_high
+            row[f"{rule}_bias"] = (own.value - value) / own.std_error
+        gain, true_gain = result.gains[0], truth["personalized"] - truth["best_single"]
+        row["gain"] = np.nan if gain.ci_low is None else gain.ci_low <= true_gain <= gain.ci_high
+        rows.append(row)
+    return pd.DataFrame(rows).astype(float).mean()
+
+
+def _table(x, y):
+    names = [f"x{number + 1}" for number in range(x.shape[1])]
+    return pd.DataFrame(x, columns=names).assign(user=np.arange(len(y)), y=y)
+
+
+def _experiment(features, seed, data=None, **settings):
+    return armwise.Experiment(
+        seed=seed,
+        data={"unit": "user", **(data or {})},
+        metrics={"y": armwise.mean("y")},
+        personalization={"features": [f"x{number + 1}" for number in range(features)]},
+        **settings,
+    )
