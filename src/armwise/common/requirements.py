@@ -13,6 +13,7 @@ _REMEDIES = {
     "data.source": 'Under [data], set source = "table.csv", or pass a table to analyze().',
     "data.history": 'Under [data], set history = "table.csv", or pass a table to simulate().',
     "data.arm": 'Under [data], set arm = "..." to the column that says which variant a unit got.',
+    "data.unit": 'Under [data], set unit = "..." to the column of ids that events are joined on.',
     "data.time": 'Under [data], set time = "..." to the column with the time of each row.',
     "switchback.window": 'Under [switchback], set how long an arm lasts, such as window = "2h".',
     "switchback.start": "Under [switchback], set the first moment, such as start = 2026-03-02.",
@@ -32,6 +33,13 @@ def require_metrics(spec: ExperimentSpec) -> None:
         raise ArmwiseError(
             'The experiment has no metrics. Add one, such as [metrics.spend] with mean = "spend".'
         )
+
+
+def require_exposures(spec: ExperimentSpec) -> None:
+    """Events are joined to who was exposed, and when."""
+    if any(metric.events for metric in spec.metrics.values()):
+        required(spec.data.unit, "data.unit")
+        required(spec.data.time, "data.time")
 
 
 def require_choice(choice: str, choices: Collection[str], what: str) -> None:

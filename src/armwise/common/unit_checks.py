@@ -42,7 +42,7 @@ def covariate_balance(cells: Sequence[Cells]) -> Check | None:
 
 
 def missing_outcomes(arms: Sequence[Arm], cells: Mapping[str, Cells]) -> Check | None:
-    """Whether missing = "drop" left out more units in some arms than in others."""
+    """Whether blank outcomes or open windows left out more units in some arms than in others."""
     everyone = np.array([arm.units for arm in arms], dtype=float)
     tests = {}
     for name, metric in cells.items():
@@ -54,11 +54,11 @@ def missing_outcomes(arms: Sequence[Arm], cells: Mapping[str, Cells]) -> Check |
     name, worst = min(tests.items(), key=lambda item: item[1].p_value)
     p_value = bonferroni(worst.p_value, len(tests))
     if status_of(p_value) == "pass":
-        message = f"Blank outcomes are as common in every arm ({p_phrase(p_value)})."
+        message = f"Metrics leave out a like share of every arm ({p_phrase(p_value)})."
         return Check("missing_outcomes", "pass", message, p_value, worst.df)
     message = (
-        f"{name} is blank more often in some arms than in others ({p_phrase(p_value)}), "
-        "so it compares different kinds of unit."
+        f"{name} is blank or incomplete more often in some arms than in others "
+        f"({p_phrase(p_value)}), so it compares different kinds of unit."
     )
     # A metric of buyers alone is legitimate even when the test wins more buyers.
     return Check("missing_outcomes", "warn", message, p_value, worst.df)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from armwise.common.adjustments import predictor_balance, with_caps, with_earlier, with_predicted
 from armwise.common.arms import planned_shares
+from armwise.common.events import with_events
 from armwise.common.inputs import Inputs, Location
 from armwise.common.launched import Launched, arm_columns, launched_arms
-from armwise.common.requirements import require_metrics, required
+from armwise.common.requirements import require_exposures, require_metrics, required
+from armwise.data.as_of import up_to_as_of
 from armwise.data.engine import Kind
 from armwise.data.rows import Rows, read_rows, wanted_columns
 from armwise.data.sources import Column, Source, open_source
@@ -38,7 +41,8 @@ def open_experiment(inputs: Inputs) -> Iterator[Population]:
         columns = arm_columns(spec)
     else:
         columns = {required(spec.data.arm, "data.arm"): "data.arm"}
-    with _opened(spec, inputs.source, columns) as source:
+    with _opened(spec, inputs.source, columns) as whole:
+        source, notes = up_to_as_of(whole, spec)
         if spec.design == "factorial":
             launched = launched_arms(source, inputs)
             rows = read_rows(source, spec, launched.column)
@@ -47,30 +51,36 @@ def open_experiment(inputs: Inputs) -> Iterator[Population]:
             arm = source.columns[str(spec.data.arm)]
             rows = read_rows(source, spec, arm)
             shares = planned_shares(spec, rows.per_arm, arm.name)
-        yield _population(inputs, rows, shares, launched)
+        population = _population(inputs, source, rows, shares, is_history=False)
+        yield replace(population, launched=launched, notes=(*notes, *population.notes))
 
 
 @contextmanager
 def open_history(inputs: Inputs) -> Iterator[Population]:
     with _opened(inputs.spec, inputs.history, {}) as source:
         rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), Kind.TEXT))
-        yield _population(inputs, rows, {EVERYONE: 1.0}, None)
+        yield _population(inputs, source, rows, {EVERYONE: 1.0}, is_history=True)
 
 
 @contextmanager
 def _opened(spec: ExperimentSpec, where: Location, arms: Mapping[str, str]) -> Iterator[Source]:
     source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
     require_metrics(spec)
+    require_exposures(spec)
     with open_source(source, wanted, spec.data.timezone, where.folder, where.key) as opened:
         yield opened
 
 
 def _population(
-    inputs: Inputs, rows: Rows, shares: Mapping[str, float], launched: Launched | None
+    inputs: Inputs, source: Source, rows: Rows, shares: Mapping[str, float], is_history: bool
 ) -> Population:
     spec = inputs.spec
-    units = read_units(rows, spec)
-    covariates = {
-        name: units.covariates.usable_for(spec.metrics[name], spec) for name in units.outcomes
-    }
-    return Population(rows, units, shares, covariates, launched, (), tuple(units.covariates.notes))
+    events = with_events(inputs, source, rows, read_units(rows, spec), is_history)
+    units, on_caps = with_caps(events.units, spec)
+    units, on_models = with_predicted(with_earlier(units, events.earlier, spec), spec)
+    outcomes = {name: units.outcomes[name] for name in spec.metrics if name in units.outcomes}
+    covariates = {name: units.covariates.usable_for(spec.metrics[name], spec) for name in outcomes}
+    checks = (*events.checks, *filter(None, [predictor_balance(units, list(shares), spec)]))
+    notes = (*rows.notes, *units.covariates.notes, *events.notes, *on_caps, *on_models)
+    units = replace(units, outcomes=outcomes)
+    return Population(rows, units, shares, covariates, None, checks, notes)

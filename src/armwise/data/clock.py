@@ -12,7 +12,7 @@ from armwise.data.times import Times
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
 
-DAY = 86_400
+HOUR, DAY = 3_600, 86_400
 _EARLIEST, _LATEST = 1e8, 4.2e9  # 1973 and 2103
 _WALL_EPOCH = datetime(1970, 1, 1)
 
@@ -24,6 +24,7 @@ class Instants:
     last: float
     repeated: tuple[tuple[float, float], ...]  # spans in which the column's times are ambiguous
     dates_only: bool
+    on_the_wall: bool = False  # whether the column has no offsets
 
     def between(self, start: float, end: float) -> Expr:
         """From `start` up to, but not including, `end`."""
@@ -56,7 +57,26 @@ def as_instants(table: Table, times: Times, zone: ZoneInfo, name: str) -> Instan
         for reading in (times.first, times.last)
     )
     timed = table.example(times.seconds, (times.seconds % number(DAY)).neq(number(0)))
-    return Instants(seconds, first, last, tuple(repeated), dates_only=timed is None)
+    return Instants(
+        seconds, first, last, tuple(repeated), dates_only=timed is None, on_the_wall=True
+    )
+
+
+def on_the_wall(instants: Instants, zone: ZoneInfo) -> Expr:
+    """What the zone's clock showed, in seconds since it showed 1970."""
+    start, end = int(instants.first) - DAY, int(instants.last) + DAY
+    offset, latest = exp.case(), number(_offset(zone, end))
+    for change in _clock_changes(zone, start, end):
+        offset = offset.when(instants.seconds < number(change), number(_offset(zone, change - 1)))
+    return instants.seconds + (offset.else_(latest) if offset.args["ifs"] else latest)
+
+
+def wall_reading(instant: float, zone: ZoneInfo) -> float:
+    return instant + _offset(zone, int(instant))
+
+
+def shown(instant: float, zone: ZoneInfo) -> str:
+    return f"{local(instant, zone):%Y-%m-%d %H:%M}"
 
 
 def local(instant: float, zone: ZoneInfo) -> datetime:

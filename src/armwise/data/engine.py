@@ -58,6 +58,11 @@ class Table:
     def where(self, condition: Expr) -> "Table":
         return self.derive(self.query([exp.Star()], condition))
 
+    def joined(self, other: "Table", on: Expr, how: str = "inner") -> "Table":
+        """The columns of both, whose names must differ."""
+        right = other.query([exp.Star()]).subquery("other")
+        return self.derive(self.query([exp.Star()]).join(right, on=on, join_type=how, copy=False))
+
     def kept(self) -> "Table":
         return Table(self.engine, self.engine.keep(self.query([exp.Star()])))
 
@@ -77,6 +82,9 @@ class Table:
         """The value in some row that meets the condition, or None."""
         found = self.head(1, where).fetch([value])[0].tolist()
         return found[0] if found else None
+
+    def has(self, condition: Expr) -> bool:
+        return self.example(exp.true(), condition) is not None
 
     def tally(self, value: Expr, most: int) -> dict[Any, int]:
         """The rows of each distinct value, for `most` values at most."""

@@ -52,7 +52,5 @@ def _extremes(units: Units, outcome: Outcome, share: float) -> Extremes | None:
 
 def _is_a_rate(table: Table, outcome: Outcome) -> bool:
     """Rare conversions are far from the mean, but none is larger than another."""
-    top = outcome.numerator
-    return table.example(top, all_of([top.neq(number(0)), top.neq(number(1))])) is None and (
-        outcome.denominator is None
-    )
+    neither = all_of(outcome.numerator.neq(number(value)) for value in (0, 1))
+    return outcome.denominator is None and not table.has(neither)

@@ -11,13 +11,16 @@ from sqlglot import exp
 from armwise.data.clock import Instants
 from armwise.data.engine import Table
 from armwise.data.plans import plans_for
+from armwise.data.predictions import Folding
 from armwise.data.reduce import Grouped, Request, reduce_to_moments
+from armwise.data.row_adjustments import adjusted_rows
 from armwise.data.row_covariates import Covariates, level_indicators
 from armwise.data.rows import Numbers, Rows
 from armwise.data.sql import Expr, all_of, any_of, call, column, is_blank, number, text, when
 from armwise.data.units import read_units
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.moments import Floats
+from armwise.stats.crossfit import FOLDS
+from armwise.stats.moments import Floats, Indices
 
 _MOST_GROUPS = 8_000_000
 # What became of a row, and the positions of the keys that every reduction here has.
@@ -31,6 +34,7 @@ class Intervals:
 
     start: Floats
     end: Floats
+    day: Indices  # on which each starts
     region: NDArray[Any] | None = None  # labels; None if the spans hold for every region
 
 
@@ -41,21 +45,61 @@ class MetricGroups:
     covariates: tuple[str, ...]  # the name behind each covariate variable
 
 
+@dataclass(frozen=True)
+class Reduced:
+    counts: Grouped  # of the rows, with their arm as the fourth key
+    metrics: dict[str, MetricGroups]
+    predictors: dict[str, MetricGroups]  # each as the one covariate of its owner
+    notes: list[str]
+
+
+def predictor_owners(spec: ExperimentSpec) -> dict[str, str]:
+    """Each predictor, and a metric that has it."""
+    return {name: owner for owner, metric in spec.metrics.items() for name in metric.predictors}
+
+
 def reduce_by_interval(
-    rows: Rows, instants: Instants, intervals: Intervals, spec: ExperimentSpec
-) -> tuple[Grouped, dict[str, MetricGroups]]:
-    """The rows counted, with their arm as the fourth key; and each metric's moments."""
-    units = replace(read_units(rows, spec), covariates=Covariates(_as_numeric(rows), {}))
-    plans = plans_for(units, {name: spec.covariates_of(m) for name, m in spec.metrics.items()})
-    keys = (column("interval"), rows.region, _fate(instants, intervals, spec))
+    rows: Rows, instants: Instants, intervals: Intervals, in_test: Expr, spec: ExperimentSpec
+) -> Reduced:
+    """`in_test` is true for the rows of the test's regions."""
+    fate, covariates = _fate(instants, intervals, spec), Covariates(_as_numeric(rows), {})
+    own = replace(read_units(rows, spec), covariates=covariates)
+    units, notes = adjusted_rows(
+        own.over(_joined(rows, instants, intervals)),
+        rows,
+        all_of([in_test, fate.eq(MEASURED)]),
+        Folding(column("fold"), column("interval")),
+        spec,
+    )
+    usable = {name: units.covariates.usable_for(item, spec) for name, item in spec.metrics.items()}
+    owners = {name: units.outcomes[owner] for name, owner in predictor_owners(spec).items()}
+    # Rough centres come sooner from the rows before their join, unless predictions were added.
+    units, table = (units if owners else units.over(rows.table)), units.table
+    plans = [plans_for(units, usable), {}]
+    if owners:
+        plans[1] = plans_for(replace(units, outcomes=owners), {name: [name] for name in owners})
+    keys = (column("interval"), rows.region, fate)
     requests = [Request((), (*keys, rows.arm), third=False)]
-    for plan in plans.values():
+    for plan in (plan for each in plans for plan in each.values()):
         requests.append(Request(plan.variables, (*keys, plan.outcome.presence_key), third=False))
-    counts, *answers = reduce_to_moments(_joined(rows, instants, intervals), requests, _MOST_GROUPS)
-    return counts, {
-        name: MetricGroups(grouped, plan.offset, tuple(owner for owner, _ in plan.numeric))
-        for (name, plan), grouped in zip(plans.items(), answers, strict=True)
-    }
+    answers = iter(reduce_to_moments(table, requests, _MOST_GROUPS))
+    counts = next(answers)
+    metrics, predictors = (
+        {
+            name: MetricGroups(next(answers), plan.offset, tuple(key for key, _ in plan.numeric))
+            for name, plan in each.items()
+        }
+        for each in plans
+    )
+    return Reduced(counts, metrics, predictors, notes)
+
+
+def _folds(intervals: Intervals, instants: Instants) -> Indices:
+    """Runs of whole days, so that no model sees a window, its balanced block or its carryover."""
+    running = (intervals.end > instants.first) & (intervals.start <= instants.last)
+    blocks = intervals.day if len(set(intervals.day[running])) > 1 else intervals.start
+    used = np.unique(blocks[running])
+    return np.minimum(np.searchsorted(used, blocks) * FOLDS // max(len(used), 1), FOLDS - 1)
 
 
 def _as_numeric(rows: Rows) -> Mapping[str, tuple[Numbers, ...]]:
@@ -81,6 +125,7 @@ def _joined(rows: Rows, instants: Instants, intervals: Intervals) -> Table:
     spans: dict[str, NDArray[Any]] = {
         "interval": interval,
         "bucket": (first[interval] + step).astype(float),
+        "fold": _folds(intervals, instants)[interval],
         "opens": intervals.start[interval],
         "closes": intervals.end[interval],
     }

@@ -35,11 +35,18 @@ class Covariates:
     categories: Mapping[str, Expr]
     notes: list[str] = field(default_factory=list)
     follow_rows: frozenset[str] = frozenset()  # totals over a number of rows that varies
+    derived: Mapping[Metric, tuple[str, ...]] = field(default_factory=dict)  # among `numeric`
 
     def usable_for(self, metric: Metric, spec: ExperimentSpec) -> list[str]:
         """A total over rows would adjust away the rows that a treatment adds to a sum or count."""
-        unusable = self.follow_rows if metric.sum or metric.count else frozenset()
-        return [name for name in spec.covariates_of(metric) if name not in unusable]
+        unusable = self.follow_rows if metric.sum or metric.count or metric.any else frozenset()
+        stated = [name for name in spec.covariates_of(metric) if name not in unusable]
+        return [*stated, *self.derived.get(metric, ())]
+
+    def with_derived(self, metric: Metric, name: str, parts: tuple[Numbers, ...]) -> "Covariates":
+        """With one more covariate, for that metric alone."""
+        derived = {**self.derived, metric: (*self.derived.get(metric, ()), name)}
+        return replace(self, numeric={**self.numeric, name: parts}, derived=derived)
 
 
 @dataclass(frozen=True)

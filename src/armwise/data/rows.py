@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
 from armwise.data.engine import Kind, Projection, Table
+from armwise.data.filters import filters_of
+from armwise.data.labels import as_ids as as_ids
+from armwise.data.labels import as_labels as as_labels
 from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
@@ -19,13 +22,10 @@ from armwise.data.sql import (
     is_blank,
     matches,
     number,
-    replaced,
-    text,
-    trimmed,
-    when,
 )
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.metric import Metric
 from armwise.text import counted, loose, quoted
 
 MOST_ARMS = 1_024
@@ -57,6 +57,8 @@ class Rows:
     outcomes: Mapping[str, Numbers]
     covariates: Mapping[str, Numbers]
     categories: Mapping[str, Expr]
+    filters: Mapping[str, Expr] = field(default_factory=dict)  # of the metrics with `where`
+    notes: tuple[str, ...] = ()
 
 
 def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, str]:
@@ -69,7 +71,9 @@ def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, s
     named += [(name, "features") for name in spec.features]
     named += [(name, "data.categorical") for name in data.categorical]
     for title, metric in spec.metrics.items():
-        named += [(name, f"metrics.{title}") for name in metric.columns]
+        if not metric.events:
+            named += [(name, f"metrics.{title}") for name in metric.columns]
+            named += [(name, f"metrics.{title}.where") for name in metric.where or ()]
         named += [(name, f"metrics.{title}.covariates") for name in metric.covariates]
         named += [(name, f"metrics.{title}.predictors") for name in metric.predictors]
     wanted: dict[str, str] = {}
@@ -77,6 +81,11 @@ def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, s
         if name:
             wanted.setdefault(name, key)
     return wanted
+
+
+def own_metrics(spec: ExperimentSpec) -> dict[str, Metric]:
+    """Those that the experiment's rows hold, and no event table."""
+    return {name: metric for name, metric in spec.metrics.items() if not metric.events}
 
 
 def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -> Rows:
@@ -88,9 +97,12 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     unit = typed.add(as_ids(columns[data.unit])) if data.unit else None
     time = columns[data.time] if data.time else None
     time = time and replace(time, value=typed.add(time.value))
+    metrics = own_metrics(spec)
+    conditions, notes = filters_of(source, metrics, data.decimal)
+    filters = {name: typed.add(condition) for name, condition in conditions.items()}
     outcomes = {
         name: typed.add(as_numbers(source, columns[name], data.decimal))
-        for name in dict.fromkeys(name for item in spec.metrics.values() for name in item.columns)
+        for name in dict.fromkeys(name for item in metrics.values() for name in item.columns)
     }
     covariates, categories = {}, {}
     for name in spec.descriptors:
@@ -106,8 +118,8 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
     if not count:
         raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
-    profiles = _profile(table, outcomes | covariates, count)
-    _require_outcomes(spec, profiles)
+    profiles = profile(table, outcomes | covariates, count)
+    _require_outcomes(table, metrics, profiles, filters)
     _require_few_levels(table, categories)
     repeats = unit is not None and _repeats(table, unit, count, data)
     outcome_profiles = {name: profiles[name] for name in outcomes}
@@ -124,28 +136,9 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         outcome_profiles,
         covariate_profiles,
         categories,
+        filters,
+        tuple(notes),
     )
-
-
-def as_labels(column: Column) -> Expr:
-    if column.kind is Kind.FLOAT:
-        # pandas turns a column of whole numbers into floats as soon as one is blank.
-        return replaced(as_text(as_ids(column)), r"\.0+$", "")
-    label = trimmed(as_text(column.value))
-    if not column.is_delimited:
-        return label
-    # In the CSV files that armwise writes, an apostrophe keeps a label like =1+1 text.
-    return when(label.like(text("'%")), replaced(label, r"^'('*[=+\-@])", r"\1"), label)
-
-
-def as_ids(column: Column) -> Expr:
-    if column.kind is Kind.FLOAT:
-        return call("NULLIF", column.value, number(math.nan))
-    if column.kind is Kind.INTEGER:
-        return column.value
-    # One export may write the id 7 as 7.0, and another as 7.
-    label = as_labels(column)
-    return when(label.like(text("%.0")), replaced(label, r"^(\d+)\.0$", r"\1"), label)
 
 
 def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
@@ -182,7 +175,7 @@ def rows_per_label(table: Table, label: Expr, role: str, name: str, most: int) -
     return rows
 
 
-def _profile(table: Table, columns: Mapping[str, Expr], count: int) -> dict[str, Numbers]:
+def profile(table: Table, columns: Mapping[str, Expr], count: int) -> dict[str, Numbers]:
     measures = [call(name, value) for value in columns.values() for name in ("COUNT", "MIN", "MAX")]
     found = table.summarize(measures)
     profiles = {}
@@ -202,16 +195,29 @@ def _profile(table: Table, columns: Mapping[str, Expr], count: int) -> dict[str,
     return profiles
 
 
-def _require_outcomes(spec: ExperimentSpec, profiles: Mapping[str, Numbers]) -> None:
-    problems = [
-        f"Column {quoted(name)} is blank in {counted(profiles[name].blanks, 'row')}, which may "
-        f'mean zero or unknown. Under [metrics.{title}], set missing = "zero" or missing = "drop".'
-        for title, metric in spec.metrics.items()
-        for name in metric.columns
-        if profiles[name].blanks and metric.missing is None
-    ]
+def _require_outcomes(
+    table: Table,
+    metrics: Mapping[str, Metric],
+    profiles: Mapping[str, Numbers],
+    filters: Mapping[str, Expr],
+) -> None:
+    problems = []
+    for title, metric in metrics.items():
+        for name in metric.columns if metric.missing is None else ():
+            blanks = profiles[name].blanks
+            if blanks and title in filters:
+                chosen = table.where(filters[title])
+                (blanks,) = chosen.summarize([count_where(is_blank(profiles[name].value))])
+            problems += [blank_outcome(name, blanks, title)] if blanks else []
     if problems:
         raise ArmwiseError(*problems)
+
+
+def blank_outcome(column: str, rows: int, metric: str) -> str:
+    return (
+        f"Column {quoted(column)} is blank in {counted(rows, 'row')}, which may mean zero or "
+        f'unknown. Under [metrics.{metric}], set missing = "zero" or missing = "drop".'
+    )
 
 
 def _require_few_levels(table: Table, categories: Mapping[str, Expr]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from armwise.data.duck import embedded
+from armwise.data.duck import DuckDB, embedded
 from armwise.data.engine import Kind, Table
 from armwise.data.files import read_files
 from armwise.data.frames import read_frame
@@ -27,6 +27,7 @@ class Source:
     table: Table
     columns: Mapping[str, Column]
     decimal_comma_likely: bool
+    engine: DuckDB  # in which other sources can be read, to be joined to this one
 
 
 @contextmanager
@@ -38,14 +39,20 @@ def open_source(
     `key` is the setting that gave the source.
     """
     with embedded(timezone) as engine:
-        categories: set[str] = set()
-        delimiter = None
-        if isinstance(source, str | PathLike):
-            table, delimiter = read_files(engine, str(source), folder, wanted, key)
-        else:
-            table, categories = read_frame(engine, source, wanted)
-        columns = {
-            name: Column(name, column(alias), kind, name in categories, delimiter is not None)
-            for name, (alias, kind) in zip(wanted, table.columns().items(), strict=True)
-        }
-        yield Source(table, columns, decimal_comma_likely=delimiter not in (None, ","))
+        yield read_source(engine, source, wanted, folder, key)
+
+
+def read_source(
+    engine: DuckDB, source: object, wanted: Mapping[str, str], folder: Path, key: str
+) -> Source:
+    categories: set[str] = set()
+    delimiter = None
+    if isinstance(source, str | PathLike):
+        table, delimiter = read_files(engine, str(source), folder, wanted, key)
+    else:
+        table, categories = read_frame(engine, source, wanted)
+    columns = {
+        name: Column(name, column(alias), kind, name in categories, delimiter is not None)
+        for name, (alias, kind) in zip(wanted, table.columns().items(), strict=True)
+    }
+    return Source(table, columns, delimiter not in (None, ","), engine)

@@ -1,7 +1,7 @@
 """One row per unit, with each metric as a numerator and a denominator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
 from sqlglot import exp
@@ -9,8 +9,8 @@ from sqlglot import exp
 from armwise.data.clock import Instants, as_instants
 from armwise.data.engine import Projection, Table
 from armwise.data.row_covariates import Covariates, per_unit_covariates
-from armwise.data.rows import MOST_ARMS, Numbers, Rows
-from armwise.data.sql import Expr, all_of, call, is_known, number, or_zero, when
+from armwise.data.rows import MOST_ARMS, Numbers, Rows, own_metrics
+from armwise.data.sql import Expr, all_of, any_of, call, is_known, number, or_zero, when
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
@@ -56,6 +56,7 @@ class RowValues:
     table: Table
     id: Expr | None  # equals `Units.id`; None where `table` holds rows of `Units.table` itself
     values: tuple[Expr, ...]
+    chosen: Expr | None = None  # without an id, which rows of `Units.table` they are
 
 
 @dataclass(frozen=True)
@@ -69,17 +70,31 @@ class Units:
     outcomes: Mapping[str, Outcome]  # of the metrics that are ratios of totals
     row_values: Mapping[str, RowValues]  # of the other metrics
     covariates: Covariates  # every descriptor; a segment is among the categories
+    uncapped: Mapping[str, Outcome] = field(default_factory=dict)  # of the metrics with a cap
+
+    def over(self, table: Table) -> "Units":
+        """The same units, in a table that has more columns."""
+        row_values = {
+            name: rows if rows.chosen is None else replace(rows, table=table.where(rows.chosen))
+            for name, rows in self.row_values.items()
+        }
+        return replace(self, table=table, row_values=row_values)
 
 
 def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
-    metrics = {name: metric for name, metric in spec.metrics.items() if not metric.needs_rows}
-    outcomes = {name: _of_row(rows, metric) for name, metric in metrics.items()}
+    """With the metrics of the rows themselves."""
+    own, by_rows = own_metrics(spec), spec.design == "switchback"
+    metrics = {name: metric for name, metric in own.items() if not metric.needs_rows}
+    outcomes = {
+        name: _filtered(_of_row(rows, metric), rows.filters.get(name), metric, by_rows)
+        for name, metric in metrics.items()
+    }
     row_values = {
-        name: _row_values(rows, metric)
-        for name, metric in spec.metrics.items()
+        name: _row_values(rows, metric, rows.filters.get(name, exp.true()))
+        for name, metric in own.items()
         if metric.needs_rows
     }
-    exposed = None if spec.design == "switchback" else _instants(rows, spec.data)
+    exposed = None if by_rows else instants_of(rows, spec.data)
     if rows.id is None or not rows.repeats:
         numeric = {name: (numbers,) for name, numbers in rows.covariates.items()}
         covariates = Covariates(numeric, rows.categories)
@@ -118,7 +133,7 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
     return Units(table, unit, exposed, arm, per_arm, crossing, outcomes, row_values, covariates)
 
 
-def _instants(rows: Rows, data: Data) -> Instants | None:
+def instants_of(rows: Rows, data: Data) -> Instants | None:
     if rows.time is None:
         return None
     times = as_times(rows.table, rows.time, data.dates)
@@ -127,16 +142,18 @@ def _instants(rows: Rows, data: Data) -> Instants | None:
     return as_instants(rows.table, times, ZoneInfo(data.timezone), rows.time.name)
 
 
-def _row_values(rows: Rows, metric: Metric) -> RowValues:
+def _row_values(rows: Rows, metric: Metric, matching: Expr) -> RowValues:
     values = [rows.outcomes[name].value for name in metric.columns]
     if metric.missing == "zero":
         values = list(map(or_zero, values))
-    known = rows.table.query([exp.Star()], where=all_of(map(is_known, values)))
-    return RowValues(rows.table.derive(known), rows.id if rows.repeats else None, tuple(values))
+    chosen = all_of([matching, *map(is_known, values)])
+    if rows.repeats:
+        return RowValues(rows.table.where(chosen), rows.id, tuple(values))
+    return RowValues(rows.table.where(chosen), None, tuple(values), chosen)
 
 
 def _of_row(rows: Rows, metric: Metric) -> Outcome:
-    if metric.count:
+    if metric.count or metric.any:
         return Outcome(number(1))
     columns = [rows.outcomes[name] for name in metric.columns]
     values = [or_zero(column.value) if column.blanks else column.value for column in columns]
@@ -150,9 +167,22 @@ def _of_row(rows: Rows, metric: Metric) -> Outcome:
     return Outcome(values[0], denominator, present)
 
 
+def _filtered(row: Outcome, matching: Expr | None, metric: Metric, by_rows: bool) -> Outcome:
+    """A row that does not match adds nothing, but its unit stays, as a unit without events does."""
+    if matching is None:
+        return row
+    if by_rows and (metric.mean or metric.ratio):
+        return row.only(matching)
+    if metric.mean:
+        counted = number(1) if row.present is None else when(row.present, number(1), number(0))
+        row = replace(row, denominator=Numbers(counted, low=0, high=1))
+    known = None if row.present is None else any_of([row.present, exp.not_(matching)])
+    return replace(row.only(matching), present=known)
+
+
 def _of_unit(totals: Projection, row: Outcome, metric: Metric) -> Outcome:
     def total(value: Expr) -> Expr:
-        return totals.add(call("SUM", value))
+        return totals.add(call("MAX" if metric.any else "SUM", value))
 
     counted_row = number(1) if row.present is None else when(row.present, number(1), number(0))
     present = None if row.present is None else total(counted_row) > number(0)

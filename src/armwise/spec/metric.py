@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from armwise.spec.fields import Name, Names, Number, Positive, Section, Share
+from armwise.spec.filters import Where
 from armwise.spec.times import Duration
 from armwise.text import joined
 
@@ -28,6 +29,7 @@ class Metric(Section):
     statistic: SkipJsonSchema[Callable[..., float] | None] = None  # in Python only
     of: SkipJsonSchema[Names] = ()  # the columns that `statistic` takes
     events: Name | None = None
+    where: Where | None = None
     within: Duration | None = None
     before: Duration | None = None
     cap: Share | None = None
@@ -71,5 +73,39 @@ class Metric(Section):
             raise ValueError(
                 f"has margin = {self.margin:g}, but only a guardrail has a margin. "
                 'Add role = "guardrail", or remove the margin.'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _has_rows_to_count(self) -> Self:
+        for key, length in (("within", self.within), ("before", self.before)):
+            if length is not None and not self.events:
+                raise ValueError(
+                    f'has {key}, which applies to an event table. Add events = "NAME", '
+                    f"or remove {key}."
+                )
+            if length is not None and not length:
+                raise ValueError(f'has a {key} of zero length. Use one like "7d", or remove it.')
+        if self.any and not (self.events or self.where):
+            raise ValueError(
+                'has any = true, but every unit has a row. Add events = "NAME" or a where filter; '
+                'for a column of true and false, use mean = "column".'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.cap and (self.any or self.needs_rows):
+            raise ValueError("has a cap, which only a mean, sum, count or ratio takes. Remove it.")
+        if self.cap and self.cap <= 0.5:
+            raise ValueError(
+                f"has cap = {self.cap:g}, which would cut most values. The cap is the quantile "
+                "to cut at, such as 0.99."
+            )
+        if self.before and self.statistic:
+            raise ValueError("has before, but your own statistic cannot be adjusted. Remove it.")
+        if self.predictors and self.needs_rows:
+            raise ValueError(
+                "has predictors, which only a mean, sum, count, any or ratio takes. Remove them."
             )
         return self

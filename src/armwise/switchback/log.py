@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from armwise.common.requirements import require_metrics, required
+from armwise.data.as_of import up_to_as_of
 from armwise.data.clock import DAY, Instants, as_instants
 from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
 from armwise.data.schedule_file import ONE_REGION
@@ -29,11 +30,12 @@ class Log:
     instants: Instants  # its first and last leave out the strays
     labels: list[str]  # of the regions, in every spelling
     strays: int
+    earlier_notes: tuple[str, ...] = ()
 
     @property
     def notes(self) -> list[str]:
         far = f"Left out: {counted(self.strays, 'row')} dated over a week from all the others."
-        return [far] if self.strays else []
+        return [*self.earlier_notes, *self.rows.notes, *([far] if self.strays else [])]
 
 
 def one_spelling(labels: Iterable[str]) -> dict[str, str]:
@@ -56,7 +58,8 @@ def open_log(
     data, wanted = spec.data, wanted_columns(spec, {arm_column: "data.arm"} if arm_column else {})
     source, time_column = required(source, key), required(data.time, "data.time")
     require_metrics(spec)
-    with open_source(source, wanted, data.timezone, folder, key) as opened:
+    with open_source(source, wanted, data.timezone, folder, key) as whole:
+        opened, notes = (whole, ()) if key == "data.history" else up_to_as_of(whole, spec)
         rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
         times = as_times(rows.table, required(rows.time, "data.time"), data.dates)
         labels = [ONE_REGION]
@@ -65,7 +68,7 @@ def open_log(
                 rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
             )
         instants = as_instants(rows.table, times, ZoneInfo(data.timezone), time_column)
-        yield _without_strays(Log(rows, instants, labels, strays=0))
+        yield _without_strays(Log(rows, instants, labels, 0, notes))
 
 
 def _without_strays(log: Log) -> Log:

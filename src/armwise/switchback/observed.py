@@ -1,7 +1,7 @@
 """Reading a table into a switchback's units."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
@@ -16,9 +16,11 @@ from armwise.data.intervals import (
     OUTSIDE,
     REGION,
     Intervals,
+    MetricGroups,
     reduce_by_interval,
 )
 from armwise.data.reduce import Grouped
+from armwise.data.sql import all_of, text
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats, Indices, Mask, Moments
@@ -45,19 +47,20 @@ class Observed:
     unscheduled: int  # rows within the schedule's span that fall in no unit
     foreign: tuple[str, ...]  # regions of the data that the grid lacks
     notes: tuple[str, ...]
+    predictors: Mapping[str, Measured] = field(default_factory=dict)  # for their balance check
 
     def merged(self, group: Indices) -> tuple["Observed", Indices]:
         """With each group of regions as one; and each old unit's new number."""
         grid, unit = self.grid.merged(group)
         logged = np.zeros((len(grid.start), len(self.labels)))
         np.add.at(logged, unit, self.logged)
-        metrics = {
-            name: replace(item, moments=item.moments.pool(unit))
-            for name, item in self.metrics.items()
-        }
+        metrics, predictors = (
+            {name: replace(item, moments=item.moments.pool(unit)) for name, item in each.items()}
+            for each in (self.metrics, self.predictors)
+        )
         active = np.bincount(unit, self.active) > 0
         changes = {"active": active, "rows": logged.sum(axis=1), "logged": logged}
-        return replace(self, grid=grid, metrics=metrics, **changes), unit
+        return replace(self, grid=grid, metrics=metrics, predictors=predictors, **changes), unit
 
 
 def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
@@ -74,7 +77,10 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
             f"{listed(grid.regions)}. Spell the regions alike."
         )
     intervals, unit_of = (_windows if grid.is_aligned else _scheduled)(grid, region_of)
-    counts, metrics = reduce_by_interval(log.rows, log.instants, intervals, spec)
+    labels = [text(label) for label in region_of if label is not None]
+    in_test = all_of([log.rows.region.isin(*labels)] if labels else [])
+    reduced = reduce_by_interval(log.rows, log.instants, intervals, in_test, spec)
+    counts = reduced.counts
 
     def place(grouped: Grouped) -> tuple[Indices, Indices]:
         """Each group's unit, and what became of its rows."""
@@ -91,12 +97,12 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
 
-    measured = {}
-    for name, item in metrics.items():
+    def measured(item: MetricGroups) -> Measured:
         group_unit, group_fate = place(item.grouped)
         kept = (group_fate == MEASURED) & (item.grouped.keys[-1].per_group() > 0)
         moments = item.grouped.moments.take(kept).pool(group_unit[kept], len(rows))
-        measured[name] = Measured(moments, item.offset, item.covariates)
+        return Measured(moments, item.offset, item.covariates)
+
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
     beyond = log.rows.count - log.strays - size.sum()
@@ -106,10 +112,11 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
         rows=rows,
         logged=logged,
         labels=arm.levels,
-        metrics=measured,
+        metrics={name: measured(item) for name, item in reduced.metrics.items()},
         unscheduled=int(size[fate == OUTSIDE].sum()),
         foreign=tuple(sorted(set(log.labels) - set(region_of))) if spec.data.region else (),
-        notes=(*log.notes, *_notes(beyond, size[fate == AMBIGUOUS].sum())),
+        notes=(*log.notes, *_notes(beyond, size[fate == AMBIGUOUS].sum()), *reduced.notes),
+        predictors={name: measured(item) for name, item in reduced.predictors.items()},
     )
 
 
@@ -140,9 +147,8 @@ def _region_numbers(log: Log, grid: Grid) -> dict[str | None, int]:
 def _windows(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:
     own = grid.region == 0
     windows = int(own.sum())
-    return Intervals(
-        grid.start[own], grid.end[own]
-    ), lambda window, region: region * windows + window
+    intervals = Intervals(grid.start[own], grid.end[own], grid.layout.day[own])
+    return intervals, lambda window, region: region * windows + window
 
 
 def _scheduled(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:
@@ -150,7 +156,8 @@ def _scheduled(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Interva
     parts = [np.flatnonzero(grid.region == region) for region in region_of.values()]
     unit = np.concatenate(parts)
     labels = np.repeat(np.array(list(region_of), dtype=object), list(map(len, parts)))
-    return Intervals(grid.start[unit], grid.end[unit], labels), lambda interval, _: unit[interval]
+    intervals = Intervals(grid.start[unit], grid.end[unit], grid.layout.day[unit], labels)
+    return intervals, lambda interval, _: unit[interval]
 
 
 def _notes(before_or_after: float, ambiguous: float) -> tuple[str, ...]:

@@ -1,0 +1,210 @@
+"""The metrics that come from event tables, and what a reader must know about them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+from armwise.common.inputs import Inputs
+from armwise.common.requirements import required
+from armwise.data.activity import Activity
+from armwise.data.as_of import stated_as_of
+from armwise.data.clock import Instants, shown
+from armwise.data.event_rows import EventRows, event_columns, read_events
+from armwise.data.event_units import Joined, join_events
+from armwise.data.event_windows import Timeline, timeline
+from armwise.data.rows import Rows
+from armwise.data.shared_ids import Ids, Match, match_ids
+from armwise.data.sources import Source, read_source
+from armwise.data.sql import all_of, count_where, is_known, number
+from armwise.data.units import Outcome, Units, instants_of
+from armwise.errors import ArmwiseError
+from armwise.results.records import Check
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import counted, joined, quoted
+
+_DAY = timedelta(days=1)
+# Under this share of both tables' ids, matches may be coincidences between unrelated ids.
+_FEW_MATCHES = 0.01
+
+
+@dataclass(frozen=True)
+class WithEvents:
+    units: Units
+    earlier: dict[str, Outcome]  # each metric with `before`, over that time
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Period:
+    """The time that the analysis covers."""
+
+    exposed: Instants
+    start: float
+    as_of: float
+    is_stated: bool
+    zone: ZoneInfo
+
+
+def with_events(
+    inputs: Inputs, source: Source, rows: Rows, units: Units, is_history: bool
+) -> WithEvents:
+    spec = inputs.spec
+    used = {metric.events for metric in spec.metrics.values()}
+    notes = [f"No metric uses events.{name}." for name in spec.events if name not in used]
+    tables = [_read(inputs, source, name) for name in spec.events if name in used]
+    if not tables:
+        return WithEvents(units, {}, (), tuple(notes))
+    period = _period(spec, rows, units, tables, is_history)
+    how = "" if period.is_stated else ", where the data end; set analysis.as_of to change that"
+    notes.append(f"Events count up to {shown(period.as_of, period.zone)}{how}.")
+    earlier: dict[str, Outcome] = {}
+    doubts: list[str] = []
+    empty = 0
+    for events in tables:
+        assert units.id is not None
+        title = f"events.{events.name}"
+        match = match_ids(
+            Ids(units.table, units.id, "data.unit"), Ids(events.table, events.id, title)
+        )
+        line = timeline(events, period.exposed)
+        _require_fitting_windows(events, line, period.exposed)
+        # A table that was exported before the others would pass for units without events.
+        cut_short = not period.is_stated and events.activity.stops_before(period.as_of)
+        until = events.activity.end if cut_short else period.as_of
+        why = f"whose window had not closed by {shown(until, period.zone)}"
+        found = join_events(units, events, match, line, until, why)
+        units, earlier = found.units, earlier | found.earlier
+        notes += [*events.notes, *_on_times(spec, events, line, period, until)]
+        notes += _on_windows(events, found, period, why)
+        doubts += _doubts(events, found, match, period)
+        empty += list(found.open_windows.values()).count(sum(units.per_arm.values()))
+    if empty == len(spec.metrics):
+        raise ArmwiseError(
+            f"No unit's window has closed: the first exposure is at "
+            f"{shown(period.start, period.zone)}. {' '.join(notes)} "
+            "Wait for more data, shorten within, or set analysis.as_of to the time of the export."
+        )
+    check = Check("events", "pass", "The event tables match the units and cover their windows.")
+    check = replace(check, status="warn", message=" ".join(doubts)) if doubts else check
+    return WithEvents(units, earlier, (check,), tuple(notes))
+
+
+def _read(inputs: Inputs, beside: Source, name: str) -> EventRows:
+    spec, where = inputs.spec, inputs.events(name)
+    if where.source is None:
+        raise ArmwiseError(
+            f'{where.key} is missing. Under [events.{name}], set source = "table.csv", '
+            f"or pass events={{{quoted(name)}: table}}."
+        )
+    try:
+        wanted = event_columns(spec, name)
+        source = read_source(beside.engine, where.source, wanted, where.folder, where.key)
+        return read_events(source, spec, name)
+    except ArmwiseError as error:
+        # Both tables may have a column of that name.
+        title = f"events.{name}"
+        problems = (text if title in text else f"In {title}: {text}" for text in error.args)
+        raise ArmwiseError(*problems) from None
+
+
+def _period(
+    spec: ExperimentSpec, rows: Rows, units: Units, tables: list[EventRows], is_history: bool
+) -> _Period:
+    logged = instants_of(rows, spec.data) if rows.repeats else units.exposed
+    if logged is None or units.exposed is None:
+        raise ArmwiseError(
+            f"Column {quoted(required(spec.data.time, 'data.time'))} counts steps or days, but "
+            "events need the time of each exposure. Write times like 2026-03-31 14:05:00."
+        )
+    exposures, stated = Activity.of(rows.table, logged.seconds), stated_as_of(spec)
+    latest = max(exposures.end, *(events.activity.end for events in tables))
+    # The time of the experiment's export says nothing about how far its history reaches.
+    if stated is None or (is_history and latest < stated):
+        return _Period(units.exposed, exposures.start, latest, False, ZoneInfo(spec.data.timezone))
+    return _Period(units.exposed, exposures.start, stated, True, ZoneInfo(spec.data.timezone))
+
+
+def _require_fitting_windows(events: EventRows, line: Timeline, exposed: Instants) -> None:
+    for name, metric in events.metrics.items():
+        for key, length in (("within", metric.within), ("before", metric.before)):
+            if length and line.calendar and length % _DAY:
+                raise ArmwiseError(
+                    f"events.{events.name} has dates without times, so metrics.{name}.{key} "
+                    "must be whole days. Change it, or use a column with times."
+                )
+        if metric.within and metric.within < _DAY and exposed.dates_only:
+            raise ArmwiseError(
+                f"data.time has dates without times, so metrics.{name}.within must be a day or "
+                "more. Change it, or use a column with times."
+            )
+
+
+def _on_times(
+    spec: ExperimentSpec, events: EventRows, line: Timeline, period: _Period, until: float
+) -> Iterator[str]:
+    title, time = f"events.{events.name}", events.time
+    if not period.is_stated and time.last > period.as_of:
+        (strays,) = events.table.summarize([count_where(time.seconds > number(period.as_of))])
+        yield (
+            f"Left out: {counted(strays, 'row')} of {title} dated long after all the others, "
+            f"up to {shown(time.last, period.zone)}."
+        )
+    if until < period.as_of:
+        yield (
+            f"{title} ends early, at {shown(until, period.zone)}, so its windows must close by "
+            "then. If it is complete, set analysis.as_of."
+        )
+    if line.calendar or period.exposed.dates_only:
+        yield (
+            f"{title if line.calendar else 'data.time'} has dates without times, so all events "
+            "on the day of an exposure count as after it."
+        )
+    zone_is_stated = spec.events[events.name].timezone or "timezone" in spec.data.model_fields_set
+    if time.on_the_wall != period.exposed.on_the_wall and not zone_is_stated:
+        plain, key = (title, title) if time.on_the_wall else ("data.time", "data")
+        yield f"{plain} has no offsets, so it is read as UTC. If it is local, set {key}.timezone."
+
+
+def _on_windows(events: EventRows, found: Joined, period: _Period, why: str) -> Iterator[str]:
+    for name, metric in events.metrics.items():
+        # The other metrics say so beside their effects.
+        if metric.needs_rows and found.open_windows[name]:
+            yield f"Left out of {name}: {counted(found.open_windows[name], 'unit')} {why}."
+        reach = metric.before.total_seconds() if metric.before else 0
+        if reach and events.activity.begins_after(period.start - reach):
+            short = _exposed_before(found.units, period, events.activity.start + reach)
+            yield (
+                f"events.{events.name} begins at {shown(events.activity.start, period.zone)}, too "
+                f"late for the whole of metrics.{name}.before in {counted(short, 'unit')}. "
+                "That causes no bias, but earlier events would narrow the interval."
+            )
+
+
+def _doubts(events: EventRows, found: Joined, match: Match, period: _Period) -> Iterator[str]:
+    title, activity = f"events.{events.name}", events.activity
+    if match.shared < _FEW_MATCHES * min(match.units, match.event_ids):
+        yield (
+            f"Only {match.shared:,} of the {match.event_ids:,} ids in {title} are among the "
+            f"{match.units:,} units. Check that both tables hold the same kind of id."
+        )
+    everyone = sum(found.units.per_arm.values())
+    if idle := [name for name in found.idle if found.open_windows[name] < everyone]:
+        yield f"No event falls in any window of {joined(idle)}. Check the times and their zones."
+    if activity.begins_after(period.start):
+        early = counted(_exposed_before(found.units, period, activity.start), "unit")
+        yield (
+            f"{title} begins at {shown(activity.start, period.zone)}, after the exposure of "
+            f"{early}. If it lacks earlier events, effects look too small: export those too."
+        )
+    if period.is_stated and activity.stops_before(period.as_of):
+        yield (
+            f"{title} ends at {shown(activity.end, period.zone)}, well before analysis.as_of. "
+            "If it lacks later events, effects look too small: set as_of to that time."
+        )
+
+
+def _exposed_before(units: Units, period: _Period, moment: float) -> int:
+    early = all_of([is_known(units.arm), period.exposed.seconds < number(moment)])
+    return int(units.table.summarize([count_where(early)])[0])

@@ -1,0 +1,47 @@
+"""Leaving out the rows after analysis.as_of."""
+
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+from armwise.data.clock import as_instants, shown
+from armwise.data.sources import Source
+from armwise.data.sql import count_rows, count_where, number
+from armwise.data.times import as_times
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import in_zone
+from armwise.text import counted
+
+
+def stated_as_of(spec: ExperimentSpec) -> float | None:
+    moment = spec.analysis.as_of
+    return in_zone(moment, ZoneInfo(spec.data.timezone)).timestamp() if moment else None
+
+
+def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str, ...]]:
+    """The rows as they stood then, and a note of the others."""
+    data, as_of = spec.data, stated_as_of(spec)
+    if as_of is None:
+        return source, ()
+    if data.time is None:
+        raise ArmwiseError(
+            'analysis.as_of needs the time of each row. Under [data], set time = "..." to that '
+            "column, or remove as_of."
+        )
+    table, zone = source.table, ZoneInfo(data.timezone)
+    if not table.summarize([count_rows()])[0]:
+        return source, ()
+    times = as_instants(
+        table, as_times(table, source.columns[data.time], data.dates), zone, data.time
+    )
+    if times.last <= as_of:
+        return source, ()
+    if times.first > as_of:
+        raise ArmwiseError(
+            f"analysis.as_of is {shown(as_of, zone)}, but the first row is from "
+            f"{shown(times.first, zone)}. Set a later time."
+        )
+    (later,) = table.summarize([count_where(times.seconds > number(as_of))])
+    earlier = table.where(times.seconds <= number(as_of)).kept()
+    note = f"Left out: {counted(later, 'row')} after analysis.as_of, {shown(as_of, zone)}."
+    return replace(source, table=earlier), (note,)

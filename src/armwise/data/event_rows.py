@@ -1,0 +1,104 @@
+"""An event table's rows: typed, and placed in time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo
+
+from armwise.data.activity import Activity
+from armwise.data.clock import Instants, as_instants
+from armwise.data.engine import Projection, Table
+from armwise.data.filters import filters_of
+from armwise.data.labels import as_ids
+from armwise.data.numbers import as_numbers
+from armwise.data.rows import Numbers, profile
+from armwise.data.sources import Source
+from armwise.data.sql import (
+    Expr,
+    any_of,
+    as_text,
+    count_rows,
+    count_where,
+    is_blank,
+    is_known,
+    trimmed,
+)
+from armwise.data.times import as_times
+from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.text import counted
+
+
+@dataclass(frozen=True)
+class EventRows:
+    name: str
+    metrics: Mapping[str, Metric]  # that read this table
+    table: Table
+    count: int
+    id: Expr
+    time: Instants
+    zone: ZoneInfo  # of times without an offset
+    activity: Activity
+    values: Mapping[str, Numbers]  # by column
+    filters: Mapping[str, Expr]  # by metric
+    notes: tuple[str, ...]
+
+
+def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
+    """Each column that is read, and the first key that names it."""
+    events = spec.events[name]
+    unit_key = f"events.{name}.unit" + ("" if events.unit else ", by default data.unit,")
+    named = [(events.unit or spec.data.unit, unit_key), (events.time, f"events.{name}.time")]
+    for title, metric in _metrics_on(spec, name).items():
+        named += [(column, f"metrics.{title}") for column in metric.columns]
+        named += [(column, f"metrics.{title}.where") for column in metric.where or ()]
+    wanted: dict[str, str] = {}
+    for column, key in named:
+        wanted.setdefault(str(column), key)
+    return wanted
+
+
+def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
+    data, events, metrics = spec.data, spec.events[name], _metrics_on(spec, name)
+    # Every check below scans the table, and a text file would be parsed again each time.
+    if any(column.is_delimited for column in source.columns.values()):
+        source = replace(source, table=source.table.kept())
+    if not source.table.summarize([count_rows()])[0]:
+        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+    filters, notes = filters_of(source, metrics, data.decimal)
+    time, table = source.columns[str(events.time)], source.table
+    if len(filters) == len(metrics):
+        # An order that was never paid has no time of payment, and no metric asks for one.
+        table = table.where(any_of([is_known(trimmed(as_text(time.value))), *filters.values()]))
+    zone, typed = ZoneInfo(events.timezone or data.timezone), Projection("event")
+    times = as_times(table, time, data.dates)
+    unit = typed.add(as_ids(source.columns[str(events.unit or data.unit)]))
+    times = replace(times, seconds=typed.add(times.seconds))
+    values = {
+        column: typed.add(as_numbers(source, source.columns[column], data.decimal))
+        for column in dict.fromkeys(column for item in metrics.values() for column in item.columns)
+    }
+    filters = {title: typed.add(condition) for title, condition in filters.items()}
+    table = typed.of(table).kept()
+
+    count, anonymous = table.summarize([count_rows(), count_where(is_blank(unit))])
+    if anonymous:
+        notes.append(f"Left out: {counted(anonymous, 'row')} of events.{name} without a unit.")
+    instants = as_instants(table, times, zone, time.name)
+    return EventRows(
+        name,
+        metrics,
+        table,
+        count,
+        unit,
+        instants,
+        zone,
+        Activity.of(table, instants.seconds),
+        profile(table, values, count),
+        filters,
+        tuple(notes),
+    )
+
+
+def _metrics_on(spec: ExperimentSpec, name: str) -> dict[str, Metric]:
+    return {title: metric for title, metric in spec.metrics.items() if metric.events == name}

@@ -1,0 +1,120 @@
+"""Joining an event table to each unit's first exposure."""
+
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from armwise.data.engine import Projection
+from armwise.data.event_rows import EventRows
+from armwise.data.event_windows import Timeline, ticks
+from armwise.data.rows import Numbers, blank_outcome
+from armwise.data.shared_ids import Match
+from armwise.data.sql import (
+    Expr,
+    all_of,
+    any_of,
+    call,
+    count_where,
+    is_blank,
+    is_known,
+    number,
+    or_zero,
+    when,
+)
+from armwise.data.units import Outcome, RowValues, Units
+from armwise.errors import ArmwiseError
+from armwise.spec.metric import Metric
+
+
+@dataclass(frozen=True)
+class Joined:
+    units: Units
+    earlier: dict[str, Outcome]  # of each metric with `before`
+    open_windows: dict[str, int]  # the units that each metric leaves out
+    idle: list[str]  # metrics without a single event in any window
+
+
+def join_events(
+    units: Units, events: EventRows, match: Match, line: Timeline, until: float, left_out_as: str
+) -> Joined:
+    """Add the table's metrics, from its rows up to `until`."""
+    assert units.id is not None
+    exposures, end = Projection("exposure"), line.at(until)
+    key, unit, start = map(exposures.add, (match.unit_key, units.id, line.exposure))
+    assigned = exposures.of(units.table.where(is_known(units.arm)))
+    rows = events.table.where(line.event <= end).joined(assigned, match.event_key.eq(key))
+
+    totals = Projection(f"events{len(units.table.columns())}_")
+    total_key = totals.add(key)
+    outcomes, row_values, earlier, measures = {}, {}, {}, []
+    for name, metric in events.metrics.items():
+        chosen = events.filters.get(name, exp.true())
+        within = [chosen, line.event >= start, _closed(start, metric, end)]
+        within += [line.event < start + ticks(metric.within)] if metric.within else []
+        values = [events.values[column].value for column in metric.columns]
+        usable = [] if metric.missing == "zero" else list(map(is_known, values))
+        counted, filled = all_of([*within, *usable]), tuple(map(or_zero, values))
+        if metric.needs_rows:
+            row_values[name] = RowValues(rows.where(counted), unit, filled)
+        else:
+            outcomes[name] = _outcome(totals, metric, filled, counted)
+        if metric.before:
+            before = [chosen, line.event < start, line.event >= start - ticks(metric.before)]
+            earlier[name] = _outcome(totals, metric, filled, all_of([*before, *usable]))
+        blank = any_of(map(is_blank, values if metric.missing is None else []))
+        measures += [
+            call("SUM", totals.add(count_where(all_of([*within, blank])))),
+            call("SUM", totals.add(count_where(counted))),
+            count_where(
+                all_of([is_known(units.arm), exp.not_(_closed(line.exposure, metric, end))])
+            ),
+        ]
+    table = units.table.joined(totals.of(rows, by=[key]), match.unit_key.eq(total_key), "left")
+    units = units.over(table.kept())
+
+    found = units.table.summarize(measures)
+    blanks, used, still_open = (
+        dict(zip(events.metrics, found[i::3], strict=True)) for i in range(3)
+    )
+    _require_values(events, blanks)
+    for name, outcome in outcomes.items():
+        if still_open[name]:
+            closed = outcome.only(_closed(line.exposure, events.metrics[name], end))
+            outcomes[name] = replace(closed, left_out_as=left_out_as)
+    units = replace(
+        units,
+        outcomes={**units.outcomes, **outcomes},
+        row_values={**units.row_values, **row_values},
+    )
+    return Joined(units, earlier, still_open, [name for name in used if not used[name]])
+
+
+def _closed(start: Expr, metric: Metric, end: Expr) -> Expr:
+    """This depends only on when a unit was exposed, and never on whether it has had events."""
+    return (start + ticks(metric.within) if metric.within else start) <= end
+
+
+def _outcome(
+    totals: Projection, metric: Metric, values: tuple[Expr, ...], counted: Expr
+) -> Outcome:
+    def total(value: Expr, function: str = "SUM") -> Expr:
+        return or_zero(totals.add(call(function, when(counted, value))))
+
+    if metric.any:
+        return Outcome(total(number(1), "MAX"))
+    if metric.count:
+        return Outcome(total(number(1)))
+    if metric.sum:
+        return Outcome(total(values[0]))
+    return Outcome(total(values[0]), Numbers(total(values[1] if metric.ratio else number(1))))
+
+
+def _require_values(events: EventRows, blanks: dict[str, int | None]) -> None:
+    problems = []
+    for name, rows in blanks.items():
+        if rows:
+            columns = events.metrics[name].columns
+            column = max(columns, key=lambda column: events.values[column].blanks)
+            problems.append(blank_outcome(column, int(rows), name))
+    if problems:
+        raise ArmwiseError(*problems)
