@@ -1,0 +1,124 @@
+"""Each arm's effect on a quantile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from armwise.ab.inferred import (
+    RESAMPLING,
+    declined,
+    estimated,
+    resampled_or_not,
+    resampler_of,
+    unestimated,
+    with_covariates,
+    with_notes,
+)
+from armwise.common.units import Population
+from armwise.data.arm_rows import MetricRows
+from armwise.data.blocks import Resampled
+from armwise.data.summaries import summarize
+from armwise.results.records import Arm, Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.cells import Cells
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.quantile_shares import Cut, compare_quantiles
+from armwise.stats.quantiles import ArmQuantile, Neighbourhood, QuantileDifference
+from armwise.stats.resampling.adjustment import adjustments
+from armwise.stats.resampling.bootstrap import Bootstrap
+from armwise.stats.resampling.quantile import quantile_draws
+from armwise.text import counted
+
+_WITHOUT_COVARIATES = ("welch", "linearized")
+
+
+def quantile_effects(
+    name: str,
+    q: float,
+    spec: ExperimentSpec,
+    population: Population,
+    arms: Sequence[Arm],
+    method: str,
+) -> list[Effect]:
+    units, labels = population.units, [arm.arm for arm in arms]
+    covariates = population.covariates.get(name)
+    if method in _WITHOUT_COVARIATES:
+        method, covariates = "unadjusted", []
+    elif covariates is None:
+        covariates = units.covariates.usable_for(spec.metrics[name], spec)
+    if method not in (*RESAMPLING, "unadjusted"):
+        method = "adjusted"
+    rows = MetricRows.of(units, units.row_values[name])
+    cuts = rows.cuts(q, labels)
+    shares = rows.shares(units, name, q, cuts, labels)
+    cells = summarize(shares, labels, {name: covariates})[name].cells
+    source = Resampled.by(method, spec.seed, shares, shares.outcomes[name], covariates)
+    metric = _Quantile(name, q, spec, method, labels, rows, cuts, cells, source)
+    left_out = sum(arm.units for arm in arms) - int(cells.moments.count.sum())
+    note = f"Left out: {counted(left_out, 'unit')} with a blank outcome." if left_out else None
+    return [with_notes(metric.effect((arm, 0)), note) for arm in range(1, len(arms))]
+
+
+@dataclass(frozen=True)
+class _Quantile:
+    name: str
+    q: float
+    spec: ExperimentSpec
+    method: str
+    labels: list[str]
+    rows: MetricRows
+    cuts: list[Cut]
+    cells: Cells  # of the share of rows below each arm's cut
+    source: Resampled
+
+    def effect(self, pair: tuple[int, int]) -> Effect:
+        alpha, sizes = self.spec.analysis.alpha, list(map(self.cells.units, pair))
+        label = self.labels[pair[0]]
+        effect = unestimated(self.name, self.spec, label, self.method, sizes, [None, None])
+        try:
+            found, shares = compare_quantiles(
+                self.q, self.cuts, self.cells, pair, self._near, alpha
+            )
+        except NotEstimableError as error:
+            treated, control = map(self._plain_value, pair)
+            return declined(replace(effect, arm_value=treated, control_value=control), error)
+        effect = with_notes(with_covariates(effect, shares), _note_on_ties(found))
+        if self.method in RESAMPLING:
+            return resampled_or_not(effect, found, lambda: self._resample(found, pair), alpha)
+        return estimated(replace(effect, df=found.df), found, alpha)
+
+    def _near(self, arm: int, rows: int) -> Neighbourhood:
+        return self.rows.near(self.labels[arm], self.cuts[arm], rows)
+
+    def _plain_value(self, arm: int) -> float | None:
+        return ArmQuantile(self._near(arm, 2), self.q, 0, 0).value if self.cuts[arm].rows else None
+
+    def _resample(self, guard: QuantileDifference, pair: tuple[int, int]) -> Bootstrap:
+        outcome, unit = self.source.outcome, self.rows.id and self.source.units.id
+        draws = []
+        for arm, fit, near in zip(
+            pair,
+            adjustments(self.cells, *pair),
+            (guard.treated.near, guard.control.near),
+            strict=True,
+        ):
+            blocks = self.source.blocks(
+                self.labels[arm],
+                fit,
+                also=[outcome.numerator, outcome.bottom],
+                carry=[unit] if unit else self.rows.values,
+            )
+            rows, resampler = self.rows.in_blocks(blocks, near), resampler_of(self.spec, arm)
+            draws.append(quantile_draws(self.q, near, rows, blocks.totals, fit.value, resampler))
+        return Bootstrap(guard, *draws)
+
+
+def _note_on_ties(difference: QuantileDifference) -> str | None:
+    """Say so where the tie at the control's quantile is wider than the noise."""
+    control = difference.control
+    share = control.near.rows_at(control.value) / control.near.rows
+    if share < max(2 * control.share_error, 0.01):
+        return None
+    return (
+        f"{share:.0%} of the control's rows equal {control.value:.10g}, so this quantile moves in "
+        "steps and can miss a change that a mean would show."
+    )

@@ -1,0 +1,72 @@
+"""Effects that need more than moments: the bootstrap, quantiles and users' own statistics."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from armwise.ab.inferred import (
+    RESAMPLING,
+    declined,
+    resampled_or_not,
+    resampler_of,
+    unestimated,
+    with_covariates,
+    with_notes,
+)
+from armwise.ab.quantiles import quantile_effects
+from armwise.ab.statistics import statistic_effects
+from armwise.common.units import Population
+from armwise.data.blocks import Resampled
+from armwise.data.summaries import summarize
+from armwise.results.records import Arm, Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.adjusted import adjusted
+from armwise.stats.comparison import plain_value
+from armwise.stats.inference import Difference, NotEstimableError
+from armwise.stats.resampling.adjustment import adjustments
+from armwise.stats.resampling.bootstrap import Bootstrap, ratio_draws
+from armwise.text import counted
+
+__all__ = ["RESAMPLING", "effects_on"]
+
+
+def effects_on(
+    name: str, spec: ExperimentSpec, population: Population, arms: Sequence[Arm], method: str
+) -> list[Effect]:
+    """Each arm against the control, which comes first, before any correction for their number."""
+    metric = spec.metrics[name]
+    if metric.statistic:
+        return statistic_effects(name, metric.statistic, spec, population.units, arms)
+    if metric.q:
+        return quantile_effects(name, metric.q, spec, population, arms, method)
+    return _ratio_effects(name, spec, population, arms, method)
+
+
+def _ratio_effects(
+    name: str, spec: ExperimentSpec, population: Population, arms: Sequence[Arm], method: str
+) -> list[Effect]:
+    units, covariates = population.units, population.covariates[name]
+    labels, outcome = [arm.arm for arm in arms], units.outcomes[name]
+    summary = summarize(units, labels, {name: covariates})[name]
+    cells = summary.cells
+    source = Resampled.by(method, spec.seed, units, outcome, covariates)
+
+    def resample(guard: Difference, pair: tuple[int, int]) -> Bootstrap:
+        draws = [
+            ratio_draws(fit.value, source.blocks(labels[arm], fit).totals, resampler_of(spec, arm))
+            for arm, fit in zip(pair, adjustments(cells, *pair), strict=True)
+        ]
+        return Bootstrap(guard, *draws)
+
+    def effect_of(pair: tuple[int, int]) -> Effect:
+        sizes, values = list(map(cells.units, pair)), [plain_value(cells, arm) for arm in pair]
+        effect = unestimated(name, spec, labels[pair[0]], method, sizes, values)
+        try:
+            comparison = adjusted(cells, *pair, summary.skew_from)
+        except NotEstimableError as error:
+            return declined(effect, error)
+        effect, guard = with_covariates(effect, comparison), comparison.difference
+        return resampled_or_not(effect, guard, partial(resample, guard, pair), spec.analysis.alpha)
+
+    left_out = sum(arm.units for arm in arms) - int(cells.moments.count.sum())
+    note = f"Left out: {counted(left_out, 'unit')} {outcome.left_out_as}." if left_out else None
+    return [with_notes(effect_of((arm, 0)), note) for arm in range(1, len(arms))]

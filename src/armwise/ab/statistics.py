@@ -1,0 +1,78 @@
+"""Each arm's effect on a user's own statistic."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from armwise.ab.inferred import declined, resampled, resampler_of, unestimated, with_notes
+from armwise.data.arm_rows import MetricRows
+from armwise.data.units import Units
+from armwise.errors import ArmwiseError
+from armwise.results.records import Arm, Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats
+from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
+from armwise.text import quoted
+
+
+def statistic_effects(
+    name: str,
+    function: Callable[..., float],
+    spec: ExperimentSpec,
+    units: Units,
+    arms: Sequence[Arm],
+) -> list[Effect]:
+    metric = spec.metrics[name]
+    if metric.covariates or metric.predictors or metric.before:
+        raise ArmwiseError(
+            f"metrics.{name} is your own statistic, which cannot be adjusted for covariates. "
+            "Remove them, or pass them to the function as columns."
+        )
+    rows = MetricRows.of(units, units.row_values[name])
+    samples = [ArmRows(_checked(name, function), *rows.arrays(arm.arm)) for arm in arms]
+    values = [_value(name, sample) for sample in samples]
+
+    def effect_of(arm: int) -> Effect:
+        pair = samples[arm], samples[0]
+        sizes = [sample.units for sample in pair]
+        effect = unestimated(
+            name, spec, arms[arm].arm, "bootstrap", sizes, [values[arm], values[0]]
+        )
+        try:
+            bootstrap = statistic_bootstrap(pair, [resampler_of(spec, arm), resampler_of(spec, 0)])
+        except NotEstimableError as error:
+            return declined(effect, error)
+        return resampled(effect, bootstrap, spec.analysis.alpha)
+
+    note = "A statistic is not adjusted for strata." if spec.data.strata else None
+    return [with_notes(effect_of(arm), note) for arm in range(1, len(arms))]
+
+
+def _value(name: str, sample: ArmRows) -> float | None:
+    if sample.units < 2 or not math.isfinite(value := sample.value()):
+        return None
+    if value and math.isclose(sample.value(copies=2), 2 * value):
+        raise ArmwiseError(
+            f"The function of metrics.{name} doubles when the rows do, so the larger arm would "
+            "win. Return an average, or use armwise.sum for a total per unit."
+        )
+    return value
+
+
+def _checked(name: str, function: Callable[..., float]) -> Callable[..., float]:
+    def checked(*columns: Floats) -> float:
+        try:
+            # An undefined value is counted and reported, so NumPy need not warn of each.
+            with np.errstate(all="ignore"):
+                return float(function(*columns))
+        except ZeroDivisionError:
+            return math.nan
+        except Exception as error:
+            raise ArmwiseError(
+                f"The function of metrics.{name} failed with {type(error).__name__}: "
+                f"{quoted(error)}. It must take an array for each column and return one number."
+            ) from error
+
+    return checked

@@ -1,0 +1,139 @@
+"""The rows behind a quantile or a user's statistic, each with its unit's arm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.data.blocks import Blocks
+from armwise.data.engine import Projection, Table
+from armwise.data.rows import MOST_ARMS, Numbers
+from armwise.data.sql import (
+    Expr,
+    call,
+    column,
+    count_rows,
+    count_where,
+    is_known,
+    number,
+    or_zero,
+    text,
+    when,
+)
+from armwise.data.units import Outcome, RowValues, Units
+from armwise.stats.moments import Floats, Indices
+from armwise.stats.quantile_shares import Cut
+from armwise.stats.quantiles import Neighbourhood
+from armwise.stats.resampling.quantile import BlockRows
+
+
+@dataclass(frozen=True)
+class MetricRows:
+    table: Table
+    id: Expr | None  # None where each row is a whole unit, with all of its columns
+    arm: Expr
+    values: tuple[Expr, ...]
+
+    @classmethod
+    def of(cls, units: Units, rows: RowValues) -> Self:
+        if rows.id is None or units.id is None:
+            return cls(rows.table, None, units.arm, rows.values)
+        own, arms = Projection("own"), Projection("arm")
+        unit, values = own.add(rows.id), tuple(map(own.add, rows.values))
+        same_unit, arm = unit.eq(arms.add(units.id)), arms.add(units.arm)
+        table = _joined(own.of(rows.table), arms.of(units.table), same_unit, "inner")
+        table = table.derive(table.query([unit, arm, *values], is_known(arm)))
+        return cls(table.kept(), unit, arm, values)
+
+    def arrays(self, arm: str) -> tuple[tuple[Floats, ...], Indices]:
+        """An arm's columns in a fixed order, and each row's unit, numbered from 0."""
+        order = self.values if self.id is None else [self.id]
+        unit = exp.Window(
+            this=exp.RowNumber() if self.id is None else exp.DenseRank(),
+            order=exp.Order(expressions=[value.copy() for value in order]),
+        )
+        unit_of, *columns = self._fetch([unit, *self.values], self.arm.eq(text(arm)))
+        rows = np.lexsort([*columns, unit_of])
+        return tuple(np.asarray(own[rows], float) for own in columns), unit_of[rows] - 1
+
+    def cuts(self, q: float, arms: Sequence[str]) -> list[Cut]:
+        """Each arm's division at its quantile, in the order of `arms`."""
+        (value,) = self.values
+        quantile = exp.WithinGroup(
+            this=exp.PercentileDisc(this=exp.Literal.number(q)),
+            expression=exp.Order(expressions=[exp.Ordered(this=value.copy(), nulls_first=False)]),
+        )
+        found = self._per_arm([quantile])
+        cut = self._by_arm([number(found.get(arm, [0.0])[0]) for arm in arms], arms)
+        counts = self._per_arm([count_rows(), count_where(value < cut), count_where(value.eq(cut))])
+        return [Cut(*found[arm], *counts[arm]) if arm in found else Cut(0, 0, 0, 0) for arm in arms]
+
+    def shares(
+        self, units: Units, name: str, q: float, cuts: Sequence[Cut], arms: Sequence[str]
+    ) -> Units:
+        """The units with one metric, `name`: the share of rows below their arm's cut."""
+        (value,) = self.values
+        tests = [
+            value <= number(cut.value) if cut.counts_ties(q) else value < number(cut.value)
+            for cut in cuts
+        ]
+        below = when(self._by_arm(tests, arms), number(1), number(0))
+        if self.id is None or units.id is None:
+            return replace(units, table=self.table, outcomes={name: Outcome(below)})
+        totals = Projection("share")
+        same_unit = units.id.eq(totals.add(self.id))
+        top, bottom = (or_zero(totals.add(call("SUM", part))) for part in (below, number(1)))
+        # Units without rows stay: the arm may decide who has rows, so only all units are balanced.
+        table = _joined(units.table, totals.of(self.table, by=[self.id]), same_unit, "left")
+        return replace(units, table=table.kept(), outcomes={name: Outcome(top, Numbers(bottom))})
+
+    def near(self, arm: str, cut: Cut, rows: int) -> Neighbourhood:
+        """That many rows on each side of the cut, and those at it."""
+        (value,) = self.values
+
+        def nearest(side: Expr, descending: bool) -> Floats:
+            query = self.table.query([value.as_("r0")], exp.and_(self.arm.eq(text(arm)), side))
+            query = query.order_by(exp.Ordered(this=column("r0"), desc=descending)).limit(rows)
+            return np.asarray(self.table.engine.fetch(query)[0], float)
+
+        lower = nearest(value < number(cut.value), descending=True)
+        upper = nearest(value > number(cut.value), descending=False)
+        values, counts = np.unique(np.concatenate([lower, [cut.value], upper]), return_counts=True)
+        counts[values == cut.value] = cut.tied
+        return Neighbourhood(cut.rows, cut.below - len(lower), values, counts)
+
+    def in_blocks(self, blocks: Blocks, near: Neighbourhood) -> BlockRows:
+        """`blocks` carries the unit's id or, where a row is a unit, its value."""
+        table, (value,) = blocks.table, blocks.carried
+        if self.id is not None:
+            table = _joined(self.table, table, self.id.eq(value), "inner")
+            (value,) = self.values
+        keys = [blocks.block, call("GREATEST", value, number(near.values[0]))]
+        named = [item.as_(f"r{i}") for i, item in enumerate([*keys, count_rows()])]
+        query = table.query(named, value <= number(near.values[-1]), by=keys)
+        labels, values, rows = table.engine.fetch(query)
+        return BlockRows(np.searchsorted(blocks.labels, labels), values, rows.astype(float))
+
+    def _by_arm(self, values: Sequence[Expr], arms: Sequence[str]) -> Expr:
+        by_arm = exp.case(self.arm)
+        for arm, value in zip(arms, values, strict=True):
+            by_arm = by_arm.when(text(arm), value, copy=False)
+        return by_arm
+
+    def _per_arm(self, aggregates: Sequence[Expr]) -> dict[str, list[Any]]:
+        arms, *found = self.table.fetch(aggregates, by=[self.arm], most=MOST_ARMS + 1)
+        rows = zip(arms.tolist(), *(values.tolist() for values in found), strict=True)
+        return {arm: values for arm, *values in rows}
+
+    def _fetch(self, values: Sequence[Expr], where: Expr) -> list[NDArray[Any]]:
+        named = [value.as_(f"r{i}") for i, value in enumerate(values)]
+        return self.table.engine.fetch(self.table.query(named, where))
+
+
+def _joined(left: Table, right: Table, on: Expr, kind: str) -> Table:
+    """The tables' columns must have different names."""
+    other = right.query([exp.Star()]).subquery("other")
+    return left.derive(left.query([exp.Star()]).join(other, on=on, join_type=kind))

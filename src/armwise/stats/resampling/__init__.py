@@ -1,0 +1,1 @@
+"""The Poisson bootstrap. A block is what gets a weight: a unit, or a bucket of units."""

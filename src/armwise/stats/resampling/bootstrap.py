@@ -1,0 +1,110 @@
+"""What two arms' resampled values show, never claiming more than a formula would.
+
+Percentiles alone are too narrow for few units or rare events, and skew shifts them too little.
+So each interval also holds that of a `guard`, which is corrected for all three.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from armwise.stats.moments import Floats
+from armwise.stats.resampling.percentile import Interval, Percentiles
+from armwise.stats.resampling.poisson import Resampler, quotients
+
+# With fewer in an arm, the resamples are too much alike to tell anything.
+FEWEST_UNITS = 20
+_MOST_FAILED = 0.01
+# In standard errors. The ends of 2,000 resamples move a third as much from seed to seed.
+_NOTABLE_WIDENING = 0.2
+
+
+class _HasValue(Protocol):
+    @property
+    def value(self) -> float: ...
+
+
+class Inference(Protocol):
+    """An arm against the control."""
+
+    @property
+    def treated(self) -> _HasValue: ...
+    @property
+    def control(self) -> _HasValue: ...
+    @property
+    def estimate(self) -> float: ...
+    @property
+    def std_error(self) -> float: ...
+    @property
+    def p_value(self) -> float: ...
+    def interval(self, alpha: float) -> Interval: ...
+    def lift_interval(self, alpha: float) -> tuple[float | None, float | None]: ...
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    guard: Inference
+    treated_draws: Floats  # NaN where a resample has no value
+    control_draws: Floats
+
+    @property
+    def treated(self) -> _HasValue:
+        return self.guard.treated
+
+    @property
+    def control(self) -> _HasValue:
+        return self.guard.control
+
+    @property
+    def estimate(self) -> float:
+        return self.guard.estimate
+
+    @cached_property
+    def differences(self) -> Floats:
+        differences = self.treated_draws - self.control_draws
+        return differences[np.isfinite(differences)]
+
+    @property
+    def is_usable(self) -> bool:
+        return len(self.differences) >= (1 - _MOST_FAILED) * len(self.treated_draws)
+
+    @property
+    def std_error(self) -> float:
+        # Under ties nearly every resample may give one value, which is no proof of precision.
+        low, high = np.quantile(self.differences, [0.025, 0.975])
+        return float(self.differences.std(ddof=1)) if low < high else self.guard.std_error
+
+    @property
+    def p_value(self) -> float:
+        return max(self.percentiles.p_value, self.guard.p_value)
+
+    @cached_property
+    def percentiles(self) -> Percentiles:
+        return Percentiles(self.differences)
+
+    def interval(self, alpha: float) -> Interval:
+        lows, highs = zip(self.percentiles.interval(alpha), self.guard.interval(alpha), strict=True)
+        return min(lows), max(highs)
+
+    def is_widened(self, alpha: float) -> bool:
+        added = np.subtract(self.interval(alpha), self.percentiles.interval(alpha))
+        return bool(np.abs(added).max() > _NOTABLE_WIDENING * self.std_error)
+
+    def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
+        lifts = quotients(self.treated_draws - self.control_draws, np.abs(self.control_draws))
+        lifts = lifts[np.isfinite(lifts)]
+        least_low, least_high = self.guard.lift_interval(alpha)
+        if len(lifts) < (1 - _MOST_FAILED) * len(self.treated_draws):
+            return None, None
+        low, high = Percentiles(lifts).interval(alpha)
+        return (
+            None if least_low is None else min(low, least_low),
+            None if least_high is None else max(high, least_high),
+        )
+
+
+def ratio_draws(value: float, blocks: Floats, resampler: Resampler) -> Floats:
+    """`blocks` has the columns (numerator - value * denominator) and denominator."""
+    return value + np.concatenate([quotients(*totals) for totals in resampler.totals(blocks)])

@@ -1,0 +1,81 @@
+"""The bootstrap of any function of an arm's rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from armwise.stats.inference import ArmValue, Difference, NotEstimableError, satterthwaite
+from armwise.stats.moments import Floats, Indices
+from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap
+from armwise.stats.resampling.poisson import Resampler
+
+# A maximum has its own value in 63% of resamples, and the bootstrap is wrong for it.
+_MOST_ALIKE = 0.5
+# Skew cancels between arms whose sizes are within this factor.
+_EVEN = 1.2
+
+
+@dataclass(frozen=True)
+class ArmRows:
+    function: Callable[..., float]
+    columns: tuple[Floats, ...]
+    unit: Indices  # of each row, numbered from 0
+
+    @property
+    def units(self) -> int:
+        return int(self.unit.max(initial=-1)) + 1
+
+    def value(self, copies: Indices | int = 1) -> float:
+        return self.function(*(np.repeat(column, copies) for column in self.columns))
+
+    def draws(self, resampler: Resampler, rate: float = 1.0) -> Floats:
+        # One at a time, because a function that keeps state would go wrong in threads.
+        random, units = np.random.default_rng(resampler.seed), self.units
+        weights = (random.poisson(rate, units) for _ in range(resampler.resamples))
+        return np.array([self.value(own[self.unit]) if own.any() else np.nan for own in weights])
+
+
+def statistic_bootstrap(arms: tuple[ArmRows, ArmRows], resamplers: list[Resampler]) -> Bootstrap:
+    """The treated arm comes first."""
+    if min(arm.units for arm in arms) < FEWEST_UNITS:
+        raise NotEstimableError(
+            f"There is no estimate: a statistic needs {FEWEST_UNITS} units with rows in each arm."
+        )
+    draws = [arm.draws(resampler) for arm, resampler in zip(arms, resamplers, strict=True)]
+    treated, control = (_arm_value(arm, own) for arm, own in zip(arms, draws, strict=True))
+    variances = treated.variance, control.variance
+    skewness, pooled_error = 0.0, 0.0
+    small, large = sorted((0, 1), key=lambda index: arms[index].units)
+    if (ratio := arms[large].units / arms[small].units) > _EVEN:
+        # A small arm cannot show a tail that it missed. The large one, resampled thinly, can.
+        thin = arms[large].draws(resamplers[large].branch(0), 1 / ratio)
+        thin = thin[np.isfinite(thin)]
+        if len(thin) and thin.std():
+            skewness = float(np.mean(((thin - thin.mean()) / thin.std()) ** 3))
+            skewness *= (1 - ratio**-2) / (1 + 1 / ratio) ** 1.5 * (1 if small == 0 else -1)
+            pooled_error = math.sqrt(thin.var() + variances[large])
+    guard = Difference(
+        treated,
+        control,
+        estimate=treated.value - control.value,
+        df=satterthwaite(variances, (treated.units - 1, control.units - 1)),
+        skewness=float(np.clip(skewness, -1, 1)),
+        pooled_error=pooled_error,
+    )
+    return Bootstrap(guard, *draws)
+
+
+def _arm_value(arm: ArmRows, draws: Floats) -> ArmValue:
+    value, known = arm.value(), draws[np.isfinite(draws)]
+    if not math.isfinite(value) or len(known) < 0.995 * len(draws):
+        raise NotEstimableError(
+            "There is no estimate: the statistic is undefined in an arm or in its resamples."
+        )
+    if np.isclose(known, np.median(known), rtol=1e-13, atol=0).mean() > _MOST_ALIKE:
+        raise NotEstimableError(
+            "There is no estimate: the statistic has one value in most resamples, as a maximum "
+            "or a tied median does, and the bootstrap is wrong for those. Use a quantile metric."
+        )
+    return ArmValue(value, float(known.var(ddof=1)) * arm.units / (arm.units - 1), arm.units)
