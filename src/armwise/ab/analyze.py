@@ -9,20 +9,18 @@ from armwise.ab.effects import CONTROL, METHODS, effects_on
 from armwise.ab.phases import combined, in_phases
 from armwise.common import unit_checks
 from armwise.common.checks import sample_ratio, worst_of
-from armwise.common.enrolment import enrolment_of, steady_split
+from armwise.common.closer_look import look_closer
+from armwise.common.effects import left_out_note
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
-from armwise.common.paths import stages_of, with_paths
+from armwise.common.paths import with_paths
 from armwise.common.requirements import require_choice
-from armwise.common.segments import by_segment, segments_check
 from armwise.common.subsets import arms_of, size_of
 from armwise.common.units import Population, open_experiment
 from armwise.data.summaries import Summary, summarize
 from armwise.results.records import Analysis, Arm, Check, Effect, PhaseResult
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
-
-_STATE_PHASES = "If that was meant, give each split its start under [[phases]]."
 
 
 @dataclass(frozen=True)
@@ -35,32 +33,20 @@ class _Phase:
 def analyze(inputs: Inputs, method: str) -> Analysis:
     require_choice(method, [*METHODS, *resampled.RESAMPLING], "an A/B method")
     with open_experiment(inputs) as population:
-        return analyze_population(inputs.spec, population, method)
+        return _analyzed(inputs.spec, population, method)
 
 
-def analyze_population(spec: ExperimentSpec, population: Population, method: str) -> Analysis:
+def _analyzed(spec: ExperimentSpec, population: Population, method: str) -> Analysis:
     look, alpha = Look.at(spec, size_of(population)), spec.analysis.alpha
     estimator = partial(estimate, method=method)
     parts = in_phases(spec, population)
     phases = [_measured(part, look.spec, method, with_summaries=True) for part in parts.values()]
     effects = look.judged(combined([phase.effects for phase in phases], look))
-    segments, segment_tests = by_segment(population, look, estimator)
-    enrolment = enrolment_of(population, spec.data.timezone)
-    enrolments = [enrolment]
-    if len(parts) > 1:
-        enrolments = [enrolment_of(part, spec.data.timezone) for part in parts.values()]
-    possible_checks = (
-        *worst_of({start: _checks(spec, one) for start, one in zip(parts, phases, strict=True)}),
-        unit_checks.multiple_arms(
-            population.units.crossing, size_of(population), has_unit=spec.data.unit is not None
-        ),
-        steady_split(enrolments, _STATE_PHASES),
-        *population.checks,
-        segments_check(segment_tests, alpha),
+    closer = look_closer(
+        population, look, effects, estimator, partial(_quick, method), list(parts.values())
     )
-    health = tuple(check for check in possible_checks if check)
-    effects = with_paths(effects, stages_of(population, enrolment, look, partial(_quick, method)))
-
+    by_phase = {start: _checks(spec, one) for start, one in zip(parts, phases, strict=True)}
+    health = tuple(check for check in (*worst_of(by_phase), *closer.checks) if check)
     verdict, arms = decide(effects, health, alpha), _planned_arms(population, phases)
     notes = [*population.notes, *look.notes]
     if any(population.covariates.values()) and method in ("welch", "linearized"):
@@ -79,9 +65,9 @@ def analyze_population(spec: ExperimentSpec, population: Population, method: str
         units=size_of(population),
         control=arms[CONTROL].arm,
         arms=arms,
-        effects=effects,
-        segments=segments,
-        segment_tests=segment_tests,
+        effects=with_paths(effects, closer.stages),
+        segments=closer.segments,
+        segment_tests=closer.segment_tests,
         phases=tuple(
             PhaseResult(start, arms_of(phase.population), look.judged(phase.effects))
             for start, phase in zip(parts, phases, strict=True)
@@ -115,9 +101,11 @@ def _measured(
     if with_summaries or method in METHODS:
         summaries = summarize(units, list(population.shares), population.covariates)
     effects = []
-    for name, metric in spec.metrics.items():
+    for name in spec.metrics:
         if name in units.outcomes and method in METHODS:
-            effects += effects_on(name, metric, summaries[name], arms, method, spec.analysis.alpha)
+            summary, labels = summaries[name], list(population.shares)
+            left_out = left_out_note(units, name, summary.cells)
+            effects += effects_on(name, spec, summary, labels, method, left_out)
         elif name in units.outcomes or name in units.row_values:
             effects += resampled.effects_on(name, spec, population, arms, method)
     return _Phase(population, summaries, effects)

@@ -1,7 +1,7 @@
 """Experiment.analyze"""
 
 from armwise.api.base import EventTables, Located
-from armwise.api.result import Result
+from armwise.api.result import FactorialResult, Result
 
 
 class Analyzing(Located):
@@ -19,6 +19,10 @@ class Analyzing(Located):
             from armwise.switchback.analyze import analyze as analyze_switchback
 
             return Result(**vars(analyze_switchback(inputs, str(method))))
+        if self.design == "factorial":
+            from armwise.factorial.analyze import analyze as analyze_factorial
+
+            return FactorialResult(**vars(analyze_factorial(inputs, str(method))))
         from armwise.ab.analyze import analyze
 
         return Result(**vars(analyze(inputs, str(method))))

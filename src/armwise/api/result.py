@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from armwise.report import analysis, schedule, simulation, terminal
+from armwise.report import analysis, factorial, schedule, simulation, terminal
+from armwise.results.factorial import FactorialAnalysis
 from armwise.results.records import Analysis, Document
 from armwise.results.schedule import Windows
 from armwise.results.scores import Scores
@@ -31,6 +32,13 @@ class Result(Shown, Analysis):
     def to_pandas(self) -> Any:
         """The effects as a pandas frame, with a row per metric, method and arm."""
         return as_frame(self.to_dict()["effects"])
+
+
+class FactorialResult(Result, FactorialAnalysis):
+    """A Result with every policy ranked, the winner, and the tests of the model."""
+
+    def parts(self) -> terminal.Parts:
+        return factorial.parts(self)
 
 
 class Simulation(Shown, Scores):

@@ -11,9 +11,10 @@ from armwise.stats.balance import goodness_of_fit
 from armwise.text import quoted
 
 _MOST_ARMS_QUOTED = 4
+_STATE_SPLIT = "state an unequal plan under [split]"
 
 
-def sample_ratio(arms: Sequence[Arm], split_is_stated: bool) -> Check:
+def sample_ratio(arms: Sequence[Arm], split_is_stated: bool, to_state: str = _STATE_SPLIT) -> Check:
     test = goodness_of_fit([arm.units for arm in arms], [arm.planned_share for arm in arms])
     status, p = status_of(test.p_value), p_phrase(test.p_value)
     plan = "the planned split" if split_is_stated else "an equal split"
@@ -28,7 +29,7 @@ def sample_ratio(arms: Sequence[Arm], split_is_stated: bool) -> Check:
         if arm in furthest[:_MOST_ARMS_QUOTED]
     ]
     remedy = "Look for units lost in assignment or logging"
-    remedy += "." if split_is_stated else ", or state an unequal plan under [split]."
+    remedy += "." if split_is_stated else f", or {to_state}."
     message = f"Arm sizes do not fit {plan} ({p}): {'; '.join(shares)}. {remedy}"
     return Check("sample_ratio", status, message, test.p_value, test.df)
 

@@ -61,7 +61,9 @@ class Look:
             return effect
         if effect.direction < 0:
             reading = Reading(-reading.estimate, reading.above, reading.below)
-        chance, loss = chance_and_loss(reading, prior and (prior.mean * scale, prior.sd * scale))
+        chance, loss = chance_and_loss(
+            reading, (prior.mean * scale, prior.sd * scale) if prior else None
+        )
         return replace(effect, chance_to_beat_control=chance, expected_loss=loss)
 
     def judged(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
 from armwise.results import figures
-from armwise.results.records import Analysis, Effect, SwitchbackEffect
+from armwise.results.records import Analysis, Check, Effect, SwitchbackEffect
 from armwise.text import counted, joined
 
-_DESIGNS = {"ab": "A/B test", "switchback": "switchback"}
+_DESIGNS = {"ab": "A/B test", "switchback": "switchback", "factorial": "factorial"}
 _FINDINGS = {
     "better": ("better", "green"),
     "worse": ("worse", "red"),
@@ -32,25 +32,29 @@ _STYLES = {
 
 
 def parts(analysis: Analysis) -> Parts:
+    yield from opening(analysis, "; ".join(f"{arm.arm}: {arm.units:,}" for arm in analysis.arms))
+    for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
+        yield Text()
+        yield from _metric(list(effects), analysis)
+    yield from closing(analysis)
+
+
+def opening(analysis: Analysis, about_arms: str) -> Parts:
     size = counted(analysis.units, "unit")
     if analysis.rows != analysis.units:
         size += f" in {counted(analysis.rows, 'row')}"
     method = "all methods" if analysis.method == "all" else f"method {analysis.method}"
+    method += ", sequential" * analysis.sequential
     yield text(f"{analysis.name}: {_DESIGNS[analysis.design]}, {size}, {method}", "bold")
-    yield text("; ".join(f"{arm.arm}: {arm.units:,}" for arm in analysis.arms))
+    yield text(about_arms)
     yield Text()
     yield text(analysis.verdict, f"bold {_STYLES[analysis.decision]}")
-    for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
-        yield Text()
-        yield from _metric(list(effects), analysis)
-    yield Text()
-    yield text("Checks", "bold")
-    checks = Table.grid(padding=(0, 2))
-    for check in analysis.checks:
-        status = text(check.status, _STYLES[check.status])
-        checks.add_row(status, text(check.name), text(check.message))
-    checks.columns[0].no_wrap = checks.columns[1].no_wrap = True
-    yield indented(checks)
+
+
+def closing(analysis: Analysis) -> Parts:
+    yield from _segments(analysis)
+    yield from _phases(analysis)
+    yield from checks_table(analysis.checks)
     notes = list(analysis.notes)
     if analysis.method == "all":
         notes.append(
@@ -61,38 +65,97 @@ def parts(analysis: Analysis) -> Parts:
     yield from footnotes(notes)
 
 
+def checks_table(checks: Sequence[Check]) -> Parts:
+    yield Text()
+    yield text("Checks", "bold")
+    table = Table.grid(padding=(0, 2))
+    for check in checks:
+        status = text(check.status, _STYLES[check.status])
+        table.add_row(status, text(check.name), text(check.message))
+    table.columns[0].no_wrap = table.columns[1].no_wrap = True
+    yield indented(table)
+
+
+def heading(effect: Effect) -> Text:
+    about = [effect.role, f"{effect.better} is better"]
+    about += [] if effect.margin is None else [f"margin {effect.margin:g}"]
+    return Text.assemble(text(effect.metric, "bold"), f" ({', '.join(about)})")
+
+
+def effect_titles(alpha: float) -> list[str]:
+    return ["Change", f"{100 * (1 - alpha):g}% interval", "p", "Result"]
+
+
+def _segments(analysis: Analysis) -> Parts:
+    """Primary metrics and whatever differs among segments; the JSON has the rest."""
+    tests = {(t.segment, t.metric, t.arm): t.p_adjusted for t in analysis.segment_tests}
+    for name, group in groupby(analysis.segments, key=lambda segment: segment.segment):
+        levels = list(group)
+        for alike in zip(*(level.effects for level in levels), strict=True):
+            first, p = alike[0], tests.get((name, alike[0].metric, alike[0].arm))
+            differs = p is not None and p < analysis.alpha
+            if not differs and (first.role != "primary" or analysis.design == "factorial"):
+                continue
+            yield Text()
+            yield Text.assemble(text(f"{first.metric} by {name}", "bold"), text(f" ({first.arm})"))
+            rows = [
+                [level.level or "(blank)", f"{level.units:,}", *effect_cells(effect, False)]
+                for level, effect in zip(levels, alike, strict=True)
+            ]
+            yield figures_table(["Segment", "Units", *effect_titles(analysis.alpha)], rows)
+            if p is not None:
+                finding = "differs" if differs else "does not clearly differ"
+                yield from remarks([f"The effect {finding} by {name} ({figures.p_phrase(p)})."])
+
+
+def _phases(analysis: Analysis) -> Parts:
+    for alike in zip(*(phase.effects for phase in analysis.phases), strict=True):
+        if alike[0].role == "primary":
+            yield Text()
+            yield Text.assemble(
+                text(f"{alike[0].metric} by phase", "bold"), text(f" ({alike[0].arm})")
+            )
+            rows = [
+                [
+                    f"{phase.start:%Y-%m-%d %H:%M}" if phase.start else "the start",
+                    f"{sum(arm.units for arm in phase.arms):,}",
+                    *effect_cells(effect, False),
+                ]
+                for phase, effect in zip(analysis.phases, alike, strict=True)
+            ]
+            yield figures_table(["From", "Units", *effect_titles(analysis.alpha)], rows)
+
+
 def _metric(effects: Sequence[Effect], analysis: Analysis) -> Parts:
-    first = effects[0]
-    about = [first.role, f"{first.better} is better"]
-    about += [] if first.margin is None else [f"margin {first.margin:g}"]
-    yield Text.assemble(text(first.metric, "bold"), f" ({', '.join(about)})")
-    titles = ["Change", f"{100 * (1 - analysis.alpha):g}% interval", "p", "Result"]
+    first, titles = effects[0], effect_titles(analysis.alpha)
+    yield heading(first)
     if analysis.method == "all":
         for arm in analysis.arms[1:]:
             own = [effect for effect in effects if effect.arm == arm.arm]
             yield indented(text(f"{arm.arm} against {analysis.control}"))
-            rows = [[effect.method, *_cells(effect, with_lift=False)] for effect in own]
+            rows = [[effect.method, *effect_cells(effect, with_lift=False)] for effect in own]
             yield figures_table(["Method", *titles], rows)
     else:
         # Rarely, an arm too small for some covariate leaves the control a second adjusted value.
         shown = next((effect for effect in effects if effect.estimate is not None), first)
         scales = (figures.precision_of(effect) or abs(effect.estimate or 0) for effect in effects)
         precision = min(filter(None, scales), default=0.0)
-        rows = [[analysis.control, _value(shown.control_value, precision), "", "", "", ""]]
+        rows = [[analysis.control, value_text(shown.control_value, precision), "", "", "", ""]]
         rows += [
-            [e.arm, _value(e.arm_value, precision), *_cells(e, with_lift=True)] for e in effects
+            [e.arm, value_text(e.arm_value, precision), *effect_cells(e, with_lift=True)]
+            for e in effects
         ]
         yield figures_table(["Arm", "Value", *titles], rows)
-    yield from remarks(_notes(effects))
+    yield from remarks([*effect_notes(effects), *_chances(effects, analysis)])
 
 
-def _value(value: float | None, precision: float) -> str:
+def value_text(value: float | None, precision: float) -> str:
     if value is None:
         return "-"
     return figures.amount(value, precision) if precision else f"{value:,.10g}"
 
 
-def _cells(effect: Effect, with_lift: bool) -> list[str | Text]:
+def effect_cells(effect: Effect, with_lift: bool) -> list[str | Text]:
     change = "-" if effect.estimate is None else figures.change(effect, effect.estimate)
     interval = "-"
     if effect.ci_low is not None and effect.ci_high is not None:
@@ -105,7 +168,21 @@ def _cells(effect: Effect, with_lift: bool) -> list[str | Text]:
     return [change, interval, p, Text(*_FINDINGS[effect.finding])]
 
 
-def _notes(effects: Sequence[Effect]) -> Iterator[str]:
+def _chances(effects: Sequence[Effect], analysis: Analysis) -> Iterator[str]:
+    for effect in effects:
+        chance, loss = effect.chance_to_beat_control, effect.expected_loss
+        is_shown = effect.role == "primary" and effect.method == analysis.method
+        if is_shown and chance is not None and loss is not None:
+            percent = "over 99.9%" if chance > 0.999 else f"{max(chance, 0.001):.1%}"
+            percent = f"under {percent}" if chance < 0.001 else percent
+            size = figures.amount(loss, figures.precision_of(effect) / 10)
+            yield (
+                f"Chance that {effect.arm} is better: {percent}; expected loss {size} "
+                f"(prior: {analysis.prior})."
+            )
+
+
+def effect_notes(effects: Sequence[Effect]) -> Iterator[str]:
     """Each remark once, and whose it is unless it holds for all."""
     saved = [effect.traffic_saved for effect in effects if effect.traffic_saved is not None]
     if saved:

@@ -41,9 +41,12 @@ def decide(effects: Sequence[Effect], checks: Sequence[Check], alpha: float) -> 
         decision, words = "do_not_ship", f"Do not ship. {_reasons(arms)}"
     else:
         decision, words = "no_clear_answer", f"No clear answer. {_reasons(arms)}"
-    if warned := [check.name for check in checks if check.status == "warn"]:
-        words += f" Before you act, read the warning from {listed(warned)}."
-    return Verdict(decision, words, arms)
+    return Verdict(decision, " ".join([words, *warnings_of(checks)]), arms)
+
+
+def warnings_of(checks: Sequence[Check]) -> list[str]:
+    warned = [check.name for check in checks if check.status == "warn"]
+    return [f"Before you act, read the warning from {listed(warned)}."] if warned else []
 
 
 def _decide_arm(arm: str, effects: Sequence[Effect], alpha: float) -> ArmDecision:

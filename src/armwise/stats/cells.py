@@ -59,6 +59,11 @@ class Cells:
             self, moments=self.moments.take(chosen), arm=self.arm[chosen], categories=categories
         )
 
+    def without_covariates(self) -> "Cells":
+        moments, own = self.moments, slice(FIRST_COVARIATE)
+        plain = Moments(moments.count, moments.mean[:, own], moments.cross[:, own, own], None)
+        return Cells(plain, self.arm, offset=self.offset)
+
     def level_counts(self, level: Indices) -> Floats:
         """(arms, levels): the units of each arm at each level."""
         counts = np.zeros((self.arm.max() + 1, level.max() + 1))

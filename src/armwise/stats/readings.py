@@ -22,7 +22,9 @@ class Reading:
     @classmethod
     def of(cls, estimate: float, low: float, high: float, alpha: float) -> Self:
         score, least = float(-ndtri(alpha / 2)), 1e-3 * (high - low)
-        return cls(estimate, max(estimate - low, least) / score, max(high - estimate, least) / score)
+        return cls(
+            estimate, max(estimate - low, least) / score, max(high - estimate, least) / score
+        )
 
     def interval(self, alpha: float) -> tuple[float, float]:
         score = float(-ndtri(alpha / 2))

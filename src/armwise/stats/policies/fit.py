@@ -65,12 +65,17 @@ class Fit:
         )
 
 
-def fit(cells: Cells, terms: Floats, skew_from: Cells | None = None) -> Fit:
+def fit(
+    cells: Cells, terms: Floats, skew_from: Cells | None = None, may_be_exact: bool = False
+) -> Fit:
     """`terms` has a row per arm. An arm whose row is zero stays out; all others sum to a value.
 
-    The terms must span the constant. `skew_from` is as in `adjusted`.
+    The terms must span the constant. `skew_from` is as in `adjusted`. A fit without
+    residuals has no errors, and is refused unless it `may_be_exact`, as a fixed cost is.
     """
     regression = _Regression.of(cells, terms)
+    if not (may_be_exact or regression.squares.any()):
+        raise NotEstimableError("There is no estimate: the model predicts the metric exactly.")
     third = regression if skew_from is None else _Regression.of(skew_from, terms)
     return regression.result(third.skewness)
 
@@ -85,7 +90,7 @@ class _Regression:
 
     @classmethod
     def of(cls, cells: Cells, terms: Floats) -> "_Regression":
-        cells = cells.take(terms.any(axis=1)[cells.arm])
+        cells = cells.take(np.abs(terms).sum(axis=1)[cells.arm] > 0)
         if not len(cells.arm):
             raise NotEstimableError("There is no estimate: no unit has a value.")
         terms = terms[: cells.arm.max() + 1]
@@ -97,7 +102,8 @@ class _Regression:
         columns = np.array([c for c in design.candidates() if design.owners[c]], dtype=np.intp)
         basis = replace(plain, covariates=columns).basis
         columns = columns[independent((basis.T @ design.products @ basis)[None])[terms.shape[1] :]]
-        room, kept, dropped = design.units / _UNITS_PER_COLUMN - terms.shape[1], [], []
+        room, dropped = design.units / _UNITS_PER_COLUMN - terms.shape[1], []
+        kept: list[int] = []
         for name in cells.covariates:
             own = [column for column in columns if design.owners[column] == name]
             if own and len(kept) + len(own) <= room:
@@ -118,8 +124,6 @@ class _Regression:
             )
 
     def result(self, skewness: float) -> Fit:
-        if not self.squares.any():
-            raise NotEstimableError("There is no estimate: the model predicts the metric exactly.")
         count, size = self.cells.moments.count, self.terms.shape[1]
         residual_df = self.design.units - self.basis.shape[1]
         pooled = self.squares.sum() / residual_df
@@ -200,7 +204,11 @@ class _Regression:
         level, _, spread = self._residuals
         squares: Floats = self.cells.moments.count * level**2 + spread
         largest = float(np.abs(self.values).max())
-        return 0 * squares if is_rounding(squares.sum(), self.design, largest, self.cells.offset) else squares
+        return (
+            0 * squares
+            if is_rounding(squares.sum(), self.design, largest, self.cells.offset)
+            else squares
+        )
 
     @property
     def skewness(self) -> float:

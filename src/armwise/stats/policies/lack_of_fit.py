@@ -55,8 +55,8 @@ def misfit(arms: ArmValues, terms: Floats) -> Misfit:
     if not pooled.any():
         return Misfit()
     own = spare @ arms.covariance @ spare.T + 1e-9 * pooled
-    statistics = (float(gaps @ np.linalg.solve(matrix, gaps)) for matrix in (own, pooled))
-    return Misfit(*statistics, len(spare), arms.residual_df)
+    by_own, by_pooled = (float(gaps @ np.linalg.solve(matrix, gaps)) for matrix in (own, pooled))
+    return Misfit(by_own, by_pooled, len(spare), arms.residual_df)
 
 
 def detectable_gap(

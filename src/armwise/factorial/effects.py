@@ -1,0 +1,105 @@
+"""Each level's effect on each metric."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from armwise.common.effects import blank_effect, left_out_note, with_figures, without_figures
+from armwise.common.look import Look
+from armwise.common.units import Population
+from armwise.data.summaries import Summary, summarize
+from armwise.factorial.terms import Terms
+from armwise.results.factorial import FactorEffect
+from armwise.stats.comparison import Comparison
+from armwise.stats.fractions.model import holds
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats, Mask
+from armwise.stats.policies.contrasts import contrasts
+from armwise.stats.policies.fit import Fit, fit
+
+METHOD = "adjusted"
+ANY_POLICY = "any policy"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    summaries: Mapping[str, Summary]
+    fits: Mapping[str, Fit]  # of the metrics that have an estimate
+    effects: list[FactorEffect]
+
+
+@dataclass(frozen=True)
+class _Question:
+    arm: str
+    factor: str | None
+    level: str | None
+    change: Floats
+    against: Floats  # the terms of the value that a lift refers to
+    sides: tuple[Mask, Mask]  # the arms on the control's side, and on the other
+
+
+def fit_all(population: Population, look: Look, terms: Terms) -> Fitted:
+    summaries = summarize(population.units, list(population.shares), population.covariates)
+    fits, effects, questions = {}, [], _questions(terms)
+    for name, summary in summaries.items():
+        blanks = [_blank(name, look, terms, summary, question) for question in questions]
+        left_out = left_out_note(population.units, name, summary.cells)
+        try:
+            fits[name] = fit(summary.cells, terms.fitted, summary.skew_from)
+        except NotEstimableError as error:
+            effects += [without_figures(effect, error, left_out) for effect in blanks]
+            continue
+        saved = _variance_removed(summary, fits[name], terms, questions)
+        for effect, question, share in zip(blanks, questions, saved, strict=True):
+            (found,) = contrasts(fits[name], question.change[None], question.against)
+            comparison = found and Comparison(found, share, fits[name].dropped)
+            alpha = look.spec.analysis.alpha
+            effects.append(
+                with_figures(effect, comparison, alpha, left_out) if comparison else effect
+            )
+    return Fitted(summaries, fits, effects)
+
+
+def _questions(terms: Terms) -> list[_Question]:
+    treated = ~terms.is_control & ~terms.held_out
+    runs = np.array([arm.run or terms.space.baseline for arm in terms.arms])
+    questions = [
+        _Question(
+            terms.label(setting),
+            *terms.names(setting),
+            change,
+            terms.baseline,
+            (
+                treated & holds(tuple((factor, 0) for factor, _ in setting), runs),
+                treated & holds(setting, runs),
+            ),
+        )
+        for setting, change in zip(terms.settings, np.eye(len(terms.baseline)), strict=False)
+        if setting
+    ]
+    if terms.is_control.any():
+        shares = np.array([arm.share for arm in terms.arms]) * treated
+        change = shares @ terms.of_arms / shares.sum() - terms.reference
+        sides = terms.is_control, treated
+        questions.insert(0, _Question(ANY_POLICY, None, None, change, terms.reference, sides))
+    return questions
+
+
+def _blank(name: str, look: Look, terms: Terms, summary: Summary, asked: _Question) -> FactorEffect:
+    cells, spec = summary.cells, look.stated
+    control, treated = (int(cells.moments.count[side[cells.arm]].sum()) for side in asked.sides)
+    effect = blank_effect(name, spec.metrics[name], asked.arm, METHOD)
+    effect = replace(effect, control_units=control, arm_units=treated)
+    return FactorEffect(**vars(effect), factor=asked.factor, level=asked.level)
+
+
+def _variance_removed(
+    summary: Summary, adjusted: Fit, terms: Terms, questions: list[_Question]
+) -> list[float | None]:
+    if not adjusted.is_adjusted:
+        return [None] * len(questions)
+    changes = np.array([question.change for question in questions])
+    plain = fit(summary.cells.without_covariates(), terms.fitted)
+    pairs = zip(adjusted.spread(changes).variance, plain.spread(changes).variance, strict=True)
+    return [float(1 - after / before) if before else None for after, before in pairs]

@@ -1,0 +1,75 @@
+"""Each policy's added cost over its added margin per day."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from armwise.common.look import Look
+from armwise.common.units import Population
+from armwise.data.sql import all_of
+from armwise.data.summaries import summarize
+from armwise.data.units import Outcome
+from armwise.factorial.terms import Terms
+from armwise.results.factorial import Payback
+from armwise.stats.comparison import ConstantError
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats
+from armwise.stats.policies.contrasts import Ratio
+from armwise.stats.policies.fit import Fit, fit
+from armwise.stats.policies.payback import periods
+
+
+@dataclass(frozen=True)
+class PaybackFits:
+    """On the same units and covariates, so that the variance of their sum gives a covariance."""
+
+    cost: Fit | None  # None where it is the same for every unit
+    margin: Fit | None
+    both: Fit | None
+    days: float
+
+    def of(self, changes: Floats, look: Look) -> list[Payback | None]:
+        fits, zeros = (self.cost, self.margin, self.both), np.zeros(len(changes))
+        cost, margin, _ = (changes @ one.coefficients if one else zeros for one in fits)
+        costs, margins, both = (one.spread(changes).variance if one else zeros for one in fits)
+        df = self.margin.spread(changes).df if self.margin else zeros + np.inf
+        scores = -stdtrit(df, look.spec.analysis.alpha / 2)
+        figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, scores])
+        found = (periods(Ratio(*own[:-1]), own[-1]) for own in figures.T.tolist())
+        return [
+            Payback(*(count and count * self.days for count in counts)) if change.any() else None
+            for counts, change in zip(found, changes, strict=True)
+        ]
+
+
+def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:
+    spec, units = terms.spec, population.units
+    if spec.payback is None:
+        return None
+    names = spec.payback.cost, spec.payback.margin
+    cost, margin = (units.outcomes[name] for name in names)
+    totals = cost.numerator, margin.numerator, cost.numerator + margin.numerator
+    present = all_of([cost.presence_key, margin.presence_key])
+    outcomes = {str(index): Outcome(total, present=present) for index, total in enumerate(totals)}
+    covariates = [
+        name
+        for name in dict.fromkeys(name for own in names for name in population.covariates[own])
+        if name not in units.covariates.follow_rows
+    ]
+    summaries = summarize(
+        replace(units, outcomes=outcomes),
+        list(population.shares),
+        dict.fromkeys(outcomes, covariates),
+    )
+    fits: list[Fit | None] = []
+    for summary in summaries.values():
+        try:
+            fits.append(fit(summary.cells, terms.fitted, may_be_exact=True))
+        except ConstantError:
+            fits.append(None)
+        except NotEstimableError:
+            return None
+    cost_fit, margin_fit, both = fits
+    days = spec.payback.days_of(spec.metrics[spec.payback.margin])
+    return PaybackFits(cost_fit, margin_fit, both, days)

@@ -1,0 +1,128 @@
+"""Every policy's predicted values, its payback, and whether it is viable."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from armwise.common.effects import blank_effect, with_figures
+from armwise.common.factors import levels_of
+from armwise.common.look import Look
+from armwise.factorial.effects import METHOD
+from armwise.factorial.payback import PaybackFits
+from armwise.factorial.terms import Terms
+from armwise.results.factorial import FactorEffect, Prediction, RankedPolicy, policy_name
+from armwise.results.findings import finding_of
+from armwise.results.records import Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.comparison import Comparison
+from armwise.stats.moments import Floats, Indices
+from armwise.stats.policies.contrasts import contrasts
+from armwise.stats.policies.fit import Fit
+
+MOST_LISTED = 4_096
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: Indices
+    change: Floats  # its terms less the reference's
+    effects: Mapping[str, Effect]  # against the reference, before `Look.seen`
+    record: RankedPolicy
+
+
+def ranking_metric(spec: ExperimentSpec) -> str:
+    """The first primary metric, or else the first of all."""
+    return min(spec.metrics, key=lambda name: spec.metrics[name].role != "primary")
+
+
+def ranked(
+    terms: Terms,
+    fits: Mapping[str, Fit],
+    factor_effects: Sequence[FactorEffect],
+    paybacks: PaybackFits | None,
+    look: Look,
+) -> list[Candidate]:
+    spec, leader = look.stated, ranking_metric(look.stated)
+    if leader not in fits:
+        return []
+    sign = 1 if spec.metrics[leader].better == "higher" else -1
+    runs = terms.space.best(sign * fits[leader].coefficients[: len(terms.settings)], MOST_LISTED)
+    rows = terms.of_runs(runs)
+    changes, launched = rows - terms.reference, {arm.run: arm.name for arm in terms.arms[::-1]}
+    names = [policy_name(levels_of(spec, run)) for run in runs]
+    found = {
+        name: _predicted(name, fits.get(name), terms, rows, names, look) for name in spec.metrics
+    }
+    paid = paybacks.of(changes, look) if paybacks else [None] * len(runs)
+    limit = spec.payback.limit if spec.payback else None
+    harmful = _harmful_columns(terms, factor_effects)
+    candidates = []
+    for index, (run, change, payback) in enumerate(zip(runs, changes, paid, strict=True)):
+        predictions = {name: own[index][1] for name, own in found.items()}
+        harms = tuple(
+            name
+            for name, metric in spec.metrics.items()
+            if name != leader and metric.role != "secondary"
+            if _is_harmed(predictions[name], bool(change[harmful[name]].any()))
+        )
+        days = None if payback is None else payback.days
+        pays = not limit or not change.any() or (days is not None and days <= limit)
+        record = RankedPolicy(
+            rank=index + 1,
+            levels=levels_of(spec, run),
+            arm=launched.get(tuple(run.tolist())),
+            is_reference=not change.any(),
+            predictions=tuple(predictions.values()),
+            harms=harms,
+            payback=payback,
+            viable=pays and not harms,
+        )
+        effects = {name: own[index][0] for name, own in found.items()}
+        candidates.append(Candidate(run, change, effects, record))
+    return candidates
+
+
+def _predicted(
+    name: str, fit: Fit | None, terms: Terms, rows: Floats, labels: Sequence[str], look: Look
+) -> list[tuple[Effect, Prediction]]:
+    blanks = [blank_effect(name, look.stated.metrics[name], label, METHOD) for label in labels]
+    if fit is None:
+        return [(effect, Prediction(metric=name)) for effect in blanks]
+    alpha, found = look.spec.analysis.alpha, []
+    values = contrasts(fit, rows, 0 * terms.reference)
+    changes = contrasts(fit, rows - terms.reference, terms.reference)
+    for effect, value, change in zip(blanks, values, changes, strict=True):
+        prediction = Prediction(metric=name)
+        if value:
+            low, high = value.interval(alpha)
+            prediction = replace(prediction, value=value.estimate, value_low=low, value_high=high)
+        if change:
+            effect = with_figures(effect, Comparison(change), alpha)
+            alone = replace(effect, p_adjusted=look.p_value(change.p_value))
+            prediction = replace(
+                prediction,
+                estimate=effect.estimate,
+                std_error=effect.std_error,
+                ci_low=effect.ci_low,
+                ci_high=effect.ci_high,
+                finding=finding_of(alone, look.stated.analysis.alpha),
+            )
+        found.append((effect, prediction))
+    return found
+
+
+def _harmful_columns(terms: Terms, effects: Sequence[FactorEffect]) -> dict[str, list[int]]:
+    column = {terms.label(setting): index for index, setting in enumerate(terms.settings)}
+    return {
+        name: [
+            column[effect.arm]
+            for effect in effects
+            if effect.metric == name and effect.finding == "worse" and effect.factor
+        ]
+        for name in terms.spec.metrics
+    }
+
+
+def _is_harmed(prediction: Prediction, has_harmful_level: bool) -> bool:
+    """The noise of a policy's other levels must not hide a harm that one level shows clearly."""
+    is_cleared = prediction.finding in ("better", "within_margin")
+    return prediction.finding == "worse" or (has_harmful_level and not is_cleared)

@@ -1,0 +1,128 @@
+"""A factorial analysis in the terminal."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from armwise.report.analysis import (
+    closing,
+    effect_cells,
+    effect_notes,
+    effect_titles,
+    heading,
+    opening,
+    value_text,
+)
+from armwise.report.terminal import Parts, figures_table, remarks, text
+from armwise.results.factorial import FactorialAnalysis, LaunchedArm, Payback, RankedPolicy
+from armwise.results.figures import amount, p_phrase, precision_of, with_interval
+from armwise.results.records import Effect
+from armwise.text import counted, joined
+
+_POLICIES_SHOWN, _GAPS_SHOWN = 10, 16
+
+
+def parts(analysis: FactorialAnalysis) -> Parts:
+    arms = [arm for arm in analysis.arms if isinstance(arm, LaunchedArm)]
+    held_out, control = sum(arm.held_out for arm in arms), sum(not arm.levels for arm in arms)
+    kinds = [f"{counted(len(arms) - held_out - control, 'arm')} in the fit"]
+    kinds += [f"{held_out} held out"] * bool(held_out) + ["a control"] * control
+    yield from opening(analysis, f"{joined(kinds)}, for {analysis.policy_count:,} policies")
+    for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
+        yield Text()
+        yield from _factors(list(effects), analysis)
+    yield from _policies(analysis)
+    yield from _validation(analysis)
+    yield from closing(analysis)
+
+
+def _factors(effects: Sequence[Effect], analysis: FactorialAnalysis) -> Parts:
+    yield heading(effects[0])
+    rows = [[effect.arm, *effect_cells(effect, with_lift=False)] for effect in effects]
+    yield figures_table(["Level", *effect_titles(analysis.alpha)], rows)
+    last, about = effects[-1], "Each level is compared with its factor's first"
+    if effects[0].control_value != last.control_value:
+        about += f', and "{effects[0].arm}" with {analysis.control}'
+    if last.control_value is not None:
+        about += f". The baseline policy has {value_text(last.control_value, precision_of(last))}"
+    yield from remarks([f"{about}.", *effect_notes(effects)])
+
+
+def _policies(analysis: FactorialAnalysis) -> Parts:
+    winner, policies = analysis.winner, analysis.policies
+    if winner is None:
+        return
+    shown = [
+        p for p in policies if p.rank <= _POLICIES_SHOWN or p.is_reference or p.rank == winner.rank
+    ]
+    honest = next(effect for effect in winner.effects if effect.metric == analysis.ranked_by)
+    precision, pays = precision_of(honest), any(policy.payback for policy in policies)
+    titles = ["Policy", "Value", "Change", effect_titles(analysis.alpha)[1], *["Payback"] * pays]
+    yield Text()
+    yield Text.assemble(
+        text(f"Policies by predicted {analysis.ranked_by}", "bold"),
+        text(f" ({', '.join(winner.levels)})"),
+    )
+    rows = [_row(policy, analysis.ranked_by, precision, pays) for policy in shown]
+    yield figures_table([*titles, ""], rows)
+    notes = []
+    if honest.estimate is not None:
+        notes.append(
+            "The top of a ranking is partly luck. With that taken out, the change of policy "
+            f"{winner.rank} is {with_interval(honest)}."
+        )
+    if len(shown) < analysis.policy_count:
+        listed = "all" if len(policies) == analysis.policy_count else "the best"
+        notes.append(f"The JSON lists {listed} {len(policies):,} policies, with every metric.")
+    yield from remarks(notes)
+
+
+def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> list[str | Text]:
+    own = next(item for item in policy.predictions if item.metric == metric)
+    change, interval = "", ""
+    if own.estimate is not None and own.ci_low is not None and own.ci_high is not None:
+        change, low, high = (
+            amount(x, precision, "+") for x in (own.estimate, own.ci_low, own.ci_high)
+        )
+        interval = f"{low} to {high}"
+    status = "baseline" if policy.is_reference else "launched" if policy.arm else "predicted"
+    return [
+        f"{policy.rank}. {', '.join(policy.levels.values())}",
+        value_text(own.value, precision),
+        change,
+        interval,
+        *[_payback(policy.payback)] * pays,
+        Text(status, "dim") if policy.viable else Text("not viable", "red"),
+    ]
+
+
+def _payback(payback: Payback | None) -> str:
+    if payback is None:
+        return ""
+    return "never" if payback.days is None else f"{payback.days:,.0f} d"
+
+
+def _validation(analysis: FactorialAnalysis) -> Parts:
+    test = next((test for test in analysis.validation if test.metric == analysis.ranked_by), None)
+    if test is None or not test.gaps:
+        return
+    precision = 2 * max(gap.std_error or 0.0 for gap in test.gaps)
+    yield Text()
+    yield text(f"Held-out differences in {test.metric}", "bold")
+    rows = [
+        [
+            f"{gap.arm} less {gap.against}",
+            amount(gap.predicted, precision, "+"),
+            amount(gap.observed, precision, "+"),
+            amount(gap.std_error or 0.0, precision),
+        ]
+        for gap in test.gaps[:_GAPS_SHOWN]
+    ]
+    yield figures_table(["Arms", "Predicted", "Observed", "Std error"], rows)
+    if test.slope is not None and test.slope_p_value is not None:
+        slope = (
+            f"In {test.groups} groups of users, observed differences follow those predicted from "
+            f"other users with a slope of {test.slope:.2f} ({p_phrase(test.slope_p_value)})."
+        )
+        yield from remarks([slope])
