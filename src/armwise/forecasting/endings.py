@@ -10,8 +10,9 @@ from armwise.common.corrections import corrected
 from armwise.common.look import Look
 from armwise.results.records import Effect
 from armwise.results.verdict import decide
+from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats
-from armwise.stats.series.ending import final_estimates
+from armwise.stats.series.ending import Progress, final_estimates
 
 DRAWS = 1_000
 _NORMAL_DF = 1e6
@@ -22,19 +23,18 @@ class Course:
     """An effect on its way to the end."""
 
     effect: Effect
-    known: float  # the share of the final information that is in
-    scale: float  # by which a total per unit grows, and its effect with it
+    progress: Progress
     estimates: Floats  # evenly spaced quantiles of the final estimate
     std_error: float  # at the end
     df: float
 
     @classmethod
-    def of(cls, effect: Effect, known: float, scale: float) -> "Course | None":
+    def of(cls, effect: Effect, progress: Progress) -> "Course | None":
         if effect.estimate is None or not effect.std_error:
             return None
-        estimates = final_estimates(effect.estimate, effect.std_error, known, DRAWS)
-        std_error, df = effect.std_error * np.sqrt(known), (effect.df or _NORMAL_DF) / known
-        return cls(effect, known, scale, scale * estimates, float(scale * std_error), df)
+        estimates = final_estimates(effect.estimate, effect.std_error, progress, DRAWS)
+        df = (effect.df or _NORMAL_DF) / progress.known
+        return cls(effect, progress, estimates, effect.std_error * progress.error_ratio, df)
 
     def half_width(self, look: Look) -> float:
         return self.std_error * float(stdtrit(self.df, 1 - look.spec.analysis.alpha / 2))
@@ -64,12 +64,15 @@ def chances_of(courses: Sequence[Course], settled: Sequence[Effect], look: Look)
     findings = np.array([[effect.finding for effect in effects] for effects in endings])
     # The decision rests on the findings alone, so each pattern of them is judged once.
     _, examples, counts = np.unique(findings, axis=0, return_index=True, return_counts=True)
-    is_clear = [
-        decide([*endings[draw], *settled], (), spec.analysis.alpha).decision != "no_clear_answer"
-        for draw in examples
-    ]
+    is_clear = [_is_clear([*endings[draw], *settled], spec) for draw in examples]
     better, worse = ((findings == word).mean(axis=0).tolist() for word in ("better", "worse"))
     return Chances(float(counts @ is_clear / DRAWS), better, worse)
+
+
+def _is_clear(effects: Sequence[Effect], spec: ExperimentSpec) -> bool:
+    if spec.design == "factorial":
+        return any(x.role == "primary" and x.finding in ("better", "worse") for x in effects)
+    return decide(effects, (), spec.analysis.alpha).decision != "no_clear_answer"
 
 
 def _ended(course: Course, estimates: Floats, look: Look) -> list[Effect]:

@@ -9,7 +9,7 @@ from sqlglot import exp
 from armwise.data.clock import Instants
 from armwise.data.daily import Days, totals_by_day, values_by_day
 from armwise.data.engine import Table
-from armwise.data.sql import all_of, call, count_distinct, count_rows, count_where, when
+from armwise.data.sql import all_of, call, count_distinct, count_rows, count_where, is_known, when
 from armwise.data.units import Outcome
 from armwise.forecasting.tables import Opened, follows_units
 from armwise.spec.experiment import ExperimentSpec
@@ -73,7 +73,8 @@ def _of_rows(
 
 
 def _of_newcomers(metric: Metric, outcome: Outcome, opened: Opened, days: Days) -> Measure:
-    table, present, exposed = opened.units.table, outcome.presence_key, opened.units.exposed
+    table, exposed = opened.units.table, opened.units.exposed
+    present = all_of([outcome.presence_key, is_known(opened.units.arm)])
     assert exposed is not None
     totals = [call("SUM", when(present, part)) for part in (outcome.numerator, outcome.bottom)]
     total, size, counted, units = totals_by_day(

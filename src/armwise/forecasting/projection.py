@@ -17,8 +17,10 @@ from armwise.results.figures import as_total
 from armwise.results.forecast import ProjectedArm, ProjectedEffect, Projection
 from armwise.results.records import Analysis, Effect, SwitchbackEffect
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.series.ending import known_share
+from armwise.stats.series.ending import Progress, progress_of
 from armwise.text import listed
+
+_SLOWEST_GAIN = 0.1  # information grows as this power of the rows, at least
 
 
 def project(
@@ -43,7 +45,9 @@ def project(
     if any(check.name == "carryover" and check.status != "pass" for check in analysis.checks):
         effects = [as_total(x) if isinstance(x, SwitchbackEffect) else x for x in effects]
     arms = tuple(_arms(analysis, units))
-    courses = [Course.of(x, *_outlook(spec, x, analysis, growth, pace)) for x in effects]
+    courses = [
+        Course.of(x, _progress(spec, x.metric, analysis.units, growth, pace)) for x in effects
+    ]
     open_courses = [course for course in courses if course]
     if not open_courses:
         raise NoProjectionError("no metric has an estimate yet. Try again with more units.")
@@ -80,22 +84,19 @@ def _arms(analysis: Analysis, units: int) -> Iterator[ProjectedArm]:
         yield ProjectedArm(arm.arm, arm.units, round(arm.units + more))
 
 
-def _outlook(
-    spec: ExperimentSpec, effect: Effect, analysis: Analysis, growth: Growth, pace: Pace | None
-) -> tuple[float, float]:
-    """The share of the final information that is in, and the factor by which the metric grows."""
-    metric, known, scale = spec.metrics[effect.metric], 1 / growth.units, 1.0
-    if pace and pace.repeats and not metric.events:
-        scale = growth.rows / growth.units if metric.sum or metric.count else 1.0
-        if effect.metric in pace.spreads:
-            units = analysis.units, analysis.units * growth.units
-            more_pairs = growth.rows**pace.pair_power
-            known = known_share(pace.spreads[effect.metric], units, growth.rows, more_pairs)
-        elif growth.units == 1:
-            known = 1 / growth.rows
-    if pace and metric.within:
-        known *= pace.complete.get(effect.metric, 1.0)
-    return min(known, 1 - 1e-6), scale
+def _progress(
+    spec: ExperimentSpec, name: str, units: int, growth: Growth, pace: Pace | None
+) -> Progress:
+    metric = spec.metrics[name]
+    if pace and name in pace.spreads:
+        is_total, more_pairs = bool(metric.sum or metric.count), growth.rows**pace.pair_power
+        ends = units, units * growth.units
+        return progress_of(pace.spreads[name], is_total, ends, growth.rows, more_pairs)
+    # Where the same units keep returning, their rows still bring something.
+    known = 1 / max(growth.units, growth.rows**_SLOWEST_GAIN)
+    if pace and metric.events:
+        return Progress(known * pace.complete.get(name, 1.0))
+    return Progress(known, growth.rows / growth.units if metric.sum or metric.count else 1.0)
 
 
 def _projected(courses: list[Course], chances: Chances, look: Look) -> Iterator[ProjectedEffect]:
@@ -106,12 +107,12 @@ def _projected(courses: list[Course], chances: Chances, look: Look) -> Iterator[
         control = arm = None
         if effect.control_value is not None and effect.arm_value is not None:
             # The arm moves toward the control by what the projection takes off the estimate.
-            control = course.scale * effect.control_value
-            arm = course.scale * effect.arm_value
-            arm += middle - course.scale * (effect.estimate or 0.0)
+            control = course.progress.scale * effect.control_value
+            arm = course.progress.scale * effect.arm_value
+            arm += middle - course.progress.scale * (effect.estimate or 0.0)
         yield replace(
             _blank(effect),
-            information=course.known,
+            information=course.progress.known,
             projected_control_value=control,
             projected_arm_value=arm,
             projected_estimate=middle,
@@ -131,9 +132,11 @@ def _blank(effect: Effect) -> ProjectedEffect:
 def _notes(
     spec: ExperimentSpec, courses: list[Course], growth: Growth, look: Look
 ) -> Iterator[str]:
+    if spec.design == "factorial":
+        yield "A clear answer here is a clear effect on a primary metric, not yet a policy to ship."
     if growth.end is None:
         yield "To get the date of the end, set data.time to a column of times."
-    if growing := [course.effect.metric for course in courses if course.scale > 1.01]:
+    if growing := [course.effect.metric for course in courses if course.progress.scale > 1.01]:
         yield f"Units return, so totals per unit keep growing: {listed(dict.fromkeys(growing))}."
     if any(metric.within for metric in spec.metrics.values()):
         yield "A metric with a window is projected to when the last unit's window has closed."
