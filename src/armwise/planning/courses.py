@@ -4,29 +4,18 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sqlglot import exp
 
 from armwise.data.clock import DAY
-from armwise.data.daily import midnight
-from armwise.data.rows import Rows
-from armwise.data.units import read_units
 from armwise.errors import ArmwiseError
-from armwise.planning.samples import observe
-from armwise.planning.traffic import Calendar
-from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.fields import FrozenMap
 from armwise.spec.metric import Metric
-from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Floats
-from armwise.stats.noise import Span, by_length, noise_of
+from armwise.stats.lengths import Lengths
 from armwise.stats.power import Noise
-from armwise.stats.series.anomalies import WEEK
 
 
 @dataclass(frozen=True)
 class Course:
     noise: Noise  # over the whole history
-    lengths: tuple[Floats, Floats] | None = None  # factors on its level and variance, by days
+    lengths: Lengths | None = None
 
     def at(self, days: float | None) -> Noise:
         if days is None or self.lengths is None:
@@ -79,43 +68,3 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
 def wait_days(metric: Metric) -> int:
     """From the last exposure that counts until its window closes."""
     return math.ceil(metric.within.total_seconds() / DAY) if metric.within else 0
-
-
-def lengths_of(
-    spec: ExperimentSpec, rows: Rows, calendar: Calendar, reach: Floats
-) -> dict[str, tuple[Floats, Floats]]:
-    """For the metrics whose units gather rows as a test goes on."""
-    metrics = {
-        name: metric.model_copy(update={"cap": None, "predictors": ()})
-        for name, metric in spec.metrics.items()
-        if not (metric.events or metric.within or metric.statistic or metric.any)
-    }
-    if not (metrics and rows.repeats):
-        return {}
-    own = spec.model_copy(update={"metrics": FrozenMap(metrics)})
-    first, length = calendar.span.start, calendar.span.stop - calendar.span.start
-    cuts = [length]
-    while cuts[0] >= 2 * WEEK:
-        cuts.insert(0, cuts[0] // (2 * WEEK) * WEEK)
-    spans: dict[str, list[Span]] = {name: [] for name in metrics}
-    for days in cuts:
-        ends = (
-            midnight(calendar.days.date_of(first + day), calendar.days.zone) for day in (0, days)
-        )
-        table = rows.table.derive(rows.table.query([exp.Star()], calendar.instants.between(*ends)))
-        units = read_units(replace(rows, table=table), own)
-        for name, metric in metrics.items():
-            try:
-                sample = observe(
-                    units, name, metric, units.covariates.usable_for(metric, own)
-                ).sample
-                plain = noise_of(sample.adjusted_for(set()))
-                left = noise_of(sample).variance / plain.variance if sample.covariates else 1.0
-            except NotEstimableError:
-                continue
-            spans[name].append(Span(days, len(sample), plain.level, plain.variance, left))
-    return {
-        name: by_length(found, reach, is_total=bool(metrics[name].sum or metrics[name].count))
-        for name, found in spans.items()
-        if len(found) > 1 and found[-1].days == length
-    }

@@ -4,11 +4,15 @@ from dataclasses import dataclass, field, replace
 
 from armwise.common.inputs import Inputs
 from armwise.common.units import EVERYONE, open_history
+from armwise.data.clock import Instants
 from armwise.data.daily import row_instants
+from armwise.data.engine import Kind, Projection
+from armwise.data.rows import Rows
 from armwise.errors import ArmwiseError
 from armwise.planning.alternatives import Alternatives, alternatives_of
-from armwise.planning.courses import Course, lengths_of, stated_noise
+from armwise.planning.courses import Course, stated_noise
 from armwise.planning.first_look import days_of, distribution_of
+from armwise.planning.lengths import lengths_of_events, lengths_of_rows
 from armwise.planning.samples import Observed, observe_all
 from armwise.planning.traffic import (
     Traffic,
@@ -53,6 +57,7 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
         history = History(rows=rows.count, units=population.units.per_arm[EVERYONE])
         instants = population.units.exposed and row_instants(rows, spec.data)
         if instants:
+            rows, instants = _with_seconds(rows, instants)
             calendar = calendar_of(spec, rows, instants)
             weekdays, daily = days_of(calendar)
             history = replace(history, days=len(calendar.active), weekdays=weekdays, daily=daily)
@@ -60,7 +65,7 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
             try:
                 require_usable(spec, calendar)
                 traffic, steady = forecast_traffic(spec, rows, calendar)
-                lengths = lengths_of(spec, rows, calendar, steady)
+                lengths = lengths_of_rows(spec, rows, calendar, steady)
             except ArmwiseError as error:
                 if needs_days:
                     raise
@@ -71,6 +76,8 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
             measured[name] = noise_of(own.sample)
         except NotEstimableError as error:
             problems[name] = str(error)
+    if instants and traffic and spec.planning.units_per_day is None:
+        lengths |= lengths_of_events(inputs, calendar, measured)
     courses = {
         name: Course(stated_noise(name, metric, measured.get(name)), lengths.get(name))
         for name, metric in spec.metrics.items()
@@ -91,6 +98,15 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
         replace(history, metrics=tuple(distributions)),
         (*notes, *_assumptions(spec, courses, rows.repeats)),
     )
+
+
+def _with_seconds(rows: Rows, instants: Instants) -> tuple[Rows, Instants]:
+    """The rows with their times read once, since many queries will ask for them."""
+    timed = Projection("timed", keep_all=True)
+    seconds = timed.add(instants.seconds)
+    time = rows.time and replace(rows.time, value=seconds, kind=Kind.FLOAT)
+    table = timed.of(rows.table).kept()
+    return replace(rows, table=table, time=time), replace(instants, seconds=seconds)
 
 
 def _assumptions(spec: ExperimentSpec, courses: dict[str, Course], repeats: bool) -> list[str]:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from armwise.common.arms import match_label, planned_weights
-from armwise.common.factors import PolicyArm, model_of
+from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
 from armwise.errors import ArmwiseError
+from armwise.factorial.design import planned_arms
+from armwise.factorial.terms import Terms
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.power import Contrast
@@ -35,14 +37,13 @@ class Layout:
     comparisons: tuple[Comparison, ...]  # the hardest of each factor, or of an A/B test
     effects: int  # that each metric adds to its family of tests
     terms: Floats | None = None  # (arms, terms) of a factorial; zero for an arm outside the fit
+    policies: int = 0  # that a factorial allows
     control_share: float = 0.0  # of a factorial's arm without any policy
 
 
 def layout_of(inputs: Inputs) -> Layout:
     if inputs.spec.design == "ab":
         return _split(inputs.spec)
-    from armwise.factorial.design import planned_arms
-
     return _factorial(inputs.spec, planned_arms(inputs))
 
 
@@ -64,23 +65,21 @@ def _split(spec: ExperimentSpec) -> Layout:
 
 
 def _factorial(spec: ExperimentSpec, arms: list[PolicyArm]) -> Layout:
-    model, shares = model_of(spec), np.array([arm.share for arm in arms])
-    is_policy = np.array([arm.run is not None for arm in arms])
-    runs = np.array([arm.run or (0,) * len(spec.factors) for arm in arms])
-    columns = model.matrix(runs) * is_policy[:, None]
-    terms = columns * np.array([not arm.held_out for arm in arms])[:, None]
-    if np.linalg.matrix_rank(terms) < terms.shape[1]:
+    if unfit := [name for name, metric in spec.metrics.items() if metric.needs_rows]:
         raise ArmwiseError(
-            f"The arms in {quoted(spec.factorial.table)} cannot separate the {terms.shape[1] - 1} "
-            "effects of the factors and their interactions. Add arms, or write the table anew."
+            f"metrics.{unfit[0]} is a quantile or a statistic, which a factorial analysis does not "
+            "take. Use a mean, a sum or a ratio."
         )
+    model, shares = Terms(spec, arms), np.array([arm.share for arm in arms])
+    model.require_separable(shares > 0)
+    terms = model.fitted
     weights = np.linalg.solve(terms.T @ (shares[:, None] * terms), terms.T)
     hardest: dict[str, Comparison] = {}
-    for position, setting in enumerate(model.columns):
+    for position, setting in enumerate(model.settings):
         if len(setting) != 1:
             continue
         ((index, level),) = setting
-        factor, treated = list(spec.factors)[index], columns[:, position] > 0
+        factor, treated = list(spec.factors)[index], model.of_arms[:, position] > 0
         costs = shares * weights[position] ** 2
         contrast = Contrast(float(costs[treated].sum()), float(costs[~treated].sum()))
         own = Comparison(factor, spec.factors[factor][level], position, treated, contrast)
@@ -88,5 +87,10 @@ def _factorial(spec: ExperimentSpec, arms: list[PolicyArm]) -> Layout:
             hardest[factor] = own
     named = {arm.name: arm.share for arm in arms}
     return Layout(
-        named, tuple(hardest.values()), terms.shape[1] - 1, terms, float(shares[~is_policy].sum())
+        named,
+        tuple(hardest.values()),
+        terms.shape[1] - 1,
+        terms,
+        model.space.count,
+        float(shares @ model.is_control),
     )

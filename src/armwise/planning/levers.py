@@ -17,7 +17,6 @@ from armwise.stats.power import Contrast
 from armwise.text import joined
 
 _LEAST_SUGGESTED = 0.05
-_MOST_LISTED_POLICIES = 100_000
 
 
 def levers_of(
@@ -82,8 +81,7 @@ def fraction_of(
 ) -> tuple[Fraction, Lever | None]:
     """Beside an A/B test of every policy against the baseline, for the effect that decides."""
     model, question = model_of(spec), held_at(solution.lead, solution)
-    is_listed = model.forbidden and model.policy_count <= _MOST_LISTED_POLICIES
-    policies = len(model.policies()) if is_listed else model.policy_count
+    policies = layout.policies
     fraction = Fraction(
         arms=len(layout.shares),
         policies=policies,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armwise.common.units import EVERYONE, Population
+from armwise.data.sql import call, number
 from armwise.data.unit_arrays import UnitArrays, fetch_units
 from armwise.data.units import Units
 from armwise.spec.experiment import ExperimentSpec
@@ -40,6 +41,8 @@ def observe_all(
 def observe(units: Units, name: str, metric: Metric, covariates: Sequence[str]) -> Observed:
     if metric.statistic:
         raise NotEstimableError("the variance of a statistic of your own is not known")
+    if metric.within:
+        units = _with_closed_windows(units, name)
     if metric.q is not None:
         return _quantile(units, name, metric.q, covariates)
     arrays = fetch_units(units, [EVERYONE], [name], covariates)
@@ -49,10 +52,24 @@ def observe(units: Units, name: str, metric: Metric, covariates: Sequence[str]) 
     return Observed(sample, top[bottom != 0] / bottom[bottom != 0])
 
 
+def _with_closed_windows(units: Units, name: str) -> Units:
+    """A plan waits for windows to close, so those still open in the history cost it nothing."""
+    assert units.exposed is not None
+    if name in units.outcomes:
+        counted = units.outcomes[name].presence_key
+    else:
+        rows = units.row_values[name]
+        assert units.id is not None
+        assert rows.id is not None
+        counted = units.id.isin(query=rows.table.query([rows.id]))
+    (latest,) = units.table.where(counted).summarize([call("MAX", units.exposed.seconds)])
+    return units.over(units.table.where(units.exposed.seconds <= number(latest or 0)))
+
+
 def _described(arrays: UnitArrays) -> Sample:
     nothing = np.zeros(len(arrays.arm))
     levels = {name: labels.level for name, labels in arrays.categories.items()}
-    return Sample(nothing, nothing, nothing > 0, arrays.numeric, levels)
+    return Sample(nothing, nothing, nothing == 0, arrays.numeric, levels)
 
 
 def _quantile(units: Units, name: str, q: float, covariates: Sequence[str]) -> Observed:
@@ -63,7 +80,8 @@ def _quantile(units: Units, name: str, q: float, covariates: Sequence[str]) -> O
         values, unit = np.asarray(arrays.extra[0], dtype=float), np.arange(len(arrays.arm))
         # The units without a value take traffic too. Their covariates play no part.
         padded = np.resize(unit, units.per_arm[EVERYONE]) if len(unit) else unit
-        described = _described(arrays).take(padded)
+        present = np.arange(len(padded)) < len(unit)
+        described = replace(_described(arrays).take(padded), present=present)
     else:
         arrays = fetch_units(units, [EVERYONE], [], covariates, with_id=True)
         named = [rows.id.as_("unit"), rows.values[0].as_("value")]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from armwise.ab.effects import METHODS
+from armwise.ab.inferred import RESAMPLING
 from armwise.common.inputs import Inputs
 from armwise.common.scoring import Options, checked, planned_effect, scored, whole_number
 from armwise.common.units import EVERYONE, open_history
@@ -25,7 +26,7 @@ _FEWEST_IN_ARM = 4
 def simulate(inputs: Inputs, options: Options, units: int | None) -> Scores:
     spec = inputs.spec
     if spec.design == "ab":
-        options = checked(options, "an A/B", SHAPES, list(METHODS))
+        options = checked(options, "an A/B", SHAPES, list(METHODS), RESAMPLING)
     else:
         options = checked(options, "a factorial", SHAPES, [DEFAULT])
     units = None if units is None else whole_number("units", units, 2, _MOST_UNITS)
@@ -89,20 +90,16 @@ def scores_of(
     }
     if isinstance(observed, str):
         return [replace(score, note=f"There is no score: {observed}.") for score in blanks.values()]
-    estimators, notes = {}, {}
-    for method in dict.fromkeys([DEFAULT, *options.methods]):
-        try:
-            estimators[method] = estimator_of(spec, metric, trials.layout, comparison, method)
-        except NotEstimableError as error:
-            notes[method] = str(error)
+    estimators = {
+        method: estimator_of(spec, metric, trials.layout, comparison, method)
+        for method in [DEFAULT, *options.methods]
+    }
     try:
         outcomes, seconds = trials.outcomes(observed, estimators, replace(options, effect=effect))
     except NotEstimableError as error:
-        notes = dict.fromkeys(blanks, str(error))
+        return [replace(score, note=str(error)) for score in blanks.values()]
     return [
-        replace(score, note=notes[method])
-        if method in notes
-        else scored(score, outcomes[method], trials.alpha, seconds[method] / seconds[DEFAULT])
+        scored(score, outcomes[method], trials.alpha, seconds[method] / seconds[DEFAULT])
         for method, score in blanks.items()
     ]
 

@@ -124,9 +124,6 @@ def size_of(question: Question, solution: Solution) -> Size:
     if detectable is None:
         note = "At this size no effect reaches the planned power."
 
-    def relative(value: float | None) -> float | None:
-        return value / abs(noise.level) if value and noise.level else None
-
     return Size(
         metric=question.name,
         role=question.metric.role,
@@ -136,13 +133,13 @@ def size_of(question: Question, solution: Solution) -> Size:
         baseline=noise.level,
         std_dev=math.sqrt(noise.variance),
         effect=effect,
-        relative_effect=relative(effect),
+        relative_effect=_relative(effect, noise.level),
         units=units,
         days=days,
         wait_days=question.wait,
         power=question.power(extent),
         detectable_effect=detectable,
-        detectable_lift=relative(detectable),
+        detectable_lift=_relative(detectable, noise.level),
         decides=question is solution.lead and solution.solved_for == "size",
         note=note,
     )
@@ -158,17 +155,24 @@ def curve_of(question: Question, solution: Solution) -> list[Point]:
     else:
         shares = [2 * step / _CURVE_POINTS for step in range(1, _CURVE_POINTS + 1)]
         extents = [Extent(math.ceil(solution.units * share)) for share in shares]
-    return [
-        Point(
-            metric=question.name,
-            factor=question.comparison.factor,
-            days=extent.days,
-            units=round(question.units_in(extent)),
-            power=question.power(extent),
-            detectable_effect=question.detectable(extent),
-        )
-        for extent in extents
-    ]
+    return [_point(question, extent) for extent in extents]
+
+
+def _point(question: Question, extent: Extent) -> Point:
+    detectable = question.detectable(extent)
+    return Point(
+        metric=question.name,
+        factor=question.comparison.factor,
+        days=extent.days,
+        units=round(question.units_in(extent)),
+        power=question.power(extent),
+        detectable_effect=detectable,
+        detectable_lift=_relative(detectable, question.test(extent.days).noise.level),
+    )
+
+
+def _relative(change: float | None, level: float) -> float | None:
+    return change / abs(level) if change and level else None
 
 
 def ranges(

@@ -15,6 +15,7 @@ from armwise.planning.samples import Observed
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.injection import treated, treated_rows
 from armwise.stats.moments import Floats, Indices
+from armwise.stats.sample_methods import SortedRows
 from armwise.stats.samples import Reducer, Sample, stacked
 
 
@@ -41,6 +42,11 @@ class World:
     @cached_property
     def reducer(self) -> Reducer:
         return Reducer(self.sample)
+
+    @cached_property
+    def rows(self) -> SortedRows:
+        assert self.observed.unit is not None
+        return SortedRows(self.observed.values, self.observed.unit, len(self.sample))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
 from armwise.results.figures import amount, percent
-from armwise.results.plan import Distribution, Fraction, History, Lever, Size, Sizing
+from armwise.results.plan import Distribution, Fraction, History, Lever, Point, Size, Sizing
 from armwise.text import counted, joined
 
 _DESIGNS = {"ab": "an A/B test", "factorial": "a factorial test", "switchback": "a switchback"}
@@ -84,18 +84,15 @@ def _power(power: float | None) -> str:
     return "" if power is None else ">99%" if power > 0.995 else f"{power:.0%}"
 
 
+def _detectable(row: Size | Point) -> str:
+    lift = row.detectable_lift
+    share = f" ({percent(lift, abs(lift), '+')})" if lift else ""
+    return _number(row.detectable_effect, "+") + share
+
+
 def _size(size: Size) -> list[str]:
-    lift = size.detectable_lift
-    return [
-        _label(size),
-        _number(size.baseline),
-        _number(size.effect, "+"),
-        _whole(size.units),
-        _whole(size.days),
-        _power(size.power),
-        _number(size.detectable_effect, "+")
-        + (f" ({percent(lift, abs(lift), '+')})" if lift else ""),
-    ]
+    aim = _number(size.baseline), _number(size.effect, "+"), _whole(size.units), _whole(size.days)
+    return [_label(size), *aim, _power(size.power), _detectable(size)]
 
 
 def _curve(plan: Sizing) -> Parts:
@@ -107,10 +104,7 @@ def _curve(plan: Sizing) -> Parts:
     ]
     if shown:
         yield from _heading(f"Other {'lengths' if plan.days else 'sizes'}, for {_label(lead)}")
-        rows = [
-            [_whole(p.days), _whole(p.units), _power(p.power), _number(p.detectable_effect, "+")]
-            for p in shown
-        ]
+        rows = [[_whole(p.days), _whole(p.units), _power(p.power), _detectable(p)] for p in shown]
         yield from _table(["Days", "Units", "Power", "Detectable"], rows)
 
 

@@ -46,6 +46,7 @@ class Point:
     units: int
     power: float | None
     detectable_effect: float | None
+    detectable_lift: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
-"""A metric's variance in history, and how it changes with the length of a test."""
+"""A metric's variance in history."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -61,7 +60,7 @@ def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:
     below = values <= middle
     pull = np.bincount(unit, middle - sparsity * (below - below.mean()), len(units))
     rows = np.bincount(unit, minlength=len(units)).astype(float)
-    return replace(units, numerator=pull.astype(float), denominator=rows, present=rows > 0)
+    return replace(units, numerator=pull.astype(float), denominator=rows)
 
 
 def residuals(sample: Sample) -> Floats:
@@ -73,52 +72,3 @@ def variance_error(sample: Sample) -> float:
     """The standard error of the variance, as a share of it."""
     squares = residuals(sample) ** 2
     return float(squares.std() / squares.mean() / np.sqrt(len(squares)))
-
-
-@dataclass(frozen=True)
-class Span:
-    """The metric over the history's first days."""
-
-    days: float
-    units: float
-    level: float
-    variance: float  # before adjustment
-    left: float  # the share of it that adjustment leaves
-
-
-def by_length(spans: Sequence[Span], reach: Floats, is_total: bool) -> tuple[Floats, Floats]:
-    """The level and the variance for tests of 0, 1, 2... days, over those of the longest span.
-
-    `reach` is the unique units in each length of the history's own traffic. Over all units, a
-    total grows as the days, and a sum of squares as days (rows that are independent) plus days
-    squared (units that differ for good). Beyond the history, the two longest spans give that mix.
-    """
-    last = spans[-1]
-    known = np.array([span.days for span in spans])
-    days = np.maximum(np.arange(len(reach)), known[0])
-
-    def between(values: Sequence[float]) -> Floats:
-        return np.asarray(np.exp(np.interp(np.log(days), np.log(known), np.log(values))))
-
-    def squares(span: Span) -> float:
-        if is_total:
-            return span.units * (span.variance + span.level**2)
-        return span.variance / span.units * span.days**2
-
-    before = spans[-2]
-    share = before.days / last.days
-    lasting = np.clip((share - squares(before) / squares(last)) / (share - share**2), 0, 1)
-    longer = np.maximum(days / last.days, 1)
-    total = squares(last) * ((1 - lasting) * longer + lasting * longer**2)
-    units = last.units * np.maximum(reach / np.interp(last.days, np.arange(len(reach)), reach), 1)
-    level = longer * last.units / units if is_total else np.ones(len(days))
-    if is_total:
-        # Only rounding in the fit can make the variance fall as a total grows.
-        beyond = np.maximum(total / units - (level * last.level) ** 2, last.variance / level)
-    else:
-        beyond = total * units / (longer * last.days) ** 2
-    inside = days <= last.days
-    variance = np.where(inside, between([span.variance for span in spans]), beyond)
-    if is_total and all(span.level * last.level > 0 for span in spans):
-        level = np.where(inside, between([span.level / last.level for span in spans]), level)
-    return level, variance * between([span.left for span in spans]) / (last.variance * last.left)

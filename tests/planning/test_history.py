@@ -1,0 +1,164 @@
+"""Plans from synthetic history."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import armwise
+from armwise.ab.effects import METHODS
+from armwise.planning import error_rate
+
+from support.planned import SETTINGS, planned_and_reached, returning_users
+
+VISITS = returning_users(84, users=20_000, newcomers=100)
+MONTH = VISITS[VISITS.day < 28].drop(columns="day")
+
+
+@pytest.fixture(autouse=True)
+def _few_aa_runs(monkeypatch):
+    monkeypatch.setattr(error_rate, "_MOST_RUNS", 4)
+
+
+def experiment(metric, data=(), **settings):
+    data = {"unit": "user", "time": "time", **dict(data)}
+    return armwise.Experiment(design="ab", data=data, metrics={"m": metric}, **settings)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [one for one in SETTINGS if one.name in ("Rate 5% to 8%, 90/10", "Factorial, normal")],
+    ids=lambda setting: setting.name,
+)
+def test_a_fresh_experiment_of_the_planned_size_has_the_planned_power(setting):
+    # Three Monte Carlo errors; benchmarks/plan_accuracy.py runs every setting for longer.
+    assert planned_and_reached(setting, runs=800)[1] == pytest.approx(0.8, abs=0.043)
+
+
+def test_units_and_noise_carry_on_into_weeks_that_were_held_back():
+    plan = experiment({"sum": "y"}).plan(MONTH, days=56)
+    later = VISITS[VISITS.day >= 28].groupby("user").y.sum()
+    (size,) = plan.sizes
+    assert size.units == pytest.approx(len(later), rel=0.05)
+    assert (size.baseline, size.std_dev) == pytest.approx((later.mean(), later.std()), rel=0.06)
+    lifts = {point.days: point.detectable_lift for point in plan.curve}
+    assert lifts[56] < lifts[28] < lifts[14]
+    error = 2 * later.std() / later.mean() / np.sqrt(len(later))
+    assert lifts[56] == pytest.approx(2.8 * error, rel=0.05)
+    assert (plan.start, plan.end) == ("2026-03-02", "2026-04-26")
+    assert plan.history.weekdays[5] == pytest.approx(0.7, abs=0.07)
+    json.dumps(plan.to_dict(), allow_nan=False)
+
+
+def test_a_list_of_first_visits_is_not_falling_traffic():
+    first = MONTH.sort_values("time").drop_duplicates("user")
+    plan = experiment({"mean": "y"}).plan(first, days=56)
+    assert plan.units == pytest.approx(VISITS[VISITS.day < 56].user.nunique(), rel=0.1)
+
+
+def test_an_outage_must_be_named_and_is_then_no_loss_of_traffic():
+    broken = MONTH[MONTH.time.dt.date.astype(str) != "2026-02-25"]
+    with pytest.raises(armwise.ArmwiseError, match=r"no rows on 2026-02-25.*outages ="):
+        experiment({"mean": "y"}).plan(broken, days=14)
+    plan = experiment({"mean": "y"}, planning={"outages": ["2026-02-25"]}).plan(broken, days=14)
+    assert plan.units == pytest.approx(VISITS[VISITS.day < 14].user.nunique(), rel=0.05)
+
+
+def test_a_short_history_gives_no_days():
+    short, own = MONTH[MONTH.time < "2026-02-12"], experiment({"mean": "y", "mde": 2.0})
+    with pytest.raises(armwise.ArmwiseError, match="10 whole days"):
+        own.plan(short)
+    assert own.plan(short, units=5_000).days is None
+
+
+def test_events_wait_for_their_window_or_grow_with_the_test():
+    rng, start = np.random.default_rng(0), pd.Timestamp("2026-02-02")
+    exposed = start + pd.to_timedelta(rng.integers(28 * 86_400, size=8_000), "s")
+    users = pd.DataFrame({"user": np.arange(8_000), "time": exposed})
+    moments = start + pd.to_timedelta(rng.integers(28 * 86_400, size=22_400), "s")
+    orders = pd.DataFrame({"user": rng.integers(8_000, size=22_400), "time": moments})
+    count = {"count": True, "events": "e"}
+    metrics = {"week": count | {"within": "7d"}, "ever": count}
+    own = armwise.Experiment(
+        design="ab",
+        data={"unit": "user", "time": "time"},
+        events={"e": {"time": "time"}},
+        metrics=metrics,
+    )
+    week, ever = own.plan(users, events={"e": orders}, days=56).sizes
+    # A unit has 0.1 events a day: for 7 days, or for a uniform part of 56.
+    assert (week.baseline, week.std_dev**2) == pytest.approx((0.7, 0.7), rel=0.06)
+    assert (week.units, ever.units) == pytest.approx((14_000, 16_000), rel=0.05)
+    assert ever.baseline == pytest.approx(2.8, rel=0.08)
+    assert ever.std_dev == pytest.approx(np.sqrt(2.8 + 5.6**2 / 12), rel=0.1)
+
+
+def shoppers(units=20_000):
+    rng = np.random.default_rng(1)
+    before, other = rng.normal(size=(2, units))
+    country = rng.integers(3, size=units)
+    bought = rng.random(units) < 0.5
+    y = 20 + 2 * before + other + 1.5 * country + rng.normal(size=units)
+    return pd.DataFrame(
+        {
+            "user": np.arange(units),
+            "order_id": np.argsort(np.argsort(y)) + rng.integers(units, size=units),
+            "email": [f"{number}@example.com" for number in range(units)],
+            "country": np.array(["DE", "NA", "US"])[country],
+            "before": before,
+            "other": other,
+            "noise": rng.normal(size=units),
+            "y": y,
+            "cents": 100 * y,
+            "orders": bought * rng.integers(1, 4, units),
+            "spend": bought * rng.lognormal(3, 1.5, units),
+        }
+    )
+
+
+def test_levers_and_candidates_are_the_shares_of_variance():
+    metric = {"mean": "y", "covariates": ["before"], "mde": 0.1}
+    own = experiment(metric, {"time": None, "strata": ["country"]}, planning={"units_per_day": 100})
+    plan = own.plan(shoppers())
+    saved = {(one.lever, one.detail, one.in_use): one.share_saved for one in plan.levers}
+    assert saved == pytest.approx(
+        {
+            ("covariates", "before", True): 4 / 6,
+            ("strata", "country", True): 1.5 / 3.5,
+            ("covariates", "other", False): 1 / 2,
+        },
+        abs=0.015,
+    )
+    assert all(abs(one.days_saved - one.units_saved / 100) < 0.1 for one in plan.levers)
+    assert [one.column for one in plan.history.metrics[0].candidates] == ["other"]
+    assert "from before the test" in repr(plan)
+    assert own.plan(shoppers().sample(frac=1, random_state=0)).units == plan.units
+
+
+def test_a_cap_saves_what_planning_with_it_shows():
+    plain, capped = (
+        experiment({"sum": "spend", "mde": 5.0, "cap": cap}, {"time": None}).plan(shoppers(4_000))
+        for cap in (None, 0.99)
+    )
+    for plan in (plain, capped):
+        (lever,) = plan.levers
+        assert lever.units_saved == pytest.approx(plain.units - capped.units, abs=1)
+    (look,) = plain.history.metrics
+    assert (look.zeros, look.candidates) == (pytest.approx(0.5, abs=0.02), ())
+
+
+def test_the_aa_check_says_when_the_method_fails(monkeypatch):
+    monkeypatch.setattr(error_rate, "_MOST_RUNS", 300)
+    own = experiment({"sum": "spend"}, {"time": None}, split={"control": 97, "new": 3})
+    history = shoppers(3_000)[["user", "spend"]]
+    assert own.plan(history, units=2_000).checks[0].status == "pass"
+    monkeypatch.setitem(METHODS, "adjusted", METHODS["welch"])
+    (check,) = own.plan(history, units=2_000).checks
+    assert check.status == "fail"
+    assert "does not hold its 5%" in check.message
+
+
+def test_a_constant_metric_cannot_be_planned():
+    with pytest.raises(armwise.ArmwiseError, match="it is constant"):
+        experiment({"mean": "y", "mde": 1.0}, {"time": None}).plan(shoppers(50).assign(y=1))
