@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from armwise.common.arms import match_label
 from armwise.common.assigner import ARM, SPARE, Assigner
 from armwise.common.hashing import VERSION, draw, unit_key
 from armwise.common.unit_list import Labels, UnitList, all_rows, id_values, read_unit_list
@@ -85,7 +86,8 @@ def _require_distinct(names: Sequence[str]) -> None:
 
 def _cells(spec: ExperimentSpec, arm: DesignArm) -> Cells:
     # The analysis takes blank levels for the control only if data.control names one.
-    control = None if spec.data.control else arm.arm
+    is_a_level = all(match_label(arm.arm, levels) for levels in spec.factors.values())
+    control = None if spec.data.control or is_a_level else arm.arm
     return (arm.arm, *(arm.levels.get(factor, control) for factor in spec.factors))
 
 
@@ -163,7 +165,7 @@ def _notes(spec: ExperimentSpec, known: UnitList, enrolled: int, kept: int) -> I
     if known.rows > units:
         yield f"The {known.rows:,} rows repeat some ids. Each unit is assigned once."
     if enrolled < units:
-        yield f"The table omits the {counted(units - enrolled, 'unit')} that [assignment] keeps out."
+        yield f"The table omits {counted(units - enrolled, 'unit')} that [assignment] keeps out."
     if kept:
         yield f"The existing file's {counted(kept, 'unit')} stayed in the same arm."
     if known.strata:

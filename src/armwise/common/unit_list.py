@@ -62,7 +62,7 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
             times = as_times(source.table, source.columns[data.time], data.dates)
             values += [as_instants(source.table, times, ZoneInfo(data.timezone), data.time).seconds]
         found, *others = all_rows(source, values)
-    if blanks := np.count_nonzero(np.ma.getmaskarray(found)):
+    if blanks := int(np.ma.getmaskarray(found).sum()):
         raise ArmwiseError(
             f"The unit column {quoted(data.unit)} is blank in {counted(blanks, 'row')}. "
             "Fill in who they belong to, or remove those rows."

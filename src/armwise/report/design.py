@@ -16,9 +16,9 @@ def parts(design: FactorialDesign) -> Parts:
     fitted = sum(bool(arm.levels) and not arm.held_out for arm in design.arms)
     held_out = sum(arm.held_out for arm in design.arms)
     size = [f"{counted(fitted, 'arm')} for {design.policies:,} policies"]
-    size += [f"{held_out:,} held out"] * bool(held_out)
-    size += ["a control"] * any(not arm.levels for arm in design.arms)
-    yield text(f"{design.name}: {', plus '.join(size)}", "bold")
+    size += [f"plus {held_out:,} held out"] * bool(held_out)
+    size += ["and a control"] * any(not arm.levels for arm in design.arms)
+    yield text(f"{design.name}: {', '.join(size)}", "bold")
     yield text(f"{design.description}; {counted(design.parameters, 'parameter')}")
     yield text(_properties(design))
     yield Text()

@@ -11,14 +11,19 @@ _MOST_CELLS = 5_000_000  # candidates times the columns of the omitted interacti
 
 
 def unlaunched(space: Space, runs: Indices) -> Indices:
-    launched = set(map(tuple, runs.tolist()))
-    return space.candidates[[tuple(run) not in launched for run in space.candidates.tolist()]]
+    launched, candidates = set(map(tuple, runs.tolist())), space.candidates
+    mirror = (runs[:1] + 1) % space.model.levels
+    if not space.is_complete and space.allows(mirror)[0]:
+        # A sample would miss a run's opposite, which shows all that two-level factors hide.
+        candidates = np.r_[mirror, candidates[(candidates != mirror).any(axis=1)]]
+    return candidates[[tuple(run) not in launched for run in candidates.tolist()]]
 
 
 def examined(candidates: Indices, omitted: Omitted, fewest: int = 1) -> Indices:
-    """All of them, or a sample where that would take too long."""
+    """All of them, or the first and a sample where that would take too long."""
     most = max(_MOST_CELLS // omitted.coding.width, fewest)
-    return candidates[np.sort(frozen_random().permutation(len(candidates))[:most])]
+    order = np.r_[0, 1 + frozen_random().permutation(len(candidates) - 1)]
+    return candidates[np.sort(order[:most])]
 
 
 def choose_held_out(candidates: Indices, omitted: Omitted | None, count: int) -> Indices:

@@ -13,7 +13,7 @@ from armwise.stats.fractions.galois import differences, powers, prime_power, pro
 from armwise.stats.moments import Indices, Mask
 
 # The rows of the square schemes that are searched for, by their field, the largest first.
-_SEARCHED = {3: (12, 6), 5: (10,)}
+_SEARCHED = {3: (12, 6), 4: (12,), 5: (10,)}
 
 
 @cache

@@ -60,7 +60,7 @@ def _witnesses(model: Model, runs: Indices) -> Indices:
     for run, setting in zip(simplest, model.columns, strict=True):
         for factor, level in setting:
             run[factor] = level
-    return np.asarray(np.r_[runs[first], simplest[model.allows(simplest)]])
+    return np.vstack([runs[first], simplest[model.allows(simplest)]])
 
 
 def _sample(model: Model) -> Indices:
