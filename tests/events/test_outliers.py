@@ -1,0 +1,104 @@
+"""Caps against NumPy, and the check for extreme units."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import armwise
+
+from support.logs import joined, per_user, shop
+from support.tables import analyze, check, effect, same_figures, shoppers
+
+USERS = shoppers(1_000)
+
+
+def quantile_of_non_zero(values, share):
+    return np.quantile(values[values != 0], share)
+
+
+def test_the_cap_is_a_quantile_of_the_non_zero_values_of_all_arms():
+    cap = quantile_of_non_zero(USERS["spend"], 0.95)
+    result = analyze(USERS, armwise.mean("spend", cap=0.95))
+    same_figures(result.effects[0], effect(USERS.assign(spend=USERS["spend"].clip(upper=cap))))
+    assert f"capped at {cap:,.5g}, which changes {(USERS['spend'] > cap).sum()} of" in result.notes[0]
+
+
+def test_a_cap_applies_to_each_units_total_and_to_its_past():
+    seen, orders = shop(400)
+    after, before = per_user(seen, orders, 0, 7), per_user(seen, orders, -7, 0)["amount"]
+    users = after.assign(
+        amount=after["amount"].clip(upper=quantile_of_non_zero(after["amount"], 0.9)),
+        x=before.clip(upper=quantile_of_non_zero(before, 0.9)),
+    )
+    metric = armwise.sum("amount", events="orders", within="7d", before="7d", cap=0.9)
+    expected = effect(users, armwise.mean("amount", covariates=["x"]))
+    same_figures(joined(seen, orders, metric).effects[0], expected)
+
+
+def test_a_ratios_parts_shrink_together():
+    users = USERS.copy()
+    users.loc[0, ["spend", "orders"]] = 0, 5_000  # a bot, extreme only in its denominator
+    parts = users[["spend", "orders"]]
+    factor = (parts.apply(quantile_of_non_zero, share=0.98) / parts).min(axis=1).clip(upper=1)
+    scaled = users.assign(spend=users["spend"] * factor, orders=users["orders"] * factor)
+    got = effect(users, armwise.ratio("spend", "orders", cap=0.98))
+    same_figures(got, effect(scaled, armwise.ratio("spend", "orders")))
+
+
+def test_negative_values():
+    capped = armwise.mean("spend", cap=0.99)
+    gains, losses = effect(USERS, capped), effect(USERS.assign(spend=-USERS["spend"]), capped)
+    assert losses.estimate == pytest.approx(-gains.estimate)
+    users = USERS.copy()
+    users.loc[:2, "spend"] = -50, -70, -1e7
+    cap = quantile_of_non_zero(users["spend"], 0.99)
+    same_figures(effect(users, capped), effect(users.assign(spend=users["spend"].clip(-cap, cap))))
+
+
+def test_a_metric_of_zeros_has_nothing_to_cap():
+    assert effect(USERS.assign(spend=0), armwise.mean("spend", cap=0.99)).finding == "constant"
+
+
+def outlier_check(values, **options):
+    """The even positions are the control."""
+    table = pd.DataFrame({"arm": np.resize(["control", "new"], len(values)), "y": values})
+    return check(analyze(table, armwise.mean("y", **options)), "outliers")
+
+
+def alike(lift=0.0):
+    """Arms with the same values, but for the lift."""
+    return np.repeat(np.random.default_rng(0).gamma(2, 10, 1_000), 2) + np.tile([0, lift], 1_000)
+
+
+def test_a_handful_of_units_make_a_finding():
+    values = alike(0.6)
+    values[1:10:2] = 400
+    found = outlier_check(values)
+    assert found.status == "warn"
+    assert "Without 5 extreme units, m no longer shows a clear result" in found.message
+    assert "cap = 0.99" in found.message
+
+
+def test_one_unit_hides_a_finding_until_it_is_capped():
+    values = alike(3)
+    values[0] = 3_000
+    assert "Without 1 extreme unit, m is clearly better" in outlier_check(values).message
+    assert outlier_check(values, cap=0.99).status == "pass"
+
+
+def test_one_unit_holds_most_of_the_variance():
+    values = alike()
+    values[0] = 3_000
+    assert "less variance" in outlier_check(values).message
+
+
+def test_rare_conversions_and_results_on_the_edge_are_no_outliers():
+    assert outlier_check(np.isin(np.arange(2_000), [1, 3, 5, 6]) * 1.0).status == "pass"
+    assert outlier_check(alike(1.25)).status == "pass"
+
+
+def test_ordinary_skew_seldom_warns():
+    rng = np.random.default_rng(0)
+    lift = np.tile([1, 1.12], 1_000)  # which puts p near alpha
+    found = [outlier_check(rng.lognormal(0, 1, 2_000) * lift).status for _ in range(20)]
+    assert found.count("warn") <= 1
