@@ -1,6 +1,8 @@
 """Forecast real tables from many starting days, and score the four weeks that were held back.
 
-python benchmarks/forecast_accuracy.py TABLE.parquet TIME_COLUMN METRIC_COLUMN [STEP_IN_DAYS]
+python benchmarks/forecast_accuracy.py TABLE.parquet TIME_COLUMN METRIC_COLUMN [STEP [FIRST]]
+
+The forecasts start every STEP days, from day FIRST of the table.
 """
 
 import sys
@@ -13,14 +15,14 @@ import armwise
 DAYS = 28
 
 
-def main(path: str, time: str, column: str, step: str = "15") -> None:
+def main(path: str, time: str, column: str, step: str = "15", first: str = "28") -> None:
     table = pd.read_parquet(path, columns=[time, column])
     experiment = armwise.Experiment(
         design="ab", data={"time": time}, metrics={column: {"mean": column, "missing": "drop"}}
     )
     daily = table.groupby(table[time].dt.normalize())[column].agg(["size", "mean"])
     records = []
-    for start in range(DAYS, len(daily) - DAYS + 1, int(step)):
+    for start in range(int(first), len(daily) - DAYS + 1, int(step)):
         result = experiment.forecast(table[table[time] < daily.index[start]], days=DAYS)
         for series, values in zip(result.series, daily.to_numpy().T, strict=True):
             coming = pd.DataFrame(map(vars, series.forecast)).set_index("date")

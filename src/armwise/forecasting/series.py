@@ -85,7 +85,7 @@ def _candidates(choice: Choice) -> Iterator[Candidate]:
     naive = next(item.error for item in choice.standings if item.model == NAIVE)
     for item in choice.standings:
         relative = item.error / naive if naive and item.error is not None else None
-        note = f"Not tested: {item.failure}." if item.failure else None
+        note = f"Left out, as {item.failure}." if item.failure else None
         if not (note or naive):
             note = "Seasonal naive has no error to compare with."
         yield Candidate(item.model, item.error, relative, item.coverage, note)

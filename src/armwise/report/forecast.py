@@ -77,7 +77,7 @@ def _remarks(series: SeriesForecast, alpha: float) -> Iterator[str]:
         yield f"Anomalous days, not carried forward: {joined(named)}."
     untested = [item for item in series.candidates if item.error is None]
     for note, items in groupby(untested, key=lambda item: item.note):
-        yield f"{joined(item.model for item in items)}. {note}"
+        yield f"{joined(item.model for item in items)}: {note}"
     for item in series.candidates:
         if item.model == series.model and (item.coverage or 0) < 1 - alpha - _POOR_COVERAGE:
             yield "Its intervals missed too often in the back-test; the misses have widened these."

@@ -38,7 +38,7 @@ class Past:
 def predict(name: str, past: Past, days: int) -> Floats:
     model, fewest = MODELS[name]
     if (~np.isnan(past.values)).sum() < fewest:
-        raise UnfitError(f"it learns from {fewest} days or more")
+        raise UnfitError(f"the history is too short to learn from {fewest} days and be tested")
     if name != NAIVE and not np.ptp(past.clean):
         return np.full(days, past.clean[-1])
     try:
@@ -47,9 +47,9 @@ def predict(name: str, past: Past, days: int) -> Floats:
             warnings.simplefilter("ignore")
             forecast = np.asarray(model(past, days), dtype=float)
     except Exception as error:  # the libraries raise many kinds
-        raise UnfitError(f"its fit failed with {type(error).__name__}") from error
+        raise UnfitError(f"the fit failed with {type(error).__name__}") from error
     if not np.isfinite(forecast).all():
-        raise UnfitError("its fit did not converge")
+        raise UnfitError("the fit did not converge")
     return forecast
 
 
