@@ -2,7 +2,8 @@
 
 from armwise.api.experiment import Experiment, load
 from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
-from armwise.api.result import Result, Schedule, Simulation
+from armwise.api.parallel import ParallelResult, parallel
+from armwise.api.result import FactorialResult, Result, Schedule, Simulation
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check, Effect
 from armwise.spec.metric import Metric
@@ -12,7 +13,9 @@ __all__ = [
     "Check",
     "Effect",
     "Experiment",
+    "FactorialResult",
     "Metric",
+    "ParallelResult",
     "Result",
     "Schedule",
     "Simulation",
@@ -20,6 +23,7 @@ __all__ = [
     "count",
     "load",
     "mean",
+    "parallel",
     "quantile",
     "ratio",
     "statistic",

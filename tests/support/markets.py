@@ -63,6 +63,13 @@ class Rush:
         return launched - np.average(self.mean, weights=self.rate)
 
     def measure(self, rng, arms, effect, growth):
+        return self.measure_of(self.moments(rng, arms, effect, growth), self.grid)
+
+    @staticmethod
+    def measure_of(moments, grid):
+        return per_row(moments, 0.0, grid.layout, np.ones(len(grid.start), dtype=bool))
+
+    def moments(self, rng, arms, effect, growth):
         layout, units = self.grid.layout, len(arms)
         rows = rng.poisson(self.rate * np.where(arms, growth, 1)).astype(float)
         shocks = rng.normal(size=layout.window.max() + 1)[layout.window] + rng.normal(size=units)
@@ -74,5 +81,4 @@ class Rush:
         )
         cross = np.zeros((units, 2, 2))
         cross[:, 0, 0] = 64 * 2 * rng.gamma(np.maximum(rows - 1, 0) / 2)
-        moments = Moments(rows, np.column_stack([means, np.ones(units)]), cross, None)
-        return per_row(moments, 0.0, layout, np.ones(units, dtype=bool))
+        return Moments(rows, np.column_stack([means, np.ones(units)]), cross, None)

@@ -26,14 +26,26 @@ def shoppers(units=400, seed=0, arms=("control", "new")):
     )
 
 
-def analyze(table, metric=None, *, method="adjusted", metrics=None, split=None, alpha=0.05, **data):
+def analyze(
+    table,
+    metric=None,
+    *,
+    method="adjusted",
+    metrics=None,
+    split=None,
+    alpha=0.05,
+    analysis=None,
+    phases=(),
+    **data,
+):
     """Analyse `metric` (by default the mean of spend); other keywords go under [data]."""
     experiment = armwise.Experiment(
         design="ab",
         data={"arm": "arm", **data},
         metrics=metrics or {"m": metric or armwise.mean("spend")},
         split=split,
-        analysis={"alpha": alpha},
+        phases=phases,
+        analysis={"alpha": alpha, **(analysis or {})},
     )
     return experiment.analyze(table, method=method)
 

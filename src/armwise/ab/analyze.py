@@ -31,12 +31,16 @@ class _Phase:
 
 
 def analyze(inputs: Inputs, method: str) -> Analysis:
-    require_choice(method, [*METHODS, *resampled.RESAMPLING], "an A/B method")
+    require_method(method)
     with open_experiment(inputs) as population:
-        return _analyzed(inputs.spec, population, method)
+        return analyze_population(inputs.spec, population, method)
 
 
-def _analyzed(spec: ExperimentSpec, population: Population, method: str) -> Analysis:
+def require_method(method: str) -> None:
+    require_choice(method, [*METHODS, *resampled.RESAMPLING], "an A/B method")
+
+
+def analyze_population(spec: ExperimentSpec, population: Population, method: str) -> Analysis:
     look, alpha = Look.at(spec, size_of(population)), spec.analysis.alpha
     estimator = partial(estimate, method=method)
     parts = in_phases(spec, population)

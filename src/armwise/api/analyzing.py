@@ -2,27 +2,40 @@
 
 from armwise.api.base import EventTables, Located
 from armwise.api.result import FactorialResult, Result
+from armwise.errors import ArmwiseError
 
 
 class Analyzing(Located):
     def analyze(
-        self, data: object = None, *, method: str = "adjusted", events: EventTables = None
+        self,
+        data: object = None,
+        *,
+        method: str = "adjusted",
+        events: EventTables = None,
+        summary: object = None,
     ) -> Result:
         """Run the health checks, estimate the effects and give a verdict.
 
         `data` is a path, a glob, or a pandas, Polars, Arrow or DuckDB table; by default,
-        `data.source`. `events` maps the name of an event table to the same.
+        `data.source`. `events` maps the name of an event table to the same, and `summary` stands
+        in for `data.summary`.
         """
-        inputs = self._inputs(events, source=data)
+        inputs, method = self._inputs(events, source=data, summary=summary), str(method)
         # Designs are imported on use, so that loading a file needs no numerical library.
+        if summary is not None or (data is None and self.data.summary):
+            if self.design != "ab" or data is not None:
+                raise ArmwiseError("A summary stands in for the rows of an A/B test. Give one.")
+            from armwise.ab.from_summary import analyze as analyze_summary
+
+            return Result(**vars(analyze_summary(inputs, method)))
         if self.design == "switchback":
             from armwise.switchback.analyze import analyze as analyze_switchback
 
-            return Result(**vars(analyze_switchback(inputs, str(method))))
+            return Result(**vars(analyze_switchback(inputs, method)))
         if self.design == "factorial":
             from armwise.factorial.analyze import analyze as analyze_factorial
 
-            return FactorialResult(**vars(analyze_factorial(inputs, str(method))))
+            return FactorialResult(**vars(analyze_factorial(inputs, method)))
         from armwise.ab.analyze import analyze
 
-        return Result(**vars(analyze(inputs, str(method))))
+        return Result(**vars(analyze(inputs, method)))

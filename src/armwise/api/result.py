@@ -31,7 +31,7 @@ class Result(Shown, Analysis):
 
     def to_pandas(self) -> Any:
         """The effects as a pandas frame, with a row per metric, method and arm."""
-        return as_frame(self.to_dict()["effects"])
+        return as_frame(self.to_dict()["effects"]).drop(columns="path")
 
 
 class FactorialResult(Result, FactorialAnalysis):

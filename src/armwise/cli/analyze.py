@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from armwise.api.experiment import load
+from armwise.api.parallel import parallel
 from armwise.cli.app import Json, app, show
 
 CHECK_FAILED = 1
@@ -12,7 +13,7 @@ CHECK_FAILED = 1
 def analyze(
     file: Path,
     /,
-    *,
+    *others: Path,
     method: str = "adjusted",
     as_json: Json = False,
     strict: bool = False,
@@ -25,12 +26,20 @@ def analyze(
     ----------
     file
         The experiment file (TOML).
+    others
+        The files of A/B tests that ran on the same units, to test for interactions.
     method
-        For A/B tests: adjusted, welch, cuped or linearized. For switchbacks: adjusted, mlm,
-        cluster, unit, unit-adjusted, wls, gee, block-bootstrap, randomization or all.
+        For A/B tests: adjusted, welch, cuped, linearized, bootstrap or buckets. For switchbacks:
+        adjusted, mlm, cluster, unit, unit-adjusted, wls, gee, block-bootstrap, randomization or
+        all.
     strict
         Exit with 1 if a check fails.
     """
-    result = load(file).analyze(method=method)
-    show(result, as_json)
-    return CHECK_FAILED if strict and result.decision == "do_not_trust" else 0
+    if others:
+        together = parallel([load(path) for path in (file, *others)], method=method)
+        show(together, as_json)
+        results = together.experiments
+    else:
+        show(result := load(file).analyze(method=method), as_json)
+        results = (result,)
+    return CHECK_FAILED if strict and any(one.decision == "do_not_trust" for one in results) else 0

@@ -69,7 +69,7 @@ class Look:
     def judged(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:
         return corrected(list(map(self.seen, effects)), self.stated.analysis.alpha)
 
-    def point(self, day: date, effect: Effect) -> Point:
+    def point(self, day: date | float, effect: Effect) -> Point:
         p_value = None if effect.p_value is None else self.p_value(effect.p_value)
         units = effect.control_units + effect.arm_units
         return Point(day, units, effect.estimate, effect.ci_low, effect.ci_high, p_value)

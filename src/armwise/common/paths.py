@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,10 +20,11 @@ _POINTS, _FEWEST_POINTS = 14, 4
 # Each point is an analysis of its own, so large experiments get fewer.
 _UNITS_IN_ALL = 10_000_000
 
-Stages = Mapping[date, tuple[Look, Sequence[Effect]]]
+Time = TypeVar("Time", date, float)
+Stages = Mapping[date | float, tuple[Look, Sequence[Effect]]]
 
 
-def evenly(days: Sequence[date], points: int) -> list[date]:
+def evenly(days: Sequence[Time], points: int) -> list[Time]:
     """At most so many of the days, the last among them."""
     positions = np.linspace(len(days), 0, min(points, len(days)), endpoint=False)
     return [days[position - 1] for position in np.ceil(positions).astype(int)[::-1]]
@@ -37,7 +39,7 @@ def stages_of(
         return {}
     if points is None:
         points = int(np.clip(_UNITS_IN_ALL // look.size, _FEWEST_POINTS, _POINTS))
-    stages = {}
+    stages: dict[date | float, tuple[Look, Sequence[Effect]]] = {}
     for day in evenly(enrolment.days, points):
         end = datetime.combine(day + timedelta(1), time(), ZoneInfo(look.stated.data.timezone))
         so_far = subset(population, exposed.seconds < number(end.timestamp()))

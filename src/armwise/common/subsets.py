@@ -3,11 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sqlglot import exp
-
 from armwise.common.look import Look
 from armwise.common.units import Population
-from armwise.data.engine import Table
 from armwise.data.rows import MOST_ARMS
 from armwise.data.sql import Expr
 from armwise.results.records import Arm, Effect
@@ -17,15 +14,12 @@ Estimator = Callable[[Population, Look], Sequence[Effect]]
 
 
 def subset(population: Population, condition: Expr) -> Population:
-    def filtered(table: Table) -> Table:
-        return table.derive(table.query([exp.Star()], where=condition))
-
     units = population.units
-    table = filtered(units.table)
+    table = units.table.where(condition)
     per_arm = table.tally(units.arm, most=MOST_ARMS + 1)
     crossing = per_arm.pop(None, 0)
     row_values = {
-        name: replace(rows, table=filtered(rows.table)) if rows.id is None else rows
+        name: replace(rows, table=rows.table.where(condition)) if rows.id is None else rows
         for name, rows in units.row_values.items()
     }
     units = replace(units, table=table, per_arm=per_arm, crossing=crossing, row_values=row_values)

@@ -113,7 +113,7 @@ def _test(name: str, terms: Terms, summary: Summary, model: Fit, look: Look) -> 
         own = fit(cells, np.eye(len(terms.arms))[:, arms])
     except NotEstimableError:
         return None
-    values = ArmValues(own.coefficients, own.covariance, own.pooled_covariance, own.residual_df)
+    values = ArmValues.of(own)
     test, settings, spread = misfit(values, rows), look.stated.analysis, own.covariance
     gaps = tuple(
         replace(gap, std_error=_error_of_gap(spread, one, other))

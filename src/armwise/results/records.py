@@ -35,7 +35,7 @@ class Arm:
 class Point:
     """An effect at the end of a day, with a sequential interval and p-value."""
 
-    date: date
+    date: date | float  # a summary may count its time in steps
     units: int
     estimate: float | None
     ci_low: float | None

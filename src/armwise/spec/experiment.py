@@ -109,6 +109,13 @@ class ExperimentSpec(Section):
                 "data.unit does not apply to a switchback, whose unit is a region in a window. "
                 "Remove it, and set data.region and data.time."
             )
+        if self.design == "switchback" and self.data.segments:
+            raise ValueError(
+                "data.segments do not apply to a switchback, whose units hold rows of every "
+                "segment. Give a metric a where filter for each segment instead."
+            )
+        if self.data.summary and (self.design != "ab" or self.data.source):
+            raise ValueError("data.summary stands in for data.source in an A/B test. Keep one.")
         check_factorial(self.design, self.factors, self.factorial)
         check_events(self.design, self.events, self.metrics)
         check_assignment(self.design, self.split, self.phases, self.assignment)

@@ -7,6 +7,8 @@ import numpy as np
 
 from armwise.common.corrections import corrected
 from armwise.common.inputs import Inputs
+from armwise.common.look import Look
+from armwise.common.paths import Stages, with_paths
 from armwise.common.requirements import require_choice
 from armwise.results.figures import as_total
 from armwise.results.records import Analysis, Arm, Check, Finding, SwitchbackEffect
@@ -19,6 +21,7 @@ from armwise.stats.windows.randomizer import FEWEST_UNITS
 from armwise.switchback import checks
 from armwise.switchback.effects import blank_effect, estimated, with_plain_values
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
+from armwise.switchback.progress import earlier_trials, look_at
 from armwise.switchback.trial import Trial, read_trial
 from armwise.text import counted, listed
 
@@ -29,18 +32,20 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
     spec, where = inputs.spec, inputs.source
     require_choice(method, [*WEIGHTING, "all"], "a switchback method")
     trial, alpha = read_trial(spec, where.source, where.folder, inputs.home), spec.analysis.alpha
-    observed = trial.observed
+    observed, look = trial.observed, look_at(spec, trial)
     period = patterns.period_of(observed.grid.layout, trial.arms, len(trial.shares))
     shown = list(WEIGHTING) if method == "all" else [method]
     # The checks always rest on the default, whichever method is shown.
     by_method: ByMethod = {name: [] for name in (DEFAULT, *shown)}
     fitted: dict[str, Methods] = {}
     for name in spec.metrics:
-        effects, methods = _effects_on(spec, trial, name, list(by_method), is_random=not period)
+        effects, methods = _effects_on(look.spec, trial, name, list(by_method), not period)
         fitted |= {name: methods} if methods else {}
         for key, found in effects.items():
             by_method[key] += found
-    results = {key: corrected(effects, alpha) for key, effects in by_method.items()}
+    results = {key: _judged(effects, look) for key, effects in by_method.items()}
+    if not period:
+        results[shown[0]] = with_paths(results[shown[0]], _stages(trial, look, shown[0]))
 
     counted_units = np.bincount(trial.arms[observed.active & (trial.arms >= 0)])
     planned = [
@@ -69,8 +74,8 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
         design=spec.design,
         method=method,
         alpha=alpha,
-        sequential=False,
-        prior="flat",
+        sequential=look.is_sequential,
+        prior=look.prior,
         verdict=verdict.words,
         decision=verdict.decision,
         decisions=verdict.by_arm,
@@ -84,8 +89,26 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
             sorted((e for key in shown for e in results[key]), key=lambda e: order[e.metric])
         ),
         checks=health,
-        notes=_notes(spec, trial, carryover is None and bool(fitted)),
+        notes=(*_notes(spec, trial, carryover is None and bool(fitted)), *look.notes),
     )
+
+
+def _judged(effects: Sequence[SwitchbackEffect], look: Look) -> tuple[SwitchbackEffect, ...]:
+    def with_total_seen(effect: SwitchbackEffect) -> SwitchbackEffect:
+        total = effect.with_carryover
+        return replace(
+            effect, with_carryover=total and replace(total, p_value=look.p_value(total.p_value))
+        )
+
+    return look.judged(list(map(with_total_seen, effects)))
+
+
+def _stages(trial: Trial, look: Look, method: str) -> Stages:
+    def effects(so_far: Trial, then: Look) -> list[SwitchbackEffect]:
+        found = (_effects_on(then.spec, so_far, name, [method], True) for name in then.spec.metrics)
+        return [effect for by_method, _ in found for effect in by_method[method]]
+
+    return {day: (then, effects(so_far, then)) for day, so_far, then in earlier_trials(trial, look)}
 
 
 def _effects_on(

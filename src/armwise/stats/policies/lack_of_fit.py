@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtrc, chdtri, chndtrinc, fdtrc
 
 from armwise.stats.moments import Floats
+from armwise.stats.policies.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,10 @@ class ArmValues:
     pooled_covariance: Floats  # if all arms had the same noise
     residual_df: float
 
-    def take(self, arms: list[int]) -> "ArmValues":
-        block = np.ix_(arms, arms)
-        own, pooled = self.covariance[block], self.pooled_covariance[block]
-        return ArmValues(self.value[arms], own, pooled, self.residual_df)
+    @classmethod
+    def of(cls, fit: Fit) -> "ArmValues":
+        """From a fit with a term for each arm."""
+        return cls(fit.coefficients, fit.covariance, fit.pooled_covariance, fit.residual_df)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,170 @@
+"""An A/B test of which only each arm's count, mean and variance are known."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armwise.ab.effects import CONTROL, effects_on
+from armwise.common.arms import match_label, planned_shares
+from armwise.common.checks import sample_ratio
+from armwise.common.inputs import Inputs
+from armwise.common.look import Look
+from armwise.common.paths import evenly, with_paths
+from armwise.common.requirements import require_choice, require_metrics
+from armwise.data.sources import open_source
+from armwise.data.summaries import Summary
+from armwise.data.summary_file import Total, read_totals, summary_columns
+from armwise.errors import ArmwiseError
+from armwise.results.records import Analysis, Arm, Effect
+from armwise.results.verdict import decide
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.cells import Cells
+from armwise.stats.moments import Moments
+from armwise.text import listed, quoted, suggestion
+
+_POINTS = 400
+_FOR_SUMMARIES = {"mean", "sum", "better", "role", "mde", "relative_mde", "margin"}
+_FOR_PLANS = {"baseline", "std_dev"}
+_UNKNOWN_SKEW = (
+    "A summary does not show skew. With arms of such unequal size, a heavy-tailed metric looks "
+    "worse in the small arm than it is, so analyse its rows if you can."
+)
+
+Totals = Mapping[str, Mapping[str, Total]]  # by metric, then by arm
+
+
+def analyze(inputs: Inputs, method: str) -> Analysis:
+    spec, where = inputs.spec, inputs.summary
+    require_choice(method, ["adjusted", "welch"], "a method for summaries")
+    _require_plain(spec)
+    wanted = summary_columns(spec.data)
+    with open_source(where.source, wanted, spec.data.timezone, where.folder, where.key) as source:
+        rows, days = read_totals(source, spec.data)
+    shares = planned_shares(spec, {row.arm for row in rows}, spec.data.arm or "arm")
+    by_time = _by_time(spec, rows)
+    latest = by_time[max(by_time)]
+    arms = tuple(
+        Arm(arm=label, units=_units(latest, label), planned_share=share)
+        for label, share in shares.items()
+    )
+    look = Look.at(spec, sum(arm.units for arm in arms))
+    effects = look.judged(_effects(latest, list(shares), look, method))
+    stages, points = {}, spec.analysis.path_points
+    for time in evenly(sorted(by_time), _POINTS if points is None else points):
+        then = look.earlier(sum(_units(by_time[time], label) for label in shares))
+        stages[days[time]] = then, _effects(by_time[time], list(shares), then, method)
+
+    checks = (sample_ratio(arms, split_is_stated=spec.split is not None),)
+    verdict = decide(effects, checks, spec.analysis.alpha)
+    is_lopsided = max(arm.units for arm in arms) > 1.5 * min(arm.units for arm in arms)
+    may_be_skewed = not all(_is_rate(row) for own in latest.values() for row in own.values())
+    return Analysis(
+        name=spec.name,
+        design=spec.design,
+        method=method,
+        alpha=spec.analysis.alpha,
+        sequential=look.is_sequential,
+        prior=look.prior,
+        verdict=verdict.words,
+        decision=verdict.decision,
+        decisions=verdict.by_arm,
+        rows=int(look.size),
+        units=int(look.size),
+        control=arms[CONTROL].arm,
+        arms=arms,
+        effects=with_paths(effects, stages if spec.data.time else {}),
+        checks=checks,
+        notes=(*[_UNKNOWN_SKEW] * (is_lopsided and may_be_skewed), *look.notes),
+    )
+
+
+def _require_plain(spec: ExperimentSpec) -> None:
+    require_metrics(spec)
+    unusable = [
+        f"metrics.{name}.{key}"
+        for name, metric in spec.metrics.items()
+        for key in metric.model_dump(exclude_defaults=True)
+        if key not in _FOR_SUMMARIES | _FOR_PLANS
+    ]
+    unusable += [f"data.{key}" for key in ("strata", "segments") if getattr(spec.data, key)]
+    unusable += ["[[phases]]"] * bool(spec.phases) + ["analysis.as_of"] * bool(spec.analysis.as_of)
+    if unusable:
+        raise ArmwiseError(
+            f"{unusable[0]} needs rows, but the experiment has only a summary. Remove it, and "
+            'give each metric as mean = "its name in the summary".'
+        )
+
+
+def _by_time(spec: ExperimentSpec, rows: Sequence[Total]) -> dict[float, Totals]:
+    """The totals that were the latest at each time."""
+    labels, named = {row.metric for row in rows}, {}
+    for name, metric in spec.metrics.items():
+        if (label := match_label(metric.columns[0], labels)) is None:
+            raise ArmwiseError(
+                f"metrics.{name} names {quoted(metric.columns[0])}, but the summary's metrics are "
+                f"{listed(sorted(labels))}.{suggestion(metric.columns[0], labels)}"
+            )
+        named[name] = label
+    at: dict[float, dict[str, dict[str, Total]]] = {}
+    for row in rows:
+        at.setdefault(row.time, {}).setdefault(row.metric, {})[row.arm] = row
+    by_time: dict[float, Totals] = {}
+    current: dict[str, dict[str, Total]] = {}
+    for time in sorted(at):
+        for label, arms in at[time].items():
+            _require_growth(current.get(label, {}), arms)
+        # A metric's arms are replaced together, so that they are never from different times.
+        current |= at[time]
+        by_time[time] = {name: current.get(label, {}) for name, label in named.items()}
+    return by_time
+
+
+def _require_growth(before: Mapping[str, Total], after: Mapping[str, Total]) -> None:
+    for arm in before.keys() & after.keys():
+        # Cleaning may take a few units out again.
+        if after[arm].units < 0.99 * before[arm].units:
+            raise ArmwiseError(
+                f"In the summary, the units of {quoted(arm)} fall over time, to "
+                f"{after[arm].units:,.0f}. Give running totals, not each day's own."
+            )
+
+
+def _units(totals: Totals, arm: str) -> int:
+    return int(max(own[arm].units if arm in own else 0 for own in totals.values()))
+
+
+def _effects(totals: Totals, arms: Sequence[str], look: Look, method: str) -> list[Effect]:
+    effects = []
+    for name, own in totals.items():
+        known = {
+            index: row
+            for index, row in enumerate(map(own.get, arms))
+            if row and row.units and None not in (row.mean, row.variance)
+        }
+        cells = _cells(known)
+        for index, effect in enumerate(
+            effects_on(name, look.spec, Summary(cells, cells), arms, method), 1
+        ):
+            if any(arms[at] in own and at not in known for at in (CONTROL, index)):
+                effect = replace(effect, note="There is no estimate: the summary has a blank.")
+            effects.append(effect)
+    return effects
+
+
+def _is_rate(row: Total) -> bool:
+    """Only a 0/1 outcome has this variance, and so its skew is known too."""
+    spread = (row.mean or 0) * (1 - (row.mean or 0))
+    return math.isclose(row.variance or 0, spread, rel_tol=0.01 + 1.5 / max(row.units, 1))
+
+
+def _cells(rows: Mapping[int, Total]) -> Cells:
+    figures = [(row.units, row.mean, row.variance) for row in rows.values()]
+    count, mean, variance = np.array(figures, dtype=float).reshape(-1, 3).T
+    cross, third = np.zeros((len(rows), 2, 2)), np.zeros((len(rows), 2, 2, 2))
+    cross[:, 0, 0] = (count - 1) * variance
+    if all(map(_is_rate, rows.values())):
+        third[:, 0, 0, 0] = cross[:, 0, 0] * (1 - 2 * mean)
+    moments = Moments(count, np.column_stack([mean, np.ones(len(rows))]), cross, third)
+    return Cells(moments, np.array(list(rows), dtype=np.intp))

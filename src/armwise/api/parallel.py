@@ -1,0 +1,60 @@
+"""Analysing several A/B tests that ran on the same units."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from armwise.api.base import EventTables
+from armwise.api.experiment import Experiment
+from armwise.api.result import Result, Shown, as_frame
+from armwise.errors import ArmwiseError
+from armwise.report import parallel as report
+from armwise.report import terminal
+from armwise.results.parallel import Together
+
+
+class ParallelResult(Shown, Together):
+    """Each test's Result, and each pair's interaction."""
+
+    def parts(self) -> terminal.Parts:
+        return report.parts(self)
+
+    def to_pandas(self) -> Any:
+        """The cells of the interaction plots, with a row per pair of tests, metric and cell."""
+        return as_frame(
+            [
+                {key: one[key] for key in ("first", "second", "metric")} | cell
+                for one in self.to_dict()["interactions"]
+                for cell in one["cells"]
+            ]
+        )
+
+
+def parallel(
+    experiments: Sequence[Experiment],
+    data: object = None,
+    *,
+    method: str = "adjusted",
+    events: EventTables = None,
+) -> ParallelResult:
+    """Analyse each test, and test each pair for an interaction.
+
+    `data` is one table for all, or a list with one for each; by default, each one's `data.source`.
+    """
+    from armwise.ab.parallel import analyze_together
+
+    if not (
+        isinstance(experiments, list | tuple)
+        and all(isinstance(e, Experiment) for e in experiments)
+    ):
+        raise ArmwiseError("parallel takes a list of experiments, such as [layout, discount].")
+    tables = data if isinstance(data, list | tuple) else [data] * len(experiments)
+    if len(tables) != len(experiments):
+        raise ArmwiseError(f"There are {len(experiments)} experiments, but {len(tables)} tables.")
+    inputs = [
+        one._inputs(events and {k: v for k, v in events.items() if k in one.events}, source=table)
+        for one, table in zip(experiments, tables, strict=True)
+    ]
+    found = analyze_together(inputs, str(method))
+    results = tuple(Result(**vars(analysis)) for analysis in found.experiments)
+    return ParallelResult(**vars(replace(found, experiments=results)))

@@ -1,0 +1,111 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, stats
+
+import armwise
+from armwise.stats.sequential import Boundary
+
+from support.looks import ever_rejected, looks
+from support.tables import analyze, effect, shoppers
+
+
+def dated(units=3_000, days=6, **options):
+    table = shoppers(units, **options)
+    return table.assign(
+        at=pd.Timestamp("2026-03-02 09:00") + pd.to_timedelta(table.user * days // units, "D")
+    )
+
+
+def test_the_boundary_is_robbins_normal_mixture():
+    # Waudby-Smith and others (2024), theorem 2.2, with the rho that is best at 5,000 units.
+    def radius(units, rho):
+        return math.sqrt(
+            2
+            * (units * rho**2 + 1)
+            / (units * rho**2)
+            * math.log(math.sqrt(units * rho**2 + 1) / 0.05)
+        )
+
+    rho = min(np.linspace(0.01, 0.1, 20_000), key=lambda rho: radius(5_000, rho))
+    for units in (100, 5_000, 1_000_000):
+        assert Boundary(0.05, 5_000).score(units) == pytest.approx(radius(units, rho), rel=1e-4)
+
+
+@pytest.mark.parametrize("planned", [None, 10_000])
+def test_a_p_value_is_alpha_just_where_the_interval_reaches_zero(planned):
+    boundary = Boundary(0.05, planned)
+    assert boundary.p_value(boundary.level(3_000), 3_000) == pytest.approx(0.05)
+
+
+def test_thirty_looks_keep_the_error_rate_that_naive_peeking_loses():
+    naive, *sequential = ever_rejected(*looks("A/B, heavy-tailed spend at 90/10", 150))
+    assert naive > 0.1
+    assert max(sequential) <= 0.05
+
+
+def test_a_look_before_the_planned_size_is_sequential():
+    table = shoppers(2_000)
+    plain = effect(table)
+    early = analyze(table, analysis={"planned_units": 8_000})
+    (peek,) = early.effects
+    assert (early.sequential, peek.estimate) == (True, plain.estimate)
+    stretch = Boundary(0.05, 8_000).score(2_000) / 1.96
+    assert peek.ci_high - peek.ci_low == pytest.approx(
+        stretch * (plain.ci_high - plain.ci_low), rel=0.01
+    )
+    assert "25% of the way" in str(early)
+    assert effect(table, analysis={"planned_units": 2_050}).p_value == plain.p_value
+    assert effect(table, analysis={"planned_units": 8_000, "sequential": False}) == plain
+
+
+def test_a_sequential_verdict_needs_more_than_a_fixed_one():
+    table = shoppers(2_000)
+    plain = effect(table)
+    table["spend"] += (2.5 * plain.std_error - plain.estimate) * (table.arm == "new")
+    assert analyze(table).decision == "ship"
+    assert analyze(table, analysis={"sequential": True}).decision == "no_clear_answer"
+
+
+@pytest.mark.parametrize(
+    "metric", [armwise.mean("spend", covariates=["before"]), armwise.quantile("spend", 0.5)]
+)
+def test_a_path_holds_what_a_sequential_look_at_each_day_gives(metric):
+    table = dated()
+    path = effect(table, metric, time="at").path
+    assert [str(point.date) for point in path[::5]] == ["2026-03-02", "2026-03-07"]
+    third = effect(table.head(1_500), metric, analysis={"sequential": True})
+    found = path[2].units, path[2].estimate, path[2].ci_low, path[2].p_value
+    assert found == pytest.approx((1_500, third.estimate, third.ci_low, third.p_value))
+
+
+def test_days_follow_the_local_calendar():
+    table = dated().assign(at=lambda t: (t["at"] - pd.Timedelta("8h")).dt.tz_localize("UTC"))
+    path = effect(table, time="at", timezone="America/New_York", analysis={"path_points": 2}).path
+    assert [str(point.date) for point in path] == ["2026-03-03", "2026-03-06"]
+
+
+@pytest.mark.parametrize("better", ["higher", "lower"])
+def test_chance_and_loss_are_those_of_the_posterior(better):
+    table = shoppers(20_000).assign(spend=np.random.default_rng(1).normal(10, 5, 20_000))
+    prior = {"mean": 0.002, "sd": 0.005}
+    found = effect(table, armwise.mean("spend", better=better), analysis={"prior": prior})
+    gain, scale = found.estimate * found.direction, found.control_value
+
+    def integral(weight, low, high):
+        def density(x):
+            return stats.norm.pdf(x, 0.002 * scale, 0.005 * scale) * stats.norm.pdf(
+                gain, x, found.std_error
+            )
+
+        return integrate.quad(lambda x: weight(x) * density(x), low, high)[0]
+
+    total = integral(lambda x: 1, -1, 1)
+    assert found.chance_to_beat_control == pytest.approx(
+        integral(lambda x: 1, 0, 1) / total, rel=1e-3
+    )
+    assert found.expected_loss == pytest.approx(integral(lambda x: -x, -1, 0) / total, rel=1e-3)
+    flat = effect(table, armwise.mean("spend", better=better)).chance_to_beat_control
+    assert min(flat, 1 - flat) == pytest.approx(found.p_value / 2, abs=1e-3)
