@@ -113,6 +113,7 @@ def test_a_broken_or_finished_test_is_not_projected():
         (frame, "2026-03-08", "has reached its end"),
         (frame, "2026-03-05", "rows of data.source end on 2026-03-08"),
         (frame, None, "no planned end"),
+        (running.first_days(frame, 0.5), END, "too few whole days"),
     ]:
         with pytest.raises(armwise.ArmwiseError, match=message):
             running.experiment().forecast(data=table, until=until)

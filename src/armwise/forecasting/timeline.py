@@ -42,6 +42,9 @@ def read_timeline(
 ) -> tuple[Timeline, Days]:
     assert opened.instants is not None
     days = read_days(opened.rows.table, opened.instants, ZoneInfo(spec.data.timezone))
+    if len(days.rows) == 1 and not opened.instants.dates_only:
+        # No other day can show whether this one is whole.
+        days = replace(days, partial=np.ones(1, dtype=bool))
     outages = [(in_zone(day, days.zone).date() - days.first).days for day in spec.planning.outages]
     stated = np.isin(np.arange(len(days.rows)), outages)
     unexplained = days.missing & ~stated
