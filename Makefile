@@ -26,7 +26,7 @@ lint: setup
 	.venv/bin/lint-imports
 
 calibrate: setup
-	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests .venv/bin/python -m support.calibrate bench
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests .venv/bin/python -m support.calibrate
 
 bench: setup
 	.venv/bin/python benchmarks/switchback_scale.py

@@ -1,7 +1,8 @@
 """How much sooner sequential looks would have ended the ASOS experiments.
 
 Usage: asos_peeking.py asos.parquet
-The data are the ASOS Digital Experiments Dataset (Liu, Cardoso, Couturier and McCoy, 2021; CC BY 4.0).
+
+The data: ASOS Digital Experiments Dataset (Liu, Cardoso, Couturier and McCoy, 2021; CC BY 4.0).
 """
 
 import sys
@@ -11,7 +12,7 @@ import pandas as pd
 import armwise
 
 
-def as_summary(series):
+def as_summary(series: pd.DataFrame) -> pd.DataFrame:
     """One variant's running totals on one metric."""
     arms = [
         series[["time_since_start", f"count_{side}", f"mean_{side}", f"variance_{side}"]]
@@ -22,7 +23,7 @@ def as_summary(series):
     return pd.concat(arms)
 
 
-def followed(series, planned):
+def followed(series: pd.DataFrame, planned: bool) -> dict[str, object] | None:
     last = series.iloc[-1]
     experiment = armwise.Experiment(
         design="ab",
@@ -44,7 +45,7 @@ def followed(series, planned):
     }
 
 
-def main(path):
+def main(path: str) -> None:
     table = pd.read_parquet(path).sort_values("time_since_start")
     groups = [series for _, series in table.groupby(["experiment_id", "variant_id", "metric_id"])]
     print(f"{table.experiment_id.nunique()} experiments, {len(groups)} comparisons")

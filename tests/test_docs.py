@@ -1,15 +1,19 @@
 """The examples in the README and the docs run, and the reference is complete."""
 
 import dataclasses
+import importlib
+import pkgutil
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 import armwise
-from armwise.results.records import Analysis, SwitchbackEffect
-from armwise.spec.experiment import AnalysisSettings, Data
-from armwise.spec.switchback import Switchback
+import armwise.results
+from armwise.cli.main import main
+from armwise.spec.fields import Section
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,15 +35,14 @@ def test_python_examples_run(code, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
-def test_experiment_files_run(text, tmp_path):
-    path = tmp_path / "example.toml"
-    path.write_text(re.sub(r'(source|history) = "', rf"\g<0>{ROOT.as_posix()}/examples/", text))
-    experiment = armwise.load(path)
-    if experiment.design == "ab":
-        assert experiment.analyze().decision == "ship"
-    else:
-        assert experiment.simulate(runs=50, methods="adjusted").methods[0].power > 0.3
-        assert experiment.assign().schedule
+def test_experiment_files_run_the_command_in_their_first_line(text, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    Path("example.toml").write_text(text, "utf-8")
+    command, *options = shlex.split(text.splitlines()[0].removeprefix("# armwise "))
+    options = [option for option in options if not option.endswith(".toml")]
+    assert main([command, "example.toml", *options]) == 0
+    assert "Do not trust" not in capsys.readouterr().out
 
 
 def test_the_readme_shows_what_the_demo_prints():
@@ -49,10 +52,14 @@ def test_the_readme_shows_what_the_demo_prints():
 
 def test_every_key_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    keys = [
-        key
-        for model in (Data, Switchback, AnalysisSettings, armwise.Metric)
-        for key in model.model_fields
-    ]
-    keys += [key.name for kind in (Analysis, SwitchbackEffect) for key in dataclasses.fields(kind)]
-    assert [key for key in keys if not re.search(rf"`{key}[` ]", text)] == []
+    keys = {key for section in family(Section) for key in section.model_fields}
+    for module in pkgutil.iter_modules(armwise.results.__path__, "armwise.results."):
+        records = vars(importlib.import_module(module.name)).values()
+        for record in filter(dataclasses.is_dataclass, records):
+            keys |= {field.name for field in dataclasses.fields(record)}
+    keys -= {"words", "by_arm"}  # of Verdict, which is in no result
+    assert sorted(key for key in keys if not re.search(rf"[`.[]{key}[` .\]]", text)) == []
+
+
+def family(kind):
+    return [kind, *(member for child in kind.__subclasses__() for member in family(child))]

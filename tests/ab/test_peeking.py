@@ -41,7 +41,7 @@ def test_a_p_value_is_alpha_just_where_the_interval_reaches_zero(planned):
 
 
 def test_thirty_looks_keep_the_error_rate_that_naive_peeking_loses():
-    naive, *sequential = ever_rejected(*looks("A/B, heavy-tailed spend at 90/10", 150))
+    naive, *sequential, _ = ever_rejected(*looks("A/B, heavy-tailed spend at 90/10", 150))
     assert naive > 0.1
     assert max(sequential) <= 0.05
 

@@ -1,5 +1,6 @@
-"""Error rates by simulation. `make calibrate` prints the table in docs/calibration.md."""
+"""Error rates by simulation. `make calibrate` prints the rows of the tables in docs/calibration.md."""
 
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
@@ -8,11 +9,12 @@ import numpy as np
 from armwise.stats.adjusted import adjusted
 from armwise.stats.classic import welch
 
+from support import looks, promotions
 from support.arrays import cells_of
 from support.settings import HARD
 
 ALPHA = 0.05
-RUNS = 5_000
+RUNS, FACTORIAL_RUNS, PEEKING_RUNS = 5_000, 2_000, 1_000
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,32 @@ def table_row(index):
     return f"| {setting.title} | {' | '.join(f'{share:.1%}' for share in shares)} |"
 
 
+def factorial_row(index):
+    setting = promotions.SETTINGS[index]
+    null, real = (promotions.rates(setting, FACTORIAL_RUNS, effects) for effects in (False, True))
+    shares = [*null[["effects", "held_out", "groups", "heterogeneity", "winner"]], real.winner]
+    figures = ["-" if np.isnan(share) else f"{share:.1%}" for share in shares]
+    figures += [f"{null[key]:+.2f}, {real[key]:+.2f}" for key in ("plain_bias", "winner_bias")]
+    return f"| {setting.title} | {' | '.join(figures)} |"
+
+
+def peeking_row(index):
+    title = [*looks.SETTINGS, "Switchback, 3 regions"][index]
+    is_listed = title in looks.SETTINGS
+    found = looks.looks(title, PEEKING_RUNS) if is_listed else looks.switchback_looks(PEEKING_RUNS)
+    return f"| {title} | {' | '.join(f'{x:.1%}' for x in looks.ever_rejected(*found))} |"
+
+
+TABLES = {
+    "ab": (table_row, len(HARD)),
+    "factorial": (factorial_row, len(promotions.SETTINGS)),
+    "peeking": (peeking_row, len(looks.SETTINGS) + 1),
+}
+
 if __name__ == "__main__":
-    print("| Setting | `adjusted` | Its lift | `welch` |\n|---|--:|--:|--:|")
     with ProcessPoolExecutor() as pool:
-        for line in pool.map(table_row, range(len(HARD))):
-            print(line, flush=True)
+        for name in sys.argv[1:] or TABLES:
+            row, count = TABLES[name]
+            print(name)
+            for line in pool.map(row, range(count)):
+                print(line, flush=True)

@@ -84,8 +84,10 @@ def looks(setting, runs):
 
 
 def ever_rejected(units, p_values):
-    """The share of runs: with naive peeking, and sequential with and without a planned size."""
-    shares = [(p_values < ALPHA).any(axis=1).mean()]
-    for boundary in (Boundary(ALPHA, units[0, -1]), Boundary(ALPHA)):
-        shares.append((p_values < [boundary.level(n) for n in units[0]]).any(axis=1).mean())
-    return shares
+    """The share of runs: naive; sequential with and without a planned size; and by default."""
+    planned, unplanned = (
+        np.array([boundary.level(size) for size in units[0]])
+        for boundary in (Boundary(ALPHA, units[0, -1]), Boundary(ALPHA))
+    )
+    levels = (ALPHA, planned, unplanned, np.where(units[0] < 0.95 * units[0, -1], planned, ALPHA))
+    return [(p_values < level).any(axis=1).mean() for level in levels]

@@ -21,6 +21,6 @@ def test_a_look_before_the_last_day_is_sequential_and_has_a_path():
 
 
 def test_thirty_looks_keep_the_error_rate_that_naive_peeking_loses():
-    naive, *sequential = ever_rejected(*switchback_looks(200))
+    naive, *sequential, _ = ever_rejected(*switchback_looks(200))
     assert naive > 0.15
     assert max(sequential) <= 0.05

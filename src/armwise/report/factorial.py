@@ -58,7 +58,7 @@ def _policies(analysis: FactorialAnalysis) -> Parts:
     ]
     honest = next(effect for effect in winner.effects if effect.metric == analysis.ranked_by)
     precision, pays = precision_of(honest), any(policy.payback for policy in policies)
-    titles = ["Policy", "Value", "Change", effect_titles(analysis.alpha)[1], *["Payback"] * pays]
+    titles = ["Policy", *effect_titles(analysis.alpha)[:2], "Payback" if pays else "Value"]
     yield Text()
     yield Text.assemble(
         text(f"Policies by predicted {analysis.ranked_by}", "bold"),
@@ -89,10 +89,9 @@ def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> lis
     status = "baseline" if policy.is_reference else "launched" if policy.arm else "predicted"
     return [
         f"{policy.rank}. {', '.join(policy.levels.values())}",
-        value_text(own.value, precision),
         change,
         interval,
-        *[_payback(policy.payback)] * pays,
+        _payback(policy.payback) if pays else value_text(own.value, precision),
         Text(status, "dim") if policy.viable else Text("not viable", "red"),
     ]
 
