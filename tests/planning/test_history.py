@@ -28,7 +28,7 @@ def experiment(metric, data=(), **settings):
 
 @pytest.mark.parametrize(
     "setting",
-    [one for one in SETTINGS if one.name in ("Rate 5% to 8%, 90/10", "Factorial, normal")],
+    [one for one in SETTINGS if one.name in ("Rate 8% to 4%, 90/10", "Factorial, normal")],
     ids=lambda setting: setting.name,
 )
 def test_a_fresh_experiment_of_the_planned_size_has_the_planned_power(setting):

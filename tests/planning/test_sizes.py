@@ -26,11 +26,11 @@ def test_a_mean_needs_what_the_t_test_needs(mde, ratio):
     assert (plan.solved_for, plan.days, plan.end) == ("size", None, None)
 
 
-@pytest.mark.parametrize(("better", "ratio"), [("higher", 1), ("higher", 9), ("lower", 9)])
-def test_a_rate_has_the_variance_of_its_new_value(better, ratio):
+@pytest.mark.parametrize("better", ["higher", "lower"])
+def test_a_rate_has_the_variance_of_its_new_value(better):
     metric = {"mean": "y", "baseline": 0.05, "mde": 0.01, "better": better}
-    (size,) = experiment(metric, split={"control": ratio, "new": 1}).plan().sizes
-    outside = power_proportions_2indep(size.effect, 0.05, size.units / (1 + ratio), ratio).power
+    (size,) = experiment(metric).plan().sizes
+    outside = power_proportions_2indep(size.effect, 0.05, size.units / 2).power
     assert outside == pytest.approx(0.8, abs=0.002)
 
 

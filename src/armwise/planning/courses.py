@@ -25,7 +25,9 @@ class Course:
         # A total that happened to be 0 or 1 in the history need not stay so.
         outgrown = self.noise.growth == "rate" and not 0 < level < 1
         growth = "count" if outgrown else self.noise.growth
-        return Noise(level, variance * self.noise.variance, growth, self.noise.slopes)
+        return replace(
+            self.noise, level=level, variance=variance * self.noise.variance, growth=growth
+        )
 
 
 def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
@@ -58,6 +60,8 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
         )
     else:
         noise = Noise(level, level * (1 - level))
+    if metric.q:
+        noise = replace(noise, skewness=0.0)  # a quantile's interval allows for it in its own way
     if is_rate and level:
         return replace(noise, level=level, growth="rate")
     if level > 0 and (metric.count or metric.relative_mde):

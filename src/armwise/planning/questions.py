@@ -53,8 +53,11 @@ class Question:
 
     def test(self, days: float | None) -> Test:
         noise = self.course.at(days and days - self.wait)
-        # A guardrail is to pass its margin when nothing has changed.
-        noise = replace(noise, growth="none") if self.is_margin else noise
+        if self.is_margin:
+            # Passing a margin when nothing has changed is like detecting a shift the other way.
+            noise = replace(
+                noise, growth="none", skewness=-noise.tilt(0) / math.sqrt(noise.variance)
+            )
         return Test(noise, self.comparison.contrast, self.level)
 
     def effect(self, days: float | None) -> float | None:

@@ -22,6 +22,8 @@ from armwise.text import counted
 
 YEAR = 365
 LONGEST = 2 * YEAR  # days that a plan can be asked about
+# The error in the growth of units, for each length of the history that it is carried on.
+_GROWTH_ERROR, _MOST_BEYOND = 0.04, 6
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,9 @@ def forecast_traffic(
         outlook = weekly_outlook(daily, skipped + LONGEST)
         reach = reach_of(outlook.value[skipped:], unseen)
         error = reach_of(outlook.drift[skipped:], unseen) / np.maximum(reach, 1)
+    if rows.repeats or notes:
+        beyond = np.clip(np.arange(LONGEST + 1) / len(daily) - 1, 0, _MOST_BEYOND)
+        error = np.hypot(error, _GROWTH_ERROR * beyond)
     if reach[YEAR] < 1:
         raise ArmwiseError(
             f"The history's traffic has dried up by {days.last}. Cut off its last days if they "

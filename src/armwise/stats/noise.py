@@ -11,7 +11,7 @@ from armwise.stats.comparison import plain_value
 from armwise.stats.design import Design, independent_columns
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices
-from armwise.stats.power import Noise
+from armwise.stats.power import Growth, Noise
 from armwise.stats.samples import Reducer, Sample
 
 _FEWEST_UNITS = 10
@@ -23,7 +23,7 @@ def noise_of(sample: Sample) -> Noise:
     if sample.present.sum() < _FEWEST_UNITS:
         raise NotEstimableError(f"fewer than {_FEWEST_UNITS} units of the history have a value")
     everyone = np.arange(len(sample))
-    cells = Reducer(sample, third=False).cells(everyone, np.zeros_like(everyone))
+    cells = Reducer(sample).cells(everyone, np.zeros_like(everyone))
     if plain_value(cells, 0) is None:
         raise NotEstimableError("its denominator is zero in the history")
     design = Design.of(cells, cells.categories)
@@ -41,7 +41,15 @@ def noise_of(sample: Sample) -> Noise:
     squares = design.squares(residual) @ (1 / (1 - np.minimum(fit.leverage, _MOST_LEVERAGE)))
     # Units with a blank outcome take traffic, and add nothing.
     variance = squares * len(sample) / (design.units * fit.denominator) ** 2
-    return Noise(fit.value, float(variance), "rate" if sample.is_rate else "none", len(kept) - 1)
+    growth: Growth = "rate" if sample.is_rate else "none"
+    return Noise(fit.value, float(variance), growth, len(kept) - 1, _skewness(sample, fit))
+
+
+def _skewness(sample: Sample, fit: ArmFit) -> float:
+    squares, cubes = fit.squares, fit.cubes
+    if cubes is None:  # too many covariates for third moments
+        squares, cubes = (float(np.sum(residuals(sample) ** power)) for power in (2, 3))
+    return float(cubes / squares**1.5 * np.sqrt(len(sample)) * np.sign(fit.denominator))
 
 
 def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:

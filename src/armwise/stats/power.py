@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -12,6 +12,7 @@ from armwise.stats.sequential import Boundary
 
 # How an effect changes the variance: not at all, as p(1 - p), as the mean, or as its square.
 Growth = Literal["none", "rate", "count", "scale"]
+Pair = tuple[float, float]  # the treated side, then the control
 
 # An arm of fewer units has no variance worth the name.
 _FEWEST_IN_ARM = 4
@@ -28,6 +29,7 @@ class Noise:
     variance: float
     growth: Growth = "none"
     slopes: int = 0  # that the adjustment has to estimate
+    skewness: float = 0.0
 
     def change(self, effect: float) -> float:
         """The variance with the effect, over that without."""
@@ -37,6 +39,13 @@ class Noise:
         if self.growth == "none":
             return 1.0
         return max(after / self.level, 0) ** (1 if self.growth == "count" else 2)
+
+    def tilt(self, effect: float) -> float:
+        """How much a sample's variance rises with its mean, under an effect."""
+        if self.growth == "rate":
+            return self.variance * (1 - 2 * (self.level + effect)) / (self.level * (1 - self.level))
+        spread = self.change(effect) if self.growth == "scale" else 1.0
+        return self.skewness * math.sqrt(self.variance * spread)
 
     def room(self, direction: int) -> float:
         """The largest change that the metric can make in a direction."""
@@ -67,22 +76,35 @@ class Test:
     def power(self, effect: float, units: float) -> float:
         if units < self.fewest_units:
             return 0.0
-        noise, costs = self.noise, (self.contrast.treated, self.contrast.control)
-        treated, control = (cost * (1 + noise.slopes * (cost - 1) / units) for cost in costs)
-        parts = treated * noise.change(effect), control
-        error = threshold = math.sqrt(noise.variance * sum(parts) / units)
-        if noise.growth in ("rate", "count"):
-            # Corrected for skew, the test judges by the variance at the arms' common value.
-            common = noise.change(effect * control / (treated + control))
-            threshold = math.sqrt(noise.variance * common * (treated + control) / units)
-        df = sum(parts) ** 2 / sum(
-            part**2 / (units / cost - 1 - noise.slopes)
-            for part, cost in zip(parts, costs, strict=True)
+        power = self._power(self.noise, effect, units)
+        if self.noise.growth != "none" or not self.noise.skewness:
+            return power
+        # Skew can help a shift to show, but the plan does not count on an effect being a pure one.
+        return min(power, self._power(replace(self.noise, skewness=0.0), effect, units))
+
+    def _power(self, noise: Noise, effect: float, units: float) -> float:
+        """From the mean and variance of the estimate less its critical multiple of its error."""
+        sizes = units / self.contrast.treated, units / self.contrast.control
+        variances = noise.variance * noise.change(effect), noise.variance
+        tilts = noise.tilt(effect), noise.tilt(0)
+        parts = [
+            variance / size * (1 + noise.slopes * (1 / size - 1 / units))
+            for variance, size in zip(variances, sizes, strict=True)
+        ]
+        error = math.sqrt(sum(parts))
+        df = error**4 / sum(
+            p**2 / (n - 1 - noise.slopes) for p, n in zip(parts, sizes, strict=True)
         )
-        critical = -stdtrit(df, self.level(units) / 2) * threshold / error
-        # The normal approximation of the noncentral t distribution.
-        score = abs(effect) / error - critical * (1 - 1 / (4 * df))
-        return float(ndtr(score / math.sqrt(1 + critical**2 / (2 * df))))
+        score = math.copysign(stdtrit(df, self.level(units) / 2), effect)
+        critical = _before_correction(score, sizes, variances, tilts)
+        # An arm's estimated error moves with its mean, and by chance beside that.
+        treated, control = (
+            critical * t / (2 * error * n) for t, n in zip(tilts, sizes, strict=True)
+        )
+        variance = parts[0] * (1 - treated) ** 2 + parts[1] * (1 + control) ** 2
+        variance += (critical * error) ** 2 / (2 * df)
+        margin = abs(effect) - abs(critical) * error * (1 - 1 / (4 * df))
+        return float(ndtr(margin / math.sqrt(variance)))
 
     @property
     def fewest_units(self) -> float:
@@ -99,6 +121,16 @@ class Test:
         most = min(self.noise.room(direction), 1e3 * spread)
         size = _least(lambda x: self.power(direction * x, units) >= power, 1e-9 * spread, most)
         return size and direction * size
+
+
+def _before_correction(score: float, sizes: Pair, variances: Pair, tilts: Pair) -> float:
+    """The t statistic that Hall's transformation, as the default method uses it, makes `score`."""
+    second = sum(n * v for n, v in zip(sizes, variances, strict=True)) / sum(sizes)
+    third = sum(n * v * t for n, v, t in zip(sizes, variances, tilts, strict=True)) / sum(sizes)
+    imbalance = (sizes[0] ** -2 - sizes[1] ** -2) / (1 / sizes[0] + 1 / sizes[1]) ** 1.5
+    g = min(max(third / second**1.5 * imbalance, -1), 1)
+    root = math.cbrt(1 + g * (score - g / 6))
+    return 3 * (score - g / 6) / (root**2 + root + 1)
 
 
 def sequential_level(boundary: Boundary, alpha: float) -> Callable[[float], float]:

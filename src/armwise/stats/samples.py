@@ -72,7 +72,7 @@ def stacked(first: Sample, second: Sample) -> Sample:
 class Reducer:
     """Makes Cells of many draws from one sample, reusing each unit's products."""
 
-    def __init__(self, sample: Sample, third: bool = True) -> None:
+    def __init__(self, sample: Sample) -> None:
         self._sample, self._all_present = sample, bool(sample.present.all())
         self._names = tuple(name for name, parts in sample.numeric.items() for _ in parts.T)
         top = sample.numerator - sample.level * sample.denominator
@@ -89,7 +89,7 @@ class Reducer:
             self._kind = numbered(self._kind * (level.max() + 1) + level)
         self._kinds = int(self._kind.max()) + 1
 
-        self._third = third and len(self._names) <= _MOST_FOR_THIRD
+        self._third = len(self._names) <= _MOST_FOR_THIRD
         varying = np.flatnonzero(self._ends[0] < self._ends[1]).tolist()
         self._terms = [
             term
