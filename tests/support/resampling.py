@@ -22,6 +22,8 @@ from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 from support.arrays import Sample, cells_of
 
 PAIR = (1, 0)
+# A bootstrap has no df.
+FIGURES = ("control_value", "estimate", "std_error", "ci_low", "ci_high", "p_value", "lift_low")
 
 
 @dataclass(frozen=True)

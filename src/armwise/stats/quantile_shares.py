@@ -15,7 +15,7 @@ from armwise.stats.quantiles import ArmQuantile, Neighbourhood, QuantileDifferen
 # Standard errors on each side for which rows are fetched. No p-value can be below 1e-23.
 _REACH = 10
 # Independent rows, or their worth in correlated ones, on the far side of the quantile.
-_FEWEST_BEYOND = 8
+_FEWEST_BEYOND = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def compare_quantiles(
 
     treated, control = arm_quantile(0), arm_quantile(1)
     quantiles = QuantileDifference(treated, control, difference.df)
-    if not all(map(math.isfinite, quantiles.interval(min(alpha, 0.05)))):
+    if not math.isfinite(quantiles.estimate) or not all(
+        map(math.isfinite, quantiles.interval(min(alpha, 0.05)))
+    ):
         raise _too_few(q)
     return quantiles, shares
 

@@ -7,7 +7,8 @@ from armwise.stats.moments import Floats
 _BANDWIDTH = 0.2  # in standard deviations
 # A valley counts if it is this share below the lower of its peaks, and deeper than noise.
 _LEAST_DEPTH = 0.3
-_NOISE_ERRORS = 4.0
+# Four standard errors of a difference between the roots of two heights.
+_NOISE = 2.4
 
 
 def count_peaks(draws: Floats) -> int:
@@ -18,10 +19,9 @@ def count_peaks(draws: Floats) -> int:
     grid = np.linspace(low, high, 100)
     # About the number of draws near each point. Its root has the same noise at every height.
     nearby = [np.exp(-0.5 * ((draws - x) / (_BANDWIDTH * spread)) ** 2).sum() for x in grid]
-    noise = _NOISE_ERRORS * 2**-0.25 / 2 * np.sqrt(2)
 
     def stands_above(peak: float, valley: float) -> bool:
-        return valley < (1 - _LEAST_DEPTH) * peak and bool(peak**0.5 - valley**0.5 > noise)
+        return valley < (1 - _LEAST_DEPTH) * peak and bool(peak**0.5 - valley**0.5 > _NOISE)
 
     peaks, rising, extreme = 1, True, 0.0
     for height in nearby:
