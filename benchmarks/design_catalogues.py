@@ -7,7 +7,6 @@ the numbers of factors with so many levels, and smallest_catalogued_runs.
 """
 
 import csv
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -44,18 +43,17 @@ def minimum_aberration(rows: list[dict[str, int]]) -> bool:
 
 
 def mixed_levels(rows: list[dict[str, int]]) -> None:
-    balanced, orthogonal, sizes, efficiencies = 0, 0, [], []
-    for row in rows:
-        levels = [count for count in (2, 3, 4) for _ in range(row[f"n{count}"])]
-        catalogued = row["smallest_catalogued_runs"]
-        alike, default = design(levels, arms=catalogued), design(levels)
-        orthogonal += alike.orthogonal
-        balanced += alike.d_efficiency == 1
-        sizes.append(len(default.arms) / catalogued)
-        efficiencies.append(default.d_efficiency)
-    print(f"Of {len(rows)} at the catalogued size: {balanced} balanced, {orthogonal} orthogonal")
-    print(f"Default arms over that size: median {statistics.median(sizes):.2f}, most {max(sizes)}")
-    print(f"D-efficiency: median {statistics.median(efficiencies):.3f}, least {min(efficiencies)}")
+    designs = [
+        design(
+            [count for count in (2, 3, 4) for _ in range(row[f"n{count}"])],
+            arms=row["smallest_catalogued_runs"],
+        )
+        for row in rows
+    ]
+    efficiencies = [found.d_efficiency for found in designs]
+    print(f"Mixed levels, at the catalogued size: {efficiencies.count(1)} of {len(rows)} balanced")
+    print(f"{sum(found.orthogonal for found in designs)} orthogonal")
+    print(f"The least D-efficiency is {min(efficiencies):.3f}")
 
 
 if __name__ == "__main__":

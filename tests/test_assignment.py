@@ -49,7 +49,7 @@ def people(count):
         ("007", [0.635374, 0.825034, 0.345821], "control"),
         ("user-1", [0.142703, 0.635163, 0.996324], "blue"),
         ("Zoë", [0.257569, 0.637412, 0.798728], "control"),
-        (UUID_TEXT, [0.218280, 0.150291, 0.863818], "control"),
+        ("9", [0.752346, 0.918954, 0.477986], "green"),
     ],
 )
 def test_the_hash_never_changes(unit, draws, arm):

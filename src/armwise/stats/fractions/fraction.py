@@ -67,10 +67,12 @@ def of_resolution(space: Space, resolution: int, most: int) -> Fraction | None:
     levels = sorted(space.model.levels, reverse=True)
     # Every combination of so many factors must occur; and Rao's bound counts what is estimable.
     contrasts = np.poly(1 - np.array(levels))[: (resolution + 1) // 2].sum()
-    fewest = max(space.coding.width, math.prod(levels[: resolution - 1]), round(contrasts))
-    for size in range(fewest, most + 1):
-        is_regular = levels[0] > 2 or size.bit_count() == 1
-        if is_regular and (found := orthogonal(space, size, resolution)):
+    cells = math.prod(levels[: resolution - 1])
+    for size in range(max(space.coding.width, cells, round(contrasts)), most + 1):
+        could_fit = size % cells == 0 or prime_power(size) or resolution == 3
+        if levels[0] == 2:
+            could_fit = size.bit_count() == 1
+        if could_fit and (found := orthogonal(space, size, resolution)):
             return found
     return None
 

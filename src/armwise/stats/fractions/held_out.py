@@ -15,7 +15,7 @@ def unlaunched(space: Space, runs: Indices) -> Indices:
     mirror = (runs[:1] + 1) % space.model.levels
     if not space.is_complete and space.allows(mirror)[0]:
         # A sample would miss a run's opposite, which shows all that two-level factors hide.
-        candidates = np.r_[mirror, candidates[(candidates != mirror).any(axis=1)]]
+        candidates = np.vstack([mirror, candidates[(candidates != mirror).any(axis=1)]])
     return candidates[[tuple(run) not in launched for run in candidates.tolist()]]
 
 
@@ -23,7 +23,7 @@ def examined(candidates: Indices, omitted: Omitted, fewest: int = 1) -> Indices:
     """All of them, or the first and a sample where that would take too long."""
     most = max(_MOST_CELLS // omitted.coding.width, fewest)
     order = np.r_[0, 1 + frozen_random().permutation(len(candidates) - 1)]
-    return candidates[np.sort(order[:most])]
+    return np.asarray(candidates[np.sort(order[:most])])
 
 
 def choose_held_out(candidates: Indices, omitted: Omitted | None, count: int) -> Indices:

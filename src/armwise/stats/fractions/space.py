@@ -68,7 +68,7 @@ def _sample(model: Model) -> Indices:
     random, levels = frozen_random(), np.array(model.levels)
 
     def draw(rows: int, factors: list[int]) -> Indices:
-        return (random.random_sample((rows, len(factors))) * levels[factors]).astype(np.intp)
+        return np.asarray(random.random_sample((rows, len(factors))) * levels[factors], np.intp)
 
     runs = draw(_MOST_CANDIDATES, list(range(len(levels))))
     for _ in range(_REPAIRS):
