@@ -216,7 +216,11 @@ def test_history_and_factorial_experiments_get_events_too():
 
 
 def test_as_of_also_cuts_an_experiment_without_events():
-    settings = {"design": "ab", "metrics": {"m": armwise.count()}, "analysis": {"as_of": START + DAY}}
+    settings = {
+        "design": "ab",
+        "metrics": {"m": armwise.count()},
+        "analysis": {"as_of": START + DAY},
+    }
     data = {"unit": "user", "arm": "arm"}
     result = armwise.Experiment(data={**data, "time": "seen"}, **settings).analyze(SEEN)
     assert result.rows == (SEEN["seen"] <= START + DAY).sum()

@@ -20,7 +20,9 @@ def test_the_cap_is_a_quantile_of_the_non_zero_values_of_all_arms():
     cap = quantile_of_non_zero(USERS["spend"], 0.95)
     result = analyze(USERS, armwise.mean("spend", cap=0.95))
     same_figures(result.effects[0], effect(USERS.assign(spend=USERS["spend"].clip(upper=cap))))
-    assert f"capped at {cap:,.5g}, which changes {(USERS['spend'] > cap).sum()} of" in result.notes[0]
+    assert (
+        f"capped at {cap:,.5g}, which changes {(USERS['spend'] > cap).sum()} of" in result.notes[0]
+    )
 
 
 def test_a_cap_applies_to_each_units_total_and_to_its_past():

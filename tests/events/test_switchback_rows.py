@@ -16,7 +16,9 @@ def test_only_measured_rows_set_the_cap():
     rows = ROWS.assign(minutes=ROWS["minutes"] + 500 * burnt)
     cap = np.quantile(rows["minutes"][~burnt], 0.9)
     result = switchback(armwise.mean("minutes", cap=0.9), burn_in="30m").analyze(rows)
-    clipped = switchback(burn_in="30m").analyze(rows.assign(minutes=rows["minutes"].clip(upper=cap)))
+    clipped = switchback(burn_in="30m").analyze(
+        rows.assign(minutes=rows["minutes"].clip(upper=cap))
+    )
     same_figures(result.effects[0], clipped.effects[0], rel=1e-6)
     assert f"of {(~burnt).sum():,} rows" in result.notes[0]
 

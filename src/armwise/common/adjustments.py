@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from armwise.common.unit_checks import covariate_balance
 from armwise.data.caps import capped
+from armwise.data.engine import Projection
 from armwise.data.predictions import Task, every_column, with_predictions
 from armwise.data.rows import Numbers
 from armwise.data.sql import as_text, is_known, number
@@ -32,8 +33,35 @@ def with_earlier(units: Units, earlier: Mapping[str, Outcome], spec: ExperimentS
             # Left as it is, a whale's past would predict a value that the cap has removed.
             outcome, _ = capped(table, outcome, name, metric, "unit")
         parts = (Numbers(outcome.numerator), *filter(None, [outcome.denominator]))
-        covariates = covariates.with_derived(metric, f"{name} (before exposure)", parts)
+        covariates = covariates.with_derived(metric, name, "before exposure", parts)
     return replace(units, covariates=covariates)
+
+
+def stored(units: Units, spec: ExperimentSpec) -> Units:
+    """With derived values as plain columns, since every later query would repeat their formulas."""
+    derived = [
+        name for name in units.outcomes if spec.metrics[name].events or name in units.uncapped
+    ]
+    if not derived:
+        return units
+    columns, known = Projection("stored", keep_all=True), units.covariates
+
+    def plain(numbers: Numbers) -> Numbers:
+        return replace(numbers, value=columns.add(numbers.value))
+
+    outcomes, numeric = dict(units.outcomes), dict(known.numeric)
+    for name in derived:
+        outcome = outcomes[name]
+        outcomes[name] = replace(
+            outcome,
+            numerator=columns.add(outcome.numerator),
+            denominator=outcome.denominator and plain(outcome.denominator),
+            present=None if outcome.present is None else columns.add(outcome.present),
+        )
+    for name in (name for names in known.derived.values() for name in names):
+        numeric[name] = tuple(map(plain, numeric[name]))
+    units = units.over(columns.of(units.table).kept())
+    return replace(units, outcomes=outcomes, covariates=replace(known, numeric=numeric))
 
 
 def with_predicted(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:

@@ -4,7 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from armwise.common.adjustments import predictor_balance, with_caps, with_earlier, with_predicted
+from armwise.common.adjustments import (
+    predictor_balance,
+    stored,
+    with_caps,
+    with_earlier,
+    with_predicted,
+)
 from armwise.common.arms import planned_shares
 from armwise.common.events import with_events
 from armwise.common.inputs import Inputs, Location
@@ -77,7 +83,8 @@ def _population(
     spec = inputs.spec
     events = with_events(inputs, source, rows, read_units(rows, spec), is_history)
     units, on_caps = with_caps(events.units, spec)
-    units, on_models = with_predicted(with_earlier(units, events.earlier, spec), spec)
+    units = stored(with_earlier(units, events.earlier, spec), spec)
+    units, on_models = with_predicted(units, spec)
     outcomes = {name: units.outcomes[name] for name in spec.metrics if name in units.outcomes}
     covariates = {name: units.covariates.usable_for(spec.metrics[name], spec) for name in outcomes}
     checks = (*events.checks, *filter(None, [predictor_balance(units, list(shares), spec)]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from armwise.data.engine import Projection
+from armwise.data.engine import Projection, Table
 from armwise.data.event_rows import EventRows
 from armwise.data.event_windows import Timeline, ticks
 from armwise.data.rows import Numbers, blank_outcome
@@ -55,7 +55,7 @@ def join_events(
         usable = [] if metric.missing == "zero" else list(map(is_known, values))
         counted, filled = all_of([*within, *usable]), tuple(map(or_zero, values))
         if metric.needs_rows:
-            row_values[name] = RowValues(rows.where(counted), unit, filled)
+            row_values[name] = _row_values(rows.where(counted), unit, filled)
         else:
             outcomes[name] = _outcome(totals, metric, filled, counted)
         if metric.before:
@@ -87,6 +87,12 @@ def join_events(
         row_values={**units.row_values, **row_values},
     )
     return Joined(units, earlier, still_open, [name for name in used if not used[name]])
+
+
+def _row_values(rows: Table, unit: Expr, values: tuple[Expr, ...]) -> RowValues:
+    kept = Projection("counted")
+    unit, values = kept.add(unit), tuple(map(kept.add, values))
+    return RowValues(kept.of(rows).kept(), unit, values)
 
 
 def _closed(start: Expr, metric: Metric, end: Expr) -> Expr:

@@ -52,7 +52,7 @@ class Predicted:
     def added_to(self, units: Units, metrics: Mapping[str, Metric]) -> Units:
         known = units.covariates
         for name, value in self.values.items():
-            known = known.with_derived(metrics[name], f"{name} (predicted)", (Numbers(value),))
+            known = known.with_derived(metrics[name], name, "predicted", (Numbers(value),))
         return replace(units.over(self.table), covariates=known)
 
 

@@ -43,8 +43,13 @@ class Covariates:
         stated = [name for name in spec.covariates_of(metric) if name not in unusable]
         return [*stated, *self.derived.get(metric, ())]
 
-    def with_derived(self, metric: Metric, name: str, parts: tuple[Numbers, ...]) -> "Covariates":
-        """With one more covariate, for that metric alone."""
+    def with_derived(
+        self, metric: Metric, title: str, role: str, parts: tuple[Numbers, ...]
+    ) -> "Covariates":
+        """With one more covariate, for that metric alone. Metrics that are equal share it."""
+        if any(name.endswith(f"({role})") for name in self.derived.get(metric, ())):
+            return self
+        name = f"{title} ({role})"
         derived = {**self.derived, metric: (*self.derived.get(metric, ()), name)}
         return replace(self, numeric={**self.numeric, name: parts}, derived=derived)
 

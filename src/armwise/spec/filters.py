@@ -1,6 +1,7 @@
 """A metric's `where`: the rows that it counts."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -15,8 +16,10 @@ def _as_values(given: object) -> tuple[str | float, ...]:
     )
     if not values:
         raise ValueError("is an empty list. Give it at least one value.")
+    # NumPy's whole numbers are not ints.
+    values = [int(value) if isinstance(value, Integral) else value for value in values]
     for value in values:
-        if not isinstance(value, str | int | float):
+        if not isinstance(value, str | int | float) or value != value:
             raise ValueError(f"= {quoted(value)} is not text, a number, true or false.")
     if len({isinstance(value, str) for value in values}) > 1:
         raise ValueError("mixes text and numbers. Put all of its values in quotes, or none.")
