@@ -40,7 +40,6 @@ class Assigning(Located):
         if self.design == "factorial":
             from armwise.factorial.assign import assign_arms
 
-            self._refuse_split()
             _PREPARED.pop(id(self), None)
             return Design(**vars(assign_arms(self._inputs(), path, force)))
         from armwise.switchback.assign import assign, save
@@ -73,7 +72,6 @@ class Assigning(Located):
             return Assignments.of(found.summary, found.columns)
         from armwise.factorial.assign import assign_arms, is_arms_table
 
-        self._refuse_split()
         if is_arms_table(self._inputs(), path):
             raise ArmwiseError(f"{quoted(path)} is factorial.table. Choose another name for units.")
         design = assign_arms(self._inputs(), None, force)
@@ -104,7 +102,6 @@ class Assigning(Located):
             from armwise.factorial.design import planned_arms
             from armwise.factorial.design_record import arm_record
 
-            self._refuse_split()
             arms = {arm.name: arm_record(self, arm) for arm in planned_arms(self._inputs())}
             return Assigner(self, {name: arm.share for name, arm in arms.items()}), arms
         from armwise.ab.assign import first_weights
@@ -116,10 +113,3 @@ class Assigning(Located):
             )
             for name, weight in weights.items()
         }
-
-    def _refuse_split(self) -> None:
-        if self.split:
-            raise ArmwiseError(
-                "[split] does not apply to a factorial design. Remove it; to choose the shares, "
-                "set factorial.control_share, or edit the arms table."
-            )

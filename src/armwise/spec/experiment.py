@@ -116,6 +116,11 @@ class ExperimentSpec(Section):
             )
         if self.data.summary and (self.design != "ab" or self.data.source):
             raise ValueError("data.summary stands in for data.source in an A/B test. Keep one.")
+        if self.design == "factorial" and self.split:
+            raise ValueError(
+                "[split] does not apply to a factorial design. Remove it; to choose the shares, "
+                "set factorial.control_share, or edit the arms table."
+            )
         check_factorial(self.design, self.factors, self.factorial)
         check_events(self.design, self.events, self.metrics)
         check_assignment(self.design, self.split, self.phases, self.assignment)
