@@ -1,4 +1,4 @@
-"""Error rates by simulation. `make calibrate` prints the rows of the tables in docs/calibration.md."""
+"""Error rates by simulation. `make calibrate` prints the tables of docs/calibration.md."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor

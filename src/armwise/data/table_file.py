@@ -61,4 +61,5 @@ def _escaped(label: str) -> str:
 
 
 def _escaped_all(labels: NDArray[Any]) -> NDArray[Any]:
-    return np.array([label and _escaped(label) for label in labels.tolist()], dtype=object)
+    risky = {x: _escaped(x) for x in set(labels.tolist()) if x and x[0] in "'=+-@"}
+    return np.array([risky.get(x, x) for x in labels.tolist()], dtype=object)
