@@ -1,5 +1,7 @@
 """Results that can show themselves."""
 
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from armwise.report import analysis, factorial, schedule, simulation, terminal
@@ -15,6 +17,16 @@ class Shown(Document):
 
     def __repr__(self) -> str:
         return terminal.as_text(self.parts())
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write the result as one HTML file that needs no network."""
+        from armwise.data.table_file import drafted
+        from armwise.pages.html import as_html
+        from armwise.pages.kinds import page_for
+
+        with drafted(Path(path)) as draft:
+            draft.write_text(as_html(page_for(self, self.parts()), None, whole=True), "utf-8")
+        return Path(path)
 
 
 def as_frame(records: list[dict[str, Any]]) -> Any:

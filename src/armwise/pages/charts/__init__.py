@@ -1,0 +1,1 @@
+"""The kinds of chart, which know nothing about experiments."""
