@@ -70,9 +70,9 @@ class Resampler:
             size = some.shape[0] * self.resamples
             chosen = bits.random_raw(size // 4 + 1).view(np.uint16)[:size]
             totals += some.T @ _WEIGHTS.take(chosen).reshape(-1, self.resamples)
-        return np.asarray(totals)
+        return totals
 
 
 def quotients(top: Floats, bottom: Floats) -> Floats:
     """NaN for a resample that has no denominator."""
-    return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom != 0)
+    return np.asarray(np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom != 0))
