@@ -11,9 +11,8 @@ from support.responders import offers, promotions, rates
 SETTINGS = {
     "none": partial(promotions, 4_500, effects=0),
     "same": partial(promotions, 4_500, interaction=1),
-    "weak": partial(promotions, 4_500, moves=0.5),
     "strong": partial(promotions, 4_500, moves=1.5),
-    "ab-none": partial(offers, 2_000, shares=(1, 1), features=5),
+    "large": partial(promotions, 45_000, moves=1.5),
     "ab-spend": partial(offers, 4_000, shares=(9, 1), noise="spend"),
     "ab-moves": partial(offers, 2_000, shares=(6, 2, 2), moves=0.3),
 }

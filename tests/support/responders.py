@@ -115,6 +115,8 @@ def rates(make, runs):
             row[f"{rule}_bias"] = (own.value - value) / own.std_error
         gain, true_gain = result.gains[0], truth["personalized"] - truth["best_single"]
         row["gain"] = np.nan if gain.ci_low is None else gain.ci_low <= true_gain <= gain.ci_high
+        if np.ptp(world.means.argmax(axis=1)):
+            row |= {"captured": world.captured(arms), "captures_85": world.captured(arms) >= 0.85}
         rows.append(row)
     return pd.DataFrame(rows).astype(float).mean()
 

@@ -70,6 +70,6 @@ class Policy(Shown, Personalized):
     def recommend(self, users: object = None, *, out: Out = None) -> Recommendations:
         """What `recommended` gives a table of new users; by default, the experiment's own.
 
-        `out` is a CSV or Parquet file to write them to.
+        Rows come sorted, so join them on the unit. `out` is a CSV or Parquet file to write.
         """
         return self._advisor.recommend(users, out)

@@ -14,6 +14,8 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.balance import ChiSquared, equal_means, independence
 from armwise.stats.moments import Indices, Mask
 
+_NO_SHARE = 1e-12  # of an arm that a phase does not plan, so that any unit in it fails the check
+
 
 def health_checks(spec: ExperimentSpec, study: Study) -> tuple[Check, ...]:
     phases = {
@@ -29,11 +31,12 @@ def _sample_ratio(spec: ExperimentSpec, study: Study, phase: int) -> Check | Non
     if phase:
         split = spec.phases[phase - 1].split
         weights = [split.get(match_label(arm.name, split) or "", 0.0) for arm in study.arms]
+    shares = [max(weight / sum(weights), _NO_SHARE) for weight in weights]
     counts = np.bincount(study.arm[study.phase == phase], minlength=len(weights)).tolist()
     arms = [
-        Arm(arm=arm.name, units=count, planned_share=weight / sum(weights))
-        for arm, count, weight in zip(study.arms, counts, weights, strict=True)
-        if count or weight
+        Arm(arm=arm.name, units=count, planned_share=share)
+        for arm, count, share in zip(study.arms, counts, shares, strict=True)
+        if count or share > _NO_SHARE
     ]
     is_stated = bool(phase or spec.split or spec.factorial.table)
     return sample_ratio(arms, split_is_stated=is_stated) if len(arms) > 1 else None

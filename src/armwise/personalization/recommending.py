@@ -60,7 +60,9 @@ class Recommender:
         if people.id is not None:
             table = {str(spec.data.unit): people.id}
         for factor in spec.factors:
-            table[factor] = np.array([i.levels.get(factor) for i in self.items], object)[option]
+            # The control has no levels, so its cells hold its name.
+            levels = [item.levels.get(factor, item.name) for item in self.items]
+            table[factor] = np.array(levels, object)[option]
         # Not data.arm in a factorial test: the arms table calls it "arm".
         name = "arm" if spec.factors else str(spec.data.arm)
         name = f"recommended_{name}" if loose(name) in map(loose, table) else name

@@ -61,7 +61,9 @@ def _on_gain(gain: RuleGain, single: str, is_clear: bool, varies: bool) -> str:
     if is_clear:
         leaning = " That leans on the model for policies that were not launched."
         return f"Against the best single policy, {single}, {change}.{leaning * gain.leans_on_model}"
-    if not varies or gain.ci_low is None:
+    if varies and gain.ci_low is None:
+        return f"No clear gain from personalising: out of fold, nearly every unit gets {single}."
+    if not varies:
         return f"No gain from personalising: no model finds who needs another policy than {single}."
     return f"No clear gain from personalising: against the best single policy, {change}."
 

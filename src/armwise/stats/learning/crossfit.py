@@ -13,7 +13,7 @@ from armwise.stats.moments import Floats, Indices
 FOLDS = 5
 NONE = "none"
 _TAIL = 0.001  # of the residuals, which is clipped for learning but never for values
-_UNITS_FOR_RIVALS = 5_000
+_UNITS_FOR_COMPARING = 5_000
 
 Candidate = tuple[str, float]  # a family's name and one of its settings
 
@@ -44,7 +44,10 @@ class Choices:
 
     option: Indices
     departure: Floats  # the model's, for that option
-    rivals: Indices  # (folds, some units): the options if only one fold is learned from
+    # For one set of a few thousand units, the options of the rule when it is learned from:
+    from_one_fold: Indices  # (folds, units)
+    from_other_folds: Indices  # (folds, units)
+    from_all: Indices
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,8 @@ def cross_fit(
 
     names = ("baseline", "best_single", "personalized")
     option, departure = np.empty((3, size), np.intp), np.empty((4, size))
-    some = sample.points.take(rng.permutation(size)[:_UNITS_FOR_RIVALS])
-    rivals = np.empty((3, FOLDS, len(some.x)), np.intp)
+    some = sample.points.take(rng.permutation(size)[:_UNITS_FOR_COMPARING])
+    from_one, from_others = np.empty((2, 3, FOLDS, len(some.x)), np.intp)
     for k in range(FOLDS):
         best, at = int(losses[k].sum(axis=0).argmin()), np.flatnonzero(fold == k)
         held_out = sample.take(at)
@@ -97,17 +100,22 @@ def cross_fit(
             for index in range(3):
                 departure[index, rows] = (own * options.weights[option[index, rows]]).sum(axis=1)
             departure[3, rows] = own[np.arange(len(rows)), sample.arm[rows]]
-        rivals[:, k] = _options_of(_fit_one(held_out, families, candidates[best], options), some)
+        from_one[:, k] = _options_of(_fit_one(held_out, families, candidates[best], options), some)
+        from_others[:, k] = _options_of(rule, some)
         progress((len(pairs) + 2 * k + 2) / steps)
 
     overall = np.trace(losses) / size
     chosen = candidates[int(overall.argmin())]
+    rule = _fit_one(sample, families, chosen, options)
+    parts = zip(
+        names, option, departure, from_one, from_others, _options_of(rule, some), strict=False
+    )
     return CrossFit(
-        _fit_one(sample, families, chosen, options),
+        rule,
         chosen,
         dict(zip(candidates, overall.tolist(), strict=True)),
         fold,
-        {name: Choices(option[i], departure[i], rivals[i]) for i, name in enumerate(names)},
+        {name: Choices(*own) for name, *own in parts},
         departure[3],
     )
 

@@ -96,7 +96,7 @@ class Valuer:
         size, squares = len(weight), weight * weight
         if np.count_nonzero(weight) < _FEWEST_MATCHES:
             raise NotEstimableError(f"Fewer than {_FEWEST_MATCHES} units bear on this figure.")
-        widening = 1 + self._instability(contrast)
+        widening = self._widening(contrast)
         variance = widening * float(influence.var(ddof=1)) / size
         if not variance:
             raise NotEstimableError("The metric does not vary among the units that bear on this.")
@@ -113,14 +113,29 @@ class Valuer:
             pooled_error=math.sqrt(widening * pooled) / size,
         )
 
-    def _instability(self, contrast: Contrast) -> float:
-        """The share of the variance that comes from choices which other data would change.
+    def _widening(self, contrast: Contrast) -> float:
+        """The true variance over the one that would hold if the rules were fixed in advance.
 
-        Each fold helps to make the others' choices, so that share counts twice. It is measured
-        between rules that were learned from one fold each.
+        Each fold helps to make the others' choices, so the share of the variance that comes from
+        unsettled choices counts twice; rules learned from one fold each show that share. And
+        where the folds' rules depart from the final one, their value is not quite its value.
         """
-        weights, choices = self._fit.rule.options.weights, self._fit.choices
-        rivals = sum(sign * weights[choices[rule].rivals] for rule, sign in contrast.items())
-        rivals = rivals / np.sqrt(self._sample.sizes)
-        total = np.mean(np.square(rivals))
-        return min(float(np.var(rivals, axis=0, ddof=1).mean() / total), 1.0) if total else 1.0
+        weights = self._fit.rule.options.weights / np.sqrt(self._sample.sizes)
+        alone, folds, final = (
+            np.sum(
+                [
+                    sign * weights[getattr(self._fit.choices[rule], key)]
+                    for rule, sign in contrast.items()
+                ],
+                axis=0,
+            )
+            for key in ("from_one_fold", "from_other_folds", "from_all")
+        )
+        unsettled = _share(alone.var(axis=0, ddof=1).mean(), np.square(alone).mean(), most=1)
+        return (
+            1 + unsettled + _share(np.square(folds - final).mean(), np.square(folds).mean(), most=2)
+        )
+
+
+def _share(part: float, whole: float, most: float) -> float:
+    return min(float(part / whole), most) if whole else most
