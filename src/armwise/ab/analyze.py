@@ -10,7 +10,7 @@ from armwise.ab.phases import combined, in_phases
 from armwise.common import unit_checks
 from armwise.common.checks import sample_ratio, worst_of
 from armwise.common.closer_look import look_closer
-from armwise.common.effects import left_out_note
+from armwise.common.effects import left_out_note, with_notes
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.paths import with_paths
@@ -109,7 +109,8 @@ def _measured(
         if name in units.outcomes and method in METHODS:
             summary, labels = summaries[name], list(population.shares)
             left_out = left_out_note(units, name, summary.cells)
-            effects += effects_on(name, spec, summary, labels, method, left_out)
+            found = effects_on(name, spec, summary, labels, method)
+            effects += [with_notes(effect, left_out) for effect in found]
         elif name in units.outcomes or name in units.row_values:
             effects += resampled.effects_on(name, spec, population, arms, method)
     return _Phase(population, summaries, effects)

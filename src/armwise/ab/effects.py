@@ -1,9 +1,8 @@
 """Each arm's effect on each metric, by the chosen method."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from armwise.common.effects import blank_effect, with_figures, without_figures
+from armwise.common.effects import blank_effect, compared, declined
 from armwise.data.summaries import Summary
 from armwise.results.records import Effect
 from armwise.spec.experiment import ExperimentSpec
@@ -23,25 +22,15 @@ METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
 
 
 def effects_on(
-    name: str,
-    spec: ExperimentSpec,
-    summary: Summary,
-    arms: Sequence[str],
-    method: str,
-    left_out: Sequence[str] = (),
+    name: str, spec: ExperimentSpec, summary: Summary, arms: Sequence[str], method: str
 ) -> list[Effect]:
     cells, effects = summary.cells, []
     for index, arm in enumerate(arms[1:], 1):
-        effect = replace(
-            blank_effect(name, spec.metrics[name], arm, method),
-            control_units=cells.units(CONTROL),
-            arm_units=cells.units(index),
-            control_value=plain_value(cells, CONTROL),
-            arm_value=plain_value(cells, index),
-        )
+        pair = index, CONTROL
+        sizes, values = list(map(cells.units, pair)), [plain_value(cells, at) for at in pair]
+        effect = blank_effect(name, spec.metrics[name], arm, method, sizes, values)
         try:
-            comparison = METHODS[method](summary, index)
-            effects.append(with_figures(effect, comparison, spec.analysis.alpha, left_out))
+            effects.append(compared(effect, METHODS[method](summary, index), spec.analysis.alpha))
         except NotEstimableError as error:
-            effects.append(without_figures(effect, error, left_out))
+            effects.append(declined(effect, error))
     return effects

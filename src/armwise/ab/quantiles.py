@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from armwise.ab.inferred import (
-    RESAMPLING,
+from armwise.ab.inferred import RESAMPLING, resampled_or_not, resampler_of
+from armwise.common.effects import (
+    blank_effect,
     declined,
     estimated,
-    resampled_or_not,
-    resampler_of,
-    unestimated,
+    left_out_note,
     with_covariates,
     with_notes,
 )
@@ -26,7 +25,6 @@ from armwise.stats.quantiles import ArmQuantile, Neighbourhood, QuantileDifferen
 from armwise.stats.resampling.adjustment import adjustments
 from armwise.stats.resampling.bootstrap import Bootstrap
 from armwise.stats.resampling.quantile import quantile_draws
-from armwise.text import counted
 
 _WITHOUT_COVARIATES = ("welch", "linearized")
 
@@ -53,8 +51,7 @@ def quantile_effects(
     cells = summarize(shares, labels, {name: covariates})[name].cells
     source = Resampled.by(method, spec.seed, shares, shares.outcomes[name], covariates)
     metric = _Quantile(name, q, spec, method, labels, rows, cuts, cells, source)
-    left_out = sum(arm.units for arm in arms) - int(cells.moments.count.sum())
-    note = f"Left out: {counted(left_out, 'unit')} with a blank outcome." if left_out else None
+    note = left_out_note(shares, name, cells)
     return [with_notes(metric.effect((arm, 0)), note) for arm in range(1, len(arms))]
 
 
@@ -73,7 +70,7 @@ class _Quantile:
     def effect(self, pair: tuple[int, int]) -> Effect:
         alpha, sizes = self.spec.analysis.alpha, list(map(self.cells.units, pair))
         label = self.labels[pair[0]]
-        effect = unestimated(self.name, self.spec, label, self.method, sizes, [None, None])
+        effect = blank_effect(self.name, self.spec.metrics[self.name], label, self.method, sizes)
         try:
             found, shares = compare_quantiles(
                 self.q, self.cuts, self.cells, pair, self._near, alpha

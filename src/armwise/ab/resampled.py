@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-from armwise.ab.inferred import (
-    RESAMPLING,
+from armwise.ab.inferred import RESAMPLING, resampled_or_not, resampler_of
+from armwise.ab.quantiles import quantile_effects
+from armwise.ab.statistics import statistic_effects
+from armwise.common.effects import (
+    blank_effect,
     declined,
-    resampled_or_not,
-    resampler_of,
-    unestimated,
+    left_out_note,
     with_covariates,
     with_notes,
 )
-from armwise.ab.quantiles import quantile_effects
-from armwise.ab.statistics import statistic_effects
 from armwise.common.units import Population
 from armwise.data.blocks import Resampled
 from armwise.data.summaries import summarize
@@ -24,7 +23,6 @@ from armwise.stats.comparison import plain_value
 from armwise.stats.inference import Difference, NotEstimableError
 from armwise.stats.resampling.adjustment import adjustments
 from armwise.stats.resampling.bootstrap import Bootstrap, ratio_draws
-from armwise.text import counted
 
 __all__ = ["RESAMPLING", "effects_on"]
 
@@ -59,7 +57,7 @@ def _ratio_effects(
 
     def effect_of(pair: tuple[int, int]) -> Effect:
         sizes, values = list(map(cells.units, pair)), [plain_value(cells, arm) for arm in pair]
-        effect = unestimated(name, spec, labels[pair[0]], method, sizes, values)
+        effect = blank_effect(name, spec.metrics[name], labels[pair[0]], method, sizes, values)
         try:
             comparison = adjusted(cells, *pair, summary.skew_from)
         except NotEstimableError as error:
@@ -67,6 +65,5 @@ def _ratio_effects(
         effect, guard = with_covariates(effect, comparison), comparison.difference
         return resampled_or_not(effect, guard, partial(resample, guard, pair), spec.analysis.alpha)
 
-    left_out = sum(arm.units for arm in arms) - int(cells.moments.count.sum())
-    note = f"Left out: {counted(left_out, 'unit')} {outcome.left_out_as}." if left_out else None
+    note = left_out_note(units, name, cells)
     return [with_notes(effect_of((arm, 0)), note) for arm in range(1, len(arms))]

@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from armwise.ab.inferred import declined, resampled, resampler_of, unestimated, with_notes
+from armwise.ab.inferred import resampled, resampler_of
+from armwise.common.effects import (
+    blank_effect,
+    declined,
+    with_notes,
+)
 from armwise.data.arm_rows import MetricRows
 from armwise.data.units import Units
 from armwise.errors import ArmwiseError
@@ -37,8 +42,8 @@ def statistic_effects(
     def effect_of(arm: int) -> Effect:
         pair = samples[arm], samples[0]
         sizes = [sample.units for sample in pair]
-        effect = unestimated(
-            name, spec, arms[arm].arm, "bootstrap", sizes, [values[arm], values[0]]
+        effect = blank_effect(
+            name, spec.metrics[name], arms[arm].arm, "bootstrap", sizes, [values[arm], values[0]]
         )
         try:
             bootstrap = statistic_bootstrap(pair, [resampler_of(spec, arm), resampler_of(spec, 0)])

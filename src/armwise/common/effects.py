@@ -9,11 +9,19 @@ from armwise.results.records import Effect
 from armwise.spec.metric import Metric
 from armwise.stats.cells import Cells
 from armwise.stats.comparison import Comparison, ConstantError
-from armwise.stats.inference import NotEstimableError
+from armwise.stats.inference import Inference, NotEstimableError
 from armwise.text import counted, listed, quoted
 
 
-def blank_effect(name: str, metric: Metric, arm: str, method: str) -> Effect:
+def blank_effect(
+    name: str,
+    metric: Metric,
+    arm: str,
+    method: str,
+    units: Sequence[int] = (0, 0),
+    values: Sequence[float | None] = (None, None),
+) -> Effect:
+    """`units` and `values` are the arm's, then the control's."""
     return Effect(
         metric=name,
         arm=arm,
@@ -22,54 +30,63 @@ def blank_effect(name: str, metric: Metric, arm: str, method: str) -> Effect:
         better=metric.better,
         margin=metric.margin,
         mde=metric.mde,
-        control_units=0,
-        arm_units=0,
-        control_value=None,
-        arm_value=None,
+        arm_units=units[0],
+        control_units=units[1],
+        arm_value=values[0],
+        control_value=values[1],
     )
 
 
-def without_figures(
-    effect: AnyEffect, why: NotEstimableError, notes: Sequence[str] = ()
-) -> AnyEffect:
-    effect = replace(effect, note=" ".join([str(why), *notes]))
-    return replace(effect, finding="constant") if isinstance(why, ConstantError) else effect
+def with_notes(effect: AnyEffect, *notes: str | None) -> AnyEffect:
+    return replace(effect, note=" ".join(filter(None, [effect.note, *notes])) or None)
 
 
-def with_figures(
-    effect: AnyEffect, comparison: Comparison, alpha: float, more_notes: Sequence[str] = ()
-) -> AnyEffect:
-    difference = comparison.difference
-    ci_low, ci_high = difference.interval(alpha)
-    lift_low, lift_high = difference.lift_interval(alpha)
+def declined(effect: AnyEffect, error: NotEstimableError) -> AnyEffect:
+    if isinstance(error, ConstantError):
+        effect = replace(effect, finding="constant")
+    return with_notes(effect, str(error))
+
+
+def with_covariates(effect: AnyEffect, comparison: Comparison) -> AnyEffect:
     notes = [
         f"The covariate {quoted(name)} is left out: {why}." for name, why in comparison.dropped
     ]
     if comparison.merged:
         notes.append(f"Rare levels of {listed(comparison.merged)} are merged.")
-    if difference.lift is None:
-        notes.append("There is no lift, because the control's value is zero.")
+    return with_notes(replace(effect, traffic_saved=comparison.variance_removed), *notes)
+
+
+def estimated(effect: AnyEffect, inference: Inference, alpha: float) -> AnyEffect:
+    control = inference.control.value
+    ci_low, ci_high = inference.interval(alpha)
+    lift_low, lift_high = inference.lift_interval(alpha)
+    note = None
+    if not control:
+        note = "There is no lift, because the control's value is zero."
     elif lift_low is None or lift_high is None:
-        notes.append("The lift's interval is open, because the control's value could be zero.")
-    return replace(
+        note = "The lift's interval is open, because the control's value could be zero."
+    effect = replace(
         effect,
-        control_value=difference.control.value,
-        arm_value=difference.treated.value,
-        estimate=difference.estimate,
-        std_error=difference.std_error,
-        df=difference.df,
+        control_value=control,
+        arm_value=inference.treated.value,
+        estimate=inference.estimate,
+        std_error=inference.std_error,
         ci_low=ci_low,
         ci_high=ci_high,
-        p_value=difference.p_value,
-        lift=difference.lift,
+        p_value=inference.p_value,
+        lift=inference.estimate / abs(control) if control else None,
         lift_low=lift_low,
         lift_high=lift_high,
-        traffic_saved=comparison.variance_removed,
-        note=" ".join([*notes, *more_notes]) or None,
     )
+    return with_notes(effect, note)
 
 
-def left_out_note(units: Units, metric: str, cells: Cells) -> list[str]:
+def compared(effect: AnyEffect, comparison: Comparison, alpha: float) -> AnyEffect:
+    effect = replace(with_covariates(effect, comparison), df=comparison.difference.df)
+    return estimated(effect, comparison.difference, alpha)
+
+
+def left_out_note(units: Units, metric: str, cells: Cells) -> str | None:
     count = sum(units.per_arm.values()) - int(cells.moments.count.sum())
     why = units.outcomes[metric].left_out_as
-    return [f"Left out: {counted(count, 'unit')} {why}."] if count else []
+    return f"Left out: {counted(count, 'unit')} {why}." if count else None

@@ -1,11 +1,11 @@
 """Each level's effect on each metric."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.common.effects import blank_effect, left_out_note, with_figures, without_figures
+from armwise.common.effects import blank_effect, compared, declined, left_out_note, with_notes
 from armwise.common.look import Look
 from armwise.common.units import Population
 from armwise.data.summaries import Summary, summarize
@@ -48,16 +48,15 @@ def fit_all(population: Population, look: Look, terms: Terms) -> Fitted:
         try:
             fits[name] = fit(summary.cells, terms.fitted, summary.skew_from)
         except NotEstimableError as error:
-            effects += [without_figures(effect, error, left_out) for effect in blanks]
+            effects += [with_notes(declined(effect, error), left_out) for effect in blanks]
             continue
         saved = _variance_removed(summary, fits[name], terms, questions)
         for effect, question, share in zip(blanks, questions, saved, strict=True):
             (found,) = contrasts(fits[name], question.change[None], question.against)
-            comparison = found and Comparison(found, share, fits[name].dropped)
-            alpha = look.spec.analysis.alpha
-            effects.append(
-                with_figures(effect, comparison, alpha, left_out) if comparison else effect
-            )
+            if found:
+                comparison = Comparison(found, share, fits[name].dropped)
+                effect = compared(effect, comparison, look.spec.analysis.alpha)
+            effects.append(with_notes(effect, left_out))
     return Fitted(summaries, fits, effects)
 
 
@@ -89,8 +88,7 @@ def _questions(terms: Terms) -> list[_Question]:
 def _blank(name: str, look: Look, terms: Terms, summary: Summary, asked: _Question) -> FactorEffect:
     cells, spec = summary.cells, look.stated
     control, treated = (int(cells.moments.count[side[cells.arm]].sum()) for side in asked.sides)
-    effect = blank_effect(name, spec.metrics[name], asked.arm, METHOD)
-    effect = replace(effect, control_units=control, arm_units=treated)
+    effect = blank_effect(name, spec.metrics[name], asked.arm, METHOD, (treated, control))
     return FactorEffect(**vars(effect), factor=asked.factor, level=asked.level)
 
 

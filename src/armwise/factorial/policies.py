@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from armwise.common.effects import blank_effect, with_figures
+from armwise.common.effects import blank_effect, compared
 from armwise.common.factors import levels_of
 from armwise.common.look import Look
 from armwise.factorial.effects import METHOD
@@ -96,7 +96,7 @@ def _predicted(
             low, high = value.interval(alpha)
             prediction = replace(prediction, value=value.estimate, value_low=low, value_high=high)
         if change:
-            effect = with_figures(effect, Comparison(change), alpha)
+            effect = compared(effect, Comparison(change), alpha)
             alone = replace(effect, p_adjusted=look.p_value(change.p_value))
             prediction = replace(
                 prediction,

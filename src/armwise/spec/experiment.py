@@ -121,6 +121,8 @@ class ExperimentSpec(Section):
                 "[split] does not apply to a factorial design. Remove it; to choose the shares, "
                 "set factorial.control_share, or edit the arms table."
             )
+        if self.design != "ab" and self.bootstrap != Bootstrap():
+            raise ValueError('[bootstrap] needs design = "ab".')
         check_factorial(self.design, self.factors, self.factorial)
         check_events(self.design, self.events, self.metrics)
         check_assignment(self.design, self.split, self.phases, self.assignment)

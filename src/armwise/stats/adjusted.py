@@ -28,7 +28,7 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
     same units with the numeric covariates replaced by their prediction.
     """
     require_values(cells, arm, control)
-    pair = _PairOfArms(cells, arm, control)
+    pair = PairOfArms(cells, arm, control)
     plain = pair.fit(set())
     if not _is_sound(plain):
         raise NotEstimableError("There is no estimate: one unit holds an arm's whole denominator.")
@@ -37,7 +37,7 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
     fits, reasons = pair.fullest_fit()
     if not any(fit.variance for fit in fits):
         raise no_variation(fits[0].value, fits[1].value, adjusted=True)
-    skew_fits = fits if skew_from is None else _PairOfArms(skew_from, arm, control).fullest_fit()[0]
+    skew_fits = fits if skew_from is None else PairOfArms(skew_from, arm, control).fullest_fit()[0]
     difference = _difference(fits, corrections.residual_skewness(skew_fits))
 
     unused = unused_covariates(cells, fits[0].design, fits[0].kept)
@@ -51,7 +51,7 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
     )
 
 
-class _PairOfArms:
+class PairOfArms:
     """Fits an arm and the control on the same covariates."""
 
     def __init__(self, cells: Cells, arm: int, control: int) -> None:

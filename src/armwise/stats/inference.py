@@ -2,12 +2,35 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 from scipy.special import stdtr, stdtrit
 
 
 class NotEstimableError(Exception):
     """The data cannot give this number. The message is the note that stands in for it."""
+
+
+class HasValue(Protocol):
+    @property
+    def value(self) -> float: ...
+
+
+class Inference(Protocol):
+    """An arm against the control."""
+
+    @property
+    def treated(self) -> HasValue: ...
+    @property
+    def control(self) -> HasValue: ...
+    @property
+    def estimate(self) -> float: ...
+    @property
+    def std_error(self) -> float: ...
+    @property
+    def p_value(self) -> float: ...
+    def interval(self, alpha: float) -> tuple[float, float]: ...
+    def lift_interval(self, alpha: float) -> tuple[float | None, float | None]: ...
 
 
 @dataclass(frozen=True)

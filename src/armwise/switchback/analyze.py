@@ -6,20 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from armwise.common.corrections import corrected
+from armwise.common.effects import declined, with_notes
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.paths import Stages, with_paths
 from armwise.common.requirements import require_choice
 from armwise.results.figures import as_total
-from armwise.results.records import Analysis, Arm, Check, Finding, SwitchbackEffect
+from armwise.results.records import Analysis, Arm, Check, SwitchbackEffect
 from armwise.results.verdict import Verdict, decide
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.comparison import ConstantError
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.windows import patterns
 from armwise.stats.windows.randomizer import FEWEST_UNITS
 from armwise.switchback import checks
-from armwise.switchback.effects import blank_effect, estimated, with_plain_values
+from armwise.switchback.effects import estimated, unestimated, with_plain_values
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
 from armwise.switchback.progress import earlier_trials, look_at
 from armwise.switchback.trial import Trial, read_trial
@@ -116,7 +116,7 @@ def _effects_on(
 ) -> tuple[ByMethod, Methods | None]:
     metric, known = spec.metrics[name], trial.arms >= 0
     effects = {
-        method: [blank_effect(name, metric, arm, method) for arm in list(trial.shares)[1:]]
+        method: [unestimated(name, metric, arm, method) for arm in list(trial.shares)[1:]]
         for method in wanted
     }
     try:
@@ -130,10 +130,8 @@ def _effects_on(
                 f"There is no estimate: an arm has under {FEWEST_UNITS} units with a value."
             )
     except NotEstimableError as error:
-        finding: Finding = "constant" if isinstance(error, ConstantError) else "no_estimate"
         return {
-            key: [replace(e, note=str(error), finding=finding) for e in found]
-            for key, found in effects.items()
+            key: [declined(effect, error) for effect in found] for key, found in effects.items()
         }, None
     if not is_random:
         return {key: list(map(_without_inference, found)) for key, found in effects.items()}, None
@@ -144,10 +142,7 @@ def _effects_on(
         f"Left out as constant or repeating other covariates: {listed(unused)}." if unused else None
     )
     return {
-        key: [
-            replace(e, note=" ".join(filter(None, (e.note, note))) or None)
-            for e in estimated(found, methods, run)
-        ]
+        key: [with_notes(e, note) for e in estimated(found, methods, run)]
         for key, found in effects.items()
     }, methods
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from armwise.common.effects import blank_effect
 from armwise.results.records import Model, SwitchbackEffect, Total
 from armwise.spec.metric import Metric
 from armwise.stats.moments import Floats
@@ -18,21 +19,9 @@ _NO_FIT = "There is no estimate: the arms cannot be told apart from the method's
 _NO_INTERVAL = "The interval is open: so few schedules were possible that none is rare."
 
 
-def blank_effect(name: str, metric: Metric, arm: str, method: str) -> SwitchbackEffect:
-    return SwitchbackEffect(
-        metric=name,
-        arm=arm,
-        method=method,
-        role=metric.role,
-        better=metric.better,
-        margin=metric.margin,
-        mde=metric.mde,
-        control_units=0,
-        arm_units=0,
-        control_value=None,
-        arm_value=None,
-        estimand=estimand(method, metric),
-    )
+def unestimated(name: str, metric: Metric, arm: str, method: str) -> SwitchbackEffect:
+    blank = blank_effect(name, metric, arm, method)
+    return SwitchbackEffect(**vars(blank), estimand=estimand(method, metric))
 
 
 def with_plain_values(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.stats.adjusted import _PairOfArms
+from armwise.stats.adjusted import PairOfArms
 from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Cells
 from armwise.stats.moments import Floats
@@ -30,7 +30,7 @@ class Adjustment:
 
 
 def adjustments(cells: Cells, arm: int, control: int) -> tuple[Adjustment, Adjustment]:
-    treated, base = _PairOfArms(cells, arm, control).fullest_fit()[0]
+    treated, base = PairOfArms(cells, arm, control).fullest_fit()[0]
     return _adjustment(cells, treated, arm), _adjustment(cells, base, control)
 
 

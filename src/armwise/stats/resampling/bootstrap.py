@@ -6,10 +6,10 @@ So each interval also holds that of a `guard`, which is corrected for all three.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
+from armwise.stats.inference import HasValue, Inference
 from armwise.stats.moments import Floats
 from armwise.stats.resampling.percentile import Interval, Percentiles
 from armwise.stats.resampling.poisson import Resampler, quotients
@@ -21,28 +21,6 @@ _MOST_FAILED = 0.01
 _NOTABLE_WIDENING = 0.2
 
 
-class _HasValue(Protocol):
-    @property
-    def value(self) -> float: ...
-
-
-class Inference(Protocol):
-    """An arm against the control."""
-
-    @property
-    def treated(self) -> _HasValue: ...
-    @property
-    def control(self) -> _HasValue: ...
-    @property
-    def estimate(self) -> float: ...
-    @property
-    def std_error(self) -> float: ...
-    @property
-    def p_value(self) -> float: ...
-    def interval(self, alpha: float) -> Interval: ...
-    def lift_interval(self, alpha: float) -> tuple[float | None, float | None]: ...
-
-
 @dataclass(frozen=True)
 class Bootstrap:
     guard: Inference
@@ -50,11 +28,11 @@ class Bootstrap:
     control_draws: Floats
 
     @property
-    def treated(self) -> _HasValue:
+    def treated(self) -> HasValue:
         return self.guard.treated
 
     @property
-    def control(self) -> _HasValue:
+    def control(self) -> HasValue:
         return self.guard.control
 
     @property
