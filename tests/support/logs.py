@@ -53,7 +53,7 @@ def experiment(metric=None, *, table=None, as_of=None, metrics=None, **data):
         data={"unit": "user", "arm": "arm", "time": "seen", **data},
         events={"orders": {"time": "at", **(table or {})}},
         metrics=metrics or {"m": metric or armwise.sum("amount", events="orders", within="7d")},
-        analysis={"as_of": as_of},
+        analysis={"as_of": as_of, "path_points": 0},
     )
 
 
