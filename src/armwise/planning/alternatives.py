@@ -20,6 +20,7 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.fields import FrozenMap
 from armwise.spec.metric import Metric
 from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Mask
 from armwise.stats.noise import noise_of
 from armwise.stats.samples import Sample
 from armwise.text import loose
@@ -43,7 +44,12 @@ class Alternatives:
 def alternatives_of(inputs: Inputs) -> Alternatives:
     """Advice must not cost the user the plan, so a column that cannot be read ends only this."""
     try:
-        return _tried(inputs, _unused_columns(inputs))
+        where = inputs.history
+        header = column_names(
+            where.source, wanted_columns(inputs.spec, {}), where.folder, where.key
+        )
+        # A table without names is a stream, which may not bear a second reading.
+        return _tried(inputs, _unused_columns(inputs, header)) if header else Alternatives()
     except ArmwiseError as error:
         return Alternatives(notes=(f"No other covariates or caps were tried. {error.args[0]}",))
 
@@ -108,12 +114,17 @@ def _mirrors_zeros(sample: Sample, name: str) -> bool:
         own = level != np.bincount(level[~has_value], minlength=1).argmax()
     else:
         return False
-    events = int(has_value.sum())
-    is_chance = own.mean() ** events > _BY_CHANCE
-    return bool(not is_chance and (has_value & ~own).sum() <= _STRAY_SHARE * events)
+    return _implies(has_value, own) or _implies(own, has_value)
 
 
-def _unused_columns(inputs: Inputs) -> list[str]:
+def _implies(cause: Mask, result: Mask) -> bool:
+    """Whether `result` holds wherever `cause` does, beyond what chance would allow."""
+    events = int(cause.sum())
+    is_chance = result.mean() ** events > _BY_CHANCE
+    return bool(not is_chance and (cause & ~result).sum() <= _STRAY_SHARE * events)
+
+
+def _unused_columns(inputs: Inputs, header: list[str]) -> list[str]:
     """Those that hold one number or one of a few labels for each unit."""
     spec, where = inputs.spec, inputs.history
     wanted = wanted_columns(spec, {})
@@ -121,7 +132,6 @@ def _unused_columns(inputs: Inputs) -> list[str]:
         loose(name) for name in spec.covariates
     }
     taken = {loose(name) for name in (*wanted, *spec.factors, spec.data.arm or "", "")} - described
-    header = column_names(where.source, wanted, where.folder, where.key)
     spellings = [loose(name) for name in header]
     names = [
         name

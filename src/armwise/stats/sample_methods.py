@@ -42,7 +42,7 @@ class ArmRows:
     def near(self, rows: int) -> Neighbourhood:
         cut, ends = self.cut, self._ends
         first, last = max(cut.below - rows, 0), cut.below + cut.tied + rows
-        counts = np.diff(np.clip(ends, first, last), prepend=first)
+        counts = np.diff(np.clip(ends, first, last), prepend=first).astype(np.intp)
         return Neighbourhood(cut.rows, first, self.values[counts > 0], counts[counts > 0])
 
 

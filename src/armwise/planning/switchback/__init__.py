@@ -1,0 +1,1 @@
+"""The plan of a switchback: its length, and its window, burn-in and balance."""

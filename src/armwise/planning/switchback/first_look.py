@@ -1,0 +1,62 @@
+"""What a switchback's history looks like, unit by unit and day by day."""
+
+import math
+from collections.abc import Iterator
+from datetime import timedelta
+
+import numpy as np
+
+from armwise.planning.first_look import days_of, distribution_of
+from armwise.planning.samples import Observed
+from armwise.planning.switchback.bench import Bench
+from armwise.planning.switchback.designs import Design
+from armwise.planning.switchback.history import Past
+from armwise.planning.switchback.levers import Alternatives, Tried
+from armwise.planning.switchback.questions import WindowQuestion
+from armwise.results.plan import Distribution, History
+from armwise.results.switchback_plan import Stretch
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.samples import Sample
+from armwise.stats.windows.precision import pooled
+
+
+def history_of(past: Past, bench: Bench, design: Design, names: list[str], tried: Tried) -> History:
+    cut = bench.slices.cut(design)
+
+    def distributions() -> Iterator[Distribution]:
+        for name in names:
+            measure = bench.measure(name, cut)
+            size = measure.panel.size[measure.panel.filled]
+            total = measure.total[measure.panel.filled] + measure.level * size
+            # Totals were centred for the estimator, which leaves rounding where there were zeros.
+            total[np.abs(total) < 1e-9 * abs(measure.level) * size] = 0
+            observed = Observed(Sample(total, size, size > 0), total / size)
+            try:
+                yield distribution_of(
+                    name, observed, tried.metrics.get(name, Alternatives()).candidates
+                )
+            except NotEstimableError:
+                continue
+
+    weekdays, daily = days_of(past.calendar)
+    return History(
+        rows=int(cut.observed.rows.sum()),
+        units=int(cut.observed.active.sum()),
+        days=bench.slices.period.days,
+        metrics=tuple(distributions()),
+        weekdays=weekdays,
+        daily=daily,
+    )
+
+
+def stretches_of(
+    bench: Bench, design: Design, question: WindowQuestion, days: int
+) -> Iterator[Stretch]:
+    weeks, first = bench.lengths(question.name, design).weeks, bench.slices.period.origin.date()
+    for stretch, own in weeks.items():
+        factor = own.variance / pooled(list(weeks.values())).variance
+        yield Stretch(
+            start=(first + timedelta(days=stretch[0])).isoformat(),
+            end=(first + timedelta(days=stretch[-1])).isoformat(),
+            std_error=question.std_error(days) * math.sqrt(factor),
+        )

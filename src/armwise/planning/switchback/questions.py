@@ -1,0 +1,131 @@
+"""A plan's questions for a switchback, whose units differ in size and miss some of an effect."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import numpy as np
+
+from armwise.errors import ArmwiseError
+from armwise.planning.courses import Course, stated_noise
+from armwise.planning.layout import Layout
+from armwise.planning.questions import Question, questions_of
+from armwise.planning.switchback.bench import Bench
+from armwise.planning.switchback.designs import Design, own_design
+from armwise.planning.traffic import LONGEST, Traffic
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.power import Noise, Test, sequential_level
+from armwise.stats.sequential import Boundary
+from armwise.stats.windows.precision import variance_by_length
+
+
+@dataclass(frozen=True)
+class _WindowTest(Test):
+    effective: float
+    recovered: float
+
+    def power(self, effect: float, units: float) -> float:
+        """That of fewer, equal units with the same error."""
+        if units < self.fewest_units:
+            return 0.0
+        noise, level = self.noise, self.level(units)
+        equal = Test(
+            replace(noise, variance=noise.variance * self.effective), self.contrast, lambda _: level
+        )
+        return equal.power(effect * self.recovered, units * self.effective)
+
+
+@dataclass(frozen=True)
+class WindowQuestion(Question):
+    effective: float = 1.0  # the effective units, as a share of all
+    recovered: float = 1.0  # of an effect
+    scale: float = 1.0  # of the metric's totals, over those that the file's mde is for
+
+    def test(self, days: float | None) -> Test:
+        # A margin is to be passed when nothing has changed, so there is nothing to miss.
+        recovered = 1.0 if self.is_margin else self.recovered
+        return _WindowTest(
+            **vars(super().test(days)), effective=self.effective, recovered=recovered
+        )
+
+    def std_error(self, days: int) -> float:
+        assert self.traffic is not None
+        variance = self.course.at(days).variance * self.comparison.cost
+        return float(np.sqrt(variance / self.traffic.units(days)))
+
+
+def traffic_of(design: Design, regions: int) -> Traffic:
+    reach = np.arange(LONGEST + 1) * design.per_day * regions
+    return Traffic(reach, np.zeros(len(reach)), None)
+
+
+def measured_question(
+    bench: Bench, name: str, design: Design, effect: float | None
+) -> WindowQuestion:
+    spec, trial = bench.spec, bench.trial(name, design)
+    metric, whole = spec.metrics[name], trial.precision
+    traffic, cost = traffic_of(design, bench.slices.regions), bench.layout.comparisons[0].cost
+    noise = Noise(trial.level, whole.variance / cost, "rate" if bench.is_rate(name) else "none")
+    factors = variance_by_length(bench.lengths(name, design).typical, traffic.reach)
+    lengths = np.ones(len(factors)), factors / whole.variance
+    course = Course(stated_noise(name, metric, noise), lengths)
+
+    # The file's mde of a total is for the file's own window.
+    scale, own = 1.0, own_design(spec)
+    if (metric.sum or metric.count) and own:
+        scale = trial.scale / bench.slices.cut(own).load
+    sizes = {key: value * scale for key in ("mde", "margin") if (value := getattr(metric, key))}
+    metrics = {**spec.metrics, name: metric.model_copy(update=sizes)}
+    spec = spec.model_copy(update={"metrics": metrics})
+    question = _question(spec, bench.layout, name, course, traffic, effect and effect * scale)
+    carryover = spec.planning.carryover
+    return replace(
+        question,
+        effective=whole.effective / whole.units,
+        recovered=1.0 if carryover is None else trial.recovered[carryover],
+        scale=scale,
+    )
+
+
+def stated_question(
+    spec: ExperimentSpec, layout: Layout, name: str, design: Design, effect: float | None
+) -> WindowQuestion:
+    """Without a history: equal units, with rows spread evenly over them."""
+    metric = spec.metrics[name]
+    if not metric.std_dev:
+        raise ArmwiseError(
+            f"The noise in metrics.{name} is unknown, and in a switchback a baseline does not tell "
+            'it. Under [data], set history = "table.csv", or give the metric a std_dev: that of '
+            "its value from one region and window to another."
+        )
+    traffic = traffic_of(design, stated_regions(spec))
+    course = Course(stated_noise(name, metric, None))
+    measured = design.window - design.burn_in - spec.switchback.burn_out
+    late = ((spec.planning.carryover or timedelta(0)) - design.burn_in) / measured
+    missed = spec.planning.carryover_share * min(max(late, 0), 1)
+    return replace(_question(spec, layout, name, course, traffic, effect), recovered=1 - missed)
+
+
+def stated_regions(spec: ExperimentSpec) -> int:
+    settings = spec.switchback
+    if spec.data.region and not (settings.regions or settings.together):
+        raise ArmwiseError(
+            'The regions are unknown. Under [switchback], set regions = ["A", "B"], or set '
+            "data.history."
+        )
+    return 1 if settings.together or not settings.regions else len(settings.regions)
+
+
+def _question(
+    spec: ExperimentSpec,
+    layout: Layout,
+    name: str,
+    course: Course,
+    traffic: Traffic,
+    effect: float | None,
+) -> WindowQuestion:
+    (question,) = questions_of(spec, layout, {name: course}, traffic, effect)
+    if spec.analysis.sequential and not spec.analysis.planned_units:
+        # The boundary is tuned to switchback.days, so the last look is at its narrowest.
+        level = sequential_level(Boundary(spec.analysis.alpha, 1), question.alpha)(1)
+        question = replace(question, level=lambda _: level)
+    return WindowQuestion(**vars(question))

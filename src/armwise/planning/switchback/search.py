@@ -1,0 +1,162 @@
+"""The search for the window, burn-in and balance with the least error."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from armwise.planning.questions import Extent
+from armwise.planning.switchback.bench import Bench, Trial
+from armwise.planning.switchback.designs import Design, own_design, rebalanced, written
+from armwise.planning.switchback.questions import WindowQuestion, measured_question, traffic_of
+from armwise.planning.traffic import YEAR
+from armwise.results.switchback_plan import Accuracy, CandidateDesign, Scenario
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.series.anomalies import WEEK
+
+# A history tells errors apart no better than this. Within it, the file's own design is kept,
+# and balance is not worth its fragile draw.
+_TIE = 1.03
+_REBALANCED, _MOST_ROUNDS = 2, 4
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Designs beside the planned one, on its metric, scale and effect."""
+
+    bench: Bench
+    planned: Design
+    question: WindowQuestion
+    days: int
+
+    @property
+    def effect(self) -> float:
+        """The planned one, or else the least that the plan can detect."""
+        found = self.question.effect(self.days) or self.question.detectable(Extent(days=self.days))
+        return found or 0.0
+
+    def question_for(self, design: Design) -> WindowQuestion:
+        trial, carryover = self._trial(design), self.bench.spec.planning.carryover
+        factor = self._variance(design) / self._variance(self.planned)
+        return replace(
+            self.question,
+            course=self.question.with_variance(factor).course,
+            traffic=traffic_of(design, self.bench.slices.regions),
+            effective=trial.precision.effective / trial.precision.units,
+            recovered=1.0 if carryover is None else trial.recovered[carryover],
+        )
+
+    def accuracy(self, design: Design) -> Accuracy:
+        question = self.question_for(design)
+        return self._accuracy(question.recovered, question.std_error(self.days))
+
+    def best_of(self, designs: list[Design]) -> list[Design]:
+        """In order of their error, without those that a test this short could not analyse."""
+        own, extent = own_design(self.bench.spec), Extent(days=self.days)
+
+        def error(design: Design) -> float:
+            handicap = _TIE ** ((design != own) + (design != own and design.balance != "none"))
+            return self.accuracy(design).total_error * handicap
+
+        usable = [one for one in designs if self.question_for(one).detectable(extent)]
+        return sorted(usable, key=error) or [self.planned]
+
+    def candidate(self, design: Design) -> CandidateDesign:
+        question, trial = self.question_for(design), self._trial(design)
+        extent, error = Extent(days=self.days), question.std_error(self.days)
+        candidate = CandidateDesign(
+            window=written(design.window),
+            window_seconds=design.window.total_seconds(),
+            burn_in=written(design.burn_in),
+            balance=design.balance,
+            planned=design == self.planned,
+            in_file=design == own_design(self.bench.spec),
+            units=round(question.units_in(extent)),
+            std_error=error,
+            power=question.power(extent),
+            days=question.weeks() if question.effect(self.days) else None,
+        )
+        if self.bench.spec.planning.carryover is None:
+            scenarios = (
+                Scenario(carryover=written(delay), recovered=share)
+                for delay, share in trial.recovered.items()
+            )
+            return replace(candidate, scenarios=tuple(scenarios))
+        total = None
+        if trial.with_carryover:
+            precision, recovered = trial.with_carryover
+            wider = math.sqrt(precision.variance / trial.precision.variance)
+            total = self._accuracy(recovered, error * wider)
+        return replace(candidate, own_window=self.accuracy(design), with_carryover=total)
+
+    def _accuracy(self, recovered: float, error: float) -> Accuracy:
+        bias = (recovered - 1) * self.effect + 0.0
+        total = math.hypot(bias, error)
+        return Accuracy(recovered=recovered, bias=bias, std_error=error, total_error=total)
+
+    def _trial(self, design: Design) -> Trial:
+        return self.bench.trial(self.question.name, design)
+
+    def _variance(self, design: Design) -> float:
+        trial = self._trial(design)
+        luck = burn_in_luck(self.bench, self.question.name, design)
+        return trial.precision.variance / trial.scale**2 * luck
+
+
+def burn_in_luck(bench: Bench, name: str, design: Design) -> float:
+    """A burn-in that happens to hold the history's outliers will not hold the test's.
+
+    This factor gives it the variance of the same windows without one, if it had less.
+    """
+    if not design.burn_in:
+        return 1.0
+    own, whole = (bench.trial(name, one) for one in (design, replace(design, burn_in=timedelta(0))))
+    return max(
+        whole.precision.variance / own.precision.variance * (own.scale / whole.scale) ** 2, 1
+    )
+
+
+def question_of(bench: Bench, name: str, design: Design, effect: float | None) -> WindowQuestion:
+    question = measured_question(bench, name, design, effect)
+    return replace(
+        question, course=question.with_variance(burn_in_luck(bench, name, design)).course
+    )
+
+
+def estimable(bench: Bench, name: str, designs: list[Design]) -> list[Design]:
+    found = []
+    for design in designs:
+        with suppress(NotEstimableError):
+            bench.trial(name, design)
+            burn_in_luck(bench, name, design)
+            found.append(design)
+    return found
+
+
+def nearest(spec: ExperimentSpec, designs: list[Design]) -> list[Design]:
+    """In order of how near they are to windows of four carryovers, which is seldom far off."""
+    usual = 4 * (spec.planning.carryover or timedelta(0))
+    return sorted(designs, key=lambda design: (abs(design.window - usual), design))
+
+
+def search(
+    bench: Bench, name: str, designs: list[Design], effect: float | None, days: int | None
+) -> tuple[Design, list[Design]]:
+    """The best design and all that were tried. Without `days`, at the length that it needs.
+
+    A longer test favours less bias, and less bias may take longer, so the two are settled in turn.
+    """
+    best = nearest(bench.spec, designs)[0]
+    seen: list[Design] = []
+    while best not in seen and len(seen) < _MOST_ROUNDS:
+        seen.append(best)
+        question = question_of(bench, name, best, effect)
+        contest = Contest(bench, best, question, days or question.weeks() or YEAR // WEEK * WEEK)
+        leaders = contest.best_of([one for one in designs if one.balance == designs[0].balance])
+        others = [
+            new for one in leaders[:_REBALANCED] for new in rebalanced(one, bench.slices.regions)
+        ]
+        designs = list(dict.fromkeys([*designs, *estimable(bench, name, others)]))
+        best = contest.best_of(designs)[0]
+    return best, sorted(designs)
