@@ -74,7 +74,7 @@ def _heading(line: Text) -> Section | None:
 
 def _words(cell: object) -> Words:
     style = str(cell.style).split() if isinstance(cell, Text) else []
-    tone = next((_TONES[word] for word in style if word in _TONES), "plain")
+    tone: Tone = next((_TONES[word] for word in style if word in _TONES), "plain")
     return Words(str(cell), tone, "dim" in style)
 
 
@@ -87,12 +87,13 @@ def _table(table: rich.Table) -> Table:
 
 
 def _section_for(topic: str, sections: list[Section]) -> Section:
-    """The section with that heading, or one that begins so, or else a new one."""
+    """The section with that heading, or else a new one. A topic that ends in … is a beginning."""
     if not topic:
         return sections[0]
     topic = printable(topic).strip()
     found = [one for one in sections[1:] if topic in (one.title, f"{one.title} {one.about}")]
-    found += [one for one in sections[1:] if topic.endswith(":") and one.title.startswith(topic)]
+    if topic.endswith("…"):
+        found += [one for one in sections[1:] if one.title.startswith(topic[:-1])]
     if not found:
-        sections.append(Section(topic))
+        sections.append(Section(topic.rstrip(":…")))
     return found[0] if found else sections[-1]

@@ -1,0 +1,85 @@
+"""The page of an analysis."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from armwise.pages import effects
+from armwise.pages.charts.rows import intervals
+from armwise.pages.content import Chart, Page
+from armwise.pages.transcript import page_of
+from armwise.pages.wording import change_in, level, per_metric, verdict_of
+from armwise.report.terminal import Parts
+from armwise.results.records import Analysis
+
+_DESIGNS = {
+    "ab": "Units were put in arms at random, and each arm is compared with the control.",
+    "switchback": (
+        "Each region was switched between arms in windows of time. A unit is one region in one "
+        "window. To see every method side by side, run the analysis with --method all."
+    ),
+    "factorial": (
+        "Each arm is a policy: one level of every factor. A model of the factors' effects, fitted "
+        "to the arms that ran, predicts the policies that did not."
+    ),
+}
+
+
+def page(analysis: Analysis, parts: Parts, more: Iterable[Chart] = ()) -> Page:
+    charts = [] if analysis.design == "factorial" else list(effects.overview(analysis))
+    charts += [*effects.by_metric(analysis), *more]
+    charts += [*per_metric(list(_segments(analysis)), lambda chart: [chart])]
+    charts += [*per_metric(list(_phases(analysis)), lambda chart: [chart])]
+    verdict = verdict_of(analysis.decision, analysis.verdict)
+    return page_of(parts, verdict, charts, _method(analysis), analysis.checks)
+
+
+def _method(analysis: Analysis) -> list[str]:
+    method = f"The method is {analysis.method}. " * (analysis.method != "all")
+    return [
+        _DESIGNS[analysis.design],
+        f"{method}A {level(analysis.alpha)} interval is made so that it holds the true change in "
+        f"{level(analysis.alpha)} of experiments. p is how often chance alone would give a change "
+        f"this large; below {analysis.alpha:g}, the change counts as clear.",
+    ]
+
+
+def _segments(analysis: Analysis) -> Iterator[Chart]:
+    """Those that differ come first."""
+    tests = {(t.segment, t.metric, t.arm): t.p_adjusted for t in analysis.segment_tests}
+    found = []
+    for name, group in groupby(analysis.segments, key=lambda segment: segment.segment):
+        levels = list(group)
+        for alike in zip(*(one.effects for one in levels), strict=True):
+            metric, arm = alike[0].metric, alike[0].arm
+            differs = tests.get((name, metric, arm), 1) < analysis.alpha
+            if not differs and (alike[0].role != "primary" or analysis.design == "factorial"):
+                continue
+            rows = [
+                effects.effect_row(one.level or "(blank)", effect)
+                for one, effect in zip(levels, alike, strict=True)
+            ]
+            caption = (
+                f"The change within each segment, with its {level(analysis.alpha)} interval. "
+                "Segments differ by chance too, so go by the test below the table."
+            )
+            title, draw = f"{metric} by {name} ({arm})", intervals(rows, change_in(metric))
+            found.append((not differs, Chart(title, caption, draw, title)))
+    return (chart for _, chart in sorted(found, key=lambda item: item[0]))
+
+
+def _phases(analysis: Analysis) -> Iterator[Chart]:
+    for alike in zip(*(phase.effects for phase in analysis.phases), strict=True):
+        if alike[0].role != "primary":
+            continue
+        rows = [
+            effects.effect_row(
+                f"From {phase.start:%Y-%m-%d %H:%M}" if phase.start else "From the start", effect
+            )
+            for phase, effect in zip(analysis.phases, alike, strict=True)
+        ]
+        caption = (
+            "The change among the units that joined in each phase, with its "
+            f"{level(analysis.alpha)} interval. The overall result combines them."
+        )
+        title = f"{alike[0].metric} by phase ({alike[0].arm})"
+        yield Chart(title, caption, intervals(rows, change_in(alike[0].metric)), title)

@@ -1,0 +1,148 @@
+"""The charts of an analysis' effects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from itertools import groupby
+
+from armwise.pages.charts.lines import MOST_SERIES, Frame, Series, histograms, lines
+from armwise.pages.charts.rows import Row, intervals
+from armwise.pages.content import Chart
+from armwise.pages.wording import TONES, change_in, level, per_metric
+from armwise.report.analysis import effect_cells
+from armwise.results import figures
+from armwise.results.records import Analysis, Effect, SwitchbackEffect
+from armwise.results.resampled import ResampledEffect
+
+_ROLES = ("primary", "guardrail", "secondary")
+_MOST_IN_OVERVIEW = 300
+
+
+def effect_row(label: str, effect: Effect) -> Row:
+    change, interval, _, finding = effect_cells(effect, with_lift=False)
+    if effect.estimate is None:
+        return Row(label, None, text=str(finding))
+    text = f"{change}, no interval" if interval == "-" else f"{change}, {finding}"
+    limit = None if effect.margin is None else -effect.direction * effect.margin
+    return Row(
+        label, effect.estimate, effect.ci_low, effect.ci_high, text, TONES[effect.finding], limit
+    )
+
+
+def overview(analysis: Analysis) -> Iterator[Chart]:
+    """Every metric on one scale."""
+    effects = [one for one in analysis.effects if one.method == analysis.effects[0].method]
+    if len({effect.metric for effect in effects}) < 2 or not any(map(figures.has_lift, effects)):
+        return
+    effects.sort(key=lambda effect: _ROLES.index(effect.role))
+    rows = [_lift_row(effect, len(analysis.arms) > 2) for effect in effects[:_MOST_IN_OVERVIEW]]
+    caption = (
+        f"Each mark is the best estimate of the change against {analysis.control}. The line "
+        f"through it is its {level(analysis.alpha)} interval: the changes that fit the data. Where "
+        "that crosses the upright line at zero, the change may be nothing."
+    )
+    if len(rows) < len(effects):
+        caption += f" These are the first {len(rows)} of {len(effects):,}; the tables have all."
+    axis = f"Change, in % of the value in {analysis.control}"
+    yield Chart("Every metric's change", caption, intervals(rows, axis, share=True))
+
+
+def _lift_row(effect: Effect, names_arm: bool) -> Row:
+    label = f"{effect.metric}, {effect.arm}" if names_arm else effect.metric
+    label += " (lower is better)" * (effect.better == "lower")
+    own = effect_row(label, effect)
+    if effect.lift is None or not figures.has_lift(effect):
+        return Row(label, None, text=own.text + " (no % to draw)" * (own.value is not None))
+    text = f"{figures.lift(effect, effect.lift)}, {effect_cells(effect, False)[-1]}"
+    return Row(label, effect.lift, effect.lift_low, effect.lift_high, text, own.tone)
+
+
+def by_metric(analysis: Analysis) -> Iterator[Chart]:
+    groups = [list(own) for _, own in groupby(analysis.effects, key=lambda effect: effect.metric)]
+    groups.sort(key=lambda own: _ROLES.index(own[0].role))
+    return per_metric(groups, lambda own: _metric(own, analysis))
+
+
+def _metric(effects: Sequence[Effect], analysis: Analysis) -> Iterator[Chart]:
+    metric, interval = effects[0].metric, f"{level(analysis.alpha)} interval"
+    if all(effect.estimate is None for effect in effects):
+        return
+    title, against = f"Change in {metric}", analysis.control
+    if analysis.design == "factorial":
+        title, against = f"What each factor does to {metric}", "its factor's first level"
+    caption = (
+        f"The mark is the estimated change against {against}, and the line its {interval}. The "
+        "upright line is no change."
+    )
+    if effects[0].margin is not None:
+        caption += " The cross is the most harm allowed; the line must stay clear of it."
+    if analysis.method == "all":
+        title = f"The methods side by side, for {metric}"
+        caption += " The verdict is the first method's. A shorter line is not always a truer one."
+    rows = [row for effect in effects for row in _rows(effect, analysis)]
+    yield Chart(title, caption, intervals(rows, change_in(metric)), metric)
+    yield from _paths([e for e in effects if e.path], analysis)
+    resampled = [effect for effect in effects if isinstance(effect, ResampledEffect)]
+    yield from map(_bootstrap, resampled[:MOST_SERIES])
+
+
+def _rows(effect: Effect, analysis: Analysis) -> Iterator[Row]:
+    label = effect.arm
+    if analysis.method == "all":
+        label = f"{effect.method}, {label}" if len(analysis.arms) > 2 else effect.method
+    yield effect_row(label, effect)
+    if isinstance(effect, SwitchbackEffect) and effect.with_carryover:
+        total = figures.as_total(effect)
+        row = effect_row(f"{label}, with carryover", total)
+        # The finding is that of the same window alone.
+        yield replace(row, text=str(effect_cells(total, False)[0]), tone="plain")
+
+
+def _paths(effects: Sequence[Effect], analysis: Analysis) -> Iterator[Chart]:
+    effects = [e for e in effects if sum(point.estimate is not None for point in e.path) > 1]
+    # More bands than this hide each other.
+    for at in range(0, min(len(effects), 12), 3):
+        own, metric = effects[at : at + 3], effects[0].metric
+        series = [
+            Series(
+                effect.arm,
+                [point.date for point in effect.path],
+                [point.estimate for point in effect.path],
+                [point.ci_low for point in effect.path],
+                [point.ci_high for point in effect.path],
+            )
+            for effect in own
+        ]
+        time = "Data up to the end of" if isinstance(own[0].path[0].date, date) else "Time step"
+        frame = Frame(time, change_in(metric), y_sign="+", y_rule=(0, "no change"), view=_view(own))
+        caption = (
+            "The estimate as it stood each day. The band allows for looking again and again, so "
+            "it is wider than that of a single look. Where it runs off the chart, there was too "
+            "little data to say."
+        )
+        yield Chart(f"{metric} over time", caption, lines(series, frame), metric)
+
+
+def _view(effects: Sequence[Effect]) -> tuple[float, float]:
+    """The first days' bands can be so wide that they would flatten the rest."""
+    known = [point.estimate for effect in effects for point in effect.path]
+    later = [point for effect in effects for point in effect.path[len(effect.path) // 4 :]]
+    known += [end for point in later for end in (point.ci_low, point.ci_high)]
+    values = [0.0, *(value for value in known if value is not None)]
+    spare = (max(values) - min(values)) / 10 or 1
+    return min(values) - spare, max(values) + spare
+
+
+def _bootstrap(effect: ResampledEffect) -> Chart:
+    found = effect.distribution
+    edges = [found.start + found.bin_width * at for at in range(len(found.counts) + 1)]
+    shares = [count / found.resamples for count in found.counts]
+    frame = Frame(change_in(effect.metric), "Share of resamples", y_share=True)
+    frame = replace(frame, x_rule=(0, "no change"))
+    caption = (
+        f"The estimate in {found.resamples:,} redraws of the units. The less of the heap lies "
+        "across the dotted line, the surer the change. Separate heaps mean that a few units, or "
+        "a few repeated values, decide the result."
+    )
+    draw = histograms([Series(effect.arm, edges, shares)], frame)
+    return Chart(f"Bootstrap distribution of {effect.metric}", caption, draw, effect.metric)

@@ -1,0 +1,77 @@
+"""The page of a simulation."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from armwise.pages.charts.lines import Frame, Series, points
+from armwise.pages.charts.rows import Row, intervals
+from armwise.pages.content import Chart, Page, Verdict
+from armwise.pages.transcript import page_of
+from armwise.pages.wording import change_in, per_metric
+from armwise.report.terminal import Parts
+from armwise.results.scores import Score, Scores
+
+_METHOD = (
+    "The history was put in arms at random many times, and analysed as it was and with an effect "
+    "added. A false positive is a clear result where nothing was added. Power is the share of "
+    "runs that found the added effect. Coverage is the share whose interval held it."
+)
+
+
+def page(scores: Scores, parts: Parts) -> Page:
+    ran = [score for score in scores.methods if score.false_positive_rate is not None]
+    groups = [list(own) for _, own in groupby(ran, key=_topic)]
+    charts = per_metric(groups, lambda own: _charts(own, scores.alpha))
+    return page_of(parts, _verdict(ran, scores.alpha), charts, [_METHOD])
+
+
+def _topic(score: Score) -> str:
+    return f"{score.metric}, {score.factor} = {score.level}" if score.factor else score.metric
+
+
+def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
+    if not scores:
+        return Verdict("Simulation", "No method gave a result on this history.", "bad")
+    first = scores[0]
+    words = (
+        f"On {_topic(first)}, the method {first.method} had {first.false_positive_rate:.1%} false "
+        f"positives, where {100 * alpha:g}% is right"
+    )
+    if first.power is not None:
+        words += f", and found an effect of {first.effect:+g} in {first.power:.1%} of runs"
+    worst = max(scores, key=lambda score: score.false_positive_rate or 0)
+    if worst is not first:
+        words += (
+            f". The most false positives were {worst.false_positive_rate:.1%}, by {worst.method} "
+            f"on {_topic(worst)}"
+        )
+    return Verdict("Simulation", f"{words}.")
+
+
+def _charts(scores: Sequence[Score], alpha: float) -> Iterator[Chart]:
+    topic = _topic(scores[0])
+    if scores[0].power is not None:
+        series = [
+            Series(own.method, [own.false_positive_rate], [own.power], is_joined=False)
+            for own in scores
+        ]
+        rule = (alpha, f"{100 * alpha:g}%, as intended")
+        frame = Frame("False positives", "Power", True, True, x_rule=rule, view=(-0.04, 1.04))
+        caption = (
+            "The best method is the highest one that is not far to the right of the dotted line. "
+            "Power that comes with too many false positives is no gain."
+        )
+        yield Chart("False positives against power", caption, points(series, frame), topic)
+    rows = [_spread(score) for score in scores]
+    caption = (
+        "The mark is a method's average estimate, and the cross the true effect. The line reaches "
+        "two standard deviations each way, which covers most runs. Shorter is better."
+    )
+    draw = intervals(rows, change_in(scores[0].metric))
+    yield Chart("How far the estimates stray", caption, draw, topic)
+
+
+def _spread(score: Score) -> Row:
+    truth, reach = score.effect or 0.0, 2 * (score.std_dev or 0.0)
+    mean = truth + (score.bias or 0.0)
+    return Row(score.method, mean, mean - reach, mean + reach, limit=truth)
