@@ -6,7 +6,7 @@ from functools import partial
 
 from armwise.ab import resampled
 from armwise.ab.effects import CONTROL, METHODS, effects_on
-from armwise.ab.phases import combined, in_phases
+from armwise.ab.phases import combined
 from armwise.common import unit_checks
 from armwise.common.checks import sample_ratio, worst_of
 from armwise.common.closer_look import look_closer
@@ -14,10 +14,13 @@ from armwise.common.effects import left_out_note, with_notes
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.paths import with_paths
+from armwise.common.phases import in_phases
 from armwise.common.requirements import require_choice
 from armwise.common.subsets import arms_of, size_of
 from armwise.common.units import Population, open_experiment
+from armwise.data.sql import number
 from armwise.data.summaries import Summary, summarize
+from armwise.data.units import Outcome
 from armwise.results.records import Analysis, Arm, Check, Effect, PhaseResult
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
@@ -54,7 +57,7 @@ def analyze_population(spec: ExperimentSpec, population: Population, method: str
     verdict, arms = decide(effects, health, alpha), _planned_arms(population, phases)
     notes = [*population.notes, *look.notes]
     if any(population.covariates.values()) and method in ("welch", "linearized"):
-        notes = [f"The method {method} does not adjust for covariates or strata.", *look.notes]
+        notes.append(f"The method {method} does not adjust for covariates or strata.")
     return Analysis(
         name=spec.name,
         design=spec.design,
@@ -117,11 +120,26 @@ def _measured(
 
 
 def _checks(spec: ExperimentSpec, phase: _Phase) -> list[Check | None]:
-    arms, summaries = arms_of(phase.population), phase.summaries
+    units, arms = phase.population.units, arms_of(phase.population)
+    # A quantile has no summary, so its covariates are summarised beside a constant.
+    names = {
+        name: units.covariates.usable_for(spec.metrics[name], spec) for name in units.row_values
+    }
+    names = {name: own for name, own in names.items() if own}
+    constant = replace(units, outcomes=dict.fromkeys(names, Outcome(number(1))))
+    summaries = [
+        *phase.summaries.values(),
+        *summarize(constant, [a.arm for a in arms], names).values(),
+    ]
+    kept = {
+        name: [own[0].control_units, *(effect.arm_units for effect in own)]
+        for name, metric in spec.metrics.items()
+        if metric.missing == "drop" and (own := [e for e in phase.effects if e.metric == name])
+    }
     return [
         sample_ratio(arms, split_is_stated=spec.split is not None),
-        unit_checks.covariate_balance([summary.everyone for summary in summaries.values()]),
-        unit_checks.missing_outcomes(arms, {name: item.cells for name, item in summaries.items()}),
+        unit_checks.covariate_balance([summary.everyone for summary in summaries]),
+        unit_checks.missing_outcomes(arms, kept),
     ]
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from armwise.common.look import Look
 from armwise.common.units import Population
 from armwise.data.engine import Table
-from armwise.data.rows import MOST_ARMS, as_labels
+from armwise.data.labels import as_labels
+from armwise.data.rows import MOST_ARMS
 from armwise.data.sources import Column
 from armwise.data.sql import Expr, as_text, column, is_known
 from armwise.data.summaries import Summary, summarize

@@ -3,45 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from armwise.common.arms import match_label
 from armwise.common.look import Look
-from armwise.common.subsets import size_of, subset
-from armwise.common.units import Population
-from armwise.data.sql import all_of, number
-from armwise.errors import ArmwiseError
 from armwise.results.records import Effect
-from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.times import in_zone
 from armwise.stats.readings import Reading, weighted_sum
 from armwise.text import counted
-
-
-def in_phases(spec: ExperimentSpec, population: Population) -> dict[datetime | None, Population]:
-    """The units of each phase that has any, by its start; the first phase has none."""
-    exposed = population.units.exposed
-    if not spec.phases or not size_of(population):
-        return {None: population}
-    if exposed is None:
-        raise ArmwiseError("[[phases]] need each unit's date. Set data.time to that column.")
-    starts = [in_zone(phase.start, ZoneInfo(spec.data.timezone)) for phase in spec.phases]
-    edges = [-math.inf, *(start.timestamp() for start in starts), math.inf]
-    parts: dict[datetime | None, Population] = {}
-    for index, start in enumerate([None, *starts]):
-        time, shares = exposed.seconds, population.shares
-        within = all_of([time >= number(edges[index]), time < number(edges[index + 1])])
-        if index:
-            split = spec.phases[index - 1].split
-            weights = {arm: split.get(match_label(arm, split) or "", 0.0) for arm in shares}
-            shares = {arm: weight / sum(weights.values()) for arm, weight in weights.items()}
-        if size_of(part := subset(population, within)):
-            parts[start] = replace(part, shares=shares)
-    return parts
 
 
 def combined(phases: Sequence[Sequence[Effect]], look: Look) -> list[Effect]:

@@ -11,7 +11,7 @@ from armwise.common.arms import match_label
 from armwise.common.assigner import ARM, SPARE, Assigner
 from armwise.common.hashing import VERSION, draw, unit_key
 from armwise.common.unit_list import Labels, UnitList, all_rows, id_values, read_unit_list
-from armwise.data.rows import as_labels
+from armwise.data.labels import as_labels
 from armwise.data.sources import open_source
 from armwise.data.table_file import write_table
 from armwise.errors import ArmwiseError

@@ -9,8 +9,9 @@ import numpy as np
 
 from armwise.common.arms import match_label
 from armwise.common.factors import PolicyArm, Run, levels_of
+from armwise.data.labels import as_labels
 from armwise.data.numbers import as_numbers
-from armwise.data.rows import MOST_ARMS, as_labels
+from armwise.data.rows import MOST_ARMS
 from armwise.data.sources import open_source
 from armwise.data.table_file import write_table
 from armwise.errors import ArmwiseError

@@ -10,7 +10,8 @@ from armwise.common.arms_file import read_arms, run_of
 from armwise.common.factors import PolicyArm, Run, levels_of
 from armwise.common.inputs import Inputs
 from armwise.data.engine import Kind
-from armwise.data.rows import MOST_ARMS, as_labels, rows_per_label
+from armwise.data.labels import as_labels
+from armwise.data.rows import MOST_ARMS, rows_per_label
 from armwise.data.sources import Column, Source
 from armwise.data.sql import Expr, all_of, count_rows, is_blank, text
 from armwise.errors import ArmwiseError

@@ -41,13 +41,12 @@ def covariate_balance(cells: Sequence[Cells]) -> Check | None:
     return covariate_check([(name, test.p_value, test.df) for (name, *_), test in tests.items()])
 
 
-def missing_outcomes(arms: Sequence[Arm], cells: Mapping[str, Cells]) -> Check | None:
+def missing_outcomes(arms: Sequence[Arm], kept: Mapping[str, Sequence[int]]) -> Check | None:
     """Whether blank outcomes or open windows left out more units in some arms than in others."""
     everyone = np.array([arm.units for arm in arms], dtype=float)
     tests = {}
-    for name, metric in cells.items():
-        kept = np.array([metric.units(index) for index in range(len(arms))])
-        if test := independence(np.column_stack([kept, everyone - kept])):
+    for name, units in kept.items():
+        if test := independence(np.column_stack([units, everyone - units])):
             tests[name] = test
     if not tests:
         return None

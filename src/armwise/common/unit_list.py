@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from armwise.common.hashing import unit_key
 from armwise.data.clock import as_instants
 from armwise.data.engine import Kind
-from armwise.data.rows import as_labels
+from armwise.data.labels import as_labels
 from armwise.data.sources import Column, Source, open_source
 from armwise.data.sql import Expr, count_rows
 from armwise.data.times import as_times

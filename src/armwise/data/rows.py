@@ -8,8 +8,7 @@ from sqlglot import exp
 
 from armwise.data.engine import Kind, Projection, Table
 from armwise.data.filters import filters_of
-from armwise.data.labels import as_ids as as_ids
-from armwise.data.labels import as_labels as as_labels
+from armwise.data.labels import as_ids, as_labels
 from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
@@ -111,7 +110,9 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         else:
             categories[name] = typed.add(as_labels(columns[name]))
     table = typed.of(source.table)
-    if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
+    # Parsing text, or finding an arm from its levels, is too slow to repeat in every scan.
+    is_found = arm_column is not None and isinstance(arm_column.value, exp.Case)
+    if is_found or any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
         table = table.kept()
 
     per_arm = rows_per_label(table, arm, "arm", arm_column.name, MOST_ARMS) if arm_column else {}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from armwise.data.clock import as_instants
 from armwise.data.engine import Table
-from armwise.data.rows import as_labels
+from armwise.data.labels import as_labels
 from armwise.data.sources import Column, open_source
 from armwise.data.sql import Expr, text
 from armwise.data.table_file import write_table

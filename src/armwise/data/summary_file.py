@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 from sqlglot import exp
 
 from armwise.data.clock import local
+from armwise.data.labels import as_labels
 from armwise.data.numbers import as_numbers
-from armwise.data.rows import as_labels
 from armwise.data.sources import Source
 from armwise.data.sql import Expr
 from armwise.data.times import as_times

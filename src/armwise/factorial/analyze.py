@@ -52,10 +52,15 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         closer = look_closer(population, look, effects, estimate, estimate)
         paybacks = payback_fits(population, terms)
 
+    kept = {
+        name: list(map(summary.cells.units, range(len(arms))))
+        for name, summary in summaries.items()
+        if spec.metrics[name].missing == "drop"
+    }
     possible_checks = (
         _sample_ratio(spec, arms, population.launched),
         unit_checks.covariate_balance([summary.everyone for summary in summaries.values()]),
-        unit_checks.missing_outcomes(arms, {name: item.cells for name, item in summaries.items()}),
+        unit_checks.missing_outcomes(arms, kept),
         *closer.checks,
         held_out_check(tests, terms, look),
         *featured.checks,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from armwise.common.arms import match_label
 from armwise.common.checks import covariate_check, sample_ratio, worst_of
+from armwise.common.phases import phase_shares
 from armwise.data.unit_arrays import Labels
 from armwise.personalization.features import Raw
 from armwise.personalization.study import Study
@@ -13,8 +13,6 @@ from armwise.results.records import Arm, Check
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.balance import ChiSquared, equal_means, independence
 from armwise.stats.moments import Indices, Mask
-
-_NO_SHARE = 1e-12  # of an arm that a phase does not plan, so that any unit in it fails the check
 
 
 def health_checks(spec: ExperimentSpec, study: Study) -> tuple[Check, ...]:
@@ -27,16 +25,11 @@ def health_checks(spec: ExperimentSpec, study: Study) -> tuple[Check, ...]:
 
 
 def _sample_ratio(spec: ExperimentSpec, study: Study, phase: int) -> Check | None:
-    weights = [arm.share for arm in study.arms]
-    if phase:
-        split = spec.phases[phase - 1].split
-        weights = [split.get(match_label(arm.name, split) or "", 0.0) for arm in study.arms]
-    shares = [max(weight / sum(weights), _NO_SHARE) for weight in weights]
-    counts = np.bincount(study.arm[study.phase == phase], minlength=len(weights)).tolist()
+    shares = phase_shares(spec, {arm.name: arm.share for arm in study.arms}, phase)
+    counts = np.bincount(study.arm[study.phase == phase], minlength=len(shares)).tolist()
     arms = [
-        Arm(arm=arm.name, units=count, planned_share=share)
-        for arm, count, share in zip(study.arms, counts, shares, strict=True)
-        if count or share > _NO_SHARE
+        Arm(arm=name, units=count, planned_share=share)
+        for (name, share), count in zip(shares.items(), counts, strict=True)
     ]
     is_stated = bool(phase or spec.split or spec.factorial.table)
     return sample_ratio(arms, split_is_stated=is_stated) if len(arms) > 1 else None

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Projection
+from armwise.data.labels import as_ids, as_labels
 from armwise.data.numbers import as_numbers
-from armwise.data.rows import as_ids, as_labels
 from armwise.data.sources import open_source
 from armwise.data.sql import count_distinct, count_rows, count_where, is_blank
 from armwise.data.unit_arrays import Labels

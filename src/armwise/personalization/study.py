@@ -1,28 +1,25 @@
 """An experiment's units in memory, with their features, phases and health."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlglot import exp
 
 from armwise.common.enrolment import enrolment_of, steady_split
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
-from armwise.common.subsets import subset
+from armwise.common.phases import in_phases, phase_number, phase_starts
 from armwise.common.unit_checks import multiple_arms
 from armwise.common.units import Population, open_experiment
-from armwise.data.sql import Expr, number, when
+from armwise.data.sql import number
 from armwise.data.unit_arrays import Values, fetch_units
 from armwise.errors import ArmwiseError
 from armwise.personalization.features import Raw
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.times import in_zone
 from armwise.stats.moments import Indices
 from armwise.text import quoted
 
@@ -57,15 +54,13 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         # One set serves all metrics, so it lacks the totals that some of them must not use.
         covariates = {name for names in population.covariates.values() for name in names}
         covariates -= {*stated, *units.covariates.follow_rows}
-        starts = [in_zone(phase.start, ZoneInfo(spec.data.timezone)) for phase in spec.phases]
-        phase = _phase_of(population, starts)
         found = fetch_units(
             units,
             list(population.shares),
             list(units.outcomes),
             [*stated, *sorted(covariates)],
             with_id=True,
-            extra=[phase] if starts else [],
+            extra=[phase_number(spec, population)] if spec.phases else [],
         )
         features: dict[str, Raw] = {}
         for name in stated:
@@ -75,8 +70,8 @@ def read_study(inputs: Inputs, metric: str) -> Study:
                 features[name] = found.numeric[name][:, 0]
             else:
                 notes.append(_left_out(spec, name))
-        parts = [subset(population, phase.eq(i)) for i in range(len(starts) + 1) if starts]
-        enrolments = [enrolment_of(part, spec.data.timezone) for part in parts or [population]]
+        parts = in_phases(spec, population).values()
+        enrolments = [enrolment_of(part, spec.data.timezone) for part in parts]
         checks = (
             multiple_arms(units.crossing, len(found.arm), has_unit=spec.data.unit is not None),
             steady_split(enrolments, _STATE_PHASES),
@@ -96,8 +91,8 @@ def read_study(inputs: Inputs, metric: str) -> Study:
     return Study(
         population.launched.arms if population.launched else arms,
         found.arm,
-        (None, *starts),
-        np.asarray(found.extra[0], np.intp) if starts else np.zeros_like(found.arm),
+        tuple(phase_starts(spec)),
+        np.asarray(found.extra[0], np.intp) if spec.phases else np.zeros_like(found.arm),
         found.id,
         found.outcomes,
         features,
@@ -105,15 +100,6 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         tuple(check for check in checks if check),
         tuple(notes),
     )
-
-
-def _phase_of(population: Population, starts: Sequence[datetime]) -> Expr:
-    phase, exposed = exp.convert(0), population.units.exposed
-    for index, start in enumerate(starts, 1):
-        if exposed is None:
-            raise ArmwiseError("[[phases]] need each unit's date. Set data.time to that column.")
-        phase = when(exposed.seconds >= number(start.timestamp()), exp.convert(index), phase)
-    return phase
 
 
 def _is_as_in_rows(population: Population, name: str, values: NDArray[Any]) -> bool:

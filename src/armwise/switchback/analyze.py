@@ -21,6 +21,7 @@ from armwise.stats.windows.randomizer import FEWEST_UNITS
 from armwise.switchback import checks
 from armwise.switchback.effects import estimated, unestimated, with_plain_values
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
+from armwise.switchback.predictors import predictor_balance
 from armwise.switchback.progress import earlier_trials, look_at
 from armwise.switchback.trial import Trial, read_trial
 from armwise.text import counted, listed
@@ -59,6 +60,7 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
         carryover,
         None if period else checks.volume(spec, trial),
         None if period else checks.covariate_balance(spec, trial, fitted),
+        None if period else predictor_balance(spec, trial),
     )
     health = tuple(check for check in possible_checks if check)
     verdict = _verdict(results[shown[0]], results[DEFAULT], health, alpha)

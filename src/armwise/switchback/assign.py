@@ -11,7 +11,8 @@ import numpy as np
 from armwise.common.arms import planned_weights
 from armwise.common.requirements import required
 from armwise.data.clock import local
-from armwise.data.rows import as_labels, rows_per_label
+from armwise.data.labels import as_labels
+from armwise.data.rows import rows_per_label
 from armwise.data.schedule_file import ONE_REGION, read_schedule, write_schedule
 from armwise.data.sources import open_source
 from armwise.errors import ArmwiseError
