@@ -54,6 +54,15 @@ class Bench:
             self._trials[name, design] = self._trial(name, design)
         return self._trials[name, design]
 
+    def variance(self, name: str, design: Design) -> float:
+        """Of a unit. A burn-in that happens to hold the history's outliers gets no credit for it."""
+        own, whole = (
+            self.trial(name, one) for one in (design, replace(design, burn_in=timedelta(0)))
+        )
+        return max(
+            own.precision.variance, whole.precision.variance * (own.scale / whole.scale) ** 2
+        )
+
     def lengths(self, name: str, design: Design) -> Lengths:
         if (name, design) not in self._lengths:
             self._lengths[name, design] = self._by_length(name, design)

@@ -52,10 +52,7 @@ def timings(spec: ExperimentSpec, dates_only: bool) -> list[Design]:
         Design(window, burn_in, settings.balance or DEFAULT_BALANCE)
         for window in windows
         for burn_in in burn_ins
-        if (window >= _DAY or not dates_only)
-        and (
-            burn_in + settings.burn_out <= window / 2 or (window == settings.window and not burn_in)
-        )
+        if (window >= _DAY or not dates_only) and burn_in + settings.burn_out <= window / 2
     }
     return sorted(designs | set(filter(None, [own_design(spec)])))
 

@@ -1,5 +1,6 @@
 """The design that a switchback is planned for, and each metric's question under it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from armwise.common.inputs import Inputs
@@ -10,8 +11,13 @@ from armwise.planning.sizing import solve
 from armwise.planning.switchback.bench import Bench
 from armwise.planning.switchback.designs import Design, own_design
 from armwise.planning.switchback.history import Past, read_past
-from armwise.planning.switchback.questions import WindowQuestion, stated_question
-from armwise.planning.switchback.search import estimable, nearest, question_of, search
+from armwise.planning.switchback.questions import (
+    WindowQuestion,
+    measured_question,
+    rough_question,
+    stated_question,
+)
+from armwise.planning.switchback.search import estimable, nearest, search
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.series.anomalies import WEEK
@@ -53,13 +59,13 @@ def measured_evidence(
     design = own_design(spec)
     if spec.planning.carryover is not None or design is None:
         design = _to_begin_with(bench, past.designs)
-    questions, problems = _questions(bench, design, effect)
+    questions, _ = _questions(bench, design, effect, rough_question)
     given = _or_the_files(spec, questions, given)
     hardest = solve(questions, Extent(days=given.days or _USUAL_DAYS), None).lead.name
     designs = estimable(bench, hardest, past.designs)
     if spec.planning.carryover is not None:
-        best, designs = search(bench, hardest, designs, effect, given.days)
-        design, (questions, problems) = best, _questions(bench, best, effect)
+        design, designs = search(bench, hardest, designs, effect, given.days)
+    questions, problems = _questions(bench, design, effect, measured_question)
     return Evidence(design, questions, given, problems, Measured(past, bench, hardest, designs))
 
 
@@ -71,7 +77,10 @@ def _to_begin_with(bench: Bench, designs: list[Design]) -> Design:
 
 
 def _questions(
-    bench: Bench, design: Design, effect: float | None
+    bench: Bench,
+    design: Design,
+    effect: float | None,
+    question_of: Callable[[Bench, str, Design, float | None], WindowQuestion],
 ) -> tuple[list[WindowQuestion], dict[str, str]]:
     metrics, questions, problems = bench.spec.metrics, [], {}
     for name in metrics:

@@ -13,7 +13,7 @@ from armwise.planning.switchback.bench import Bench
 from armwise.planning.switchback.designs import Design, own_design
 from armwise.planning.traffic import LONGEST, Traffic
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.power import Noise, Test, sequential_level
+from armwise.stats.power import Growth, Noise, Test, sequential_level
 from armwise.stats.sequential import Boundary
 from armwise.stats.windows.precision import variance_by_length
 
@@ -58,16 +58,14 @@ def traffic_of(design: Design, regions: int) -> Traffic:
     return Traffic(reach, np.zeros(len(reach)), None)
 
 
-def measured_question(
-    bench: Bench, name: str, design: Design, effect: float | None
-) -> WindowQuestion:
+def rough_question(bench: Bench, name: str, design: Design, effect: float | None) -> WindowQuestion:
+    """As if a unit were as noisy in a test of any length as in the whole history."""
     spec, trial = bench.spec, bench.trial(name, design)
     metric, whole = spec.metrics[name], trial.precision
     traffic, cost = traffic_of(design, bench.slices.regions), bench.layout.comparisons[0].cost
-    noise = Noise(trial.level, whole.variance / cost, "rate" if bench.is_rate(name) else "none")
-    factors = variance_by_length(bench.lengths(name, design).typical, traffic.reach)
-    lengths = np.ones(len(factors)), factors / whole.variance
-    course = Course(stated_noise(name, metric, noise), lengths)
+    growth: Growth = "rate" if bench.is_rate(name) else "none"
+    noise = Noise(trial.level, bench.variance(name, design) / cost, growth)
+    course = Course(stated_noise(name, metric, noise))
 
     # The file's mde of a total is for the file's own window.
     scale, own = 1.0, own_design(spec)
@@ -84,6 +82,18 @@ def measured_question(
         recovered=1.0 if carryover is None else trial.recovered[carryover],
         scale=scale,
     )
+
+
+def measured_question(
+    bench: Bench, name: str, design: Design, effect: float | None
+) -> WindowQuestion:
+    question, typical = (
+        rough_question(bench, name, design, effect),
+        bench.lengths(name, design).typical,
+    )
+    variances = variance_by_length(typical, traffic_of(design, bench.slices.regions).reach)
+    lengths = np.ones(len(variances)), variances / typical[-1].variance
+    return replace(question, course=replace(question.course, lengths=lengths))
 
 
 def stated_question(

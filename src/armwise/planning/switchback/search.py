@@ -8,7 +8,12 @@ from datetime import timedelta
 from armwise.planning.questions import Extent
 from armwise.planning.switchback.bench import Bench, Trial
 from armwise.planning.switchback.designs import Design, own_design, rebalanced, written
-from armwise.planning.switchback.questions import WindowQuestion, measured_question, traffic_of
+from armwise.planning.switchback.questions import (
+    WindowQuestion,
+    measured_question,
+    rough_question,
+    traffic_of,
+)
 from armwise.planning.traffic import YEAR
 from armwise.results.switchback_plan import Accuracy, CandidateDesign, Scenario
 from armwise.spec.experiment import ExperimentSpec
@@ -18,7 +23,8 @@ from armwise.stats.series.anomalies import WEEK
 # A history tells errors apart no better than this. Within it, the file's own design is kept,
 # and balance is not worth its fragile draw.
 _TIE = 1.03
-_REBALANCED, _MOST_ROUNDS = 2, 4
+_REBALANCED, _MOST_ROUNDS = 3, 3
+_WEEKS_OF_A_YEAR = YEAR // WEEK * WEEK
 
 
 @dataclass(frozen=True)
@@ -99,37 +105,14 @@ class Contest:
         return self.bench.trial(self.question.name, design)
 
     def _variance(self, design: Design) -> float:
-        trial = self._trial(design)
-        luck = burn_in_luck(self.bench, self.question.name, design)
-        return trial.precision.variance / trial.scale**2 * luck
-
-
-def burn_in_luck(bench: Bench, name: str, design: Design) -> float:
-    """A burn-in that happens to hold the history's outliers will not hold the test's.
-
-    This factor gives it the variance of the same windows without one, if it had less.
-    """
-    if not design.burn_in:
-        return 1.0
-    own, whole = (bench.trial(name, one) for one in (design, replace(design, burn_in=timedelta(0))))
-    return max(
-        whole.precision.variance / own.precision.variance * (own.scale / whole.scale) ** 2, 1
-    )
-
-
-def question_of(bench: Bench, name: str, design: Design, effect: float | None) -> WindowQuestion:
-    question = measured_question(bench, name, design, effect)
-    return replace(
-        question, course=question.with_variance(burn_in_luck(bench, name, design)).course
-    )
+        return self.bench.variance(self.question.name, design) / self._trial(design).scale ** 2
 
 
 def estimable(bench: Bench, name: str, designs: list[Design]) -> list[Design]:
     found = []
     for design in designs:
         with suppress(NotEstimableError):
-            bench.trial(name, design)
-            burn_in_luck(bench, name, design)
+            bench.variance(name, design)
             found.append(design)
     return found
 
@@ -147,16 +130,16 @@ def search(
 
     A longer test favours less bias, and less bias may take longer, so the two are settled in turn.
     """
-    best = nearest(bench.spec, designs)[0]
-    seen: list[Design] = []
-    while best not in seen and len(seen) < _MOST_ROUNDS:
-        seen.append(best)
-        question = question_of(bench, name, best, effect)
-        contest = Contest(bench, best, question, days or question.weeks() or YEAR // WEEK * WEEK)
-        leaders = contest.best_of([one for one in designs if one.balance == designs[0].balance])
-        others = [
-            new for one in leaders[:_REBALANCED] for new in rebalanced(one, bench.slices.regions)
-        ]
-        designs = list(dict.fromkeys([*designs, *estimable(bench, name, others)]))
-        best = contest.best_of(designs)[0]
-    return best, sorted(designs)
+    best, timed = nearest(bench.spec, designs)[0], list(designs)
+    # Measuring a design at every length is slow, so rough rounds come first.
+    for question_of in (rough_question, measured_question):
+        seen: list[Design] = []
+        while best not in seen and len(seen) < _MOST_ROUNDS:
+            seen.append(best)
+            question = question_of(bench, name, best, effect)
+            contest = Contest(bench, best, question, days or question.weeks() or _WEEKS_OF_A_YEAR)
+            for leader in contest.best_of(timed)[:_REBALANCED]:
+                others = estimable(bench, name, rebalanced(leader, bench.slices.regions))
+                designs = sorted({*designs, *others})
+            best = contest.best_of(designs)[0]
+    return best, designs
