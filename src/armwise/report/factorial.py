@@ -107,6 +107,9 @@ def _validation(analysis: FactorialAnalysis) -> Parts:
     if test is None or not test.gaps:
         return
     precision = 2 * max(gap.std_error or 0.0 for gap in test.gaps)
+    gaps = test.gaps
+    if len(gaps) > _GAPS_SHOWN:
+        gaps = tuple(gap for gap in gaps if gap.against == gaps[0].against)
     yield Text()
     yield text(f"Held-out differences in {test.metric}", "bold")
     rows = [
@@ -116,7 +119,7 @@ def _validation(analysis: FactorialAnalysis) -> Parts:
             amount(gap.observed, precision, "+"),
             amount(gap.std_error or 0.0, precision),
         ]
-        for gap in test.gaps[:_GAPS_SHOWN]
+        for gap in gaps[:_GAPS_SHOWN]
     ]
     yield figures_table(["Arms", "Predicted", "Observed", "Std error"], rows)
     if test.slope is not None and test.slope_p_value is not None:
