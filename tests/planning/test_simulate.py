@@ -80,7 +80,7 @@ def test_a_simulated_run_is_what_analyze_reports(metric, method, monkeypatch):
 
 
 def test_a_simulated_factorial_run_is_what_analyze_reports(monkeypatch, tmp_path):
-    settings = {"design": "factorial", "factors": PROMO}
+    settings = {"design": "factorial", "factors": PROMO, "bootstrap": {}}
     experiment(MEAN, **settings, factorial={"arms": 8}).assign(out=tmp_path / "arms.csv")
     own = experiment(MEAN, **settings, factorial={"table": tmp_path / "arms.csv"})
     trials, arm, found = last_run(monkeypatch, own, "adjusted")

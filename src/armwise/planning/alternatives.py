@@ -38,6 +38,7 @@ _TWIN = "{}, with the other cap"
 class Alternatives:
     candidates: dict[str, tuple[Candidate, ...]] = field(default_factory=dict)  # the best first
     other_cap: dict[str, float] = field(default_factory=dict)  # the variance, over the present one
+    other_skewness: dict[str, float] = field(default_factory=dict)  # with that other cap
     notes: tuple[str, ...] = ()
 
 
@@ -85,6 +86,7 @@ def _tried(inputs: Inputs, columns: list[str]) -> Alternatives:
                 if twin := twins.get(_TWIN.format(name)):
                     other = noise_of(sample_of(_TWIN.format(name), twin, []))
                     found.other_cap[name] = other.variance / variance
+                    found.other_skewness[name] = other.skewness
             except NotEstimableError:
                 continue
     return found

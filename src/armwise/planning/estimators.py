@@ -11,13 +11,13 @@ from armwise.planning.trials import Estimate, Estimator, Run
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
 from armwise.stats.cells import Cells
-from armwise.stats.inference import NotEstimableError
+from armwise.stats.inference import Inference, NotEstimableError
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import fit
 from armwise.stats.quantile_shares import compare_quantiles
 from armwise.stats.resampling.adjustment import adjustments
-from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap, Inference, ratio_draws
+from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap, ratio_draws
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.quantile import quantile_draws
 from armwise.stats.sample_methods import Shares, block_totals, blocks_of

@@ -48,13 +48,16 @@ def _choices(
     for lever, names in (("covariates", sample.covariates - strata), ("strata", strata)):
         if names:
             without = noise_of(sample.adjusted_for(sample.covariates - names))
-            other = question.with_variance(without.variance / present, without.slopes)
+            other = question.with_variance(
+                without.variance / present, without.slopes, without.skewness
+            )
             yield lever, joined(sorted(names)), True, other
     for best in evidence.alternatives.candidates.get(name, ())[:1]:
         yield "covariates", best.column, False, question.with_variance(1 - best.variance_removed)
     if factor := evidence.alternatives.other_cap.get(name):
         cap = question.metric.cap
-        yield "cap", f"{cap or USUAL_CAP:g}", cap is not None, question.with_variance(factor)
+        other = question.with_variance(factor, skewness=evidence.alternatives.other_skewness[name])
+        yield "cap", f"{cap or USUAL_CAP:g}", cap is not None, other
 
 
 def _lever(

@@ -96,10 +96,13 @@ class Question:
         spare = (after - (self.units(days) or after)) / max(after - before, 1e-9)
         return days - min(spare, 1)
 
-    def with_variance(self, factor: float, slopes: int | None = None) -> "Question":
+    def with_variance(
+        self, factor: float, slopes: int | None = None, skewness: float | None = None
+    ) -> "Question":
         noise = self.course.noise
         slopes = noise.slopes if slopes is None else slopes
-        noise = replace(noise, variance=noise.variance * factor, slopes=slopes)
+        skewness = noise.skewness if skewness is None or self.metric.q else skewness
+        noise = replace(noise, variance=noise.variance * factor, slopes=slopes, skewness=skewness)
         return replace(self, course=replace(self.course, noise=noise))
 
     def _is_enough(self, days: int) -> bool:
