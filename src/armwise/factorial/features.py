@@ -9,13 +9,14 @@ from armwise.common.checks import bonferroni
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.units import Population, open_history
-from armwise.data.feature_matrix import Features
+from armwise.data.features import Column, Raw, columns_for, encoded, features_in
 from armwise.data.unit_arrays import UnitArrays, fetch_units
 from armwise.factorial.terms import Terms
 from armwise.factorial.validation import deciding, gaps_between, model_status
 from armwise.results.factorial import Validation
 from armwise.results.figures import p_phrase
 from armwise.results.records import Check, status_of
+from armwise.stats.learning.sample import Table
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.policies.groups import Outcomes, compare_in_groups, out_of_fold, slopes
 from armwise.stats.policies.heterogeneity import heterogeneity
@@ -46,17 +47,20 @@ def by_features(
     if not names or not metrics:
         return ByFeatures(tuple(tests))
     arrays = fetch_units(population.units, list(population.shares), metrics, names)
-    features = Features.of(arrays)
-    matrix = features.matrix(arrays)
+    features = features_in(arrays)
+    columns = columns_for(features)
+    matrix = encoded(columns, features, len(arrays.arm))
     grouped = {test.metric: test for test in tests}
     to_group = [name for name in metrics if name in grouped]
-    trained = _trained_on_history(inputs, features, names, to_group)
+    trained = _trained_on_history(inputs, names, features, columns, to_group)
     for name in to_group:
         grouped[name] = _in_groups(grouped[name], arrays, matrix, trained.get(name), terms, look)
     validation = tuple(grouped.values())
     checks = [_groups_check(validation, look)]
     if spec.features:
-        checks.append(_heterogeneity_check(arrays, matrix, features.owners, terms))
+        checks.append(
+            _heterogeneity_check(arrays, matrix, [column.feature for column in columns], terms)
+        )
     return ByFeatures(validation, tuple(checks))
 
 
@@ -67,13 +71,21 @@ def _outcomes(arrays: UnitArrays, metric: str) -> tuple[Outcomes, Mask]:
 
 
 def _trained_on_history(
-    inputs: Inputs, features: Features, names: Sequence[str], metrics: Sequence[str]
+    inputs: Inputs,
+    names: Sequence[str],
+    features: Mapping[str, Raw],
+    columns: Sequence[Column],
+    metrics: Sequence[str],
 ) -> Mapping[str, Floats]:
     if inputs.history.source is None or not metrics:
         return {}
     with open_history(inputs) as history:
         arrays = fetch_units(history.units, list(history.shares), metrics, names)
-    matrix = features.matrix(arrays)
+    past = features_in(arrays)
+    if any(type(past.get(name)) is not type(values) for name, values in features.items()):
+        # The history holds some feature as labels and the test as numbers, or the reverse.
+        return {}
+    matrix = encoded(columns, past, len(arrays.arm))
     known = {name: _outcomes(arrays, name) for name in metrics}
     return {
         name: slopes(matrix[present], outcomes.linear)
@@ -85,7 +97,7 @@ def _trained_on_history(
 def _in_groups(
     test: Validation,
     arrays: UnitArrays,
-    matrix: Floats,
+    matrix: Table,
     trained: Floats | None,
     terms: Terms,
     look: Look,
@@ -131,7 +143,7 @@ def _groups_check(tests: Sequence[Validation], look: Look) -> Check | None:
 
 
 def _heterogeneity_check(
-    arrays: UnitArrays, matrix: Floats, owners: Sequence[str], terms: Terms
+    arrays: UnitArrays, matrix: Table, owners: Sequence[str], terms: Terms
 ) -> Check | None:
     in_fit = ~terms.held_out & ~terms.is_control
     levels = [index for index, setting in enumerate(terms.settings) if len(setting) == 1]

@@ -6,8 +6,8 @@ import numpy as np
 
 from armwise.common.checks import covariate_check, sample_ratio, worst_of
 from armwise.common.phases import phase_shares
+from armwise.data.features import Raw
 from armwise.data.unit_arrays import Labels
-from armwise.personalization.features import Raw
 from armwise.personalization.study import Study
 from armwise.results.records import Arm, Check
 from armwise.spec.experiment import ExperimentSpec

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Projection
+from armwise.data.features import Column, Indicator, Number, Raw, encoded, respelled
 from armwise.data.labels import as_ids, as_labels
 from armwise.data.numbers import as_numbers
 from armwise.data.sources import open_source
 from armwise.data.sql import count_distinct, count_rows, count_where, is_blank
 from armwise.data.unit_arrays import Labels
 from armwise.errors import ArmwiseError
-from armwise.personalization.features import Column, Indicator, Number, Raw, encoded, respelled
 from armwise.personalization.menu import Item
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.learning.crossfit import Rule

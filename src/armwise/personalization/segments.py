@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from armwise.personalization.features import Column, Indicator, Number, encoded
+from armwise.data.features import Column, Indicator, Number, encoded
 from armwise.personalization.study import Study
 from armwise.results.personalization import RuleSegment
 from armwise.stats.moments import Floats, Indices, Mask

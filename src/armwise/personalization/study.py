@@ -1,7 +1,7 @@
 """An experiment's units in memory, with their features, phases and health."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -14,10 +14,10 @@ from armwise.common.inputs import Inputs
 from armwise.common.phases import in_phases, phase_number, phase_starts
 from armwise.common.unit_checks import multiple_arms
 from armwise.common.units import Population, open_experiment
+from armwise.data.features import Raw, features_in
 from armwise.data.sql import number
 from armwise.data.unit_arrays import Values, fetch_units
 from armwise.errors import ArmwiseError
-from armwise.personalization.features import Raw
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Indices
@@ -78,12 +78,13 @@ def read_study(inputs: Inputs, metric: str) -> Study:
             *population.checks,
         )
 
-    controls: dict[str, Raw] = {}
-    for name in sorted(covariates):
-        if name in found.categories:
-            controls[name] = found.categories[name]
-        for index, part in enumerate(found.numeric[name].T if name in found.numeric else ()):
-            controls[f"{name} ({index + 1})" if index else name] = part
+    controls = features_in(
+        replace(
+            found,
+            numeric={name: found.numeric[name] for name in sorted(covariates & {*found.numeric})},
+            categories={k: v for k, v in found.categories.items() if k in covariates},
+        )
+    )
     if not spec.features:
         notes.append(f"No features are set, so those of {metric} stand in: its covariates.")
     levels = enumerate(population.shares.items())

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armwise.data.features import Column, columns_for, encoded
 from armwise.data.unit_arrays import Labels
 from armwise.errors import ArmwiseError
-from armwise.personalization.features import Column, columns_for, encoded
 from armwise.personalization.menu import Menu, menu_for
 from armwise.personalization.study import Study
 from armwise.spec.experiment import ExperimentSpec

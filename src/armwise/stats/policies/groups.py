@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
+from armwise.stats.learning.sample import Table
 from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.policies.lack_of_fit import ArmValues, Misfit, misfit
 
@@ -36,14 +37,14 @@ class Grouped:
     slope: tuple[float, float, float] | None  # of observed on predicted, its error and p-value
 
 
-def slopes(features: Floats, outcome: Floats) -> Floats:
-    centre = features.mean(axis=0)
+def slopes(features: Table, outcome: Floats) -> Floats:
+    centre = features.mean(axis=0, dtype=float)
     products = features.T @ features - len(features) * np.outer(centre, centre)
-    ridge = np.eye(len(products))
-    return np.linalg.solve(products + ridge, features.T @ (outcome - outcome.mean()))
+    ridge = np.eye(len(products)) * (1 + 1e-5 * len(features))
+    return np.asarray(np.linalg.solve(products + ridge, (outcome - outcome.mean()) @ features))
 
 
-def out_of_fold(features: Floats, outcome: Floats, random: np.random.Generator) -> Floats:
+def out_of_fold(features: Table, outcome: Floats, random: np.random.Generator) -> Floats:
     fold, predicted = random.integers(_FOLDS, size=len(outcome)), np.zeros(len(outcome))
     for index in range(_FOLDS):
         own = fold == index

@@ -6,6 +6,7 @@ import numpy as np
 
 from armwise.stats.balance import ChiSquared
 from armwise.stats.design import independent
+from armwise.stats.learning.sample import Table
 from armwise.stats.moments import Floats
 from armwise.stats.policies.groups import Outcomes
 
@@ -18,7 +19,7 @@ class Heterogeneity:
     scores: Floats  # (terms, features): each product's own z, signed
 
 
-def heterogeneity(units: Outcomes, terms: Floats, features: Floats) -> Heterogeneity | None:
+def heterogeneity(units: Outcomes, terms: Floats, features: Table) -> Heterogeneity | None:
     """A score test with each unit's own residual as its variance.
 
     Its residuals come from the model without the products, so that, unlike a Wald test's, its

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.data.unit_arrays import Labels
+from armwise.data.unit_arrays import Labels, UnitArrays
 from armwise.stats.learning.sample import Table
 from armwise.stats.moments import Floats
 from armwise.text import spelling
@@ -48,6 +48,16 @@ class Indicator:
 
 
 Column = Number | Indicator
+
+
+def features_in(arrays: UnitArrays) -> dict[str, Raw]:
+    """A descriptor that was reduced to several numbers gives a feature for each."""
+    parts = {
+        f"{name} ({index + 1})" if index else name: part
+        for name, values in arrays.numeric.items()
+        for index, part in enumerate(values.T)
+    }
+    return {**parts, **arrays.categories}
 
 
 def columns_for(features: Mapping[str, Raw]) -> list[Column]:
