@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Use the machine's uv if there is one; otherwise it is installed into the environment.
 UV := $(or $(shell command -v uv),.venv/bin/uv)
 
-.PHONY: setup demo test lint calibrate bench
+.PHONY: setup browser demo test lint calibrate bench
 
 # --inexact keeps uv from removing itself.
 setup: $(UV)
@@ -11,6 +11,12 @@ setup: $(UV)
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
+
+# The pages are tested in Debian's Chromium.
+APT := $(if $(filter 0,$(shell id -u)),,sudo )env DEBIAN_FRONTEND=noninteractive apt-get -qq
+browser:
+	command -v chromium && command -v chromedriver || \
+		{ $(APT) update && $(APT) install --no-install-recommends chromium chromium-driver; }
 
 demo: setup
 	.venv/bin/armwise analyze examples/checkout.toml

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
-from armwise.stats.cells import Category, Cells, ordinary_range
+from armwise.stats import samples
 from armwise.stats.moments import Moments
 
 
@@ -42,31 +42,11 @@ def moments_of(values, group):
 def cells_of(sample):
     units = len(sample.arm)
     denominator = np.ones(units) if sample.denominator is None else sample.denominator
-    values = np.column_stack([sample.numerator, denominator, *sample.numeric]).astype(float)
-    blank = np.isnan(values)
-    values[blank] = 0
-    key = sample.arm
-    for level in [*sample.levels, *blank.T[blank.any(axis=0)]]:
-        key = key * (level.max() + 1) + level
-
-    def grouped_by(key):
-        group = (np.cumsum(np.bincount(key) > 0) - 1)[key]
-        member = np.zeros(group.max() + 1, dtype=int)
-        member[group] = np.arange(units)
-        cells = Cells(
-            moments_of(values, group),
-            sample.arm[member],
-            numeric=tuple(f"x{i}" for i in range(len(sample.numeric))),
-            categories=tuple(Category(f"c{i}", v[member]) for i, v in enumerate(sample.levels)),
-        )
-        for covariate, blanks in enumerate(blank.T[2:]):
-            if blanks.any():
-                cells = cells.with_blanks_filled(covariate, blanks[member])
-        return cells
-
-    cells = grouped_by(key)
-    low, high = ordinary_range(cells)
-    heavy = (~blank & ((values < low[sample.arm]) | (values > high[sample.arm]))).any(axis=1)
-    return (
-        grouped_by(np.where(heavy, key.max() + 1 + np.arange(units), key)) if heavy.any() else cells
+    arrays = samples.Sample(
+        sample.numerator.astype(float),
+        denominator.astype(float),
+        np.ones(units, dtype=bool),
+        {f"x{i}": values[:, None] for i, values in enumerate(sample.numeric)},
+        {f"c{i}": level for i, level in enumerate(sample.levels)},
     )
+    return samples.Reducer(arrays).cells(np.arange(units), sample.arm)

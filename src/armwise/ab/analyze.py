@@ -59,15 +59,7 @@ def analyze_population(spec: ExperimentSpec, population: Population, method: str
     if any(population.covariates.values()) and method in ("welch", "linearized"):
         notes.append(f"The method {method} does not adjust for covariates or strata.")
     return Analysis(
-        name=spec.name,
-        design=spec.design,
-        method=method,
-        alpha=alpha,
-        sequential=look.is_sequential,
-        prior=look.prior,
-        verdict=verdict.words,
-        decision=verdict.decision,
-        decisions=verdict.by_arm,
+        **look.heading(method, verdict),
         rows=population.rows.count,
         units=size_of(population),
         control=arms[CONTROL].arm,

@@ -61,15 +61,7 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
     is_lopsided = max(arm.units for arm in arms) > 1.5 * min(arm.units for arm in arms)
     may_be_skewed = not all(_is_rate(row) for own in latest.values() for row in own.values())
     return Analysis(
-        name=spec.name,
-        design=spec.design,
-        method=method,
-        alpha=spec.analysis.alpha,
-        sequential=look.is_sequential,
-        prior=look.prior,
-        verdict=verdict.words,
-        decision=verdict.decision,
-        decisions=verdict.by_arm,
+        **look.heading(method, verdict),
         rows=int(look.size),
         units=int(look.size),
         control=arms[CONTROL].arm,

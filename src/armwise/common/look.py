@@ -4,16 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
-from typing import Self
+from typing import Self, TypedDict
 
 from armwise.common.corrections import AnyEffect, corrected
-from armwise.results.records import Effect, Point
+from armwise.results.records import ArmDecision, Decision, Effect, Point
+from armwise.results.verdict import Verdict
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.readings import Reading, chance_and_loss
 from armwise.stats.sequential import Boundary
 
 # A test this near its planned size has ended; traffic never lands on the plan exactly.
 _FINISHED = 0.95
+
+
+class Heading(TypedDict):
+    """The fields that every design's Analysis fills in alike."""
+
+    name: str
+    design: str
+    method: str
+    alpha: float
+    sequential: bool
+    prior: str
+    verdict: str
+    decision: Decision
+    decisions: tuple[ArmDecision, ...]
 
 
 @dataclass(frozen=True)
@@ -74,8 +89,22 @@ class Look:
         units = effect.control_units + effect.arm_units
         return Point(day, units, effect.estimate, effect.ci_low, effect.ci_high, p_value)
 
+    def heading(self, method: str, verdict: Verdict) -> Heading:
+        spec = self.stated
+        return Heading(
+            name=spec.name,
+            design=spec.design,
+            method=method,
+            alpha=spec.analysis.alpha,
+            sequential=self.is_sequential,
+            prior=self._prior,
+            verdict=verdict.words,
+            decision=verdict.decision,
+            decisions=verdict.by_arm,
+        )
+
     @property
-    def prior(self) -> str:
+    def _prior(self) -> str:
         prior = self.stated.analysis.prior
         if prior is None:
             return "flat"

@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 _REMEDIES = {
     "data.source": 'Under [data], set source = "table.csv", or pass a table to analyze().',
-    "data.history": 'Under [data], set history = "table.csv", or pass a table to simulate().',
+    "data.history": 'Under [data], set history = "table.csv", or pass a table in Python.',
     "data.arm": 'Under [data], set arm = "..." to the column that says which variant a unit got.',
     "data.unit": 'Under [data], set unit = "..." to the column of ids that events are joined on.',
     "data.time": 'Under [data], set time = "..." to the column with the time of each row.',

@@ -70,15 +70,7 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
     winner = winner_of(candidates, terms, fits, effects, look)
     verdict = verdict_on(winner, candidates, health, terms, look)
     return FactorialAnalysis(
-        name=spec.name,
-        design=spec.design,
-        method=method,
-        alpha=spec.analysis.alpha,
-        sequential=look.is_sequential,
-        prior=look.prior,
-        verdict=verdict.words,
-        decision=verdict.decision,
-        decisions=verdict.by_arm,
+        **look.heading(method, verdict),
         rows=population.rows.count,
         units=size_of(population),
         control=terms.reference_name,

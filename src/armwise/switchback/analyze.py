@@ -72,15 +72,7 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
     units = np.bincount(trial.arms[analysed])
     order = {name: index for index, name in enumerate(spec.metrics)}
     return Analysis(
-        name=spec.name,
-        design=spec.design,
-        method=method,
-        alpha=alpha,
-        sequential=look.is_sequential,
-        prior=look.prior,
-        verdict=verdict.words,
-        decision=verdict.decision,
-        decisions=verdict.by_arm,
+        **look.heading(method, verdict),
         rows=int(observed.rows.sum()),
         units=int(units.sum()),
         control=planned[0].arm,
