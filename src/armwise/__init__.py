@@ -1,8 +1,12 @@
-"""Analyse product experiments, and get a decision that you can trust."""
+"""Take a product experiment from its plan to a decision that you can trust."""
 
+from armwise.api.assigned import Assignments, Design
 from armwise.api.experiment import Experiment, load
+from armwise.api.forecasting import Forecast
 from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
 from armwise.api.parallel import ParallelResult, parallel
+from armwise.api.planning import Plan
+from armwise.api.policies import Policy, Recommendations
 from armwise.api.result import FactorialResult, Result, Schedule, Simulation
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check, Effect
@@ -10,12 +14,18 @@ from armwise.spec.metric import Metric
 
 __all__ = [
     "ArmwiseError",
+    "Assignments",
     "Check",
+    "Design",
     "Effect",
     "Experiment",
     "FactorialResult",
+    "Forecast",
     "Metric",
     "ParallelResult",
+    "Plan",
+    "Policy",
+    "Recommendations",
     "Result",
     "Schedule",
     "Simulation",
