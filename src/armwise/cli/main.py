@@ -8,11 +8,15 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 
 # Importing a command adds it to the application.
-from armwise.cli import analyze, assign, forecast, plan, policy, simulate  # noqa: F401
+from armwise.cli import analyze, assign, demo, forecast, init, plan, policy, schema, simulate
 from armwise.cli.app import app
 from armwise.errors import ArmwiseError
 
 BAD_INPUT = 2
+_IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, policy, schema)
+
+for position, command in enumerate(_IN_ORDER_OF_USE):
+    app[command.__name__.rpartition(".")[2]].sort_key = position
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

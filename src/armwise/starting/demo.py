@@ -1,0 +1,58 @@
+"""A folder with an example of each design: its file, its tables and its page."""
+
+import os
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from armwise.api.experiment import load
+from armwise.api.result import Result
+from armwise.common.toml_text import write_new
+from armwise.data.table_file import write_table
+from armwise.errors import ArmwiseError
+from armwise.starting import synthetic
+from armwise.starting.schema import write_schema_in
+from armwise.text import listed, quoted
+
+_EXAMPLES = {
+    "checkout": synthetic.shoppers,
+    "dispatch": synthetic.deliveries,
+    "offers": synthetic.customers,
+}
+_ENDINGS = (".toml", ".csv", "_history.csv", ".html")
+_USERS, _ARMS = "users.csv", "offers_arms.csv"
+
+
+def write_demo(folder: Path) -> Iterator[tuple[Result, Path]]:
+    """Each example's analysis and page, as soon as they are written."""
+    _make_room(folder)
+    write_schema_in(folder)
+    write_table({"user_id": np.arange(200_000, 202_000)}, folder / _USERS)
+    for name, table in _EXAMPLES.items():
+        file = folder / f"{name}.toml"
+        template = files("armwise.starting") / "examples" / file.name
+        write_new(file, template.read_text("utf-8").splitlines())
+        experiment, rng = load(file), np.random.default_rng(0)
+        if experiment.design == "factorial":
+            experiment.assign(out=folder / _ARMS)
+        write_table(table(rng, None), folder / f"{name}_history.csv")
+        write_table(table(rng, experiment), folder / f"{name}.csv")
+        result = experiment.analyze()
+        yield result, result.report(file.with_suffix(".html"))
+
+
+def _make_room(folder: Path) -> None:
+    names = [_USERS, _ARMS, *(name + ending for name in _EXAMPLES for ending in _ENDINGS)]
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        raise ArmwiseError(
+            f"{quoted(folder)} already holds {listed(sorted(taken), most=3)}. "
+            "Name another folder, as in: armwise demo second-demo"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArmwiseError(
+            f"Cannot make the folder {quoted(folder)}: {error.strerror}. Name another."
+        ) from None

@@ -1,0 +1,91 @@
+"""The experiment file's JSON Schema, for editors."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from armwise.common.toml_text import write_new
+from armwise.spec import factorial, fields, filters, times
+from armwise.spec.experiment import ExperimentSpec
+from armwise.starting.descriptions import DESCRIPTIONS
+
+# Hidden, so that no glob of tables takes it for one.
+_BESIDE = ".armwise.schema.json"
+POINTER = f"#:schema ./{_BESIDE}"
+
+_TEXT = {"type": "string", "minLength": 1}
+_VALUE = {"type": ["string", "number", "boolean"]}
+_VALUES = {"anyOf": [_VALUE, {"type": "array", "items": _VALUE, "minItems": 1}]}
+_DURATION = r"^\s*(\d+(\.\d+)?\s*([mM][iI][nN]|[smhdwSHDW])\s*)+$"
+# Pydantic describes a value after these functions have converted it; a file holds what they take.
+_AS_WRITTEN: dict[object, JsonSchemaValue] = {
+    fields._as_label: {"type": ["string", "integer", "boolean"], "minLength": 1},
+    fields._as_list: {"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]},
+    factorial._as_level: _VALUE | {"minLength": 1},
+    filters._as_values: _VALUES,
+    times._as_duration: {"type": "string", "pattern": _DURATION},
+    # Editors pass TOML's dates and times on as text. No JSON format allows a missing offset.
+    times._as_moment: {"type": "string", "pattern": r"^\d{4}-?[\dW]"},
+}
+
+
+class _ForToml(GenerateJsonSchema):
+    def function_before_schema(
+        self, schema: core_schema.BeforeValidatorFunctionSchema
+    ) -> JsonSchemaValue:
+        written = _AS_WRITTEN.get(schema["function"]["function"])
+        return dict(written) if written else super().function_before_schema(schema)
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])  # TOML has no null
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        inner, default = self.generate_inner(schema["schema"]), schema.get("default")
+        return inner | {"default": default} if isinstance(default, str | int | float) else inner
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        values = self.generate_inner(schema["values_schema"])
+        return {"type": "object", "additionalProperties": values}
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        found = super().tuple_schema(schema)
+        if items := found.pop("prefixItems", None):  # which draft 7 lacks
+            found["items"] = items[0]
+        return found
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema() -> dict[str, Any]:
+    found = ExperimentSpec.model_json_schema(
+        ref_template="#/definitions/{model}", schema_generator=_ForToml
+    )
+    sections = found.pop("$defs")
+    for name, section in {"ExperimentSpec": found, **sections}.items():
+        section.pop("description", None)
+        del section["title"]
+        for key, described in section["properties"].items():
+            # In draft 7, which editors know best, whatever stands beside a $ref is ignored.
+            if "$ref" in described:
+                described["allOf"] = [{"$ref": described.pop("$ref")}]
+            if description := DESCRIPTIONS.get(name, {}).get(key):
+                described["description"] = description
+    sections["Condition"] = {"anyOf": [*_VALUES["anyOf"], sections["Condition"]]}
+    del found["properties"]["name"]["default"]  # a file's is its stem
+    about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "An armwise experiment"}
+    return about | found | {"definitions": sections}
+
+
+def schema_text() -> str:
+    return json.dumps(schema(), indent=2)
+
+
+def write_schema_in(folder: Path) -> None:
+    """The copy that `POINTER` names, so that an editor needs no network."""
+    if not os.path.lexists(folder / _BESIDE):
+        write_new(folder / _BESIDE, [schema_text()])

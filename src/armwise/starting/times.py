@@ -1,0 +1,76 @@
+"""The columns that hold times."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armwise.data.survey import Profile, Survey
+from armwise.data.times import Times, as_times
+from armwise.errors import ArmwiseError
+from armwise.starting import vocabulary as names
+from armwise.starting.draft import Section
+from armwise.text import quoted
+
+_EARLIEST, _LATEST = 6e8, 3.7e9  # 1989 and 2087
+
+
+@dataclass(frozen=True)
+class Clock:
+    name: str
+    times: Times | None  # None if some rows cannot be read
+    problem: str | None  # with times, that the day and the month can be swapped
+
+
+def holds_times(item: Profile) -> bool:
+    if item.is_time or item.numbers is None or not names.says(item.name, names.TIME):
+        return item.is_time
+    known = item.numbers[~np.isnan(item.numbers)]
+    return bool(known.size) and any(
+        known.min() > _EARLIEST * scale and known.max() < _LATEST * scale
+        for scale in (1, 1e3, 1e6, 1e9)
+    )
+
+
+def clocks(survey: Survey) -> list[Clock]:
+    """The likeliest time of exposure first."""
+    found = [name for name, item in survey.columns.items() if holds_times(item)]
+    found.sort(key=lambda name: (not names.says(name, names.EXPOSURE), not _is_plain(name)))
+    return [_clock(survey, name) for name in found[:4]]
+
+
+def _clock(survey: Survey, name: str) -> Clock:
+    table, column = survey.source.table, survey.source.columns[name]
+    try:
+        return Clock(name, as_times(table, column, None), None)
+    except ArmwiseError as error:
+        problem = str(error)
+    try:
+        return Clock(name, as_times(table, column, "day-first"), problem)
+    except ArmwiseError:
+        return Clock(name, None, problem)
+
+
+def _is_plain(name: str) -> bool:
+    return set(names.words(name)) <= names.TIME | {"event", "utc", "local"}
+
+
+def write_clock(data: Section, clock: Clock, comment: str) -> None:
+    if clock.times is None:
+        data.guess("time", clock.name, str(clock.problem))
+        return
+    data.set("time", clock.name, comment)
+    if clock.problem:
+        data.ask("dates", f'Is {quoted(clock.name)} "day-first" or "month-first"?')
+    data.offer("timezone", "America/New_York", "for calendar days and local times; default UTC")
+
+
+def write_exposure_time(data: Section, found: list[Clock], is_needed: bool) -> None:
+    """A time such as signed_up may be no exposure, so it is only offered."""
+    if not found:
+        return
+    clock, meaning = found[0], "when each row's unit was exposed"
+    is_plain = names.says(clock.name, names.EXPOSURE) or _is_plain(clock.name)
+    if is_needed or (is_plain and not clock.problem):
+        write_clock(data, clock, meaning)
+    else:
+        data.offer("time", clock.name, f"if it is {meaning}; gives effects over time")
