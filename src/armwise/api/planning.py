@@ -1,27 +1,42 @@
 """Experiment.plan and Experiment.simulate"""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import ClassVar
 
 from armwise.api.base import EventTables, Located, Progress
-from armwise.api.result import Shown, Simulation, as_frame
+from armwise.api.origin import recorded
+from armwise.api.result import Shown, Simulation, Tables
+from armwise.api.tables import Rows
 from armwise.errors import ArmwiseError
-from armwise.report import plan, terminal
+from armwise.report import plan, switchback_plan, terminal
 from armwise.results.plan import Sizing
+from armwise.results.switchback_plan import SwitchbackSizing
 
 
 class Plan(Shown, Sizing):
     """How large and how long a test must be, and what would shorten it. Print it to read it."""
 
+    _tables: ClassVar[Tables] = {
+        "sizes": Rows("sizes"),
+        "curve": Rows("curve"),
+        "levers": Rows("levers"),
+        "arms": Rows("arms"),
+        "checks": Rows("checks"),
+    }
+
     def parts(self) -> terminal.Parts:
         return plan.parts(self)
 
-    def to_pandas(self) -> Any:
-        """The sizes as a pandas frame, with a row per metric, and in a factorial per factor."""
-        return as_frame(self.to_dict()["sizes"])
+
+class SwitchbackPlan(Plan, SwitchbackSizing):
+    """A Plan with the window, burn-in and balance to use, and the designs that were compared."""
+
+    def parts(self) -> terminal.Parts:
+        return switchback_plan.parts(self)
 
 
 class Planning(Located):
+    @recorded("plan")
     def plan(
         self,
         history: object = None,
@@ -36,12 +51,16 @@ class Planning(Located):
         `effect` is in the primary metrics' units; by default their `mde`. `history` and `events`
         are tables as in `analyze`.
         """
+        inputs = self._inputs(events, history=history)
         if self.design == "switchback":
-            raise ArmwiseError("plan needs an A/B or factorial design. Use simulate instead.")
+            from armwise.planning.switchback.plan import plan as plan_switchback
+
+            return SwitchbackPlan(**vars(plan_switchback(inputs, units, days, effect)))
         from armwise.planning.plan import plan
 
-        return Plan(**vars(plan(self._inputs(events, history=history), units, days, effect)))
+        return Plan(**vars(plan(inputs, units, days, effect)))
 
+    @recorded("simulate")
     def simulate(
         self,
         history: object = None,

@@ -15,7 +15,6 @@ from armwise.planning.switchback.levers import Alternatives, Tried
 from armwise.planning.switchback.questions import WindowQuestion
 from armwise.results.plan import Distribution, History
 from armwise.results.switchback_plan import Stretch
-from armwise.stats.inference import NotEstimableError
 from armwise.stats.samples import Sample
 from armwise.stats.windows.precision import pooled
 
@@ -31,12 +30,8 @@ def history_of(past: Past, bench: Bench, design: Design, names: list[str], tried
             # Totals were centred for the estimator, which leaves rounding where there were zeros.
             total[np.abs(total) < 1e-9 * abs(measure.level) * size] = 0
             observed = Observed(Sample(total, size, size > 0), total / size)
-            try:
-                yield distribution_of(
-                    name, observed, tried.metrics.get(name, Alternatives()).candidates
-                )
-            except NotEstimableError:
-                continue
+            found = tried.metrics.get(name, Alternatives())
+            yield distribution_of(name, observed, found.candidates)
 
     weekdays, daily = days_of(past.calendar)
     return History(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from statistics import fmean
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.power import Growth, Noise, Test, sequential_level
 from armwise.stats.sequential import Boundary
 from armwise.stats.windows.precision import variance_by_length
+from armwise.stats.windows.ranks import levels_in_effect
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,14 @@ class _WindowTest(Test):
         """That of fewer, equal units with the same error."""
         if units < self.fewest_units:
             return 0.0
-        noise, level = self.noise, self.level(units)
-        equal = Test(
-            replace(noise, variance=noise.variance * self.effective), self.contrast, lambda _: level
-        )
-        return equal.power(effect * self.recovered, units * self.effective)
+        noise = replace(self.noise, variance=self.noise.variance * self.effective)
+        equal = units * self.effective
+        smallest = equal / max(self.contrast.treated, self.contrast.control)
+
+        def power_at(level: float) -> float:
+            return Test(noise, self.contrast, lambda _: level).power(effect * self.recovered, equal)
+
+        return fmean(map(power_at, levels_in_effect(self.level(units), smallest)))
 
 
 @dataclass(frozen=True)

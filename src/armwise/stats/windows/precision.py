@@ -44,14 +44,15 @@ class Rehearsal:
         self.sees_carryover = bool(self._estimator.sees_carryover)
 
     def precision(self, with_carryover: bool = False) -> Precision:
-        squares = self._fit(self._runs, with_carryover).std_error ** 2
-        if not np.isfinite(squares).any():
+        errors = self._fit(self._runs, with_carryover).std_error
+        if not np.isfinite(errors).any():
             raise NotEstimableError("the arms cannot be told apart from the method's other terms")
         separates = bool(self._estimator.separates_carryover)
         # Residuals lack what was fitted: a level, and one or two terms for each other arm.
         terms = 1 + (self._runs.arm_count - 1) * (1 + (separates or with_carryover))
         kept = max(1 - terms / self._effective, 0.5)
-        variance = float(np.nanmean(squares)) / kept * self._units
+        # Power follows 1 / error. A mean of squares would follow the rare schedule that tells little.
+        variance = float(np.nanmean(1 / errors)) ** -2 / kept * self._units
         return Precision(variance, self._units, self._effective, separates)
 
     def response(self, exposure: sparse.csr_array, with_carryover: bool = False) -> float:
