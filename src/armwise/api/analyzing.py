@@ -1,11 +1,13 @@
 """Experiment.analyze"""
 
 from armwise.api.base import EventTables, Located
-from armwise.api.result import FactorialResult, Result
+from armwise.api.origin import recorded
+from armwise.api.result import FactorialResult, Result, SwitchbackResult
 from armwise.errors import ArmwiseError
 
 
 class Analyzing(Located):
+    @recorded("analyze")
     def analyze(
         self,
         data: object = None,
@@ -31,7 +33,7 @@ class Analyzing(Located):
         if self.design == "switchback":
             from armwise.switchback.analyze import analyze as analyze_switchback
 
-            return Result(**vars(analyze_switchback(inputs, method)))
+            return SwitchbackResult(**vars(analyze_switchback(inputs, method)))
         if self.design == "factorial":
             from armwise.factorial.analyze import analyze as analyze_factorial
 

@@ -1,9 +1,10 @@
 """What assign returns for A/B and factorial experiments."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-from armwise.api.result import Shown
+from armwise.api.result import Shown, Tables
+from armwise.api.tables import Rows
 from armwise.report import assignment, design, terminal
 from armwise.results.assignment import Assigned
 from armwise.results.design import FactorialDesign
@@ -12,13 +13,20 @@ from armwise.results.design import FactorialDesign
 class Design(Shown, FactorialDesign):
     """A factorial experiment's arms, and what they can tell apart."""
 
+    _tables: ClassVar[Tables] = {
+        "arms": Rows("arms"),
+        "aliases": Rows("aliases"),
+    }
+
     def parts(self) -> terminal.Parts:
         return design.parts(self)
 
-    def to_pandas(self) -> Any:
+    def _frame(self, name: str) -> Any:
         """The arms table: arm, a column per factor, share and held_out."""
         import pandas
 
+        if name != "arms":
+            return super()._frame(name)
         factors = next(arm.levels for arm in self.arms if arm.levels)
         return pandas.DataFrame(
             [(a.arm, *map(a.levels.get, factors), a.share, a.held_out) for a in self.arms],
@@ -38,11 +46,16 @@ class Assignments(Shown, Assigned):
         object.__setattr__(result, "_columns", columns)
         return result
 
+    _tables: ClassVar[Tables] = {
+        "units": Rows("units"),
+        "arms": Rows("arms"),
+    }
+
     def parts(self) -> terminal.Parts:
         return assignment.parts(self)
 
-    def to_pandas(self) -> Any:
+    def _frame(self, name: str) -> Any:
         """A row per enrolled unit: its id, its arm, and any factors and strata."""
         import pandas
 
-        return pandas.DataFrame(dict(self._columns))
+        return pandas.DataFrame(dict(self._columns)) if name == "units" else super()._frame(name)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from armwise.api.assigned import Assignments, Design
 from armwise.api.base import Located, Out
+from armwise.api.origin import recorded
 from armwise.api.result import Schedule
 from armwise.common.assigner import Assigner
 from armwise.errors import ArmwiseError
@@ -19,6 +20,7 @@ _PREPARED: dict[int, _Prepared] = {}
 
 
 class Assigning(Located):
+    @recorded("assign")
     def assign(
         self, units: object = None, *, out: Out = None, force: bool = False
     ) -> Assignments | Design | Schedule:

@@ -18,6 +18,7 @@ Progress = Callable[[float], None] | None
 
 class Located(ExperimentSpec):
     _folder: Path = PrivateAttr(default=Path())
+    _file: tuple[str, str] | None = PrivateAttr(default=None)  # its name and text
 
     def _inputs(self, events: EventTables = None, **tables: object) -> Inputs:
         """`tables` stand in for keys of [data], and `events` for the event tables."""

@@ -28,4 +28,5 @@ def load(path: str | PathLike[str]) -> Experiment:
     except ArmwiseError as error:
         raise ArmwiseError(*(f"In {quoted(file.name)}, {item}" for item in error.args)) from None
     experiment._folder = file.absolute().parent
+    experiment._file = file.name, file.read_text("utf-8-sig")
     return experiment

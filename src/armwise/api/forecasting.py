@@ -1,10 +1,12 @@
 """Experiment.forecast"""
 
 from datetime import date
-from typing import Any
+from typing import Any, ClassVar
 
 from armwise.api.base import EventTables, Located, Progress
-from armwise.api.result import Shown, as_frame
+from armwise.api.origin import recorded
+from armwise.api.result import Shown, Tables
+from armwise.api.tables import Rows
 from armwise.report import forecast as report
 from armwise.report.terminal import Parts
 from armwise.results.forecast import Outlook
@@ -13,24 +15,24 @@ from armwise.results.forecast import Outlook
 class Forecast(Shown, Outlook):
     """Traffic and metrics over the coming days, and where a running test is heading."""
 
+    _tables: ClassVar[Tables] = {
+        "forecast": Rows("series.forecast", "name kind model"),
+        "past": Rows("series.past", "name kind"),
+        "candidates": Rows("series.candidates", "name kind"),
+        "projected_effects": Rows("projection.projected_effects"),
+    }
+
     def parts(self) -> Parts:
         return report.parts(self)
 
-    def to_pandas(self) -> Any:
-        """A pandas frame with a row per series and coming day."""
-        import pandas
-
-        frame = as_frame(
-            [
-                {"name": series.name, "kind": series.kind, "model": series.model, **vars(day)}
-                for series in self.series
-                for day in series.forecast
-            ]
-        ).reindex(columns=["name", "kind", "model", "date", "value", "low", "high"])
-        return frame.assign(date=pandas.to_datetime(frame["date"]))
+    def _frame(self, name: str) -> Any:
+        frame = super()._frame(name)
+        columns = ["name", "kind", "model", "date", "value", "low", "high"]
+        return frame.reindex(columns=columns) if name == "forecast" else frame
 
 
 class Forecasting(Located):
+    @recorded("forecast")
     def forecast(
         self,
         history: object = None,

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import ClassVar
 
 from armwise.api.base import EventTables
 from armwise.api.experiment import Experiment
-from armwise.api.result import Result, Shown, as_frame
+from armwise.api.origin import record, recorded
+from armwise.api.result import Result, Shown, Tables
+from armwise.api.tables import Rows
 from armwise.errors import ArmwiseError
 from armwise.report import parallel as report
 from armwise.report import terminal
@@ -16,20 +18,18 @@ from armwise.results.parallel import Together
 class ParallelResult(Shown, Together):
     """Each test's Result, and each pair's interaction."""
 
+    _tables: ClassVar[Tables] = {
+        "cells": Rows("interactions.cells", "first second metric"),
+        "interactions": Rows("interactions"),
+        "effects": Rows("experiments.effects", "name"),
+        "checks": Rows("checks"),
+    }
+
     def parts(self) -> terminal.Parts:
         return report.parts(self)
 
-    def to_pandas(self) -> Any:
-        """The cells of the interaction plots, with a row per pair of tests, metric and cell."""
-        return as_frame(
-            [
-                {key: one[key] for key in ("first", "second", "metric")} | cell
-                for one in self.to_dict()["interactions"]
-                for cell in one["cells"]
-            ]
-        )
 
-
+@recorded("analyze")
 def parallel(
     experiments: Sequence[Experiment],
     data: object = None,
@@ -57,4 +57,6 @@ def parallel(
     ]
     found = analyze_together(inputs, str(method))
     results = tuple(Result(**vars(analysis)) for analysis in found.experiments)
+    for result, experiment, table in zip(results, experiments, tables, strict=True):
+        record(result, [experiment], "analyze", {"data": table, "method": method, "events": events})
     return ParallelResult(**vars(replace(found, experiments=results)))

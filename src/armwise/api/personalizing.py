@@ -4,12 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from armwise.api.base import EventTables, Located, Out, Progress
+from armwise.api.origin import recorded
 from armwise.api.policies import Advisor, Policy
 from armwise.errors import ArmwiseError
 from armwise.text import counted, quoted
 
 
 class Personalizing(Located):
+    @recorded("policy")
     def policy(
         self,
         data: object = None,

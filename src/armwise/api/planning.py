@@ -31,6 +31,12 @@ class Plan(Shown, Sizing):
 class SwitchbackPlan(Plan, SwitchbackSizing):
     """A Plan with the window, burn-in and balance to use, and the designs that were compared."""
 
+    _tables: ClassVar[Tables] = {
+        **Plan._tables,
+        "designs": Rows("designs"),
+        "scenarios": Rows("designs.scenarios", "window burn_in balance"),
+    }
+
     def parts(self) -> terminal.Parts:
         return switchback_plan.parts(self)
 

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.api.base import Out
-from armwise.api.result import Shown, as_frame
+from armwise.api.result import Shown, Tables
+from armwise.api.tables import Rows
 from armwise.report import personalization, terminal
 from armwise.results.personalization import Personalized
 from armwise.text import counted, printable
@@ -60,12 +61,17 @@ class Policy(Shown, Personalized):
         super().__init__(**vars(record))
         self._advisor = advisor
 
+    _tables: ClassVar[Tables] = {
+        "values": Rows("values"),
+        "gains": Rows("gains"),
+        "policies": Rows("policies"),
+        "segments": Rows("segments"),
+        "models": Rows("models"),
+        "checks": Rows("checks"),
+    }
+
     def parts(self) -> terminal.Parts:
         return personalization.parts(self)
-
-    def to_pandas(self) -> Any:
-        """The values as a pandas frame, with a row per metric, rule and method."""
-        return as_frame(self.to_dict()["values"])
 
     def recommend(self, users: object = None, *, out: Out = None) -> Recommendations:
         """What `recommended` gives a table of new users; by default, the experiment's own.

@@ -1,53 +1,117 @@
 """Results that can show themselves."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from armwise.api.origin import Origin, page_path
+from armwise.api.tables import Rows
+from armwise.errors import ArmwiseError
 from armwise.report import analysis, factorial, schedule, simulation, terminal
 from armwise.results.factorial import FactorialAnalysis
 from armwise.results.records import Analysis, Document
 from armwise.results.schedule import Windows
 from armwise.results.scores import Scores
+from armwise.results.switchback import SwitchbackAnalysis
+from armwise.text import listed, quoted, suggestion
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from armwise.pages.content import Page
+
+Tables = Mapping[str, Rows]
 
 
 class Shown(Document):
+    """Jinja, matplotlib and pandas are imported on use."""
+
+    _tables: ClassVar[Tables] = {}  # the main one first
+    _origin = Origin()
+
     def parts(self) -> terminal.Parts:
         raise NotImplementedError
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write the result as one HTML file that needs no network, and return its path."""
+        from armwise.data.table_file import drafted
+
+        page = page_path(path, self._origin.experiments, self._origin.paths)
+        with drafted(page) as draft:
+            draft.write_text(self._html(whole=True), "utf-8")
+        return page
+
+    def plot(self) -> list["Figure"]:
+        """The page's charts as matplotlib figures. `get_label()` gives a figure's title."""
+        from armwise.pages.charts.canvas import as_figure
+
+        return list(map(as_figure, self._page().charts))
+
+    def to_pandas(self, table: str | None = None) -> Any:
+        """The main table as a pandas frame, or another by its name, such as "checks"."""
+        name = next(iter(self._tables)) if table is None else str(table)
+        if name not in self._tables:
+            raise ArmwiseError(
+                f"This result has no table {quoted(name)}.{suggestion(name, self._tables)} "
+                f"It has {listed(self._tables)}."
+            )
+        return self._frame(name)
 
     def __repr__(self) -> str:
         return terminal.as_text(self.parts())
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write the result as one HTML file that needs no network."""
-        from armwise.data.table_file import drafted
-        from armwise.pages.html import as_html
+    def _repr_html_(self) -> str:
+        return self._html(whole=False)
+
+    def _frame(self, name: str) -> Any:
+        return self._tables[name].frame(self.to_dict())
+
+    def _page(self) -> "Page":
         from armwise.pages.kinds import page_for
 
-        with drafted(Path(path)) as draft:
-            draft.write_text(as_html(page_for(self, self.parts()), None, whole=True), "utf-8")
-        return Path(path)
+        return page_for(self, self.parts())
 
+    def _html(self, whole: bool) -> str:
+        from armwise.pages.content import Recipe
+        from armwise.pages.html import as_html
 
-def as_frame(records: list[dict[str, Any]]) -> Any:
-    import pandas
-
-    return pandas.json_normalize(records, sep="_")
+        origin = self._origin
+        recipe = Recipe(origin.call, origin.files) if origin.experiments else None
+        return as_html(self._page(), recipe, whole=whole)
 
 
 class Result(Shown, Analysis):
     """The effects, checks and verdict of an analysis. Print it to read it."""
 
+    _tables: ClassVar[Tables] = {
+        "effects": Rows("effects"),
+        "checks": Rows("checks"),
+        "arms": Rows("arms"),
+        "decisions": Rows("decisions"),
+        "paths": Rows("effects.path", "metric arm method"),
+        "segments": Rows("segments.effects", "segment level:segment_level"),
+        "segment_tests": Rows("segment_tests"),
+        "phases": Rows("phases.effects", "start"),
+    }
+
     def parts(self) -> terminal.Parts:
         return analysis.parts(self)
 
-    def to_pandas(self) -> Any:
-        """The effects as a pandas frame, with a row per metric, method and arm."""
-        return as_frame(self.to_dict()["effects"]).drop(columns="path")
+
+class SwitchbackResult(Result, SwitchbackAnalysis):
+    """A Result whose page also shows the schedule and the units' outcomes."""
 
 
 class FactorialResult(Result, FactorialAnalysis):
     """A Result with every policy ranked, the winner, and the tests of the model."""
+
+    _tables: ClassVar[Tables] = {
+        **Result._tables,
+        "policies": Rows("policies.predictions", "rank levels arm viable harms payback"),
+        "gaps": Rows("validation.gaps", "metric"),
+        "group_gaps": Rows("validation.group_gaps", "metric"),
+    }
 
     def parts(self) -> terminal.Parts:
         return factorial.parts(self)
@@ -56,25 +120,24 @@ class FactorialResult(Result, FactorialAnalysis):
 class Simulation(Shown, Scores):
     """Each method's error rate, power and bias on the user's history."""
 
+    _tables: ClassVar[Tables] = {"methods": Rows("methods")}
+
     def parts(self) -> terminal.Parts:
         return simulation.parts(self)
-
-    def to_pandas(self) -> Any:
-        """The scores as a pandas frame, with a row per metric and method."""
-        return as_frame(self.to_dict()["methods"])
 
 
 class Schedule(Shown, Windows):
     """The arm of every region in every window."""
 
+    _tables: ClassVar[Tables] = {"schedule": Rows("schedule")}
+
     def parts(self) -> terminal.Parts:
         return schedule.parts(self)
 
-    def to_pandas(self) -> Any:
-        """A pandas frame of region, start, end and arm, in the experiment's time zone."""
+    def _frame(self, name: str) -> Any:
         import pandas
 
-        frame = as_frame(self.to_dict()["schedule"])
-        for name in ("start", "end"):
-            frame[name] = pandas.to_datetime(frame[name], utc=True).dt.tz_convert(self.timezone)
+        frame = super()._frame(name)
+        for end in ("start", "end"):
+            frame[end] = pandas.to_datetime(frame[end], utc=True).dt.tz_convert(self.timezone)
         return frame

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from armwise.api.experiment import load
 from armwise.api.parallel import parallel
-from armwise.cli.app import Json, app, show
+from armwise.cli.app import Json, Report, app, opened, show
 
 CHECK_FAILED = 1
 
@@ -16,6 +15,7 @@ def analyze(
     *others: Path,
     method: str = "adjusted",
     as_json: Json = False,
+    report: Report = None,
     strict: bool = False,
 ) -> int:
     """Check an experiment's health, estimate its effects and give a verdict.
@@ -36,10 +36,10 @@ def analyze(
         Exit with 1 if a check fails.
     """
     if others:
-        together = parallel([load(path) for path in (file, *others)], method=method)
-        show(together, as_json)
+        together = parallel([opened(path, report) for path in (file, *others)], method=method)
+        show(together, as_json, report)
         results = together.experiments
     else:
-        show(result := load(file).analyze(method=method), as_json)
+        show(result := opened(file, report).analyze(method=method), as_json, report)
         results = (result,)
     return CHECK_FAILED if strict and any(one.decision == "do_not_trust" for one in results) else 0

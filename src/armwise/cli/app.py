@@ -4,16 +4,23 @@ import json
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from armwise.api.experiment import Experiment, load
+from armwise.api.origin import page_path
 from armwise.api.result import Shown
 from armwise.report import terminal
 from armwise.text import printable
 
 Json = Annotated[
     bool, Parameter(name="--json", help="Print one JSON document instead of the table.")
+]
+Report = Annotated[
+    Path | None,
+    Parameter(name="--report", help="Also write the result to this HTML page, to send to others."),
 ]
 
 app = App(
@@ -38,11 +45,24 @@ def progress(doing: str) -> Callable[[float], None]:
     return report
 
 
-def show(result: Shown, as_json: bool) -> None:
+def opened(file: Path, report: Path | None, *tables: object) -> Experiment:
+    """The experiment, once it is known that its page can be written. `tables` are other inputs."""
+    experiment = load(file)
+    if report:
+        page_path(report, [experiment], tables)
+    return experiment
+
+
+def show(result: Shown, as_json: bool, report: Path | None = None) -> None:
+    # The page comes first, as a reader such as head may not wait for the whole table.
+    if report:
+        result.report(report)
     if as_json:
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
         terminal.show(result.parts())
+    if report:
+        tell(f"Wrote the page to {report}.")
 
 
 def tell(message: str) -> None:

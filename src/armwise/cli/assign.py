@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from armwise.api.experiment import load
-from armwise.cli.app import Json, app, show, tell
+from armwise.cli.app import Json, Report, app, opened, show, tell
 
 
 @app.command
@@ -15,6 +14,7 @@ def assign(
     out: Path | None = None,
     force: bool = False,
     as_json: Json = False,
+    report: Report = None,
 ) -> None:
     """Assign units to arms, design a factorial's arms, or draw a switchback's schedule.
 
@@ -32,8 +32,8 @@ def assign(
     force
         Replace that file even if the new table does not just extend it.
     """
-    experiment = load(file)
-    show(experiment.assign(units, out=out, force=force), as_json)
+    experiment = opened(file, report, units)
+    show(experiment.assign(units, out=out, force=force), as_json, report)
     table = "schedule" if experiment.design == "switchback" else "arms"
     if out:
         tell(f"Wrote the {'units and their arms' if units else table} to {out}.")

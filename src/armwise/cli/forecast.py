@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from armwise.api.experiment import load
-from armwise.cli.app import Json, app, progress, show
+from armwise.cli.app import Json, Report, app, opened, progress, show
 
 
 @app.command
@@ -15,6 +14,7 @@ def forecast(
     until: str | None = None,
     missing_days: str = "error",
     as_json: Json = False,
+    report: Report = None,
 ) -> None:
     """Forecast traffic and metrics, and project a running test to its end.
 
@@ -31,7 +31,7 @@ def forecast(
     missing_days
         What a day without rows is: an error, an outage to skip, or truly zero.
     """
-    result = load(file).forecast(
+    result = opened(file, report).forecast(
         days=days, until=until, missing_days=missing_days, progress=progress("Back-testing")
     )
-    show(result, as_json)
+    show(result, as_json, report)

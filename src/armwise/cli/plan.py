@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from armwise.api.experiment import load
-from armwise.cli.app import Json, app, show
+from armwise.cli.app import Json, Report, app, opened, show
 
 
 @app.command
@@ -15,6 +14,7 @@ def plan(
     days: int | None = None,
     effect: float | None = None,
     as_json: Json = False,
+    report: Report = None,
 ) -> None:
     """Say how large and how long a test must be, or what it can detect.
 
@@ -31,4 +31,4 @@ def plan(
     effect
         The effect to plan for, in the primary metrics' units. By default, their mde.
     """
-    show(load(file).plan(units=units, days=days, effect=effect), as_json)
+    show(opened(file, report).plan(units=units, days=days, effect=effect), as_json, report)

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from armwise.api.experiment import load
 from armwise.cli.analyze import CHECK_FAILED
-from armwise.cli.app import Json, app, progress, show
+from armwise.cli.app import Json, Report, app, opened, progress, show
 
 
 @app.command
@@ -20,6 +19,7 @@ def policy(
     unlaunched: bool = False,
     always: bool = False,
     as_json: Json = False,
+    report: Report = None,
     strict: bool = False,
 ) -> int:
     """Find who should get which policy, and what that is worth.
@@ -47,7 +47,7 @@ def policy(
     strict
         Exit with 1 if a check fails.
     """
-    result = load(file).policy(
+    result = opened(file, report, score).policy(
         metric=metric,
         models=models,
         unlaunched=unlaunched,
@@ -57,5 +57,5 @@ def policy(
         confirm=confirm,
         progress=progress("Learning"),
     )
-    show(result, as_json)
+    show(result, as_json, report)
     return CHECK_FAILED if strict and result.decision == "do_not_trust" else 0

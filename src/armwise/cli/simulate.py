@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from armwise.api.experiment import load
-from armwise.cli.app import Json, app, progress, show
+from armwise.cli.app import Json, Report, app, opened, progress, show
 
 
 @app.command
@@ -17,6 +16,7 @@ def simulate(
     methods: str = "all",
     units: int | None = None,
     as_json: Json = False,
+    report: Report = None,
 ) -> None:
     """Score the methods of analysis on your own history.
 
@@ -38,7 +38,7 @@ def simulate(
         Draw A/B or factorial tests of this size. By default, each is the whole history.
     """
     show(
-        load(file).simulate(
+        opened(file, report).simulate(
             runs=runs,
             effect=effect,
             shape=shape,
@@ -47,4 +47,5 @@ def simulate(
             progress=progress("Simulating"),
         ),
         as_json,
+        report,
     )

@@ -1,6 +1,7 @@
 """The page of an analysis."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from armwise.pages import effects
@@ -15,7 +16,7 @@ _DESIGNS = {
     "ab": "Units were put in arms at random, and each arm is compared with the control.",
     "switchback": (
         "Each region was switched between arms in windows of time. A unit is one region in one "
-        "window. To see every method side by side, run the analysis with --method all."
+        "window."
     ),
     "factorial": (
         "Each arm is a policy: one level of every factor. A model of the factors' effects, fitted "
@@ -30,11 +31,16 @@ def page(analysis: Analysis, parts: Parts, more: Iterable[Chart] = ()) -> Page:
     charts += [*per_metric(list(_segments(analysis)), lambda chart: [chart])]
     charts += [*per_metric(list(_phases(analysis)), lambda chart: [chart])]
     verdict = verdict_of(analysis.decision, analysis.verdict)
-    return page_of(parts, verdict, charts, _method(analysis), analysis.checks)
+    found = page_of(parts, verdict, charts, _method(analysis), analysis.checks)
+    if analysis.design == "factorial":
+        return found
+    return replace(found, about=[f"Units in {line}" for line in found.about])
 
 
 def _method(analysis: Analysis) -> list[str]:
     method = f"The method is {analysis.method}. " * (analysis.method != "all")
+    if analysis.design == "switchback" and method:
+        method += "With --method all, this page shows every method side by side. "
     return [
         _DESIGNS[analysis.design],
         f"{method}A {level(analysis.alpha)} interval is made so that it holds the true change in "

@@ -1,5 +1,6 @@
 """What a page is made of."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,6 +18,7 @@ class Words:
     text: str
     tone: Tone = "plain"
     is_aside: bool = False
+    is_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Verdict:
     label: str
     words: str
     tone: Tone = "plain"
+
+    @property
+    def paragraphs(self) -> list[tuple[str, str]]:
+        """Each line's first clause, if more follows, and its rest."""
+        return re.findall(r'(?m)^((?:"[^"\n]*"|[^"\n])*?[.:](?= ))?(.+)$', self.words)
 
 
 @dataclass(frozen=True, kw_only=True)

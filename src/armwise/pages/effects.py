@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import groupby
+from math import inf
+from statistics import median_low
 
 from armwise.pages.charts.lines import MOST_SERIES, Frame, Series, histograms, lines
 from armwise.pages.charts.rows import Row, intervals
@@ -41,10 +43,26 @@ def overview(analysis: Analysis) -> Iterator[Chart]:
         f"through it is its {level(analysis.alpha)} interval: the changes that fit the data. Where "
         "that crosses the upright line at zero, the change may be nothing."
     )
+    if (cut := _within_reach(rows)) != rows:
+        rows, caption = cut, f"{caption} An arrow is a line that runs on beyond the chart."
     if len(rows) < len(effects):
         caption += f" These are the first {len(rows)} of {len(effects):,}; the tables have all."
     axis = f"Change, in % of the value in {analysis.control}"
     yield Chart("Every metric's change", caption, intervals(rows, axis, share=True))
+
+
+def _within_reach(rows: Sequence[Row]) -> list[Row]:
+    """One very wide interval would shrink all the others to dots."""
+    ends = [max(-row.low, row.high) for row in rows if row.low is not None and row.high is not None]
+    reach = max(5 * median_low(ends or [0]), *(1.2 * abs(row.value or 0) for row in rows))
+    return [
+        replace(
+            row,
+            low=-inf if (row.low or 0) < -reach else row.low,
+            high=inf if (row.high or 0) > reach else row.high,
+        )
+        for row in rows
+    ]
 
 
 def _lift_row(effect: Effect, names_arm: bool) -> Row:
@@ -69,7 +87,7 @@ def _metric(effects: Sequence[Effect], analysis: Analysis) -> Iterator[Chart]:
         return
     title, against = f"Change in {metric}", analysis.control
     if analysis.design == "factorial":
-        title, against = f"What each factor does to {metric}", "its factor's first level"
+        title, against = f"What each factor does to {metric}", "what it replaces"
     caption = (
         f"The mark is the estimated change against {against}, and the line its {interval}. The "
         "upright line is no change."
@@ -113,10 +131,13 @@ def _paths(effects: Sequence[Effect], analysis: Analysis) -> Iterator[Chart]:
             )
             for effect in own
         ]
-        time = "Data up to the end of" if isinstance(own[0].path[0].date, date) else "Time step"
-        frame = Frame(time, change_in(metric), y_sign="+", y_rule=(0, "no change"), view=_view(own))
+        time = "Day" if isinstance(own[0].path[0].date, date) else "Time step"
+        frame = Frame(
+            time, f"Change in {metric}", y_sign="+", y_rule=(0, "no change"), view=_view(own)
+        )
         caption = (
-            "The estimate as it stood each day. The band allows for looking again and again, so "
+            "The estimate, in the metric's own units, as it stood each day. "
+            "The band allows for looking again and again, so "
             "it is wider than that of a single look. Where it runs off the chart, there was too "
             "little data to say."
         )

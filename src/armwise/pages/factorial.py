@@ -1,6 +1,7 @@
 """The charts that a factorial analysis adds."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from armwise.pages.charts.lines import Frame, Series, points
 from armwise.pages.charts.rows import Row, intervals
@@ -32,16 +33,18 @@ def _policies(analysis: FactorialAnalysis, winner: int) -> Iterator[Chart]:
         value = 0.0 if policy.is_reference else own.estimate
         rows.append(_row(policy, winner, value, own.ci_low, own.ci_high))
     caption = (
-        f"Each policy's predicted change against the baseline, with its {interval}. The winner is "
-        "the best one that is viable. Policies whose lines overlap may be equally good."
+        f"Each policy's predicted change against {analysis.control}, with its {interval}. The "
+        "winner is the best one that is viable: that does no clear harm, and pays back in time if "
+        "it must. Policies whose lines overlap may be equally good."
     )
     topic = f"Policies by predicted {metric}"
     yield Chart("The policies, ranked", caption, intervals(rows, change_in(metric)), topic)
-    rows = [
-        _row(policy, winner, paid.days, paid.low, paid.high, "never" * (paid.days is None))
-        for policy in shown
-        if (paid := policy.payback)
-    ]
+    rows = []
+    for policy in shown:
+        if paid := policy.payback:
+            high = inf if paid.high is None else paid.high
+            days = "never" if paid.days is None else f"{paid.days:,.0f} d"
+            rows.append(_row(policy, winner, paid.days, paid.low, high, days))
     if rows:
         caption = (
             f"The days until a policy's extra margin has paid for its extra cost, with a {interval}"

@@ -1,6 +1,7 @@
 """The page of a forecast."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 
 from armwise.pages.charts.lines import Frame, Series, lines
@@ -23,7 +24,16 @@ def page(outlook: Outlook, parts: Parts) -> Page:
     if outlook.projection:
         charts += _projection(outlook.projection, outlook.alpha)
     method = [_METHOD] if forecast else ["The test so far is carried forward to its planned end."]
-    return page_of(parts, _verdict(outlook, forecast), charts, method)
+    found = page_of(parts, _verdict(outlook, forecast), charts, method)
+    if not outlook.projection:
+        return found
+    # The projection, which the verdict is about, follows a section for each series.
+    series, (opening, *metrics) = (
+        found.sections[: len(outlook.series)],
+        found.sections[len(outlook.series) :],
+    )
+    metrics = [replace(section, title=f"Projected {section.title}") for section in metrics]
+    return replace(found, sections=[opening, *metrics, *series])
 
 
 def _verdict(outlook: Outlook, forecast: list[SeriesForecast]) -> Verdict:
@@ -61,7 +71,7 @@ def _series(series: SeriesForecast, alpha: float) -> Iterator[Chart]:
         "The solid line is the recent past, and the dashed line the forecast. About "
         f"{level(alpha)} of the coming days should fall within the band."
     )
-    draw = lines(drawn, Frame("Day", series.meaning))
+    draw = lines(drawn, Frame("Day", f"{series.name} each day"))
     yield Chart(f"Forecast of {series.name}", caption, draw, series.name, is_wide=True)
 
 

@@ -13,6 +13,7 @@ from armwise.pages import (
     plan,
     simulation,
     switchback,
+    switchback_plan,
 )
 from armwise.pages.content import Page
 from armwise.report.terminal import Parts
@@ -27,6 +28,7 @@ from armwise.results.records import Analysis, Document
 from armwise.results.schedule import Windows
 from armwise.results.scores import Scores
 from armwise.results.switchback import SwitchbackAnalysis
+from armwise.results.switchback_plan import SwitchbackSizing
 
 # A kind comes before the one that it extends.
 _PAGES: dict[type[Document], Callable[[Any, Parts], Page]] = {
@@ -38,6 +40,7 @@ _PAGES: dict[type[Document], Callable[[Any, Parts], Page]] = {
     FactorialDesign: assignment.design_page,
     Assigned: assignment.units_page,
     Scores: simulation.page,
+    SwitchbackSizing: switchback_plan.page,
     Sizing: plan.page,
     Personalized: personalization.page,
     Outlook: forecast.page,

@@ -26,9 +26,12 @@ def page(together: Together) -> Page:
     ]
     checks += together.checks
     statuses = {check.status for check in checks}
+    words = together.verdict
+    for one in together.experiments:
+        words = words.replace(f" {one.name}: {one.verdict}", f"\n{one.name}: {one.verdict}")
     verdict = Verdict(
         "Verdict",
-        together.verdict,
+        words,
         "bad" if "fail" in statuses else "caution" if "warn" in statuses else "plain",
     )
     charts = per_metric([one for one in together.interactions if one.cells], _interaction)
@@ -59,7 +62,8 @@ def _interaction(interaction: Interaction) -> Iterator[Chart]:
     ]
     caption = (
         "Each mark is a pair of arms, with its interval. Parallel lines mean that the tests' "
-        "effects add up. Lines that spread or cross mean that one test changes the other's effect."
+        "effects add up. Lines that spread or cross by more than the intervals allow mean that "
+        "one test changes the other's effect."
     )
     frame = Frame(f"Arm of {interaction.first}", f"{interaction.metric}, in its own units")
     title = f"{interaction.metric} by {interaction.first} and {interaction.second}"

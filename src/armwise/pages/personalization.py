@@ -14,13 +14,18 @@ _RULES = (
     "A rule says who gets which policy. baseline gives everyone the present one, best_single gives "
     "everyone the best one, and personalized chooses for each unit."
 )
+_COLUMNS = (
+    "ERUPT and Predicted are cross-checks of a rule's value: from the units that happened to get "
+    "the rule's choice, and from the model alone. The rows under Roughly are a summary of the "
+    "rule, and Agreement is how often the rule makes the same choice."
+)
 
 
 def page(result: Personalized, parts: Parts) -> Page:
     metrics = list(dict.fromkeys([result.metric, *(value.metric for value in result.values)]))
     charts = [*per_metric(metrics, lambda metric: _metric(result, metric)), _shares(result)]
     verdict = verdict_of(result.decision, result.verdict)
-    return page_of(parts, verdict, charts, [_RULES], result.checks)
+    return page_of(parts, verdict, charts, [_RULES, _COLUMNS], result.checks)
 
 
 def _metric(result: Personalized, metric: str) -> Iterator[Chart]:
@@ -49,10 +54,12 @@ def _metric(result: Personalized, metric: str) -> Iterator[Chart]:
         if own.metric == metric
     ]
     caption = (
-        f"What one rule gains over another, with its {interval}. Where the line crosses the "
-        "upright line at zero, the gain may be nothing."
+        f"The change from one rule to another, with its {interval}. Where the line crosses the "
+        "upright line at zero, the change may be nothing."
     )
-    yield Chart(f"Gains in {metric}", caption, intervals(gains, change_in(metric)), metric)
+    yield Chart(
+        f"{metric}, rule against rule", caption, intervals(gains, change_in(metric)), metric
+    )
 
 
 def _shares(result: Personalized) -> Chart:

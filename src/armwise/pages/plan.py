@@ -1,6 +1,6 @@
 """The page of a plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 
 from armwise.pages.charts.lines import MOST_SERIES, Frame, Series, histograms, lines
@@ -14,8 +14,8 @@ from armwise.results.plan import Distribution, History, Point, Sizing
 _MOST_LEVERS = 20
 
 
-def page(plan: Sizing, parts: Parts) -> Page:
-    charts = [*_curves(plan), *_levers(plan)]
+def page(plan: Sizing, parts: Parts, more: Iterable[Chart] = ()) -> Page:
+    charts = [*_curves(plan), *more, *_levers(plan)]
     if plan.history:
         charts += [*_traffic(plan.history), *per_metric(plan.history.metrics, _distribution)]
     method = (
@@ -55,10 +55,14 @@ def _curves(plan: Sizing) -> Iterator[Chart]:
         if len(power) > MOST_SERIES:
             caption += f" These are {MOST_SERIES} of {len(power):,} curves, the deciding one first."
         yield Chart(f"Power against {length}", caption, lines(power[:MOST_SERIES], frame))
-    if detectable := series("detectable_effect")[:1]:
-        frame = Frame(axis, "Change, in the metric's units", y_sign="+", x_rule=planned)
+    # A total's own units grow with the days, so a share is easier to follow.
+    lifts = series("detectable_lift")[:1]
+    if detectable := lifts or series("detectable_effect")[:1]:
+        change = "Change, in % of the baseline" if lifts else "Change, in the metric's units"
+        frame = Frame(axis, change, y_share=bool(lifts), y_sign="+", x_rule=planned)
         caption = "The smallest effect that a test of each size can be relied on to find."
-        yield Chart(f"Detectable effect against {length}", caption, lines(detectable, frame))
+        title, topic = f"Detectable effect against {length}", "Other …"
+        yield Chart(title, caption, lines(detectable, frame), topic)
 
 
 def _levers(plan: Sizing) -> Iterator[Chart]:
@@ -99,4 +103,5 @@ def _distribution(one: Distribution) -> Iterator[Chart]:
         series = Series("", one.bin_edges, [units / total for units in one.bin_units])
         frame = Frame(f"{one.metric} per unit", "Share of units", y_share=True)
         caption = "How units differ without any test. The wider the spread, the larger the test."
+        caption += " The outer bars include the extremes."
         yield Chart(f"Spread of {one.metric}", caption, histograms([series], frame), "History:…")

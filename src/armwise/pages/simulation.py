@@ -10,6 +10,7 @@ from armwise.pages.transcript import page_of
 from armwise.pages.wording import change_in, per_metric
 from armwise.report.terminal import Parts
 from armwise.results.scores import Score, Scores
+from armwise.text import quoted
 
 _METHOD = (
     "The history was put in arms at random many times, and analysed as it was and with an effect "
@@ -34,16 +35,17 @@ def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
         return Verdict("Simulation", "No method gave a result on this history.", "bad")
     first = scores[0]
     words = (
-        f"On {_topic(first)}, the method {first.method} had {first.false_positive_rate:.1%} false "
-        f"positives, where {100 * alpha:g}% is right"
+        f"On {_topic(first)}, {quoted(first.method)} had {first.false_positive_rate:.1%} false "
+        f"positives (give or take {100 * (first.false_positive_rate_error or 0):.1f} points; "
+        f"{100 * alpha:g}% is intended)"
     )
     if first.power is not None:
         words += f", and found an effect of {first.effect:+g} in {first.power:.1%} of runs"
     worst = max(scores, key=lambda score: score.false_positive_rate or 0)
     if worst is not first:
         words += (
-            f". The most false positives were {worst.false_positive_rate:.1%}, by {worst.method} "
-            f"on {_topic(worst)}"
+            f". The most false positives were {worst.false_positive_rate:.1%}, by "
+            f"{quoted(worst.method)} on {_topic(worst)}"
         )
     return Verdict("Simulation", f"{words}.")
 

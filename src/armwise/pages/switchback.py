@@ -1,11 +1,12 @@
 """A switchback's schedule, and the outcomes of its units."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from armwise.pages.charts.grid import grid
 from armwise.pages.charts.lines import MOST_SERIES, Frame, Series, histograms
-from armwise.pages.content import Chart, Page, Verdict
+from armwise.pages.content import Chart, Page, Verdict, Words
 from armwise.pages.transcript import page_of
 from armwise.pages.wording import per_metric
 from armwise.report.terminal import Parts
@@ -35,7 +36,10 @@ def schedule_page(windows: Windows, parts: Parts) -> Page:
         f"{schedule[-1].end:%Y-%m-%d}."
     )
     chart = _grid(schedule, len(schedule), arms, windows.timezone, "")
-    return page_of(parts, Verdict("Schedule", words), [chart], [_METHOD], lead="The schedule")
+    page = page_of(parts, Verdict("Schedule", words), [chart], [], lead="The schedule")
+    # The terminal's footnote is about its table.
+    page.sections[0].blocks += [Words(note, is_aside=True) for note in page.method]
+    return replace(page, method=[_METHOD])
 
 
 def charts(analysis: SwitchbackAnalysis) -> Iterator[Chart]:

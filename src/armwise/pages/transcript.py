@@ -1,6 +1,7 @@
 """A page from a result's terminal form, so that the two cannot differ in a word or a digit."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from rich import table as rich
@@ -34,11 +35,18 @@ def page_of(
     return Page(
         title=title,
         about=list(filter(None, about)),
-        verdict=verdict,
+        verdict=replace(verdict, words=_without_failures(verdict.words, checks)),
         checks=checks,
         sections=[section for section in sections if section.blocks or section.charts],
         method=[*method, *notes],
     )
+
+
+def _without_failures(verdict: str, checks: Sequence[Check]) -> str:
+    """They stand right below it."""
+    for check in checks:
+        verdict = verdict.replace(f" {check.message}", "") if check.status == "fail" else verdict
+    return verdict
 
 
 def _sections(parts: Parts, lead: str, said: tuple[str, ...]) -> tuple[list[Section], list[str]]:

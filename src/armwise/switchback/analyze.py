@@ -12,7 +12,8 @@ from armwise.common.look import Look
 from armwise.common.paths import Stages, with_paths
 from armwise.common.requirements import require_choice
 from armwise.results.figures import as_total
-from armwise.results.records import Analysis, Arm, Check, SwitchbackEffect
+from armwise.results.records import Arm, Check, SwitchbackEffect
+from armwise.results.switchback import SwitchbackAnalysis
 from armwise.results.verdict import Verdict, decide
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
@@ -23,13 +24,14 @@ from armwise.switchback.effects import estimated, unestimated, with_plain_values
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
 from armwise.switchback.predictors import predictor_balance
 from armwise.switchback.progress import earlier_trials, look_at
+from armwise.switchback.seen import units_seen
 from armwise.switchback.trial import Trial, read_trial
 from armwise.text import counted, listed
 
 ByMethod = dict[str, list[SwitchbackEffect]]
 
 
-def analyze(inputs: Inputs, method: str) -> Analysis:
+def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
     spec, where = inputs.spec, inputs.source
     require_choice(method, [*WEIGHTING, "all"], "a switchback method")
     trial, alpha = read_trial(spec, where.source, where.folder, inputs.home), spec.analysis.alpha
@@ -71,7 +73,7 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
         analysed |= item.measure.panel.size > 0
     units = np.bincount(trial.arms[analysed])
     order = {name: index for index, name in enumerate(spec.metrics)}
-    return Analysis(
+    return SwitchbackAnalysis(
         **look.heading(method, verdict),
         rows=int(observed.rows.sum()),
         units=int(units.sum()),
@@ -84,6 +86,7 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
         ),
         checks=health,
         notes=(*_notes(spec, trial, carryover is None and bool(fitted)), *look.notes),
+        seen=units_seen(spec, trial),
     )
 
 

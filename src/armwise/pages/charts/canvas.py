@@ -11,16 +11,14 @@ from typing import Any
 from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from armwise.pages.content import Chart, Tone
 from armwise.text import printable
 
-NARROW, WIDE, FONT, LINE = 340, 760, 11, 14
+NARROW, WIDE, FONT, LINE = 340, 660, 11, 14
 INK, GREY, PALE = "#1c2330", "#5c6675", "#eef0f3"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -98,7 +96,12 @@ def as_svg(chart: Chart, width: int, salt: str) -> str:
     # Its style sheet would apply to the whole page, and its groups' ids repeat in every chart.
     body = re.sub(r"(?s)^.*?<svg[^>]*>|<style.*?</style>", "", svg)
     body = re.sub(r">\s+<", "><", re.sub(r'<g id="[^"]*"', "<g", body))
+    body = re.sub(r'<path d="[^"]*"', _compact, body)
     return f'<svg {box} aria-hidden="true">{body}'
+
+
+def _compact(path: re.Match[str]) -> str:
+    return re.sub(r"(\.\d\d)\d+|\s+(?=[MLCz])|(?<=[MLC]) ", r"\1", path[0])
 
 
 def _drawn(chart: Chart, width: int) -> Figure:
@@ -119,18 +122,6 @@ def axes_of(figure: Figure, height: float, x: str = "", y: str = "") -> Axes:
     axes.set_xlabel("\n".join(across))
     axes.set_ylabel("\n".join(up))
     return axes
-
-
-def number_ticks(axis: Axis, *, share: bool = False, sign: str = "", whole: bool = False) -> None:
-    def label(value: float, _: object) -> str:
-        value = 100 * value if share else value
-        for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-            if 10 * size <= abs(value) < 1e13 and abs(value) % (size / 10) < 1e-6:
-                return f"{value / size:{sign},.10g}{letter}{'%' * share}"
-        return f"{value:{sign if value else ''}z,.10g}{'%' * share}"
-
-    axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
-    axis.set_major_formatter(FuncFormatter(label))
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from matplotlib import dates
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator
 
 from armwise.pages.charts import canvas
 from armwise.pages.charts.canvas import COLOURS, DASHES, GREY, INK, MARKERS
+from armwise.pages.charts.ticks import date_ticks, number_ticks, position
 from armwise.pages.content import Draw
 
 MOST_SERIES = len(COLOURS)
@@ -51,7 +50,7 @@ def lines(series: Sequence[Series], frame: Frame) -> Draw:
     def draw(figure: Figure) -> None:
         axes, entries = _axes(figure, frame), []
         for at, one in enumerate(series):
-            x, look = list(map(_position, one.x)), _look(at)
+            x, look = list(map(position, one.x)), _look(at)
             look |= {} if one.is_joined else {"linestyle": "", "markersize": 7}
             if one.is_joined and len(x) > _MOST_MARKED:
                 look["markevery"] = _isolated(one.y)
@@ -65,9 +64,9 @@ def lines(series: Sequence[Series], frame: Frame) -> Draw:
                     axes.vlines(x, *band, color=look["color"])
         every = [x for one in series for x in one.x]
         if every and isinstance(every[0], date):
-            date_ticks(axes, min(every), max(every), canvas.width_of(figure))
+            date_ticks(axes.xaxis, min(every), max(every), canvas.width_of(figure))
         elif all(isinstance(x, int) for x in every):
-            canvas.number_ticks(axes.xaxis, whole=True)
+            number_ticks(axes.xaxis, whole=True)
         _finish(figure, axes, frame, entries)
 
     return draw
@@ -98,7 +97,7 @@ def points(
             look = _look(at)
             look |= {"markersize": 6.5} | ({} if one.is_joined else {"linestyle": ""})
             look |= {"mfc": "none"} if at >= MOST_SERIES else {}
-            x = [x + 0.05 * bool(names) * (at - (len(series) - 1) / 2) for x in one.x]
+            x = [x + 0.05 * bool(names and one.low) * (at - (len(series) - 1) / 2) for x in one.x]
             if one.low:
                 axes.vlines(x, _gapped(one.low), _gapped(one.high), color=look["color"], alpha=0.6)
             entries.append((axes.plot(x, _gapped(one.y), **look)[0], one.label))
@@ -108,7 +107,7 @@ def points(
             entries.append((axes.plot(line, line, ":", color=INK, linewidth=1.2)[0], diagonal))
             axes.set(xlim=line, ylim=line)
         if names:
-            room = (canvas.width_of(figure) - 90) / len(names) - 6
+            room = (canvas.width_of(figure) - 90) / len(names) - 2
             labels = ["\n".join(canvas.wrapped(name, room)) for name in names]
             axes.set_xticks(range(len(names)), labels)
             axes.set_xlim(-0.5, len(names) - 0.5)
@@ -117,22 +116,11 @@ def points(
     return draw
 
 
-def date_ticks(axes: Axes, first: date, last: date, width: float) -> None:
-    days, most = (last - first).days, int(width // 85)
-    steps = (1, 2, 7, 14, 28, 56, 91, 182, 364)
-    step = next((step for step in steps if days < most * step), days // most + 1)
-    axes.xaxis.set_major_locator(
-        FixedLocator([_position(first) + day for day in range(0, days + 1, step)])
-    )
-    form = "%b %Y" if step > 56 else "%d %b"
-    axes.xaxis.set_major_formatter(lambda day, _: f"{dates.num2date(day, 'UTC'):{form}}")  # type: ignore[no-untyped-call]
-
-
 def _axes(figure: Figure, frame: Frame, height: float = _HEIGHT) -> Axes:
     axes = canvas.axes_of(figure, height, frame.x, frame.y)
     axes.grid(axis="y")
-    canvas.number_ticks(axes.xaxis, share=frame.x_share)
-    canvas.number_ticks(axes.yaxis, share=frame.y_share, sign=frame.y_sign)
+    number_ticks(axes.xaxis, share=frame.x_share)
+    number_ticks(axes.yaxis, share=frame.y_share, sign=frame.y_sign)
     return axes
 
 
@@ -157,10 +145,6 @@ def _look(at: int) -> dict[str, Any]:
         "linewidth": 1.6,
         "markersize": 3.5,
     }
-
-
-def _position(x: date | float) -> float:
-    return float(dates.date2num(x)) if isinstance(x, date) else x  # type: ignore[no-untyped-call]
 
 
 def _gapped(values: Values, missing: float = _GAP) -> list[float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 
 from armwise.pages.charts import canvas
 from armwise.pages.charts.canvas import GREY, INK, LINE, PALE, TONES
+from armwise.pages.charts.ticks import number_ticks
 from armwise.pages.content import Draw, Tone
 
 _LANE, _GAP, _TALL = 14, 7, 600
@@ -17,7 +19,7 @@ _MARKERS: dict[Tone, str] = {"good": "o", "bad": "s", "caution": "D", "plain": "
 
 @dataclass(frozen=True)
 class Row:
-    """Without a value there is no mark. An end that is None is open, unless both are."""
+    """Without a value there is no mark. Without both ends there is no line; an open one is inf."""
 
     label: str
     value: float | None
@@ -34,7 +36,7 @@ def intervals(
     def draw(figure: Figure) -> None:
         axes, lanes = _lanes(figure, rows, axis)
         left, right = _scale(axes, rows, zero)
-        canvas.number_ticks(axes.xaxis, share=share, sign=sign)
+        number_ticks(axes.xaxis, share=share, sign=sign)
         if zero:
             ends = [y - _LANE / 2 for y in lanes], [y + _LANE / 2 for y in lanes]
             axes.vlines([0] * len(lanes), *ends, color=INK, linewidth=1)
@@ -49,8 +51,10 @@ def bars(rows: Sequence[Row], axis: str, *, share: bool = False) -> Draw:
 
     def draw(figure: Figure) -> None:
         axes, lanes = _lanes(figure, rows, axis)
-        _scale(axes, rows, zero=True, spare=0)
-        canvas.number_ticks(axes.xaxis, share=share)
+        left, right = _scale(axes, rows, zero=True, spare=0)
+        # A bar that fills its lane would look like all there is.
+        axes.set_xlim(left, 1.15 * right)
+        number_ticks(axes.xaxis, share=share)
         for row, y in zip(rows, lanes, strict=True):
             colour = TONES[row.tone]
             fill = "white" if row.tone == "plain" else colour
@@ -90,21 +94,25 @@ def _lanes(figure: Figure, rows: Sequence[Row], axis: str) -> tuple[Axes, list[f
 
 
 def _scale(axes: Axes, rows: Sequence[Row], zero: bool, spare: float = 0.06) -> tuple[float, float]:
-    known = [x for r in rows for x in (r.value, r.low, r.high, r.limit) if x is not None]
-    low, high = min(known + [0.0] * zero, default=0), max(known + [0.0] * zero, default=0)
-    margin = spare * (high - low) if high > low else abs(high) / 10 or 1
-    return axes.set_xlim(low - margin, high + margin)
+    given = [x for row in rows for x in (row.value, row.low, row.high, row.limit)]
+    known = [x for x in given if x is not None and abs(x) < inf] + [0.0] * zero
+    low, high = min(known, default=0), max(known, default=0)
+    span = high - low or abs(high) or 1
+    # An open end needs room to be seen running on.
+    before, after = (0.25 if end in given else spare for end in (-inf, inf))
+    return axes.set_xlim(low - before * span, high + after * span)
 
 
 def _mark(axes: Axes, row: Row, y: float, left: float, right: float) -> None:
     colour = TONES[row.tone]
     _limit(axes, row, y)
-    if row.low is not None or row.high is not None:
-        ends = [left if row.low is None else row.low, right if row.high is None else row.high]
+    if row.low is not None and row.high is not None:
+        inset = 0.02 * (right - left)
+        ends = max(row.low, left + inset), min(row.high, right - inset)
         axes.plot(ends, [y, y], color=colour, linewidth=2.5, solid_capstyle="butt")
-        for end, edge, arrow in ((row.low, left, 8), (row.high, right, 9)):
-            if end is None:
-                axes.plot(edge, y, marker=arrow, color=colour, markersize=8, clip_on=False)
+        for end, drawn, arrow in zip((row.low, row.high), ends, "<>", strict=True):
+            if abs(end) == inf:
+                axes.plot(drawn, y, arrow, color=colour, markersize=8)
     if row.value is not None:
         fill = "white" if row.tone == "plain" else colour
         axes.plot(row.value, y, _MARKERS[row.tone], color=colour, mfc=fill, mew=1.5, markersize=7)
@@ -112,4 +120,4 @@ def _mark(axes: Axes, row: Row, y: float, left: float, right: float) -> None:
 
 def _limit(axes: Axes, row: Row, y: float) -> None:
     if row.limit is not None:
-        axes.plot(row.limit, y, "x", color=INK, markersize=8, mew=1.5, clip_on=False)
+        axes.plot(row.limit, y, "x", color=INK, markersize=9, mew=1.3, clip_on=False, zorder=3)

@@ -1,0 +1,143 @@
+"""How a result was asked for, so that its page can say how to get it again."""
+
+import inspect
+import os
+import shlex
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from os import PathLike
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from armwise.api.base import Located
+from armwise.errors import ArmwiseError
+from armwise.spec.as_toml import as_toml
+from armwise.spec.experiment import ExperimentSpec
+from armwise.text import quoted, without_passwords
+
+Arguments = ParamSpec("Arguments")
+Found = TypeVar("Found")
+
+_PYTHON_ONLY = ("data", "history", "summary", "events")
+_NO_BEARING = ("progress", "out", "force", "score", "confirm")
+_SUFFIXES = (".html", ".htm")
+
+
+@dataclass(frozen=True)
+class Origin:
+    experiments: Sequence[Located] = ()
+    command: str = ""
+    options: Sequence[str] = ()
+    remarks: Sequence[str] = ()  # on the arguments that a command line cannot give
+    paths: Sequence[Path] = ()  # of the tables that were passed in
+
+    @property
+    def files(self) -> list[tuple[str, str]]:
+        """Each experiment file's name and text."""
+        return [_file(experiment) for experiment in self.experiments]
+
+    @property
+    def call(self) -> str:
+        words = ["armwise", self.command, *(name for name, _ in self.files), *self.options]
+        return "\n".join([shlex.join(words), *(f"# {remark}" for remark in self.remarks)])
+
+
+def recorded(command: str) -> Callable[[Callable[Arguments, Found]], Callable[Arguments, Found]]:
+    """Give the result of a function of an experiment, or of several, its origin."""
+
+    def decorate(function: Callable[Arguments, Found]) -> Callable[Arguments, Found]:
+        signature = inspect.signature(function)
+
+        @wraps(function)
+        def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Found:
+            result = function(*arguments, **keywords)
+            (_, subject), *rest = signature.bind(*arguments, **keywords).arguments.items()
+            given = {k: v for k, v in rest if not _is_default(v, signature.parameters[k].default)}
+            experiments = [subject] if isinstance(subject, Located) else list(subject)
+            record(result, experiments, command, given)
+            return result
+
+        return run
+
+    return decorate
+
+
+def page_path(page: object, experiments: Iterable[Located], inputs: Iterable[object] = ()) -> Path:
+    """`page` as a path that can be written, and that no input has."""
+    from armwise.common.outputs import output_path
+
+    if not isinstance(page, str | PathLike):
+        raise ArmwiseError(f'report takes a path such as "page.html", not {quoted(page)}.')
+    path, inputs = Path(page).expanduser(), list(inputs)
+    for own in experiments:
+        named = (own._file and own._file[0], own.switchback.schedule, own.factorial.table)
+        others = [own._folder / name for name in named if name]
+        output_path(page, own, own._folder, [*inputs, *others], _SUFFIXES)
+    if not os.access(path.parent / ".", os.W_OK) or not path.parent.is_dir():
+        raise ArmwiseError(
+            f"Cannot write {quoted(path)}: {quoted(path.parent)} is not a folder that can be "
+            "written to. Create it, or choose another."
+        )
+    if os.path.isdir(path):  # noqa: PTH112, as Path.is_dir raises on a name that is too long
+        raise ArmwiseError(f"Cannot write {quoted(path)}, which is a folder. Choose another name.")
+    return path
+
+
+def _is_default(value: object, default: object) -> bool:
+    return isinstance(value, type(default)) and value == default
+
+
+def record(
+    result: object, experiments: Sequence[Located], command: str, given: Mapping[str, Any]
+) -> None:
+    options, remarks = [], []
+    for key, value in given.items():
+        if key in _NO_BEARING or value is None:
+            continue
+        flag = f"--{key.replace('_', '-')}"
+        words = None if key in _PYTHON_ONLY else _as_words(key, value)
+        if words is None:
+            remarks.append(f"{key} was given in Python: {_described(value)}")
+        else:
+            options += [flag] if value is True else [flag, words]
+    tables = [given.get(key) for key in (*_PYTHON_ONLY, "units", "score")]
+    origin = Origin(experiments, command, options, remarks, list(_paths(tables)))
+    # No field, so that it stays out of the document and of comparisons.
+    object.__setattr__(result, "_origin", origin)
+
+
+def _as_words(key: str, value: object) -> str | None:
+    if isinstance(value, list | tuple) and key != "units":
+        return ",".join(value) if all(isinstance(item, str) for item in value) else None
+    is_table = hasattr(value, "__len__") or (key == "units" and not hasattr(value, "__index__"))
+    if (is_table and not isinstance(value, str | PathLike)) or hasattr(value, "fit"):
+        return None
+    return without_passwords(str(value))
+
+
+def _described(value: object) -> str:
+    """Never a table's contents."""
+    if isinstance(value, str | PathLike):
+        return quoted(value)
+    return f"a {type(value).__name__}"
+
+
+def _paths(tables: Iterable[object]) -> Iterator[Path]:
+    for table in tables:
+        if isinstance(table, str | PathLike):
+            yield Path(table).expanduser().absolute()
+
+
+def _file(experiment: Located) -> tuple[str, str]:
+    settings = experiment.model_dump(exclude_defaults=True)
+    if experiment._file:
+        name, text = experiment._file
+        stated = ExperimentSpec(**{"name": Path(name).stem} | tomllib.loads(text))
+        # A changed copy of an experiment still has its original's file.
+        if stated.model_dump(exclude_defaults=True) == settings:
+            return name, without_passwords(text)
+    settings = {"design": experiment.design, "name": experiment.name} | settings
+    text = f"# The experiment was built in Python. This file says the same.\n{as_toml(settings)}"
+    return f"{experiment.name}.toml", without_passwords(text)

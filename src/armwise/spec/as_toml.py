@@ -1,0 +1,48 @@
+"""Settings as the text of an experiment file."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from typing import Any
+
+_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+
+
+def as_toml(settings: Mapping[str, Any]) -> str:
+    """TOML cannot hold a function, so one is only named, in a comment."""
+    return "\n".join(_lines(settings, ())) + "\n"
+
+
+def _lines(table: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[str]:
+    own = {k: v for k, v in table.items() if v is not None and not isinstance(v, Mapping)}
+    if own and path:
+        yield from ("", f"[{'.'.join(map(_key, path))}]")
+    for key, value in own.items():
+        if callable(value):
+            name = getattr(value, "__name__", type(value).__name__)
+            yield f"# {key} is the Python function {_value(name)}"
+        else:
+            yield f"{_key(key)} = {_value(value)}"
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _lines(value, (*path, key))
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{_key(key)} = {_value(own)}" for key, own in value.items() if own is not None)
+        return f"{{ {', '.join(pairs)} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        seconds = round(value.total_seconds())
+        value = next(f"{seconds // n}{unit}" for unit, n in _SECONDS.items() if not seconds % n)
+    # JSON's text and numbers are TOML's too, but for this one character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
