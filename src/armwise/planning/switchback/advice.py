@@ -10,8 +10,8 @@ from armwise.results.switchback_plan import CandidateDesign
 from armwise.spec.experiment import ExperimentSpec
 
 _TO_STATE = (
-    "To have one recommended, state how long an arm goes on acting after a switch: under "
-    '[planning], such as carryover = "30m". The time from a row\'s start to its end is a fair guess.'
+    "To have a design recommended, state under [planning] how long an arm goes on acting after a "
+    'switch, such as carryover = "30m". How long an order or a trip lasts is a fair guess.'
 )
 _MUCH_MISSED = 0.9
 
@@ -40,18 +40,18 @@ def advice_of(
 ) -> str:
     carryover = spec.planning.carryover
     if carryover is None:
-        shorter = " Shorter windows look more precise only because they hide any carryover."
+        shorter = " Shorter windows look more precise, but miss more of an effect that does not."
         return (
             f"The plan is for the file's own design: {design}. It assumes that an effect starts "
             f"and stops at once.{shorter if candidates else ''} "
-            f"{_TO_STATE if candidates else _TO_STATE.replace('one', 'a design', 1)}"
+            f"{_TO_STATE}{'' if candidates else ' It needs data.history too.'}"
         )
     late = f"{spec.planning.carryover_share:.0%} of an effect arriving {written(carryover)} late"
     late = f"With {late}" if carryover > timedelta(0) else "Without any carryover"
     if not candidates:
         return (
-            f"{late}, the file's design recovers {lead.recovered:.0%} of the effect, which the plan "
-            "allows for. To have other designs compared, set data.history."
+            f"{late}, the file's design recovers {lead.recovered:.0%} of the effect, which the "
+            "plan allows for. To have other designs compared, set data.history."
         )
     return " ".join([f"{late}, use {design}.", *_reasons(candidates)])
 

@@ -55,7 +55,7 @@ class Bench:
         return self._trials[name, design]
 
     def variance(self, name: str, design: Design) -> float:
-        """Of a unit. A burn-in that happens to hold the history's outliers gets no credit for it."""
+        """Of a unit. A burn-in gets no credit for happening to hold the history's outliers."""
         own, whole = (
             self.trial(name, one) for one in (design, replace(design, burn_in=timedelta(0)))
         )

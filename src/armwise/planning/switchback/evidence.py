@@ -65,6 +65,10 @@ def measured_evidence(
     designs = estimable(bench, hardest, past.designs)
     if spec.planning.carryover is not None:
         design, designs = search(bench, hardest, designs, effect, given.days)
+        whole = solve(_questions(bench, design, effect, measured_question)[0], given, None)
+        if whole.lead.name != hardest and not given.days:
+            # Another metric makes the test longer, and that favours less bias.
+            design, designs = search(bench, hardest, designs, effect, whole.extent.days)
     questions, problems = _questions(bench, design, effect, measured_question)
     return Evidence(design, questions, given, problems, Measured(past, bench, hardest, designs))
 

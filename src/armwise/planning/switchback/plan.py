@@ -149,7 +149,7 @@ def _notes(
         yield f"The plan allows for {tests} comparisons, of which one may be the only real effect."
     if spec.analysis.sequential:
         tuned = "" if spec.analysis.planned_units else ", with switchback.days set as planned"
-        yield f"The power is that of the sequential test's last look{tuned}; earlier looks add to it."
+        yield f"The power is that of the sequential test's last look{tuned}."
     if days % WEEK:
         yield "A test that does not run for whole weeks favours some weekdays."
     if evidence.measured is None:

@@ -29,8 +29,8 @@ class _WindowTest(Test):
         """That of fewer, equal units with the same error."""
         if units < self.fewest_units:
             return 0.0
-        noise = replace(self.noise, variance=self.noise.variance * self.effective)
-        equal = units * self.effective
+        equal = max(units * self.effective, self.fewest_units)
+        noise = replace(self.noise, variance=self.noise.variance * equal / units)
         smallest = equal / max(self.contrast.treated, self.contrast.control)
 
         def power_at(level: float) -> float:

@@ -51,7 +51,7 @@ class Rehearsal:
         # Residuals lack what was fitted: a level, and one or two terms for each other arm.
         terms = 1 + (self._runs.arm_count - 1) * (1 + (separates or with_carryover))
         kept = max(1 - terms / self._effective, 0.5)
-        # Power follows 1 / error. A mean of squares would follow the rare schedule that tells little.
+        # Power follows 1 / error. A mean square would follow a rare schedule that tells little.
         variance = float(np.nanmean(1 / errors)) ** -2 / kept * self._units
         return Precision(variance, self._units, self._effective, separates)
 
