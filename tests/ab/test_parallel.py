@@ -98,3 +98,29 @@ def test_the_command_takes_several_files(tmp_path, capsys):
 def test_bad_input_names_its_cause(experiments, words):
     with pytest.raises(armwise.ArmwiseError, match=words):
         armwise.parallel(experiments, visitors())
+
+
+def test_two_ramps_and_a_trend_are_no_interaction():
+    rng, late = np.random.default_rng(0), np.arange(6_000) >= 3_000
+    table = visitors().assign(at=np.where(late, "2026-03-05", "2026-03-02"))
+    for name in ("layout", "discount"):
+        table[name] = np.where(rng.random(6_000) < np.where(late, 0.5, 0.1), "new", "control")
+    table["spend"] = 10 + 3 * late + rng.normal(size=6_000)
+    ramp = {
+        "split": {"control": 9, "new": 1},
+        "phases": [{"start": "2026-03-05", "split": {"control": 1, "new": 1}}],
+    }
+    tests = [on(name, time="at").model_dump() | ramp for name in ("layout", "discount")]
+    result = armwise.parallel([armwise.Experiment(**test) for test in tests], table)
+    assert {item.status for item in result.checks} == {"pass"}
+    assert np.ptp([cell.value for cell in result.interactions[0].cells]) < 0.2
+
+
+def test_a_covariate_that_follows_the_other_test_is_not_used_in_the_cells():
+    table = visitors()
+    later = on("discount").model_dump()
+    later["metrics"]["spend"]["covariates"] = ["last_week"]
+    table["last_week"] = table.spend + np.random.default_rng(1).normal(size=len(table))
+    (found,) = armwise.parallel([armwise.Experiment(**later), on("layout")], table).interactions[:1]
+    means = table.groupby(["discount", "layout"]).spend.mean()
+    assert {(c.first_arm, c.second_arm): c.value for c in found.cells} == pytest.approx(dict(means))

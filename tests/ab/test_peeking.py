@@ -1,4 +1,4 @@
-import math
+import json
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ from scipy import integrate, stats
 import armwise
 from armwise.stats.sequential import Boundary
 
+from support.logs import experiment, shop
 from support.looks import ever_rejected, looks
 from support.tables import analyze, effect, shoppers
 
@@ -19,19 +20,33 @@ def dated(units=3_000, days=6, **options):
     )
 
 
-def test_the_boundary_is_robbins_normal_mixture():
-    # Waudby-Smith and others (2024), theorem 2.2, with the rho that is best at 5,000 units.
-    def radius(units, rho):
-        return math.sqrt(
-            2
-            * (units * rho**2 + 1)
-            / (units * rho**2)
-            * math.log(math.sqrt(units * rho**2 + 1) / 0.05)
-        )
+@pytest.mark.parametrize("units", [100, 5_000, 1_000_000])
+def test_the_boundary_is_where_the_mixed_likelihood_ratio_reaches_one_over_alpha(units):
+    score = Boundary(0.05).score(units)
+    # 8.21 is the ratio of variances that makes one normal mixture narrowest.
+    spreads = np.sqrt(8.21197 * units / 10.0 ** np.arange(2, 8))
+    mixed = np.mean(stats.norm.pdf(score, 0, np.hypot(1, spreads)))
+    assert mixed / stats.norm.pdf(score) == pytest.approx(20, rel=1e-4)
 
-    rho = min(np.linspace(0.01, 0.1, 20_000), key=lambda rho: radius(5_000, rho))
-    for units in (100, 5_000, 1_000_000):
-        assert Boundary(0.05, 5_000).score(units) == pytest.approx(radius(units, rho), rel=1e-4)
+
+def test_at_the_planned_size_the_boundary_is_near_the_narrowest_single_mixture():
+    ratio = np.linspace(1, 50, 5_000)
+    narrowest = np.sqrt((1 + 1 / ratio) * np.log((1 + ratio) / 0.05**2)).min()
+    assert narrowest < Boundary(0.05, 5_000).score(5_000) < 1.01 * narrowest
+
+
+@pytest.mark.parametrize("units", [5, 10, 30])
+def test_a_very_early_look_has_finite_figures(units):
+    result = analyze(shoppers(units), analysis={"planned_units": 40_000})
+    assert json.dumps(result.to_dict(), allow_nan=False)
+    assert "No clear answer" in str(result)
+
+
+def test_a_test_has_not_ended_while_its_windows_are_open():
+    seen, orders = shop()
+    running = experiment(as_of="2026-03-17").model_dump()
+    running["analysis"]["planned_units"] = 600
+    assert armwise.Experiment(**running).analyze(seen, events={"orders": orders}).sequential
 
 
 @pytest.mark.parametrize("planned", [None, 10_000])

@@ -3,8 +3,13 @@ import pandas as pd
 import pytest
 
 import armwise
+from armwise.ab.effects import effects_on
+from armwise.ab.phases import combined
+from armwise.common.look import Look
+from armwise.data.summaries import Summary
 
-from support.tables import analyze, check, effect
+from support.arrays import Sample, cells_of
+from support.tables import analyze, check, effect, same_figures
 
 RAMP = {
     "split": {"control": 9, "new": 1},
@@ -44,8 +49,16 @@ def test_phases_are_weighted_as_a_regression_with_phase_effects_would(method):
 
 
 def test_the_combined_interval_covers():
-    found = (effect(ramped(seed, 600), **RAMP) for seed in range(60))
-    assert np.mean([one.ci_low < 1 < one.ci_high for one in found]) > 0.88
+    spec = armwise.Experiment(design="ab", metrics={"m": armwise.mean("spend")})
+    look, covered = Look.at(spec, 600), []
+    for seed in range(400):
+        phases = []
+        for _, part in ramped(seed, 600).groupby("late"):
+            cells = cells_of(Sample((part.arm == "new").to_numpy(int), part.spend.to_numpy()))
+            phases.append(effects_on("m", spec, Summary(cells, cells), ["a", "b"], "adjusted"))
+        (found,) = combined(phases, look)
+        covered.append([found.ci_low < 1 < found.ci_high])
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
 
 
 def test_a_change_that_the_file_does_not_state_fails_even_if_the_totals_fit():
@@ -65,3 +78,22 @@ def test_a_covariate_that_drifts_between_phases_is_no_imbalance():
     table = ramped().assign(before=lambda t: t.late + np.arange(len(t)) % 5)
     result = analyze(table, armwise.mean("spend", covariates=["before"]), **RAMP)
     assert check(result, "covariate_balance").status == "pass"
+
+
+def test_a_phase_of_four_units_changes_next_to_nothing():
+    table = ramped()
+    early = table[~table.late]
+    late = table[table.late].groupby("arm").head(2)
+    options = RAMP | {"analysis": {"sequential": True, "path_points": 0}}
+    figures = ("ci_low", "ci_high", "lift_low")
+    same_figures(
+        effect(pd.concat([early, late]), **options), effect(early, **options), 0.1, figures
+    )
+
+
+def test_a_phase_without_conversions_keeps_its_weight():
+    table = ramped()
+    table["spend"] = table.late * (table.spend > 20) * 1.0
+    terms = np.column_stack([table.arm == "new", table.late, ~table.late]).astype(float)
+    expected = np.linalg.lstsq(terms, table.spend)[0][0]
+    assert effect(table, **RAMP).estimate == pytest.approx(expected)

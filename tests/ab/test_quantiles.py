@@ -165,3 +165,12 @@ def test_intervals_cover_on_skewed_correlated_rows(world, q, adjust, most):
     assert all(low < high for low, high in intervals)
     # Three Monte Carlo errors are 3.3 points.
     assert 0.917 < np.mean([covers(one, true_effect(world, q)) for one in intervals]) <= most
+
+
+def test_rounding_noise_among_ties_is_no_step():
+    table = pd.DataFrame(
+        {"arm": ["control", "new"] * 200, "value": np.resize([0.3] * 8 + [0.1, 0.5, 0.7], 400)}
+    )
+    table.loc[0, "value"] = 0.1 + 0.2
+    found = effect(table, armwise.quantile("value", 0.5))
+    assert found.ci_high - found.ci_low > 0.1

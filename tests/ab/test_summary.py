@@ -60,6 +60,7 @@ TOTALS = summary_of(shoppers())
     ("summary", "options", "words"),
     [
         (TOTALS.assign(variance=-1.0), {}, "not negative"),
+        (TOTALS.assign(units=0), {}, "has no units"),
         (TOTALS.assign(units=10.5), {}, "Give a whole number"),
         (TOTALS.drop(columns="variance"), {}, 'names "variance"'),
         (pd.concat([TOTALS] * 2), {}, "comes more than once"),

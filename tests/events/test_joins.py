@@ -63,7 +63,7 @@ def test_a_quantile_takes_the_events_in_closed_windows():
     closed = rows[rows["seen"] + 7 * DAY <= as_of]
     expected = effect(closed, armwise.quantile("amount", 0.5), unit="user")
     same_figures(result.effects[0], expected, names=("control_value", "estimate"))
-    assert f"Left out of m: {(first['seen'] + 7 * DAY > as_of).sum()} units" in notes(result)
+    assert f"{(first['seen'] + 7 * DAY > as_of).sum()} units whose" in result.effects[0].note
 
 
 def test_without_within_events_count_up_to_as_of():
@@ -147,7 +147,7 @@ def test_a_stray_late_row_closes_no_window(days):
     stray = pd.concat([orders, orders.head(1).assign(at=START + days * DAY)])
     result = joined(SEEN, stray)
     same_figures(result.effects[0], joined(SEEN, orders).effects[0])
-    assert "1 row of events.orders dated long after" in notes(result)
+    assert "1 row of events.orders dated long after" in check(result, "events").message
 
 
 def test_a_table_that_ends_early_is_not_read_as_zeros():

@@ -184,7 +184,7 @@ def test_the_best_of_a_vast_number_of_policies_is_found():
     on, truth = np.tile(rng.random((80, 40)) < 0.5, (10, 1)), np.resize([1, -1], 40)
     table = pd.DataFrame(np.where(on, "on", "off"), columns=list(factors))
     result = analyze(table.assign(profit=on @ truth + rng.normal(size=800)), factors=factors)
-    assert (result.policy_count, len(result.policies)) == (2**40, 4_096)
+    assert result.policy_count == 2**40
     assert list(result.winner.levels.values()) == ["on", "off"] * 20
 
 
@@ -237,3 +237,37 @@ def test_bad_input_names_its_cause(change, options, words):
 
 def test_an_arm_that_the_table_lacks_is_refused(by_arm):
     assert 'the arm "arm10", but' in refusal(promotion().replace("arm2", "arm10"), **by_arm)
+
+
+def test_a_harm_that_every_policy_shares_is_not_hidden_by_choosing_among_them():
+    shipped = []
+    for seed in range(5):
+        control = promotion(1_500, seed + 10, 0 * EFFECTS).assign(
+            **dict.fromkeys(FACTORS, "control")
+        )
+        table = pd.concat([promotion(3_500, seed), control.assign(profit=control.profit - 1)])
+        noise = np.random.default_rng(seed).normal(size=len(table))
+        table["tickets"] = noise + 0.13 * (table.timing != "control")
+        guardrail = armwise.mean("tickets", role="guardrail", better="lower")
+        result = analyze(table, {"profit": PROFIT, "tickets": guardrail})
+        assert result.effects[6].finding == "worse"
+        shipped.append(result.decision == "ship")
+    assert not any(shipped)
+
+
+def test_a_harmless_policy_is_found_far_down_a_long_ranking():
+    rng, factors = np.random.default_rng(0), {f"f{i}": ["off", "on"] for i in range(14)}
+    on = np.tile(rng.random((40, 14)) < 0.5, (50, 1))
+    table = pd.DataFrame(np.where(on, "on", "off"), columns=list(factors))
+    table["profit"] = 9 * on[:, 0] + on[:, 1] + rng.normal(size=2_000)
+    table["tickets"] = on[:, 0] + rng.normal(size=2_000)
+    guardrail = armwise.mean("tickets", role="guardrail", better="lower", margin=0.5)
+    result = analyze(table, {"p": armwise.mean("profit"), "t": guardrail}, factors=factors)
+    assert (result.winner.levels["f0"], result.winner.levels["f1"]) == ("off", "on")
+
+
+def test_payback_refuses_a_cost_that_is_repeated_on_a_units_rows():
+    table = pd.concat([promotion(360).assign(cost=1.0)] * 2)
+    metrics = {"profit": PROFIT, "cost": armwise.mean("cost")}
+    payback = {"payback": {"cost": "cost", "margin": "profit", "days": 28}}
+    assert "Make it a sum" in refusal(table, metrics, {"unit": "user"}, sections=payback)

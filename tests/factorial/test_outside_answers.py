@@ -74,8 +74,8 @@ def test_heterogeneity_is_the_robust_score_test():
     # Wooldridge's form: regress one on the residuals times the partialled-out products.
     scores = sm.OLS(products, plain).fit().resid * sm.OLS(top, plain).fit().resid[:, None]
     statistic = len(arm) - sm.OLS(np.ones(len(arm)), scores).fit().ssr
-    test = heterogeneity(Outcomes(arm, top, bottom), TERMS[:, 1:], x).test
-    assert (test.statistic, test.df) == pytest.approx((statistic, 15))
+    found = heterogeneity(Outcomes(arm, top, bottom), TERMS[:, 1:], x)
+    assert (found.robust, found.test.df) == pytest.approx((statistic, 15))
 
 
 @pytest.mark.parametrize(
@@ -85,10 +85,11 @@ def test_a_payback_interval_holds_the_periods_that_no_test_rejects(cost, margin)
     grid = np.r_[0:50:0.001]
     accepted = grid[(cost - grid * margin) ** 2 <= 4 * (1 - 2 * 0.3 * grid + grid**2)]
     estimate, low, high = periods(Ratio(cost, margin, 1, 0.3, 1), 2)
-    assert estimate == (max(cost / margin, 0) if margin > 0 else None)
     if cost < -2:
-        assert (low, high) == (0, 0 if margin > 2 else None)
-    elif not len(accepted):
+        assert (estimate, low, high) == (0, 0, 0)
+        return
+    assert estimate == (cost / margin if margin > 0 else None)
+    if not len(accepted):
         assert (low, high) == (None, None)
     else:
         assert low == pytest.approx(accepted[0], abs=0.002)

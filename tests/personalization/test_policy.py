@@ -125,7 +125,7 @@ def test_a_harmed_guardrail_and_a_leaking_feature_are_told():
         "cost": armwise.mean("cost", role="guardrail", better="lower"),
     }
     harmed = experiment(metrics).policy(table)
-    assert harmed.decision == "guardrail_harmed"
+    assert harmed.decision == "do_not_ship"
     assert "the guardrail cost worsens" in harmed.verdict
     assert "covariate_balance failed" in experiment(features=["cost"]).policy(table).verdict
 

@@ -126,8 +126,7 @@ def one_run(setting, rng, effects):
     change = MODEL.matrix(run[None])[0] - TERMS[0]
     (gain,), truth = contrasts(model, change[None], TERMS[0]), change[1:] @ effects
     luck = luck_of(SPACE, run, change, model.coefficients, model.covariance, ALPHA, 0)
-    low, high = gain.interval(ALPHA)
-    low = gain.estimate - luck.stretch(ALPHA) * (gain.estimate - low)
+    low, high = gain.estimate - luck.reach(gain, 1, ALPHA), gain.interval(ALPHA)[1]
     return {
         "effects": np.mean(
             [not a <= true <= b for (a, b), true in zip(intervals, effects, strict=True)]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 
 from armwise.ab import resampled
 from armwise.ab.effects import CONTROL, METHODS, effects_on
@@ -16,7 +18,7 @@ from armwise.common.look import Look
 from armwise.common.paths import with_paths
 from armwise.common.phases import in_phases
 from armwise.common.requirements import require_choice
-from armwise.common.subsets import arms_of, size_of
+from armwise.common.subsets import arms_of, look_at, size_of
 from armwise.common.units import Population, open_experiment
 from armwise.data.sql import number
 from armwise.data.summaries import Summary, summarize
@@ -44,11 +46,11 @@ def require_method(method: str) -> None:
 
 
 def analyze_population(spec: ExperimentSpec, population: Population, method: str) -> Analysis:
-    look, alpha = Look.at(spec, size_of(population)), spec.analysis.alpha
+    look, alpha = look_at(spec, population), spec.analysis.alpha
     estimator = partial(estimate, method=method)
     parts = in_phases(spec, population)
     phases = [_measured(part, look.spec, method, with_summaries=True) for part in parts.values()]
-    effects = look.judged(combined([phase.effects for phase in phases], look))
+    effects = look.judged(_overall(population, phases, look))
     closer = look_closer(
         population, look, effects, estimator, partial(_quick, method), list(parts.values())
     )
@@ -79,7 +81,21 @@ def analyze_population(spec: ExperimentSpec, population: Population, method: str
 
 def estimate(population: Population, look: Look, method: str) -> list[Effect]:
     parts = in_phases(look.stated, population).values()
-    return combined([_measured(part, look.spec, method).effects for part in parts], look)
+    return _overall(population, [_measured(part, look.spec, method) for part in parts], look)
+
+
+def _overall(population: Population, phases: list[_Phase], look: Look) -> list[Effect]:
+    effects = []
+    for name, group in groupby(
+        combined([phase.effects for phase in phases], look), attrgetter("metric")
+    ):
+        own, note = list(group), None
+        # A statistic counts only the units that have rows.
+        if not look.stated.metrics[name].statistic:
+            kept = own[0].control_units + sum(effect.arm_units for effect in own)
+            note = left_out_note(population.units, name, kept)
+        effects += [with_notes(effect, note) for effect in own]
+    return effects
 
 
 def _quick(method: str, population: Population, look: Look) -> list[Effect]:
@@ -102,10 +118,7 @@ def _measured(
     effects = []
     for name in spec.metrics:
         if name in units.outcomes and method in METHODS:
-            summary, labels = summaries[name], list(population.shares)
-            left_out = left_out_note(units, name, summary.cells)
-            found = effects_on(name, spec, summary, labels, method)
-            effects += [with_notes(effect, left_out) for effect in found]
+            effects += effects_on(name, spec, summaries[name], list(population.shares), method)
         elif name in units.outcomes or name in units.row_values:
             effects += resampled.effects_on(name, spec, population, arms, method)
     return _Phase(population, summaries, effects)

@@ -7,23 +7,28 @@ from itertools import product
 import numpy as np
 
 from armwise.common.look import Look
+from armwise.common.phases import phase_number
+from armwise.common.subsets import size_of
 from armwise.common.units import Population
 from armwise.data.engine import Table
 from armwise.data.labels import as_labels
 from armwise.data.rows import MOST_ARMS
 from armwise.data.sources import Column
-from armwise.data.sql import Expr, as_text, column, is_known
+from armwise.data.sql import Expr, as_double, as_text, column, count_rows, is_known
 from armwise.data.summaries import Summary, summarize
 from armwise.data.unit_arrays import position_among
 from armwise.data.units import Units
 from armwise.errors import ArmwiseError
 from armwise.results.parallel import Cell, Interaction
+from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.fractions.model import Model
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Floats
+from armwise.stats.moments import Floats, numbered
 from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import fit
 from armwise.stats.policies.lack_of_fit import ArmValues, misfit
+
+_PHASES, _MOST = "(the pair of phases)", 1_000_000
 
 
 @dataclass(frozen=True)
@@ -32,31 +37,54 @@ class Crossed:
         Population  # its arms are the cells' numbers, the second test's arm changing fastest
     )
     arms: tuple[list[str], list[str]]
-    counts: Floats  # (first's arms, second's arms)
+    counts: Floats  # (pairs of phases, first's arms, second's arms)
 
 
-def cross(own: Population, other: Population, is_first: bool) -> Crossed:
+Test = tuple[ExperimentSpec, Population]
+
+
+def cross(own: Test, other: Test, is_first: bool) -> Crossed:
     """`own` supplies the metrics; `is_first` says which of the two tests it is."""
-    mine, theirs = list(own.shares), list(other.shares)
+    population, units, other_units = own[1], own[1].units, other[1].units
+    mine, theirs = list(population.shares), list(other[1].shares)
     first, second = (mine, theirs) if is_first else (theirs, mine)
     if len(first) * len(second) > MOST_ARMS:
         raise ArmwiseError(f"Two of the tests have more than {MOST_ARMS:,} pairs of arms.")
-    arm = position_among(other.units.arm, theirs)
-    known = other.units.table.where(is_known(arm))
-    ids, arms = known.fetch([_id(other.units), arm], most=sum(other.units.per_arm.values()))
-    engine = own.units.table.engine
-    assigned = Table(engine, engine.upload({"other_id": ids, "other_arm": arms}))
-    table = own.units.table.joined(assigned, _id(own.units).eq(column("other_id"))).kept()
-    positions = position_among(own.units.arm, mine), column("other_arm")
+    arm = position_among(other_units.arm, theirs)
+    found = other_units.table.where(is_known(arm)).fetch(
+        [_id(other_units), arm, phase_number(*other)], most=size_of(other[1])
+    )
+    engine, names = units.table.engine, ("other_id", "other_arm", "other_phase")
+    assigned = Table(engine, engine.upload(dict(zip(names, found, strict=True))))
+    table = units.table.joined(assigned, _id(units).eq(column("other_id"))).kept()
+    positions = position_among(units.arm, mine), column("other_arm")
     row, place = positions if is_first else positions[::-1]
-    cell = as_text(row * len(second) + place)
-    per_cell = table.tally(cell, MOST_ARMS + 1)
-    per_cell.pop(None, 0)
-    labels = [str(number) for number in range(len(first) * len(second))]
-    counts = np.array([per_cell.get(label, 0) for label in labels], dtype=float)
-    units = replace(own.units, table=table, arm=cell, per_arm=per_cell)
-    population = replace(own, units=units, shares=dict.fromkeys(labels, 1 / len(labels)))
-    return Crossed(population, (first, second), counts.reshape(len(first), len(second)))
+    cell = row * len(second) + place
+    phase = phase_number(*own) * (len(other[0].phases) + 1) + column("other_phase")
+    phases, cells, sizes = table.where(is_known(cell)).fetch(
+        [count_rows()], [as_double(phase), cell], _MOST
+    )
+    phases = numbered(phases)
+    counts = np.zeros((phases.max(initial=0) + 1, len(first) * len(second)))
+    counts[phases, cells] = sizes
+
+    # Only what both tests adjust for is known to come before both exposures.
+    covariates = {
+        metric: [*(name for name in stated if name in other[0].covariates), _PHASES]
+        for metric, stated in population.covariates.items()
+    }
+    categories = {**units.covariates.categories, _PHASES: as_text(phase)}
+    per_cell = {str(number): int(size) for number, size in enumerate(counts.sum(axis=0))}
+    units = replace(
+        units,
+        table=table,
+        arm=as_text(cell),
+        per_arm=per_cell,
+        covariates=replace(units.covariates, categories=categories),
+    )
+    shares = dict.fromkeys(per_cell, 1 / len(per_cell))
+    population = replace(population, units=units, shares=shares, covariates=covariates)
+    return Crossed(population, (first, second), counts.reshape(-1, len(first), len(second)))
 
 
 def interactions_in(
@@ -82,7 +110,7 @@ def interactions_in(
 
 def _tested(blank: Interaction, crossed: Crossed, summary: Summary, look: Look) -> Interaction:
     """An interaction is whatever the cells' values show beyond the sum of the two effects."""
-    cells, count = summary.cells, crossed.counts.size
+    cells, count = summary.cells, crossed.counts[0].size
     filled = [cell for cell in range(count) if cells.units(cell) > 1]
     own = fit(cells, np.eye(count)[:, filled], summary.skew_from)
     values = dict(
@@ -102,7 +130,7 @@ def _tested(blank: Interaction, crossed: Crossed, summary: Summary, look: Look) 
                 ci_high=high,
             )
         )
-    additive = Model(crossed.counts.shape)
+    additive = Model(crossed.counts.shape[1:])
     test = misfit(ArmValues.of(own), additive.matrix(additive.policies()[filled]))
     if not test.df:
         return replace(blank, cells=tuple(shown), note="Too few pairs of arms have units to test.")

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from armwise.ab.analyze import analyze_population, require_method
-from armwise.ab.crossed import Crossed, cross, interactions_in
+from armwise.ab.crossed import Crossed, Test, cross, interactions_in
 from armwise.common.checks import bonferroni
 from armwise.common.inputs import Inputs
-from armwise.common.look import Look
-from armwise.common.subsets import size_of
-from armwise.common.units import Population, open_experiment
+from armwise.common.subsets import look_at
+from armwise.common.units import open_experiment
 from armwise.errors import ArmwiseError
 from armwise.results.figures import p_phrase
 from armwise.results.parallel import Interaction, Together
 from armwise.results.records import Analysis, Check, status_of
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.balance import independence
+from armwise.stats.balance import ChiSquared, independence
 from armwise.stats.multiplicity import holm
 from armwise.text import listed, quoted
 
@@ -77,19 +76,17 @@ def _require_parallel(specs: Sequence[ExperimentSpec]) -> None:
             )
 
 
-def _pair(
-    first: tuple[ExperimentSpec, Population], second: tuple[ExperimentSpec, Population]
-) -> _Pair:
+def _pair(first: Test, second: Test) -> _Pair:
     """Each metric is read from the first test that has it."""
     names, known = (first[0].name, second[0].name), []
     interactions: list[Interaction] = []
-    crossed = cross(first[1], second[1], is_first=True)
+    crossed = cross(first, second, is_first=True)
     for spec, population in (first, second):
         new = [name for name in population.units.outcomes if spec.metrics[name] not in known]
         known += [spec.metrics[name] for name in new]
         if new and crossed.counts.any():
-            own = crossed if spec is first[0] else cross(second[1], first[1], is_first=False)
-            interactions += interactions_in(own, names, new, Look.at(spec, size_of(population)))
+            own = crossed if spec is first[0] else cross(second, first, is_first=False)
+            interactions += interactions_in(own, names, new, look_at(spec, population))
     return _Pair(names, crossed, interactions)
 
 
@@ -102,7 +99,8 @@ def _checks(pair: _Pair, pairs: int) -> Iterator[Check]:
         )
         yield Check("interaction", "warn", message)
         return
-    if (test := independence(counts)) and test.p_value < 1:
+    if tests := list(filter(None, map(independence, counts))):
+        test = ChiSquared(sum(one.statistic for one in tests), sum(one.df for one in tests))
         p_value = bonferroni(test.p_value, pairs)
         status, p = status_of(p_value), p_phrase(p_value)
         message = f"The arms of {both} were drawn independently ({p})."

@@ -8,7 +8,6 @@ from armwise.common.effects import (
     blank_effect,
     declined,
     estimated,
-    left_out_note,
     with_covariates,
     with_notes,
 )
@@ -51,8 +50,7 @@ def quantile_effects(
     cells = summarize(shares, labels, {name: covariates})[name].cells
     source = Resampled.by(method, spec.seed, shares, shares.outcomes[name], covariates)
     metric = _Quantile(name, q, spec, method, labels, rows, cuts, cells, source)
-    note = left_out_note(shares, name, cells)
-    return [with_notes(metric.effect((arm, 0)), note) for arm in range(1, len(arms))]
+    return [metric.effect((arm, 0)) for arm in range(1, len(arms))]
 
 
 @dataclass(frozen=True)

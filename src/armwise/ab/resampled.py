@@ -9,9 +9,7 @@ from armwise.ab.statistics import statistic_effects
 from armwise.common.effects import (
     blank_effect,
     declined,
-    left_out_note,
     with_covariates,
-    with_notes,
 )
 from armwise.common.units import Population
 from armwise.data.blocks import Resampled
@@ -65,5 +63,4 @@ def _ratio_effects(
         effect, guard = with_covariates(effect, comparison), comparison.difference
         return resampled_or_not(effect, guard, partial(resample, guard, pair), spec.analysis.alpha)
 
-    note = left_out_note(units, name, cells)
-    return [with_notes(effect_of((arm, 0)), note) for arm in range(1, len(arms))]
+    return [effect_of((arm, 0)) for arm in range(1, len(arms))]

@@ -15,6 +15,8 @@ _STATE_SPLIT = "state an unequal plan under [split]"
 
 
 def sample_ratio(arms: Sequence[Arm], split_is_stated: bool, to_state: str = _STATE_SPLIT) -> Check:
+    whole = sum(arm.planned_share for arm in arms)
+    arms = [replace(arm, planned_share=arm.planned_share / whole) for arm in arms]
     test = goodness_of_fit([arm.units for arm in arms], [arm.planned_share for arm in arms])
     status, p = status_of(test.p_value), p_phrase(test.p_value)
     plan = "the planned split" if split_is_stated else "an equal split"

@@ -7,7 +7,6 @@ from armwise.common.corrections import AnyEffect
 from armwise.data.units import Units
 from armwise.results.records import Effect
 from armwise.spec.metric import Metric
-from armwise.stats.cells import Cells
 from armwise.stats.comparison import Comparison, ConstantError
 from armwise.stats.inference import Inference, NotEstimableError
 from armwise.text import counted, listed, quoted
@@ -86,7 +85,6 @@ def compared(effect: AnyEffect, comparison: Comparison, alpha: float) -> AnyEffe
     return estimated(effect, comparison.difference, alpha)
 
 
-def left_out_note(units: Units, metric: str, cells: Cells) -> str | None:
-    count = sum(units.per_arm.values()) - int(cells.moments.count.sum())
-    why = units.outcomes[metric].left_out_as
-    return f"Left out: {counted(count, 'unit')} {why}." if count else None
+def left_out_note(units: Units, metric: str, kept: int) -> str | None:
+    count = sum(units.per_arm.values()) - kept
+    return f"Left out: {counted(count, 'unit')} {units.left_out_as(metric)}." if count else None

@@ -76,9 +76,9 @@ def with_events(
         why = f"whose window had not closed by {shown(until, period.zone)}"
         found = join_events(units, events, match, line, until, why)
         units, earlier = found.units, earlier | found.earlier
-        notes += [*events.notes, *_on_times(spec, events, line, period, until)]
-        notes += _on_windows(events, found, period, why)
-        doubts += _doubts(events, found, match, period)
+        notes += [*events.notes, *_on_times(events, line, period, until)]
+        notes += _on_windows(events, found, period)
+        doubts += [*_doubts(events, found, match, period), *_on_odd_times(events, line, period)]
         empty += list(found.open_windows.values()).count(sum(units.per_arm.values()))
     if empty == len(spec.metrics):
         raise ArmwiseError(
@@ -141,16 +141,8 @@ def _require_fitting_windows(events: EventRows, line: Timeline, exposed: Instant
             )
 
 
-def _on_times(
-    spec: ExperimentSpec, events: EventRows, line: Timeline, period: _Period, until: float
-) -> Iterator[str]:
+def _on_times(events: EventRows, line: Timeline, period: _Period, until: float) -> Iterator[str]:
     title, time = f"events.{events.name}", events.time
-    if not period.is_stated and time.last > period.as_of:
-        (strays,) = events.table.summarize([count_where(time.seconds > number(period.as_of))])
-        yield (
-            f"Left out: {counted(strays, 'row')} of {title} dated long after all the others, "
-            f"up to {shown(time.last, period.zone)}."
-        )
     if until < period.as_of:
         yield (
             f"{title} ends early, at {shown(until, period.zone)}, so its windows must close by "
@@ -161,17 +153,32 @@ def _on_times(
             f"{title if line.calendar else 'data.time'} has dates without times, so all events "
             "on the day of an exposure count as after it."
         )
-    zone_is_stated = spec.events[events.name].timezone or "timezone" in spec.data.model_fields_set
-    if time.on_the_wall != period.exposed.on_the_wall and not zone_is_stated:
+    if time.on_the_wall != period.exposed.on_the_wall and not events.zone_is_stated:
         plain, key = (title, title) if time.on_the_wall else ("data.time", "data")
         yield f"{plain} has no offsets, so it is read as UTC. If it is local, set {key}.timezone."
 
 
-def _on_windows(events: EventRows, found: Joined, period: _Period, why: str) -> Iterator[str]:
+def _on_odd_times(events: EventRows, line: Timeline, period: _Period) -> Iterator[str]:
+    title, time = f"events.{events.name}", events.time
+    if not period.is_stated and time.last > period.as_of:
+        (strays,) = events.table.summarize([count_where(time.seconds > number(period.as_of))])
+        yield (
+            f"Left out: {counted(strays, 'row')} of {title} dated long after all the others, "
+            f"up to {shown(time.last, period.zone)}. If they are real, set analysis.as_of."
+        )
+    if line.midnights:
+        yield (
+            f"{title} has {counted(line.midnights, 'row')} at midnight exactly. If those are dates "
+            "without times, events on the day of an exposure are missed: give them their times."
+        )
+
+
+def _on_windows(events: EventRows, found: Joined, period: _Period) -> Iterator[str]:
     for name, metric in events.metrics.items():
         # The other metrics say so beside their effects.
-        if metric.needs_rows and found.open_windows[name]:
-            yield f"Left out of {name}: {counted(found.open_windows[name], 'unit')} {why}."
+        if metric.statistic and (still_open := found.open_windows[name]):
+            why = found.units.left_out_as(name)
+            yield f"Left out of {name}: {counted(still_open, 'unit')} {why}."
         reach = metric.before.total_seconds() if metric.before else 0
         if reach and events.activity.begins_after(period.start - reach):
             short = _exposed_before(found.units, period, events.activity.start + reach)

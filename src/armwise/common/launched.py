@@ -1,28 +1,32 @@
 """Matching a factorial experiment's rows to its arms."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sqlglot import exp
+import numpy as np
 
 from armwise.common.arms import match_label
 from armwise.common.arms_file import read_arms, run_of
 from armwise.common.factors import PolicyArm, Run, levels_of
 from armwise.common.inputs import Inputs
-from armwise.data.engine import Kind
+from armwise.data.engine import Kind, Table
 from armwise.data.labels import as_labels
 from armwise.data.rows import MOST_ARMS, rows_per_label
 from armwise.data.sources import Column, Source
-from armwise.data.sql import Expr, all_of, count_rows, is_blank, text
+from armwise.data.sql import Expr, all_of, as_text, call, column, count_rows
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import listed, quoted, suggestion
+
+_NAME = "launched_arm"
+# Each combination of cells in the data, its arm's name, and its rows.
+_Found = list[tuple[tuple[str | None, ...], str, int]]
 
 
 @dataclass(frozen=True)
 class Launched:
     arms: tuple[PolicyArm, ...]  # the control first, if there is one
-    column: Column  # each row's arm, by its name in `arms`
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
 
 
@@ -34,11 +38,17 @@ def arm_columns(spec: ExperimentSpec) -> dict[str, str]:
     return dict.fromkeys(spec.factors, key)
 
 
-def launched_arms(source: Source, inputs: Inputs) -> Launched:
+def launched_arms(source: Source, inputs: Inputs) -> tuple[Launched, Source, Column]:
+    """The arms; and the source with a column that gives each row's arm by its name in those."""
     spec, table = inputs.spec, inputs.spec.factorial.table
     planned = read_arms(spec, table, inputs.home) if table else []
     by_name = spec.data.arm and table
-    arms, rows, value = (_by_name if by_name else _by_levels)(spec, source, planned)
+    labels = [as_labels(source.columns[name]) for name in arm_columns(spec)]
+    arms, found = (_by_name if by_name else _by_levels)(spec, source.table, labels, planned)
+    rows: Counter[str] = Counter()
+    for _, name, count in found:
+        rows[name] += count
+    named = replace(source, table=_with_names(source.table, labels, found))
     arms.sort(key=lambda arm: arm.run is not None)
     unplanned: tuple[str, ...] = ()
     if arms[0].run is None and arms[0] not in planned:
@@ -46,19 +56,29 @@ def launched_arms(source: Source, inputs: Inputs) -> Launched:
         unplanned = () if spec.factorial.control_share else (arms[0].name,)
         rest = (1 - share) / (sum(arm.share for arm in arms[1:]) or 1)
         arms = [replace(a, share=share if a.run is None else a.share * rest) for a in arms]
-    return Launched(tuple(arms), Column("arm", value, Kind.TEXT), unplanned)
+    return Launched(tuple(arms), unplanned), named, Column("arm", column(_NAME), Kind.TEXT)
 
 
-_Matched = tuple[list[PolicyArm], Mapping[str, int], Expr]
+def _with_names(table: Table, labels: list[Expr], found: _Found) -> Table:
+    if not found:
+        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+    cells = np.array([[cell or "" for cell in own] for own, *_ in found], dtype=object).T.copy()
+    keys = {f"launched{index}": own for index, own in enumerate(cells)}
+    names = np.array([name for _, name, _ in found], dtype=object)
+    arms = Table(table.engine, table.engine.upload({**keys, _NAME: names}))
+    pairs = zip(labels, keys, strict=True)
+    same = all_of(call("COALESCE", label, "").eq(as_text(column(key))) for label, key in pairs)
+    return table.joined(arms, same).kept()
 
 
-def _by_name(spec: ExperimentSpec, source: Source, planned: list[PolicyArm]) -> _Matched:
-    column = str(spec.data.arm)
-    label, arms = as_labels(source.columns[column]), {arm.name: arm for arm in planned}
-    control = spec.data.control or "control"
-    rows: dict[str, int] = {}
-    value = exp.case(label)
-    for seen, count in rows_per_label(source.table, label, "arm", column, MOST_ARMS).items():
+def _by_name(
+    spec: ExperimentSpec, table: Table, labels: list[Expr], planned: list[PolicyArm]
+) -> tuple[list[PolicyArm], _Found]:
+    arms, control = {arm.name: arm for arm in planned}, spec.data.control or "control"
+    found: _Found = []
+    for seen, count in rows_per_label(
+        table, labels[0], "arm", str(spec.data.arm), MOST_ARMS
+    ).items():
         name = match_label(seen, arms)
         if name is None and match_label(seen, [control]) and all(arm.run for arm in planned):
             name = arms.setdefault(control, PolicyArm(control, None, 0.0)).name
@@ -68,32 +88,24 @@ def _by_name(spec: ExperimentSpec, source: Source, planned: list[PolicyArm]) -> 
                 f"{listed(arms)}.{suggestion(seen, arms)} If it is a group without any "
                 f"treatment, set control = {quoted(seen)} under [data]."
             )
-        rows[name] = rows.get(name, 0) + count
-        value = value.when(text(seen), text(name), copy=False)
-    return list(arms.values()), rows, value if rows else label
+        found.append(((seen,), name, count))
+    return list(arms.values()), found
 
 
-def _by_levels(spec: ExperimentSpec, source: Source, planned: list[PolicyArm]) -> _Matched:
-    labels = [as_labels(source.columns[name]) for name in spec.factors]
-    *columns, counts = source.table.fetch([count_rows()], by=labels, most=MOST_ARMS + 1)
-    combinations = list(zip(*(column.tolist() for column in columns), strict=True))
+def _by_levels(
+    spec: ExperimentSpec, table: Table, labels: list[Expr], planned: list[PolicyArm]
+) -> tuple[list[PolicyArm], _Found]:
+    *columns, counts = table.fetch([count_rows()], by=labels, most=MOST_ARMS + 1)
+    combinations = list(zip(*(own.tolist() for own in columns), strict=True))
     runs = [run_of(spec, cells, "the data") for cells in combinations]
-    if not 0 < len(runs) <= MOST_ARMS:
+    if len(runs) > MOST_ARMS:
         raise ArmwiseError(
-            f"The data hold {'over ' * bool(runs)}{min(len(runs), MOST_ARMS):,} combinations of "
-            f"levels. An analysis takes up to {MOST_ARMS:,}, each with rows."
+            f"The data hold more than {MOST_ARMS:,} combinations of levels, the most that an "
+            "analysis takes. Leave out some factors."
         )
     arms = _one_per_run(spec, planned, set(runs))
-    rows: dict[str, int] = {}
-    value = exp.case()
-    for cells, run, count in zip(combinations, runs, counts.tolist(), strict=True):
-        rows[arms[run].name] = rows.get(arms[run].name, 0) + count
-        matches = (
-            is_blank(label) if cell is None else label.eq(text(cell))
-            for label, cell in zip(labels, cells, strict=True)
-        )
-        value = value.when(all_of(matches), text(arms[run].name), copy=False)
-    return list(arms.values()), rows, value
+    names = (arms[run].name for run in runs)
+    return list(arms.values()), list(zip(combinations, names, counts.tolist(), strict=True))
 
 
 def _one_per_run(

@@ -11,7 +11,7 @@ import numpy as np
 from armwise.common.corrections import AnyEffect
 from armwise.common.enrolment import Enrolment
 from armwise.common.look import Look
-from armwise.common.subsets import Estimator, size_of, subset
+from armwise.common.subsets import Estimator, look_at, size_of, subset
 from armwise.common.units import Population
 from armwise.data.sql import number
 from armwise.results.records import Effect
@@ -38,12 +38,12 @@ def stages_of(
     if exposed is None or enrolment is None or len(enrolment.days) < 2:
         return {}
     if points is None:
-        points = int(np.clip(_UNITS_IN_ALL // look.size, _FEWEST_POINTS, _POINTS))
+        points = int(np.clip(_UNITS_IN_ALL // size_of(population), _FEWEST_POINTS, _POINTS))
     stages: dict[date | float, tuple[Look, Sequence[Effect]]] = {}
     for day in evenly(enrolment.days, points):
         end = datetime.combine(day + timedelta(1), time(), ZoneInfo(look.stated.data.timezone))
         so_far = subset(population, exposed.seconds < number(end.timestamp()))
-        then = look.earlier(size_of(so_far))
+        then = look.earlier(look_at(look.stated, so_far).size)
         stages[day] = then, estimate(so_far, then)
     return stages
 

@@ -1,13 +1,14 @@
 """Some of an experiment's units, as an experiment of their own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from armwise.common.look import Look
 from armwise.common.units import Population
 from armwise.data.rows import MOST_ARMS
-from armwise.data.sql import Expr
+from armwise.data.sql import Expr, all_of, count_where, is_known
 from armwise.results.records import Arm, Effect
+from armwise.spec.experiment import ExperimentSpec
 
 # Gives the same effects in the same order for any subset, before `Look.seen`.
 Estimator = Callable[[Population, Look], Sequence[Effect]]
@@ -28,6 +29,20 @@ def subset(population: Population, condition: Expr) -> Population:
 
 def size_of(population: Population) -> int:
     return sum(population.units.per_arm.values())
+
+
+def measured_size(population: Population, metrics: Iterable[str]) -> int:
+    """The fewest units whose window has closed, in any of these metrics."""
+    units = population.units
+    closed = [units.closed[name] for name in metrics if name in units.closed]
+    counts = [count_where(all_of([is_known(units.arm), condition])) for condition in closed]
+    return int(min([size_of(population), *units.table.summarize(counts)]))
+
+
+def look_at(spec: ExperimentSpec, population: Population) -> Look:
+    """A test whose units are all enrolled has not ended while their windows are open."""
+    deciding = [name for name, metric in spec.metrics.items() if metric.role != "secondary"]
+    return Look.at(spec, max(measured_size(population, deciding), 1))
 
 
 def arms_of(population: Population) -> tuple[Arm, ...]:

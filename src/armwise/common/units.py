@@ -50,9 +50,9 @@ def open_experiment(inputs: Inputs) -> Iterator[Population]:
     with _opened(spec, inputs.source, columns) as whole:
         source, notes = up_to_as_of(whole, spec)
         if spec.design == "factorial":
-            launched = launched_arms(source, inputs)
-            rows = read_rows(source, spec, launched.column)
-            shares = {arm.name: arm.share for arm in launched.arms}
+            launched, source, arm = launched_arms(source, inputs)
+            rows = read_rows(source, spec, arm)
+            shares = {one.name: one.share for one in launched.arms}
         else:
             arm = source.columns[str(spec.data.arm)]
             rows = read_rows(source, spec, arm)

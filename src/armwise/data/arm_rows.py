@@ -88,7 +88,8 @@ class MetricRows:
         top, bottom = (or_zero(totals.add(call("SUM", part))) for part in (below, number(1)))
         # Units without rows stay: the arm may decide who has rows, so only all units are balanced.
         table = _joined(units.table, totals.of(self.table, by=[self.id]), same_unit, "left")
-        return replace(units, table=table.kept(), outcomes={name: Outcome(top, Numbers(bottom))})
+        share = Outcome(top, Numbers(bottom), units.closed.get(name))
+        return replace(units, table=table.kept(), outcomes={name: share})
 
     def near(self, arm: str, cut: Cut, rows: int) -> Neighbourhood:
         """That many rows on each side of the cut, and those at it."""

@@ -38,6 +38,7 @@ class EventRows:
     id: Expr
     time: Instants
     zone: ZoneInfo  # of times without an offset
+    zone_is_stated: bool
     activity: Activity
     values: Mapping[str, Numbers]  # by column
     filters: Mapping[str, Expr]  # by metric
@@ -93,6 +94,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         unit,
         instants,
         zone,
+        bool(events.timezone) or "timezone" in data.model_fields_set,
         Activity.of(table, instants.seconds),
         profile(table, values, count),
         filters,

@@ -77,14 +77,20 @@ def join_events(
         dict(zip(events.metrics, found[i::3], strict=True)) for i in range(3)
     )
     _require_values(events, blanks)
-    for name, outcome in outcomes.items():
-        if still_open[name]:
-            closed = outcome.only(_closed(line.exposure, events.metrics[name], end))
-            outcomes[name] = replace(closed, left_out_as=left_out_as)
+    closed = {
+        name: _closed(line.exposure, metric, end)
+        for name, metric in events.metrics.items()
+        if still_open[name]
+    }
+    for name in closed.keys() & outcomes.keys():
+        outcomes[name] = replace(outcomes[name].only(closed[name]), left_out_as=left_out_as)
+    for name in closed.keys() & row_values.keys():
+        row_values[name] = replace(row_values[name], left_out_as=left_out_as)
     units = replace(
         units,
         outcomes={**units.outcomes, **outcomes},
         row_values={**units.row_values, **row_values},
+        closed={**units.closed, **closed},
     )
     return Joined(units, earlier, still_open, [name for name in used if not used[name]])
 

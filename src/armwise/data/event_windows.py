@@ -1,5 +1,6 @@
 """Putting exposures and events on one clock, so that no event lands on the wrong side."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
@@ -7,12 +8,14 @@ from zoneinfo import ZoneInfo
 from armwise.data.clock import DAY, HOUR, Instants, on_the_wall, wall_reading
 from armwise.data.engine import Table
 from armwise.data.event_rows import EventRows
-from armwise.data.sql import Expr, call, number
+from armwise.data.sql import Expr, call, count_where, number, when
+from armwise.errors import ArmwiseError
 
 # Whole microseconds are exact in a double, so equal instants stay equal however they were stored.
 _TICKS = 1e6
-_GRAINS = (HOUR, 1_800, 900, 300, 60, 1)
-_ROWS_TO_SHOW_A_GRAIN = 100
+# Each with its offset from UTC's hours: India's start at half past, and Nepal's at a quarter past.
+_GRAINS = ((HOUR, 0), (HOUR, 1_800), (HOUR, 900), (1_800, 0), (900, 0), (300, 0), (60, 0))
+_ROWS_TO_SHOW_A_GRAIN, _NEARLY_ALL = 100, 0.9
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Timeline:
     event: Expr  # in the event table
     exposure: Expr  # in the table of units
     calendar: ZoneInfo | None  # whose dates the events are, if they have no time of day
+    midnights: int = 0  # rows that seem to have only a date, in a table of times
 
     def at(self, instant: float) -> Expr:
         seconds = wall_reading(instant, self.calendar) if self.calendar else instant
@@ -37,22 +41,52 @@ def ticks(length: timedelta) -> Expr:
 
 
 def timeline(events: EventRows, exposed: Instants) -> Timeline:
-    table, time = events.table, events.time
+    table, time, midnights = events.table, events.time, 0
+    is_telling = events.count >= _ROWS_TO_SHOW_A_GRAIN
     for zone in dict.fromkeys((events.zone, ZoneInfo("UTC"))):
         wall = on_the_wall(time, zone)
-        if time.dates_only or _are_multiples(table, wall, DAY):
+        clock = _rows_by_minute(table, wall)
+        share = clock[0] / events.count
+        if time.dates_only or share == 1 or (is_telling and share > 0.5):
             event, exposure = (_in_ticks(x, DAY) for x in (wall, on_the_wall(exposed, zone)))
             return Timeline(event, exposure, zone)
-    exact = Timeline(_in_ticks(time.seconds), _in_ticks(exposed.seconds), None)
-    for grain in _GRAINS:
-        telling = grain == 1 or events.count >= _ROWS_TO_SHOW_A_GRAIN
-        if telling and _are_multiples(table, time.seconds, grain):
-            return replace(exact, exposure=_in_ticks(exposed.seconds, grain))
-    return exact
+        other_hours = sum(rows for second, rows in clock.items() if second and not second % HOUR)
+        if is_telling and share > 0.01 and clock[0] > 3 * max(other_hours, 3):
+            midnights = max(midnights, clock[0])
+    exact = Timeline(_in_ticks(time.seconds), _in_ticks(exposed.seconds), None, midnights)
+    if is_telling:
+        _require_known_midnight(events, clock)
+        for grain, offset in _GRAINS:
+            on_grain = sum(rows for second, rows in clock.items() if second % grain == offset)
+            if on_grain > _NEARLY_ALL * events.count:
+                start = _in_ticks(exposed.seconds - number(offset), grain)
+                return replace(exact, exposure=start + number(offset * _TICKS))
+    fractions = table.summarize([count_where((time.seconds % number(1)).neq(number(0)))])[0]
+    is_whole = fractions <= (1 - _NEARLY_ALL) * events.count * is_telling
+    return replace(exact, exposure=_in_ticks(exposed.seconds, 1)) if is_whole else exact
 
 
-def _are_multiples(table: Table, seconds: Expr, grain: int) -> bool:
-    return not table.has((seconds % number(grain)).neq(number(0)))
+def _rows_by_minute(table: Table, seconds: Expr) -> Counter[float]:
+    """The rows on each whole minute of the day, by its second."""
+    minute = when((seconds % number(60)).eq(number(0)), seconds % number(DAY))
+    rows = table.tally(minute, most=DAY)
+    return Counter({second: count for second, count in rows.items() if second is not None})
+
+
+def _require_known_midnight(events: EventRows, utc_clock: Counter[float]) -> None:
+    """Local dates, stored as instants, all show one time of day, or two across a clock change."""
+    usual = utc_clock.most_common(2)
+    if events.time.on_the_wall or events.zone_is_stated or not usual or usual[0][0] % 900:
+        return
+    if (
+        sum(rows for at, rows in usual if abs(at - usual[0][0]) <= HOUR)
+        > _NEARLY_ALL * events.count
+    ):
+        raise ArmwiseError(
+            f"Nearly all of events.{events.name} is stamped {timedelta(seconds=usual[0][0])} UTC, "
+            f"which may be local dates. Set events.{events.name}.timezone to their zone, or to "
+            '"UTC" if the events really happen at that time.'
+        )
 
 
 def _in_ticks(seconds: Expr, grain: int | None = None) -> Expr:

@@ -110,9 +110,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         else:
             categories[name] = typed.add(as_labels(columns[name]))
     table = typed.of(source.table)
-    # Parsing text, or finding an arm from its levels, is too slow to repeat in every scan.
-    is_found = arm_column is not None and isinstance(arm_column.value, exp.Case)
-    if is_found or any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
+    if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
         table = table.kept()
 
     per_arm = rows_per_label(table, arm, "arm", arm_column.name, MOST_ARMS) if arm_column else {}

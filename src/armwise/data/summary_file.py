@@ -12,6 +12,7 @@ from armwise.data.numbers import as_numbers
 from armwise.data.sources import Source
 from armwise.data.sql import Expr
 from armwise.data.times import as_times
+from armwise.data.units import LARGEST_STEP
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data
 from armwise.text import quoted
@@ -45,7 +46,7 @@ def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, da
     is_step = True
     if data.time:
         times = as_times(source.table, columns[data.time], data.dates)
-        time, is_step = times.seconds, not times.on_the_wall and times.last < 1e8
+        time, is_step = times.seconds, not times.on_the_wall and times.last < LARGEST_STEP
         zone = ZoneInfo("UTC") if times.on_the_wall else zone
     values += [time, *(as_numbers(source, columns[name], data.decimal) for name in _FIGURES)]
     found = source.table.fetch(values, most=_MOST_ROWS + 1)
@@ -53,6 +54,8 @@ def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, da
     if not 0 < len(totals) <= _MOST_ROWS:
         raise ArmwiseError(f"The summary must have 1 to {_MOST_ROWS:,} rows. Check data.summary.")
     _require_sound(totals)
+    if not any(total.units for total in totals):
+        raise ArmwiseError("The summary has no units. Check its units column.")
     moments = {total.time for total in totals}
     return totals, {at: at if is_step else local(at, zone).date() for at in moments}
 

@@ -18,7 +18,8 @@ from armwise.spec.metric import Metric
 from armwise.text import quoted
 
 # A time column of numbers below this counts steps or days, which only put rows in order.
-_LARGEST_STEP = 1e8
+LARGEST_STEP = 1e8
+_BLANK = "with a blank outcome"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Outcome:
     numerator: Expr
     denominator: Numbers | None = None  # None stands for 1
     present: Expr | None = None  # false for a unit that missing = "drop" leaves out
-    left_out_as: str = "with a blank outcome"  # follows "Left out: 3 units"
+    left_out_as: str = _BLANK
 
     @property
     def presence_key(self) -> Expr:
@@ -57,6 +58,7 @@ class RowValues:
     id: Expr | None  # equals `Units.id`; None where `table` holds rows of `Units.table` itself
     values: tuple[Expr, ...]
     chosen: Expr | None = None  # without an id, which rows of `Units.table` they are
+    left_out_as: str = _BLANK
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,11 @@ class Units:
     row_values: Mapping[str, RowValues]  # of the other metrics
     covariates: Covariates  # every descriptor; a segment is among the categories
     uncapped: Mapping[str, Outcome] = field(default_factory=dict)  # of the metrics with a cap
+    closed: Mapping[str, Expr] = field(default_factory=dict)  # of those with windows still open
+
+    def left_out_as(self, metric: str) -> str:
+        """What follows "Left out: 3 units"."""
+        return (self.outcomes.get(metric) or self.row_values[metric]).left_out_as
 
     def over(self, table: Table) -> "Units":
         """The same units, in a table that has more columns."""
@@ -137,7 +144,7 @@ def instants_of(rows: Rows, data: Data) -> Instants | None:
     if rows.time is None:
         return None
     times = as_times(rows.table, rows.time, data.dates)
-    if not times.on_the_wall and times.last < _LARGEST_STEP:
+    if not times.on_the_wall and times.last < LARGEST_STEP:
         return None
     return as_instants(rows.table, times, ZoneInfo(data.timezone), rows.time.name)
 

@@ -1,7 +1,6 @@
 """A factorial experiment, from its table to the policy to ship."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from armwise.common.launched import Launched
 from armwise.common.look import Look
 from armwise.common.paths import with_paths
 from armwise.common.requirements import require_choice
-from armwise.common.subsets import arms_of, size_of
+from armwise.common.subsets import arms_of, look_at, size_of
 from armwise.common.units import Population, open_experiment
 from armwise.errors import ArmwiseError
 from armwise.factorial.effects import METHOD, fit_all
@@ -39,7 +38,7 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         assert population.launched
         terms, arms = Terms(spec, population.launched.arms), arms_of(population)
         terms.require_separable(np.array([arm.units > 0 for arm in arms]))
-        look = Look.at(spec, size_of(population))
+        look = look_at(spec, population)
 
         def estimate(some: Population, then: Look) -> Sequence[Effect]:
             return fit_all(some, then, terms).effects
@@ -67,7 +66,7 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
     )
     health = tuple(check for check in possible_checks if check)
     candidates = ranked(terms, fits, effects, paybacks, look)
-    winner = winner_of(candidates, terms, fits, effects, look)
+    winner = winner_of(candidates, terms, fits, effects, paybacks, look)
     verdict = verdict_on(winner, candidates, health, terms, look)
     return FactorialAnalysis(
         **look.heading(method, verdict),
@@ -105,8 +104,6 @@ def _require_totals(spec: ExperimentSpec) -> None:
 def _sample_ratio(spec: ExperimentSpec, arms: Sequence[Arm], launched: Launched) -> Check | None:
     """A control whose share the experiment does not state cannot be tested."""
     planned = [arm for arm in arms if arm.arm not in launched.unplanned]
-    total = sum(arm.planned_share for arm in planned)
-    planned = [replace(arm, planned_share=arm.planned_share / total) for arm in planned]
     is_stated = bool(spec.factorial.table)
     return sample_ratio(planned, is_stated, _STATE_SHARES) if len(planned) > 1 else None
 

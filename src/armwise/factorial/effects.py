@@ -44,7 +44,7 @@ def fit_all(population: Population, look: Look, terms: Terms) -> Fitted:
     fits, effects, questions = {}, [], _questions(terms)
     for name, summary in summaries.items():
         blanks = [_blank(name, look, terms, summary, question) for question in questions]
-        left_out = left_out_note(population.units, name, summary.cells)
+        left_out = left_out_note(population.units, name, int(summary.cells.moments.count.sum()))
         try:
             fits[name] = fit(summary.cells, terms.fitted, summary.skew_from)
         except NotEstimableError as error:
@@ -78,8 +78,7 @@ def _questions(terms: Terms) -> list[_Question]:
         if setting
     ]
     if terms.is_control.any():
-        shares = np.array([arm.share for arm in terms.arms]) * treated
-        change = shares @ terms.of_arms / shares.sum() - terms.reference
+        change = terms.average - terms.reference
         sides = terms.is_control, treated
         questions.insert(0, _Question(ANY_POLICY, None, None, change, terms.reference, sides))
     return questions

@@ -11,6 +11,7 @@ from armwise.common.look import Look
 from armwise.common.units import Population, open_history
 from armwise.data.features import Column, Raw, columns_for, encoded, features_in
 from armwise.data.unit_arrays import UnitArrays, fetch_units
+from armwise.factorial.effects import ANY_POLICY
 from armwise.factorial.terms import Terms
 from armwise.factorial.validation import deciding, gaps_between, model_status
 from armwise.results.factorial import Validation
@@ -20,7 +21,7 @@ from armwise.stats.learning.sample import Table
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.policies.groups import Outcomes, compare_in_groups, out_of_fold, slopes
 from armwise.stats.policies.heterogeneity import heterogeneity
-from armwise.text import quoted
+from armwise.text import listed, quoted
 
 # The joint test needs some units for each product of a feature and a level, and time.
 _UNITS_PER_PRODUCT, _MOST_PRODUCTS = 20, 1_500
@@ -145,14 +146,14 @@ def _groups_check(tests: Sequence[Validation], look: Look) -> Check | None:
 def _heterogeneity_check(
     arrays: UnitArrays, matrix: Table, owners: Sequence[str], terms: Terms
 ) -> Check | None:
-    in_fit = ~terms.held_out & ~terms.is_control
-    levels = [index for index, setting in enumerate(terms.settings) if len(setting) == 1]
-    tests = {}
+    named = {at: terms.label(own) for at, own in enumerate(terms.settings) if len(own) == 1}
+    named |= {-1: ANY_POLICY} if terms.is_control.any() else {}
+    levels, tests, fewest = list(named), {}, len(owners)
     for name in arrays.outcomes:
         outcomes, present = _outcomes(arrays, name)
-        used = in_fit[outcomes.arm]
+        used = ~terms.held_out[outcomes.arm]
         width = min(used.sum() // _UNITS_PER_PRODUCT, _MOST_PRODUCTS) // len(levels)
-        own = matrix[present][used][:, :width]
+        own, fewest = matrix[present][used][:, :width], min(fewest, int(width))
         if own.size and (
             found := heterogeneity(outcomes.take(used), terms.of_arms[:, levels], own)
         ):
@@ -164,11 +165,13 @@ def _heterogeneity_check(
     p, df = p_phrase(p_value), worst.test.df
     if status_of(p_value) == "pass":
         message = f"No factor's effect clearly changes with the features ({p})."
+        if untested := dict.fromkeys(owners[fewest:]):
+            message += f" There are too many to test all: {listed(untested)} were left out."
         return Check("heterogeneity", "pass", message, p_value, df)
     level, feature = np.unravel_index(np.abs(worst.scores).argmax(), worst.scores.shape)
     message = (
         f"Effects on {name} differ among users ({p}), most of all that of "
-        f"{terms.label(terms.settings[levels[level]])}, with {quoted(owners[int(feature)])}. "
+        f"{named[levels[level]]}, with {quoted(owners[int(feature)])}. "
         "Run armwise policy to find who should get what."
     )
     return Check("heterogeneity", "warn", message, p_value, df)

@@ -10,8 +10,9 @@ from armwise.common.units import Population
 from armwise.data.sql import all_of
 from armwise.data.summaries import summarize
 from armwise.data.units import Outcome
+from armwise.errors import ArmwiseError
 from armwise.factorial.terms import Terms
-from armwise.results.factorial import Payback
+from armwise.results.payback import Payback
 from armwise.stats.comparison import ConstantError
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
@@ -29,14 +30,17 @@ class PaybackFits:
     both: Fit | None
     days: float
 
-    def of(self, changes: Floats, look: Look) -> list[Payback | None]:
+    def of(
+        self, changes: Floats, look: Look, luck: float = 0.0, stretch: float = 1.0
+    ) -> list[Payback | None]:
+        """For a winner, the margin loses `luck` standard errors, and the interval is stretched."""
         fits, zeros = (self.cost, self.margin, self.both), np.zeros(len(changes))
         cost, margin, _ = (changes @ one.coefficients if one else zeros for one in fits)
         costs, margins, both = (one.spread(changes).variance if one else zeros for one in fits)
         df = self.margin.spread(changes).df if self.margin else zeros + np.inf
-        scores = -stdtrit(df, look.spec.analysis.alpha / 2)
+        scores = -stdtrit(df, look.spec.analysis.alpha / 2) * stretch
         figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, scores])
-        found = (periods(Ratio(*own[:-1]), own[-1]) for own in figures.T.tolist())
+        found = (periods(Ratio(*own[:-1]), own[-1], luck) for own in figures.T.tolist())
         return [
             Payback(*(count and count * self.days for count in counts)) if change.any() else None
             for counts, change in zip(found, changes, strict=True)
@@ -49,6 +53,12 @@ def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:
         return None
     names = spec.payback.cost, spec.payback.margin
     cost, margin = (units.outcomes[name] for name in names)
+    for name in names:
+        if units.outcomes[name].denominator:
+            raise ArmwiseError(
+                f"Payback needs each unit's total, but metrics.{name} is a mean over several rows "
+                "or events of a unit. Make it a sum, of a column that holds each amount once."
+            )
     totals = cost.numerator, margin.numerator, cost.numerator + margin.numerator
     present = all_of([cost.presence_key, margin.presence_key])
     outcomes = {str(index): Outcome(total, present=present) for index, total in enumerate(totals)}

@@ -1,12 +1,15 @@
 """Every policy's predicted values, its payback, and whether it is viable."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from armwise.common.effects import blank_effect, compared
 from armwise.common.factors import levels_of
 from armwise.common.look import Look
 from armwise.factorial.effects import METHOD
+from armwise.factorial.harms import shares_a_harm, with_finding
 from armwise.factorial.payback import PaybackFits
 from armwise.factorial.terms import Terms
 from armwise.results.factorial import FactorEffect, Prediction, RankedPolicy, policy_name
@@ -18,7 +21,8 @@ from armwise.stats.moments import Floats, Indices
 from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import Fit
 
-MOST_LISTED = 4_096
+MOST_LISTED, _HARMLESS = 4_096, 96
+_CLEARED = ("better", "within_margin")
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,12 @@ def ranked(
     if leader not in fits:
         return []
     sign = 1 if spec.metrics[leader].better == "higher" else -1
-    runs = terms.space.best(sign * fits[leader].coefficients[: len(terms.settings)], MOST_LISTED)
+    guarded = {
+        name: [effect for effect in factor_effects if effect.metric == name]
+        for name, metric in spec.metrics.items()
+        if name != leader and metric.role != "secondary"
+    }
+    runs = _listed(terms, sign * fits[leader].coefficients, guarded.values())
     rows = terms.of_runs(runs)
     changes, launched = rows - terms.reference, {arm.run: arm.name for arm in terms.arms[::-1]}
     names = [policy_name(levels_of(spec, run)) for run in runs]
@@ -54,15 +63,17 @@ def ranked(
     }
     paid = paybacks.of(changes, look) if paybacks else [None] * len(runs)
     limit = spec.payback.limit if spec.payback else None
-    harmful = _harmful_columns(terms, factor_effects)
+    shared = {
+        name: shares_a_harm(terms, fits.get(name), own, rows, look) for name, own in guarded.items()
+    }
     candidates = []
     for index, (run, change, payback) in enumerate(zip(runs, changes, paid, strict=True)):
         predictions = {name: own[index][1] for name, own in found.items()}
         harms = tuple(
             name
-            for name, metric in spec.metrics.items()
-            if name != leader and metric.role != "secondary"
-            if _is_harmed(predictions[name], bool(change[harmful[name]].any()))
+            for name, is_shared in shared.items()
+            if predictions[name].finding == "worse"
+            or (is_shared[index] and predictions[name].finding not in _CLEARED)
         )
         days = None if payback is None else payback.days
         pays = not limit or not change.any() or (days is not None and days <= limit)
@@ -110,19 +121,13 @@ def _predicted(
     return found
 
 
-def _harmful_columns(terms: Terms, effects: Sequence[FactorEffect]) -> dict[str, list[int]]:
-    column = {terms.label(setting): index for index, setting in enumerate(terms.settings)}
-    return {
-        name: [
-            column[effect.arm]
-            for effect in effects
-            if effect.metric == name and effect.finding == "worse" and effect.factor
-        ]
-        for name in terms.spec.metrics
-    }
-
-
-def _is_harmed(prediction: Prediction, has_harmful_level: bool) -> bool:
-    """The noise of a policy's other levels must not hide a harm that one level shows clearly."""
-    is_cleared = prediction.finding in ("better", "within_margin")
-    return prediction.finding == "worse" or (has_harmful_level and not is_cleared)
+def _listed(terms: Terms, gains: Floats, guarded: Iterable[Sequence[FactorEffect]]) -> Indices:
+    """The best policies; and if those are not all, the best without a harmful level among them."""
+    size = len(terms.settings)
+    if terms.space.count <= MOST_LISTED:
+        return terms.space.best(gains[:size], MOST_LISTED)
+    harmful = sum((with_finding(terms, effects, "worse") for effects in guarded), 0 * gains)
+    harmless = terms.space.best((gains - 3 * np.abs(gains[1:]).sum() * harmful)[:size], _HARMLESS)
+    best = terms.space.best(gains[:size], MOST_LISTED - _HARMLESS)
+    runs = np.unique(np.vstack([best, harmless]), axis=0)
+    return np.asarray(runs[np.argsort(-terms.of_runs(runs) @ gains, kind="stable")])

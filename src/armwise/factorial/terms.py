@@ -68,6 +68,12 @@ class Terms:
         return np.asarray(self.of_runs(self.space.baseline[None])[0])
 
     @property
+    def average(self) -> Floats:
+        """Of the policies in the fit, by their shares."""
+        shares = np.array([arm.share for arm in self.arms]) * ~self.is_control * ~self.held_out
+        return np.asarray(shares @ self.of_arms / shares.sum())
+
+    @property
     def reference(self) -> Floats:
         """What policies are compared with: the control, or else the baseline policy."""
         return self.of_arms[self.is_control][0] if self.is_control.any() else self.baseline

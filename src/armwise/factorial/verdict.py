@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from armwise.common.look import Look
+from armwise.factorial.payback import PaybackFits
 from armwise.factorial.policies import Candidate, ranking_metric
 from armwise.factorial.terms import Terms
-from armwise.results.factorial import FactorEffect, Payback, Winner, policy_name
+from armwise.results.factorial import FactorEffect, Winner, policy_name
+from armwise.results.payback import payback_in_words
 from armwise.results.records import ArmDecision, Check, Effect
 from armwise.results.verdict import Verdict, decide, warnings_of
-from armwise.stats.policies.contrasts import contrasts
+from armwise.stats.policies.contrasts import Contrast, contrasts
 from armwise.stats.policies.fit import Fit
 from armwise.stats.policies.winner import Luck, luck_of
 from armwise.text import joined
@@ -22,6 +25,7 @@ def winner_of(
     terms: Terms,
     fits: Mapping[str, Fit],
     factor_effects: Sequence[FactorEffect],
+    paybacks: PaybackFits | None,
     look: Look,
 ) -> Winner | None:
     """The best viable policy but the reference; or if none is viable, the best."""
@@ -39,7 +43,14 @@ def winner_of(
         spec.analysis.alpha,
         spec.seed,
     )
-    effects = dict(best.effects) | {leader: _without_luck(best.effects[leader], luck, look)}
+    effects, payback, alpha = dict(best.effects), None, spec.analysis.alpha
+    (change,) = contrasts(fit, best.change[None], terms.reference)
+    if change:
+        effects[leader] = _without_luck(effects[leader], change, luck, alpha)
+    if change and paybacks:
+        (payback,) = paybacks.of(
+            best.change[None], look, luck.bias / change.std_error, luck.stretch(alpha)
+        )
     for effect in factor_effects:
         if effect.finding == "constant":
             effects[effect.metric] = replace(effects[effect.metric], finding="constant")
@@ -49,6 +60,7 @@ def winner_of(
         levels=best.record.levels,
         arm=best.record.arm,
         effects=look.judged([_with_units(e, units[e.metric]) for e in effects.values()]),
+        payback=payback,
         close_calls=_close_calls(best, candidates, terms, fit, look),
     )
 
@@ -70,17 +82,16 @@ def verdict_on(
     record, name = candidates[winner.rank - 1].record, policy_name(winner.levels)
     (arm,) = decide(winner.effects, [], alpha).by_arm
     limit = look.stated.payback.limit if look.stated.payback else None
-    reasons = [arm.reason]
-    if record.harms and arm.decision != "do_not_ship":
-        reasons.append(f"one of its levels worsens {joined(record.harms)}")
-    if record.payback:
-        reasons.append(_payback_in_words(record.payback, limit))
-    decision = arm.decision
-    high = record.payback.high if record.payback else None
-    if decision == "ship" and (not record.viable or (limit and (high is None or high > limit))):
-        decision = "no_clear_answer"
-    if limit and record.payback and (record.payback.low is None or record.payback.low > limit):
+    reasons, decision, payback = [arm.reason], arm.decision, winner.payback
+    if record.harms and decision != "do_not_ship":
+        reasons.append(f"it shares in a clear harm to {joined(record.harms)}")
         decision = "do_not_ship"
+    if payback:
+        reasons.append(payback_in_words(payback, limit))
+    if limit and payback and payback.is_beyond(limit):
+        decision = "do_not_ship"
+    if decision == "ship" and limit and not (payback and payback.is_within(limit)):
+        decision = "no_clear_answer"
     against = "the control" if terms.is_control.any() else "the baseline policy"
     reason = f"against {against}, {'; '.join(reasons)}"
     words = {
@@ -88,14 +99,14 @@ def verdict_on(
         "do_not_ship": f"Do not ship. Even the best policy, {name}, falls short: {reason}.",
         "no_clear_answer": f"No clear answer. The best policy so far is {name}: {reason}.",
     }[decision]
-    remarks = _remarks(winner, record.viable, decision == "ship", checks)
+    remarks = _remarks(winner, decision == "ship", checks)
     return Verdict(decision, " ".join([words, *remarks]), (ArmDecision(name, decision, reason),))
 
 
-def _remarks(winner: Winner, viable: bool, ships: bool, checks: Sequence[Check]) -> list[str]:
+def _remarks(winner: Winner, ships: bool, checks: Sequence[Check]) -> list[str]:
     remarks = []
-    if viable and winner.rank > 2 - ships:
-        remarks.append("The policies that rank higher are not viable, or are the baseline.")
+    if ships and winner.rank > 1:
+        remarks.append("The policies that rank higher are not viable.")
     if ships and winner.close_calls:
         remarks.append(f"Another level of {joined(winner.close_calls, 'or')} may do as well.")
     if ships and winner.arm is None:
@@ -103,26 +114,17 @@ def _remarks(winner: Winner, viable: bool, ships: bool, checks: Sequence[Check])
     return remarks + warnings_of(checks)
 
 
-def _without_luck(effect: Effect, luck: Luck, look: Look) -> Effect:
+def _without_luck(effect: Effect, change: Contrast, luck: Luck, alpha: float) -> Effect:
     """Chance favoured the winner, so the interval reaches further on the side of less gain."""
-    if effect.estimate is None or effect.ci_low is None or effect.ci_high is None:
-        return effect
-    sign, stretch = effect.direction, luck.stretch(look.spec.analysis.alpha)
+    sign, base = effect.direction, abs(change.control.value)
     side, lift_side = ("ci_low", "lift_low") if sign > 0 else ("ci_high", "lift_high")
-    reach = stretch * (getattr(effect, side) - effect.estimate)
-    estimate = effect.estimate - sign * min(luck.bias, 0.9 * abs(reach))
-    changes = {side: effect.estimate + reach}
-    if effect.lift is not None and effect.control_value:
-        changes["lift"] = estimate / abs(effect.control_value)
-        if (bound := getattr(effect, lift_side)) is not None:
-            changes[lift_side] = effect.lift + stretch * (bound - effect.lift)
-            # The stretched bounds must exclude zero together.
-            if changes[lift_side] * changes[side] < 0:
-                changes[lift_side] = changes[side] / abs(effect.control_value)
-    if sign * effect.estimate > 0 and effect.p_value is not None:
-        changes["p_value"] = luck.p_value(effect.p_value)
-    value = (effect.control_value or 0.0) + estimate
-    return replace(effect, estimate=estimate, arm_value=value, **changes)
+    reach = luck.reach(change, sign, alpha)
+    estimate = change.estimate - sign * min(luck.bias, 0.9 * reach)
+    changes: dict[str, Any] = {side: change.estimate - sign * reach}
+    if base:
+        changes |= {"lift": estimate / base, lift_side: change.lift_bound(-sign, reach)}
+    value, p_value = change.control.value + estimate, luck.p_value(change, sign)
+    return replace(effect, estimate=estimate, arm_value=value, p_value=p_value, **changes)
 
 
 def _with_units(effect: Effect, factor_effect: Effect) -> Effect:
@@ -144,11 +146,3 @@ def _close_calls(
     return tuple(
         name for name, is_close in zip(look.stated.factors, close, strict=True) if is_close
     )
-
-
-def _payback_in_words(payback: Payback, limit: float | None) -> str:
-    stated = f", against a limit of {limit:g}" if limit else ""
-    if payback.days is None:
-        return "it never pays back" if payback.low is None else "it may never pay back"
-    high = "never" if payback.high is None else f"{payback.high:,.0f}"
-    return f"it pays back in {payback.days:,.0f} days ({payback.low or 0:,.0f} to {high}){stated}"

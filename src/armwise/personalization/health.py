@@ -30,6 +30,7 @@ def _sample_ratio(spec: ExperimentSpec, study: Study, phase: int) -> Check | Non
     arms = [
         Arm(arm=name, units=count, planned_share=share)
         for (name, share), count in zip(shares.items(), counts, strict=True)
+        if name not in study.unplanned
     ]
     is_stated = bool(phase or spec.split or spec.factorial.table)
     return sample_ratio(arms, split_is_stated=is_stated) if len(arms) > 1 else None

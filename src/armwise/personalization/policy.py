@@ -66,7 +66,7 @@ def learn(
         names[single],
         varies=varies,
         always=request.always,
-        alpha=spec.analysis.alpha,
+        spec=spec,
     )
     if verdict.recommended == "best_single":
         recommender = replace(recommender, rule=replace(fit.rule, response=None))

@@ -38,6 +38,7 @@ class Study:
     controls: Mapping[str, Raw]  # the metrics' other covariates
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
+    unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
 
 
 def read_study(inputs: Inputs, metric: str) -> Study:
@@ -100,6 +101,7 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         controls,
         tuple(check for check in checks if check),
         tuple(notes),
+        population.launched.unplanned if population.launched else (),
     )
 
 

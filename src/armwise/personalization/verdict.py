@@ -1,15 +1,18 @@
 """Whether to personalise, as a code and in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from armwise.personalization.worth import as_effect
 from armwise.results.figures import with_interval
 from armwise.results.findings import sentence
+from armwise.results.payback import Payback, payback_in_words
 from armwise.results.personalization import Advice, RuleGain
 from armwise.results.records import Check
+from armwise.spec.experiment import ExperimentSpec
 from armwise.text import joined, quoted
 
+_OPEN = ("unclear", "no_estimate")
 _NAMES = {"baseline": "the baseline", "best_single": "the best single policy"}
 
 
@@ -27,10 +30,10 @@ def decide(
     *,
     varies: bool,
     always: bool,
-    alpha: float,
+    spec: ExperimentSpec,
 ) -> Verdict:
     """The first three `gains` are on the rule's metric. `varies`: whether the final rule does."""
-    gain, _, single = gains[:3]
+    (gain, _, single), alpha = gains[:3], spec.analysis.alpha
     is_clear = varies and gain.finding == "better"
     recommended = "personalized" if is_clear or (always and varies) else "best_single"
     words = [_on_gain(gain, quoted(best_single), is_clear, varies)]
@@ -39,21 +42,54 @@ def decide(
     elif not is_clear:
         words.append("Recommendations follow the rule all the same, as was asked.")
 
-    decision: Advice = "personalize" if is_clear else "single_policy"
-    own = [item for item in gains if item.rule == recommended and item.metric != gain.metric]
+    own = [item for item in gains if item.rule == recommended]
     for item in own:
         is_open = item.margin is not None and item.finding == "unclear"
-        if item.finding == "worse" or (is_open and item.against == "baseline"):
+        is_said = item.finding == "worse" or (is_open and item.against == "baseline")
+        if is_said and item.metric != gain.metric:
             words.append(f"Against {_NAMES[item.against]}, {sentence(as_effect(item), alpha)}.")
-    if any(i.role == "guardrail" and i.finding == "worse" and i.against == "baseline" for i in own):
-        decision = "guardrail_harmed"
-        words.insert(0, "The recommendation harms a guardrail; do not ship it as it is.")
+    whole = {item.metric: item for item in own if item.against == "baseline"}
+    payback, limit = _payback(spec, whole), spec.payback.limit if spec.payback else None
+    if payback:
+        words.append(f"Against the baseline, {payback_in_words(payback, limit)}.")
+    guarded = [i for i in whole.values() if i.role != "secondary" and i.metric != gain.metric]
+    decision: Advice = "personalize" if is_clear else "single_policy"
+    if any(i.finding == "worse" for i in guarded) or (
+        payback and limit and payback.is_beyond(limit)
+    ):
+        decision = "do_not_ship"
+        words.insert(0, "Do not ship the recommendation as it is.")
+    elif any(i.margin is not None and i.finding in _OPEN for i in guarded) or (
+        payback and limit and not payback.is_within(limit)
+    ):
+        decision = "no_clear_answer"
+        words.insert(0, "The recommendation is not yet shown to be viable.")
     elif is_clear:
         words.insert(0, "Personalise.")
     if failed := [check.name for check in checks if check.status == "fail"]:
         decision = "do_not_trust"
         words = [f"Do not trust these figures: {joined(failed)} failed. See the checks below."]
     return Verdict(decision, recommended, " ".join(words))
+
+
+def _payback(spec: ExperimentSpec, gains: Mapping[str, RuleGain]) -> Payback | None:
+    """The bounds pair the ends of two intervals, since their covariance is not known."""
+    if spec.payback is None:
+        return None
+    cost, margin = gains[spec.payback.cost], gains[spec.payback.margin]
+    if margin.estimate is None or margin.ci_low is None or margin.ci_high is None:
+        return None
+    period = spec.payback.days_of(spec.metrics[spec.payback.margin])
+
+    def days(paid: float | None, earned: float) -> float | None:
+        paid = max((cost.estimate or 0.0) if paid is None else paid, 0.0)
+        return period * paid / earned if earned > 0 else None if paid else 0.0
+
+    return Payback(
+        days(cost.estimate, margin.estimate),
+        days(cost.ci_low, margin.ci_high),
+        days(cost.ci_high, margin.ci_low),
+    )
 
 
 def _on_gain(gain: RuleGain, single: str, is_clear: bool, varies: bool) -> str:

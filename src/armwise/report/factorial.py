@@ -15,8 +15,9 @@ from armwise.report.analysis import (
     value_text,
 )
 from armwise.report.terminal import Parts, figures_table, remarks, text
-from armwise.results.factorial import FactorialAnalysis, LaunchedArm, Payback, RankedPolicy
+from armwise.results.factorial import FactorialAnalysis, LaunchedArm, RankedPolicy
 from armwise.results.figures import amount, p_phrase, precision_of, with_interval
+from armwise.results.payback import Payback
 from armwise.results.records import Effect
 from armwise.text import counted, joined
 

@@ -12,7 +12,8 @@ _MOST_POLICIES = 12
 _STYLES = {
     "personalize": "green",
     "single_policy": "yellow",
-    "guardrail_harmed": "red",
+    "no_clear_answer": "yellow",
+    "do_not_ship": "red",
     "do_not_trust": "red",
     "pass": "green",
     "warn": "yellow",

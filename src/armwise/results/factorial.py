@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from armwise.results.payback import Payback
 from armwise.results.records import Analysis, Arm, Effect, Finding
 
 
@@ -34,15 +35,6 @@ class Prediction:
     finding: Finding = "no_estimate"
 
 
-@dataclass(frozen=True)
-class Payback:
-    """In days; None stands for never."""
-
-    days: float | None
-    low: float | None
-    high: float | None
-
-
 @dataclass(frozen=True, kw_only=True)
 class RankedPolicy:
     rank: int
@@ -57,12 +49,13 @@ class RankedPolicy:
 
 @dataclass(frozen=True, kw_only=True)
 class Winner:
-    """The best viable policy. Its effect on the ranking metric allows for its being chosen."""
+    """The best viable policy. Its gain and its payback allow for its being chosen."""
 
     rank: int
     levels: dict[str, str]
     arm: str | None
     effects: tuple[Effect, ...]
+    payback: Payback | None
     close_calls: tuple[str, ...]  # factors of which another level may do as well
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from armwise.results.records import Check, Document, Finding
 from armwise.spec.metric import Direction, Role
 
-Advice = Literal["personalize", "single_policy", "guardrail_harmed", "do_not_trust"]
+Advice = Literal["personalize", "single_policy", "no_clear_answer", "do_not_ship", "do_not_trust"]
 
 
 @dataclass(frozen=True, kw_only=True)

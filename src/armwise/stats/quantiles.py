@@ -129,7 +129,9 @@ class QuantileDifference:
         quantiles = [self.treated.value, self.control.value]
         values = np.concatenate([self.treated.near.values, self.control.near.values, quantiles])
         gaps = np.abs(np.subtract.outer(values, quantiles))
-        return float(gaps[gaps > 0].min()) / 2
+        # 0.1 + 0.2 is no other value than 0.3.
+        real = gaps[gaps > 1e-12 * np.abs(quantiles).max()]
+        return float(real.min() if len(real) else gaps.max()) / 2
 
 
 def _largest_ratio(

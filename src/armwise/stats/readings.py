@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, stdtr, stdtrit
 
 from armwise.stats.balance import ChiSquared
 
@@ -20,22 +20,24 @@ class Reading:
     above: float
 
     @classmethod
-    def of(cls, estimate: float, low: float, high: float, alpha: float) -> Self:
-        score, least = float(-ndtri(alpha / 2)), 1e-3 * (high - low)
+    def of(
+        cls, estimate: float, low: float, high: float, alpha: float, df: float = math.inf
+    ) -> Self:
+        """With a `df`, the errors leave out what the t distribution added."""
+        score, least = float(-stdtrit(df, alpha / 2)), 1e-3 * (high - low)
         return cls(
             estimate, max(estimate - low, least) / score, max(high - estimate, least) / score
         )
 
-    def interval(self, alpha: float) -> tuple[float, float]:
-        score = float(-ndtri(alpha / 2))
+    def interval(self, alpha: float, df: float) -> tuple[float, float]:
+        score = float(-stdtrit(df, alpha / 2))
         return self.estimate - score * self.below, self.estimate + score * self.above
 
     def error_toward(self, value: float) -> float:
         return self.below if value < self.estimate else self.above
 
-    @property
-    def p_value(self) -> float:
-        return float(2 * ndtr(-abs(self.estimate) / self.error_toward(0)))
+    def p_value(self, df: float) -> float:
+        return float(2 * stdtr(df, -abs(self.estimate) / self.error_toward(0)))
 
 
 def weighted_sum(readings: Sequence[Reading], weights: Sequence[float]) -> Reading:

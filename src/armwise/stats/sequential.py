@@ -8,12 +8,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import lambertw, logsumexp, ndtr, ndtri
+from scipy.special import lambertw, ndtr, ndtri
 
 from armwise.stats.moments import Floats
 
 # Without a planned size the mixture spreads over these, and is nearly as tight at any size.
 _ANY_SIZE = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7)
+# With one, a little of it lies on these shares of that size, so that very early looks still tell.
+_OF_PLANNED, _WEIGHTS = (1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6), (0.9, 0.04, 0.02, 0.02, 0.01, 0.01)
 _LARGEST_SCORE = 37.0
 
 
@@ -42,10 +44,13 @@ class Boundary:
     def _log_evidence(self, score: float, units: float) -> float:
         ratio = self._variance_ratios(units)
         terms = (score**2 * ratio / (1 + ratio) - np.log1p(ratio)) / 2
-        return float(logsumexp(terms) - math.log(len(terms)))
+        weights = _WEIGHTS if self.planned_units else 1 / len(terms)
+        return float(np.logaddexp.reduce(terms + np.log(weights)))
 
     def _variance_ratios(self, units: float) -> Floats:
         """Each mixing normal's variance over the estimate's."""
         narrowest = -lambertw(-(self.alpha**2) / math.e, -1).real - 1
-        sizes = np.array([self.planned_units] if self.planned_units else _ANY_SIZE)
+        sizes = np.multiply(
+            self.planned_units or 1, _OF_PLANNED if self.planned_units else _ANY_SIZE
+        )
         return np.asarray(narrowest * units / sizes)

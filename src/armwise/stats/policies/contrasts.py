@@ -42,16 +42,16 @@ class Contrast(Difference):
     covariance: float = 0.0  # of the estimate and the reference's value
 
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
-        value = self.control.value
+        low, high = self.interval(alpha)
+        return self.lift_bound(-1, self.estimate - low), self.lift_bound(1, high - self.estimate)
+
+    def lift_bound(self, side: int, reach: float) -> float | None:
+        """Fieller's bound on the side where the interval reaches this far."""
+        value, score = self.control.value, reach / self.std_error
         covariance = self.covariance * math.copysign(1, value)
         ratio = Ratio(self.estimate, abs(value), self.variance, covariance, self.reference_variance)
-
-        def bound(side: int) -> float | None:
-            score = abs(self.interval(alpha)[side] - self.estimate) / self.std_error
-            roots = ratio.roots(score)
-            return roots[side] if roots and ratio.is_bounded(score) else None
-
-        return bound(0), bound(1)
+        roots = ratio.roots(score)
+        return roots[side > 0] if roots and ratio.is_bounded(score) else None
 
 
 def contrasts(fit: Fit, changes: Floats, reference: Floats) -> list[Contrast | None]:

@@ -69,7 +69,7 @@ def compare_in_groups(
     group[order] = np.arange(len(group)) * count // len(group)
     chooses = random.random(len(group)) < 0.5
     total = Misfit()
-    fitted, observed, precision = np.full((3, count, len(terms)), np.nan)
+    fitted, observed, precision, variance = np.full((4, count, len(terms)), np.nan)
     for index in range(count):
         own = group == index
         if whole := _arm_values(units.take(own), len(terms)):
@@ -80,9 +80,11 @@ def compare_in_groups(
             solution = np.linalg.lstsq(terms * root[:, None], first.value * root, rcond=None)[0]
             fitted[index], observed[index] = terms @ solution, second.value
             precision[index] = 1 / np.diag(second.pooled_covariance)
+            variance[index] = np.diag(second.covariance)
     if not total.df:
         return None
-    return Grouped(int(count), total, fitted, observed, _slope(fitted, observed, precision, total))
+    slope = _slope(fitted, observed, precision, variance, total.residual_df / 2)
+    return Grouped(int(count), total, fitted, observed, slope)
 
 
 def _arm_values(units: Outcomes, arms: int) -> ArmValues | None:
@@ -101,7 +103,7 @@ def _arm_values(units: Outcomes, arms: int) -> ArmValues | None:
 
 
 def _slope(
-    predicted: Floats, observed: Floats, precision: Floats, total: Misfit
+    predicted: Floats, observed: Floats, precision: Floats, variance: Floats, df: float
 ) -> tuple[float, float, float] | None:
     """An intercept for each group takes up the held-out arm that all its differences share."""
     known = np.isfinite(observed).all(axis=1)
@@ -110,5 +112,9 @@ def _slope(
     information = float((weights * x**2).sum())
     if information < 1e-9:
         return None
-    slope, error = float((weights * x * y).sum()) / information, information**-0.5
-    return slope, error, float(2 * stdtr(total.residual_df / 2, -abs(slope) / error))
+    slope = float((weights * x * y).sum()) / information
+    # By one variance for all arms or by each one's own, whichever gives the larger error.
+    error = (
+        max(information, float(((weights * x) ** 2 * variance[known]).sum())) ** 0.5 / information
+    )
+    return slope, error, float(2 * stdtr(df, -abs(slope) / error))

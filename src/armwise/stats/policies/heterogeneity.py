@@ -16,14 +16,15 @@ _NUMBERS_AT_ONCE = 4_000_000
 @dataclass(frozen=True)
 class Heterogeneity:
     test: ChiSquared
+    robust: float  # the statistic with each unit's own variance
     scores: Floats  # (terms, features): each product's own z, signed
 
 
 def heterogeneity(units: Outcomes, terms: Floats, features: Table) -> Heterogeneity | None:
-    """A score test with each unit's own residual as its variance.
+    """The weaker of two score tests, as in `Misfit`.
 
-    Its residuals come from the model without the products, so that, unlike a Wald test's, its
-    variance does not shrink just where a rare outcome happens to be missing.
+    One takes each unit's own residual for its variance, which is too small where a rare outcome
+    misses a rare label. The other spreads the residuals over the arms as randomisation would.
     """
     width, count = features.shape[1], len(units.arm)
     size = terms.shape[1] * width
@@ -47,9 +48,12 @@ def heterogeneity(units: Outcomes, terms: Floats, features: Table) -> Heterogene
     solution, explained = inverse @ totals, inverse @ bread[:, known:]
 
     score, variance, spread = np.zeros(size), np.zeros((size, size)), np.zeros(size)
+    centre, noise = features.mean(axis=0, dtype=float), np.zeros((width, width))
     for part in parts:
         plain, products = columns(part)
         residuals = outcome[part] - units.denominator[part] * (plain @ solution)
+        weighted = (features[part] - centre) * residuals[:, None]
+        noise += weighted.T @ weighted
         spread += residuals**2 @ products**2
         products = (products - plain @ explained) * residuals[:, None]
         score += products.sum(axis=0)
@@ -60,8 +64,14 @@ def heterogeneity(units: Outcomes, terms: Floats, features: Table) -> Heterogene
     if not len(kept):
         return None
     errors = np.sqrt(np.where(varies, np.diag(variance), np.inf))
-    scaled = (variance / np.outer(errors, errors))[np.ix_(kept, kept)]
-    statistic = (score / errors)[kept] @ np.linalg.solve(scaled, (score / errors)[kept])
-    return Heterogeneity(
-        ChiSquared(float(statistic), len(kept)), (score / errors).reshape(-1, width)
+    shares = np.bincount(units.arm, minlength=len(terms)) / count
+    shuffled, scores = np.kron((terms.T * shares) @ terms, noise), score / errors
+    robust, randomised = (
+        float(
+            scores[kept]
+            @ np.linalg.solve((one / np.outer(errors, errors))[np.ix_(kept, kept)], scores[kept])
+        )
+        for one in (variance, shuffled + 1e-9 * variance)
     )
+    test = ChiSquared(min(robust, randomised), len(kept))
+    return Heterogeneity(test, robust, scores.reshape(-1, width))

@@ -1,23 +1,26 @@
 """How many periods of added margin it takes to earn an added cost back."""
 
+import math
+
 from armwise.stats.policies.contrasts import Ratio
 
 
 def periods(
-    cost_over_margin: Ratio, score: float
+    ratio: Ratio, score: float, luck: float = 0.0
 ) -> tuple[float | None, float | None, float | None]:
-    """The estimate and its bounds; None stands for never.
+    """The estimate and the bounds of cost over margin; None stands for never.
 
-    A period b is possible if cost - b * margin could be zero. With no added cost it is zero,
-    unless the margin falls, which no saving makes up for in the long run.
+    A period b is possible if cost - b * margin could be zero. A clear saving has nothing to earn
+    back, unless the margin clearly falls. For the estimate, the margin loses `luck` errors.
     """
-    ratio = cost_over_margin
-    cost, margin = ratio.top, ratio.bottom
+    cost, margin = ratio.top, ratio.bottom - luck * math.sqrt(ratio.bottom_variance)
     estimate = max(cost / margin, 0.0) if margin > 0 else None
-    roots = ratio.roots(score)
-    if ratio.is_bounded(score):
-        if margin < 0 or roots is None:
-            return estimate, estimate, estimate
-        return estimate, max(roots[0], 0.0), max(roots[1], 0.0)
-    costs_clearly = cost > 0 and cost**2 > score**2 * ratio.top_variance
-    return estimate, roots[1] if roots and costs_clearly else 0.0, None
+    roots, cost_is_clear = ratio.roots(score), cost**2 > score**2 * ratio.top_variance
+    if not ratio.is_bounded(score):
+        if cost < 0 and cost_is_clear:
+            return 0.0, 0.0, 0.0
+        return estimate, roots[1] if roots and cost_is_clear else 0.0, None
+    if ratio.bottom < 0 or roots is None:
+        return estimate, estimate, estimate
+    low, high = max(roots[0], 0.0), max(roots[1], 0.0)
+    return high if estimate is None else min(estimate, high), low, high

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from armwise.stats.inference import Difference
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.policies.space import PolicySpace
 
@@ -23,15 +24,25 @@ class Luck:
     _errors: Floats | None  # draws of the largest error among the rivals, in standard errors
 
     def stretch(self, alpha: float) -> float:
-        """The factor by which the winner's interval must reach further down."""
+        """The factor by which an interval of the winner's must reach further toward less gain."""
         if self._errors is None:
             return 1.0
         return max(float(np.quantile(self._errors, 1 - alpha / 2) / -ndtri(alpha / 2)), 1.0)
 
-    def p_value(self, plain: float) -> float:
-        """For a positive gain whose p-value would be `plain` had it not been chosen."""
+    def reach(self, change: Difference, direction: int, alpha: float) -> float:
+        """How far the winner's interval reaches toward less gain."""
+        own = abs(change.interval(alpha)[direction < 0] - change.estimate)
         if self._errors is None:
-            return plain
+            return own
+        return self.stretch(alpha) * max(
+            own, float(-stdtrit(change.df, alpha / 2)) * _error(change)
+        )
+
+    def p_value(self, change: Difference, direction: int) -> float:
+        gain = direction * change.estimate
+        if self._errors is None or gain <= 0:
+            return change.p_value
+        plain = max(change.p_value, float(2 * stdtr(change.df, -gain / _error(change))))
         score = -ndtri(plain / 2)
         beyond = np.count_nonzero(self._errors >= score)
         if not beyond:
@@ -39,6 +50,11 @@ class Luck:
             tail = ndtr(-score) / ndtr(-self._errors.max()) / len(self._errors)
             return max(float(2 * tail), plain)
         return float(np.clip(2 * beyond / len(self._errors), plain, 1))
+
+
+def _error(change: Difference) -> float:
+    """Skew may not shorten a winner's reach: the search finds the arms that drew extreme units."""
+    return max(change.std_error, change.pooled_error)
 
 
 def luck_of(
