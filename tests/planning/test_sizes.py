@@ -29,7 +29,9 @@ def test_a_mean_needs_what_the_t_test_needs(mde, ratio):
 @pytest.mark.parametrize("better", ["higher", "lower"])
 def test_a_rate_has_the_variance_of_its_new_value(better):
     metric = {"mean": "y", "baseline": 0.05, "mde": 0.01, "better": better}
-    (size,) = experiment(metric).plan().sizes
+    plan = experiment(metric).plan()
+    (size,) = plan.sizes
+    assert "takes m to be a rate" in plan.notes[0]
     outside = power_proportions_2indep(size.effect, 0.05, size.units / 2).power
     assert outside == pytest.approx(0.8, abs=0.002)
 
@@ -106,6 +108,9 @@ def test_held_out_and_control_arms_take_traffic():
     ("metric", "settings", "options", "words"),
     [
         ({"mean": "y", "baseline": 3.0, "mde": 1.0}, {}, {}, "a baseline and a std_dev"),
+        ({"sum": "y", "baseline": 0.8, "mde": 0.1}, {}, {}, "a baseline and a std_dev"),
+        ({"count": True, "baseline": 0.8, "mde": 0.1}, {}, {}, "a baseline and a std_dev"),
+        ({"ratio": ["y", "x"], "baseline": 0.8, "mde": 0.1}, {}, {}, "a baseline and a std_dev"),
         ({"mean": "y", "std_dev": 3.0, "relative_mde": 0.1}, {}, {}, "no baseline"),
         ({"mean": "y", "baseline": 0.2, "mde": 5.0}, {}, {}, "relative_mde = 0.05"),
         ({"quantile": "y", "q": 0.5, "std_dev": 1.0}, {}, {}, "is a quantile"),

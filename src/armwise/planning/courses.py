@@ -40,10 +40,13 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
             f"metrics.{name} is a quantile, whose error no std_dev can give. {remedy}, and state "
             "no std_dev."
         )
-    if not (measured or metric.std_dev or 0 < (level or 0) < 1):
+    # A total or a ratio under 1 is no share of units, and its variance may be anything.
+    may_be_rate = metric.any or (metric.mean and not metric.events)
+    if not (measured or metric.std_dev or (may_be_rate and 0 < (level or 0) < 1)):
         raise ArmwiseError(
             f"The noise in metrics.{name} is unknown. {remedy}, or give the metric a baseline and "
-            "a std_dev. A rate needs only a baseline between 0 and 1."
+            "a std_dev. Only a share of units (any, or the mean of a column of 0 and 1) needs just "
+            "a baseline between 0 and 1."
         )
     if level is None and metric.relative_mde:
         raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")

@@ -44,9 +44,13 @@ def stated_evidence(spec: ExperimentSpec) -> Evidence:
     courses = {name: Course(stated_noise(name, item, None)) for name, item in spec.metrics.items()}
     reduces = any(item.cap or item.before or item.predictors for item in spec.metrics.values())
     unknown = "Without a history, the plan takes no credit for covariates, strata or caps."
-    return Evidence(
-        courses, stated_traffic(spec), notes=(unknown,) * bool(reduces or spec.covariates)
-    )
+    notes = [unknown] * bool(reduces or spec.covariates)
+    if rates := [name for name, item in spec.metrics.items() if item.mean and not item.std_dev]:
+        notes.append(
+            f"The plan takes {joined(rates)} to be a rate, with a single 0 or 1 for each unit. "
+            "For any other mean, state its std_dev."
+        )
+    return Evidence(courses, stated_traffic(spec), notes=tuple(notes))
 
 
 def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
