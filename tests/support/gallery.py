@@ -1,12 +1,15 @@
 """A result of every kind, from the examples and from synthetic tables."""
 
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import armwise
+from armwise.planning.switchback import designs, error_rate
 
 from support import markets, planned_windows, running, tables
 
@@ -67,15 +70,17 @@ def summary(metrics=1):
 
 
 def forecast():
-    rows = visits(49)
-    history, test = running.first_days(rows, 42), rows[rows["at"] >= "2026-04-13"]
-    return running.experiment().forecast(history, data=test, days=14, until="2026-05-03")
+    rows = visits(35)
+    history, test = running.first_days(rows, 28), rows[rows["at"] >= "2026-03-30"]
+    return running.experiment().forecast(history, data=test, days=7, until="2026-04-19")
 
 
 def switchback_plan(**sections):
     stated = {"mean": "minutes", "mde": 0.8}
     experiment = planned_windows.experiment(stated, switchback={"days": 7}, **sections)
-    return experiment.plan(planned_windows.trips(14, 0, rate=3))
+    windows = tuple(timedelta(hours=hours) for hours in (2, 6, 12))
+    with patch.object(designs, "_WINDOWS", windows), patch.object(error_rate, "_MOST_RUNS", 50):
+        return experiment.plan(planned_windows.trips(14, 0, rate=3))
 
 
 def parallel():

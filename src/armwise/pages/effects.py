@@ -17,7 +17,7 @@ from armwise.results.records import Analysis, Effect, SwitchbackEffect
 from armwise.results.resampled import ResampledEffect
 
 _ROLES = ("primary", "guardrail", "secondary")
-_MOST_IN_OVERVIEW = 300
+_MOST_IN_OVERVIEW, _ROWS_ON_A_SHEET = 300, 15
 
 
 def effect_row(label: str, effect: Effect) -> Row:
@@ -31,24 +31,35 @@ def effect_row(label: str, effect: Effect) -> Row:
     )
 
 
+def _importance(effect: Effect) -> tuple[int, bool]:
+    return _ROLES.index(effect.role), effect.finding not in ("better", "worse")
+
+
 def overview(analysis: Analysis) -> Iterator[Chart]:
     """Every metric on one scale."""
     effects = [one for one in analysis.effects if one.method == analysis.effects[0].method]
     if len({effect.metric for effect in effects}) < 2 or not any(map(figures.has_lift, effects)):
         return
-    effects.sort(key=lambda effect: _ROLES.index(effect.role))
+    effects.sort(key=_importance)
     rows = [_lift_row(effect, len(analysis.arms) > 2) for effect in effects[:_MOST_IN_OVERVIEW]]
     caption = (
         f"Each mark is the best estimate of the change against {analysis.control}. The line "
         f"through it is its {level(analysis.alpha)} interval: the changes that fit the data. Where "
         "that crosses the upright line at zero, the change may be nothing."
     )
+    if any(e.finding == "unclear" and (e.p_value or 1) < analysis.alpha for e in effects):
+        caption += " Among many lines some miss zero by chance, so go by the word beside each."
     if (cut := _within_reach(rows)) != rows:
         rows, caption = cut, f"{caption} An arrow is a line that runs on beyond the chart."
     if len(rows) < len(effects):
         caption += f" These are the first {len(rows)} of {len(effects):,}; the tables have all."
     axis = f"Change, in % of the value in {analysis.control}"
-    yield Chart("Every metric's change", caption, intervals(rows, axis, share=True))
+    for at in range(0, len(rows), _ROWS_ON_A_SHEET):
+        draw = intervals(rows, axis, share=True, part=slice(at, at + _ROWS_ON_A_SHEET))
+        if at:
+            yield Chart(f"Every metric's change, from row {at + 1}", "On the same scale.", draw)
+        else:
+            yield Chart("Every metric's change", caption, draw)
 
 
 def _within_reach(rows: Sequence[Row]) -> list[Row]:
@@ -77,7 +88,7 @@ def _lift_row(effect: Effect, names_arm: bool) -> Row:
 
 def by_metric(analysis: Analysis) -> Iterator[Chart]:
     groups = [list(own) for _, own in groupby(analysis.effects, key=lambda effect: effect.metric)]
-    groups.sort(key=lambda own: _ROLES.index(own[0].role))
+    groups.sort(key=lambda own: min(map(_importance, own)))
     return per_metric(groups, lambda own: _metric(own, analysis))
 
 

@@ -17,7 +17,8 @@ _MOST_LEVERS = 20
 def page(plan: Sizing, parts: Parts, more: Iterable[Chart] = ()) -> Page:
     charts = [*_curves(plan), *more, *_levers(plan)]
     if plan.history:
-        charts += [*_traffic(plan.history), *per_metric(plan.history.metrics, _distribution)]
+        charts += _traffic(plan.history, "Rows" if plan.design == "switchback" else "Units")
+        charts += per_metric(plan.history.metrics, _distribution)
     method = (
         f"The plan is for the method {plan.method}, with {plan.target_power:.0%} power at a false "
         f"positive rate of {100 * plan.alpha:g}%. Power is the chance of a clear answer if the "
@@ -85,7 +86,7 @@ def _levers(plan: Sizing) -> Iterator[Chart]:
         yield Chart("Units saved", caption, draw, "What each lever saves")
 
 
-def _traffic(history: History) -> Iterator[Chart]:
+def _traffic(history: History, counted: str) -> Iterator[Chart]:
     if not history.daily:
         return
     days = [date.fromisoformat(day.date) for day in history.daily]
@@ -94,7 +95,7 @@ def _traffic(history: History) -> Iterator[Chart]:
         Series("expected", days, [day.expected for day in history.daily]),
     ]
     caption = "Traffic in the history, beside its usual weekly pattern. A gap is an outage."
-    draw = lines(series, Frame("Day", "Units a day"))
+    draw = lines(series, Frame("Day", f"{counted} a day"))
     yield Chart("Daily traffic", caption, draw, "History:…", is_wide=True)
 
 

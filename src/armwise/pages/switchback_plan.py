@@ -35,7 +35,7 @@ def _charts(plan: SwitchbackSizing) -> Iterator[Chart]:
     windows, x = [one.window for one in designs], range(len(designs))
     planned = (windows.index(plan.window), "this plan") if plan.window in windows else None
     series = [Series("noise", x, [one.std_error for one in designs])]
-    caption = "Longer windows mean fewer of them, and so more noise. "
+    caption = "Longer windows are fewer, which tends to mean more noise. "
     if plan.carryover is None:
         caption += "Shorter ones miss more of an effect that arrives late, as the next chart shows."
     else:

@@ -14,6 +14,7 @@ from armwise.pages.charts.ticks import number_ticks
 from armwise.pages.content import Draw, Tone
 
 _LANE, _GAP, _TALL = 14, 7, 600
+_ALL = slice(None)
 _MARKERS: dict[Tone, str] = {"good": "o", "bad": "s", "caution": "D", "plain": "o"}
 
 
@@ -31,16 +32,24 @@ class Row:
 
 
 def intervals(
-    rows: Sequence[Row], axis: str, *, zero: bool = True, share: bool = False, sign: str = "+"
+    rows: Sequence[Row],
+    axis: str,
+    *,
+    zero: bool = True,
+    share: bool = False,
+    sign: str = "+",
+    part: slice = _ALL,
 ) -> Draw:
+    """`part` picks the rows to draw, on the scale of them all."""
+
     def draw(figure: Figure) -> None:
-        axes, lanes = _lanes(figure, rows, axis)
+        axes, lanes = _lanes(figure, rows[part], axis)
         left, right = _scale(axes, rows, zero)
         number_ticks(axes.xaxis, share=share, sign=sign)
         if zero:
             ends = [y - _LANE / 2 for y in lanes], [y + _LANE / 2 for y in lanes]
             axes.vlines([0] * len(lanes), *ends, color=INK, linewidth=1)
-        for row, y in zip(rows, lanes, strict=True):
+        for row, y in zip(rows[part], lanes, strict=True):
             _mark(axes, row, y, left, right)
 
     return draw
