@@ -1,10 +1,14 @@
 """The demo, and the commands that it and the help suggest."""
 
+import contextlib
+import io
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 import armwise
 from armwise.cli.app import app
@@ -14,10 +18,17 @@ from armwise.cli.main import main
 COMMANDS = [name for name in app if not name.startswith("-")]
 
 
+def example_of(name):
+    page = io.StringIO()
+    app.help_print([name], console=Console(file=page, width=200, color_system=None))
+    return shlex.split(re.search(rf"Example: armwise ({name}.*)", page.getvalue())[1])
+
+
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo") / "new"
-    assert main(["demo", str(folder)]) == 0
+    with contextlib.chdir(tmp_path_factory.mktemp("demo")):
+        assert main(example_of("demo")) == 0
+        (folder,) = Path.cwd().iterdir()
     return folder
 
 
@@ -51,7 +62,8 @@ def test_the_demo_never_overwrites(tmp_path, capsys):
 def test_each_example_plans_assigns_and_simulates(name):
     assert main(["plan", f"{name}.toml"]) == 0
     assert main(["assign", f"{name}.toml", *["--units", "users.csv"] * (name != "dispatch")]) == 0
-    assert main(["simulate", f"{name}.toml", "--runs", "100", "--methods", "adjusted"]) == 0
+    small = ["--runs", "100", "--methods", "adjusted", *["--units", "900"] * (name != "dispatch")]
+    assert main(["simulate", f"{name}.toml", *small]) == 0
 
 
 def test_the_suggested_commands_name_real_options_and_files(written):
@@ -61,12 +73,9 @@ def test_the_suggested_commands_name_real_options_and_files(written):
 
 
 @pytest.mark.usefixtures("inside")
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_example_in_each_help_runs_in_the_demo(name, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
-    assert main([name, "--help"]) == 0
-    example = re.search(rf"Example: armwise ({name}.*)", capsys.readouterr().out)[1]
-    assert main(shlex.split(example)) == 0
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "demo"])
+def test_the_example_in_each_help_runs_in_the_demo(name):
+    assert main(example_of(name)) == 0
 
 
 def test_help_lists_the_commands_in_the_order_of_use(capsys):

@@ -75,6 +75,26 @@ def test_a_clock_change_does_not_halve_the_window(tmp_path):
     assert "data.timezone" in written.to_fill[0].message
 
 
+def test_unreadable_times_do_not_hide_a_switchback(tmp_path):
+    frame = log().astype({"at": str})
+    frame.loc[[5, 6], "at"] = ["", "unknown"]
+    written = initialised(frame, tmp_path)
+    assert written.settings["switchback"]["window"] == "2h"
+    assert any("in 2 rows" in remark.message for remark in written.to_check)
+
+
+def test_switching_tells_the_arm_where_names_do_not(tmp_path):
+    frame = log().replace({"control": "greedy", "new": "batch"}).rename(columns={"arm": "matcher"})
+    written = initialised(frame, tmp_path)
+    assert (written.design, written.settings["data"]["arm"]) == ("switchback", "matcher")
+    assert keys(written.to_fill) == ["data.control"]
+
+
+def test_an_unequal_split_is_counted_in_windows(tmp_path):
+    written = initialised(log("1h", days=21, shares=[0.9, 0.1]), tmp_path)
+    assert written.settings["split"] == {"control": 90, "new": 10}
+
+
 def ab_logs():
     rng, frame = np.random.default_rng(5), users(3_000)
     seconds = np.sort(rng.integers(0, 14 * 86_400, len(frame)))
@@ -83,8 +103,9 @@ def ab_logs():
     bursts["time"] += pd.to_timedelta(bursts.index % 10, "s")
     early = (frame.index < 1_500) & (rng.random(len(frame)) < 0.95)
     by_city = np.where(frame.city % 2, "new", "control")
+    page = np.where((frame.variant == "new") ^ (frame.index % 100 == 0), "one", "two")
     return [
-        pytest.param(frame, "user_id", id="times"),
+        pytest.param(frame.assign(page=page), "user_id", id="a column nearly repeats the arm"),
         pytest.param(frame.assign(time=frame.time.dt.date), "user_id", id="dates"),
         pytest.param(bursts, "user_id", id="each user's rows follow each other"),
         pytest.param(

@@ -76,7 +76,8 @@ SHORT_FORMS = [
     """design = "factorial"
     data.control = false
     factors = { a = [0, 0.1], b = [false, true] }
-    factorial = { forbid = [{ a = 0.1, b = true }], features = "x", interactions = [["a", "b"]] }""",
+    factorial.forbid = [{ a = 0.1, b = true }]
+    factorial.interactions = [["a", "b"]]""",
     """design = "switchback"
     switchback = { window = "90m", start = 2026-03-02T00:00:00+01:00, regions = [1, "b"] }""",
 ]

@@ -10,8 +10,8 @@ from armwise.starting.first_file import write_first_file
 START = pd.Timestamp("2026-03-02")
 
 
-def users(size=1_500, arms=("control", "new"), shares=None, seed=0):
-    rng = np.random.default_rng(seed)
+def users(size=1_500, arms=("control", "new"), shares=None):
+    rng = np.random.default_rng(0)
     return pd.DataFrame(
         {
             "user_id": np.arange(size),
@@ -21,12 +21,12 @@ def users(size=1_500, arms=("control", "new"), shares=None, seed=0):
     )
 
 
-def log(window="2h", start=START, regions=3, days=7, rows=6_000, together=False, seed=0):
+def log(window="2h", start=START, regions=3, days=7, rows=6_000, together=False, shares=None):
     """A switchback whose windows count elapsed time from `start`."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     elapsed = pd.to_timedelta(rng.integers(0, days * 86_400, rows), "s")
     period, region = np.asarray(elapsed // pd.Timedelta(window)), rng.integers(0, regions, rows)
-    schedule = rng.choice(["control", "new"], (regions, period.max() + 1))
+    schedule = rng.choice(["control", "new"], (regions, period.max() + 1), p=shares)
     return pd.DataFrame(
         {
             "kind": rng.choice(["food", "parcel"], rows),

@@ -91,7 +91,7 @@ def succession(table: Table, region: Expr | None, time: Expr, arm: Expr) -> Succ
         previous(low).neq(low).as_("changed"),
         when(low.neq(column("high")), size - 1).as_("tied"),
     ]
-    ordered = at.derive(at.query([place, moment, size, *steps])).kept()
+    ordered = at.derive(at.query([place, moment, size, *steps], is_known(moment))).kept()
     found = ordered.summarize(
         [
             count_distinct(place),
@@ -106,7 +106,7 @@ def succession(table: Table, region: Expr | None, time: Expr, arm: Expr) -> Succ
 
 
 def middle_rows(table: Table, time: Expr, rows: int) -> Table:
-    """So many consecutive rows, from about the median time on."""
-    (start,) = table.summarize([call("APPROX_QUANTILE", time, exp.convert(0.5))])
-    later = table.query([exp.Star()], time >= number(start))
-    return table.derive(later.order_by(time.copy()).limit(rows)).kept()
+    """So many consecutive rows, from around the median time."""
+    (middle,) = table.summarize([call("APPROX_QUANTILE", time, exp.convert(0.5))])
+    distance = call("ABS", time - number(middle))
+    return table.derive(table.query([exp.Star()]).order_by(distance).limit(rows)).kept()

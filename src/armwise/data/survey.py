@@ -33,7 +33,7 @@ from armwise.text import natural_order
 
 MOST_LABELS = 130
 _MOST_SAMPLED, _FEWEST_SAMPLED, _SAMPLED_CELLS = 50_000, 5_000, 1_000_000
-_DATE = r"\d{4}[-/]\d\d?[-/]\d.*|\d\d?[-/.]\d\d?[-/.]\d{4}.*|.{0,3}[A-Za-z]{3}.{1,12}\d{4}\b.*:.*"
+_DATE = r"\d{4}[-/]\d\d?[-/]\d.*|\d\d?[-/.]\d\d?[-/.]\d{2}.*|.{0,3}[A-Za-z]{3}.{1,12}\d{4}\b.*:.*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,7 @@ class Profile:
     numbers: Floats | None  # NaN where blank
     is_time: bool = False
     is_faulty: bool = False  # meant as numbers, but not readable as they stand
+    is_tidy: bool = False  # each label is spelled in one way
 
     @property
     def distinct(self) -> int:
@@ -60,11 +61,26 @@ class Profile:
 class Survey:
     source: Source
     rows: int
+    sample: Table
     columns: Mapping[str, Profile]
+
+    def value(self, name: str) -> Expr:
+        """What tells the column's labels apart. Trimming text is slow, and seldom needed."""
+        item = self.source.columns[name]
+        if item.kind is Kind.TEXT and self.columns[name].is_tidy:
+            return call("NULLIF", item.value, "")
+        return as_labels(item) if item.kind is Kind.TEXT else item.value
 
     def key(self, names: Sequence[str]) -> Expr:
         """A number for each combination of these columns' labels."""
-        return _hashed([as_labels(self.source.columns[name]) for name in names])
+        return _hashed(list(map(self.value, names)))
+
+    def dated_rows(self, name: str) -> Table:
+        """The sample's rows in which a column of times is neither blank nor a stray word."""
+        item = self.source.columns[name]
+        label = as_labels(item)
+        is_written = item.kind is Kind.TEXT and self.columns[name].is_time
+        return self.sample.where(matches(label, _DATE) if is_written else matches(label, r"\d.*"))
 
     def tally(self, name: str) -> dict[str | None, int]:
         """The rows of each label in the whole table, in natural order."""
@@ -93,7 +109,8 @@ def open_survey(pattern: str) -> Iterator[Survey]:
         sample = replace(source, table=_sample(source.table, min(size / rows, 1.0)))
         copies = _fetched(sample.table, [column("copies")])[0].astype(np.intp)
         usable = (item for item in source.columns.values() if item.kind is not Kind.OTHER)
-        yield Survey(source, rows, {item.name: _profile(sample, item, copies) for item in usable})
+        columns = {item.name: _profile(sample, item, copies) for item in usable}
+        yield Survey(source, rows, sample.table, columns)
 
 
 def _hashed(values: Sequence[Expr]) -> Expr:
@@ -143,4 +160,5 @@ def _profile(sample: Source, item: Column, copies: Indices) -> Profile:
         keys, texts = cells.fetch([call("MIN", label)], [_hashed([label])], MOST_LABELS)
         labels = tuple(texts[np.argsort(keys)].tolist())
     numbers = np.ma.masked_invalid(read[0]).filled(np.nan)[cell] if read else None
-    return Profile(item.name, codes[cell], labels, numbers, is_time, is_faulty)
+    is_tidy = len(distinct) == len(codes)
+    return Profile(item.name, codes[cell], labels, numbers, is_time, is_faulty, is_tidy)

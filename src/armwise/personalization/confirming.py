@@ -1,15 +1,12 @@
 """The experiment file of the A/B test that confirms a recommendation."""
 
-import json
-import os
-import re
-from collections.abc import Iterator, Mapping
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from armwise.common.new_file import path_from, write_new
 from armwise.errors import ArmwiseError
 from armwise.results.personalization import Personalized
+from armwise.spec.as_toml import as_toml
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import loose, printable, quoted
 
@@ -38,15 +35,8 @@ def write_confirming_test(
     comments += [f"{arm}: {meanings[arm]}." for arm in (control, rule)]
     settings = _settings(spec, result, rule, control, path.stem)
     if spec.data.source and not spec.events and (home / spec.data.source).is_file():
-        settings["data"]["history"] = Path(
-            os.path.relpath(home / spec.data.source, path.parent)
-        ).as_posix()
-    lines = [*(f"# {printable(comment)}" for comment in comments), *_toml(settings, ())]
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write("\n".join(lines) + "\n")
-    except OSError as error:
-        raise ArmwiseError(f"Cannot write {quoted(path)}: {error.strerror}.") from None
+        settings["data"]["history"] = path_from(path.parent, home / spec.data.source)
+    write_new(path, [*(f"# {printable(line)}" for line in comments), as_toml(settings).rstrip()])
     return f"Wrote the confirming test, {rule} against {control}, to {quoted(path)}."
 
 
@@ -85,28 +75,3 @@ def _settings(
         "metrics": metrics,
         "analysis": spec.analysis.model_dump(include={"alpha", "power"}, exclude_defaults=True),
     }
-
-
-def _toml(table: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[str]:
-    own = {key: value for key, value in table.items() if not isinstance(value, Mapping)}
-    if own and path:
-        yield from ("", f"[{'.'.join(map(_key, path))}]")
-    yield from (f"{_key(key)} = {_value(value)}" for key, value in own.items())
-    for key, value in table.items():
-        if key not in own:
-            yield from _toml(value, (*path, key))
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: object) -> str:
-    if isinstance(value, timedelta):
-        seconds = round(value.total_seconds())
-        sizes = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
-        value = next(
-            f"{seconds // size}{unit}" for unit, size in sizes.items() if not seconds % size
-        )
-    # JSON's text, numbers and lists are TOML's too, but for this one character.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

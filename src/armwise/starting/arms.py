@@ -20,10 +20,11 @@ _ROUND_PLANS = ((2, 1), (70, 30), (75, 25), (80, 20), (85, 15), (90, 10), (95, 5
 @dataclass(frozen=True)
 class Candidate:
     column: Profile
-    is_named: bool  # as an arm, by its own name or its labels
-    is_even: bool
-    is_independent: bool
-    score: int
+    is_named: bool = False  # as an arm, by its own name or its labels
+    is_even: bool = False
+    is_independent: bool = False
+    score: int = 0
+    is_switched: bool = False
 
 
 def candidates(survey: Survey) -> list[Candidate]:
@@ -70,6 +71,7 @@ def write_arm(draft: Draft, survey: Survey, found: list[Candidate]) -> None:
     if not best.is_named:
         signs = {"its shares are even": best.is_even}
         signs["it is unrelated to the other columns"] = best.is_independent
+        signs["it changes only between windows of time"] = best.is_switched
         reasons = [sign for sign, is_seen in signs.items() if is_seen] or ["of its labels"]
         doubts += [f"{quoted(name)} is taken as the randomised column because {joined(reasons)}."]
     if rivals:

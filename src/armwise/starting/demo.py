@@ -9,7 +9,7 @@ import numpy as np
 
 from armwise.api.experiment import load
 from armwise.api.result import Result
-from armwise.common.toml_text import write_new
+from armwise.common.new_file import write_new
 from armwise.data.table_file import write_table
 from armwise.errors import ArmwiseError
 from armwise.starting import synthetic

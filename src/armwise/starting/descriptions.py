@@ -143,5 +143,6 @@ DESCRIPTIONS = {
         "start": "The test's first day. Default: the day after the history.",
         "outages": "Dates on which the history's traffic is unknown.",
         "carryover": "How long an arm of a switchback goes on acting after its window.",
+        "carryover_share": "The share of the effect that lingers when the arm changes.",
     },
 }

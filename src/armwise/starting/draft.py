@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from armwise.common.toml_text import heading, setting
+from armwise.spec.as_toml import _key, as_toml
 from armwise.text import printable
 
 FILL_IN = "FILL IN"
@@ -53,9 +53,9 @@ class Section:
     def text(self) -> Iterator[str]:
         if self.path:
             is_on = any(line.is_on for line in self.lines)
-            yield from ("", f"{'' if is_on else '# '}{heading(self.path)}")
+            yield from ("", f"{'' if is_on else '# '}[{'.'.join(map(_key, self.path))}]")
         for line in self.lines:
-            code, comment = setting(line.key, line.value), printable(line.comment)
+            code, comment = as_toml({line.key: line.value}).rstrip("\n"), printable(line.comment)
             code = code if line.is_on else f"# {code}"
             beside = f"{code:<{_COMMENT_AT}}  # {comment}"
             if comment and len(beside) <= _WIDTH:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from armwise.common.toml_text import write_new
+from armwise.common.new_file import write_new
 from armwise.data.survey import open_survey
 from armwise.errors import ArmwiseError
 from armwise.results.records import Document
@@ -45,6 +45,5 @@ def write_first_file(data: str, out: Path | None = None) -> FirstFile:
     write_new(path, lines)
     write_schema_in(path.parent)
     settings = tomllib.loads("\n".join(lines))
-    planning = "simulate" if guess.design == "switchback" else "plan"
-    command = planning if guess.is_history else "analyze"
+    command = "plan" if guess.is_history else "analyze"
     return FirstFile(str(path), guess.design, survey.rows, settings, to_fill, to_check, command)

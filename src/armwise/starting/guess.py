@@ -3,7 +3,7 @@
 from datetime import timedelta
 from pathlib import Path
 
-from armwise.common.toml_text import path_from
+from armwise.common.new_file import path_from
 from armwise.data.survey import Survey
 from armwise.errors import ArmwiseError
 from armwise.starting import vocabulary as names
@@ -12,7 +12,12 @@ from armwise.starting.draft import Draft
 from armwise.starting.factors import find_factors, write_factors
 from armwise.starting.metrics import head_count, sort_columns, write_metrics
 from armwise.starting.neighbours import find_arms_table, write_events
-from armwise.starting.switching import find_switching, write_switching
+from armwise.starting.switching import (
+    find_switching,
+    switched_column,
+    windows_per_arm,
+    write_switching,
+)
 from armwise.starting.times import clocks, write_clock, write_exposure_time
 from armwise.starting.units import (
     Unit,
@@ -37,6 +42,8 @@ class Guess:
         self._survey, self._data, self._folder = survey, data, folder
         self._clocks, self.draft = clocks(survey), Draft()
         found = candidates(survey)
+        if not (found and found[0].is_named) and (item := switched_column(survey, self._clocks)):
+            found = [Candidate(item, is_switched=True)]
         self.is_history = not found
         self.design = self._experiment(found) if found else self._history()
         self.draft.section().set("design", self.design, '"ab", "switchback" or "factorial"')
@@ -53,6 +60,7 @@ class Guess:
         if switching and not factors:
             write_arm(draft, survey, found)
             write_switching(draft, switching)
+            write_split(draft.section("split"), windows_per_arm(survey, arm, switching))
             # What came before one window may have come after another, so nothing is safe.
             self._metrics(arms, [switching.region], None, trusts_names=False)
             return "switchback"

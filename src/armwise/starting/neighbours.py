@@ -4,7 +4,7 @@ import glob
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from armwise.common.toml_text import path_from
+from armwise.common.new_file import path_from
 from armwise.data.labels import as_labels
 from armwise.data.rows import MOST_ARMS
 from armwise.data.survey import open_survey

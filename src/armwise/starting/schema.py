@@ -8,7 +8,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from armwise.common.toml_text import write_new
+from armwise.common.new_file import write_new
 from armwise.spec import factorial, fields, filters, times
 from armwise.spec.experiment import ExperimentSpec
 from armwise.starting.descriptions import DESCRIPTIONS

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from armwise.common.toml_text import duration_text
+from sqlglot import exp
+
 from armwise.data.engine import Table
 from armwise.data.grouping import Succession, middle_rows, succession
-from armwise.data.labels import as_labels
-from armwise.data.survey import Survey
+from armwise.data.sql import call, number
+from armwise.data.survey import Profile, Survey
 from armwise.starting import vocabulary as names
 from armwise.starting.draft import Draft
-from armwise.starting.evidence import chance_of_change, combined
+from armwise.starting.evidence import agreement, chance_of_change, combined, counts_of, is_even
 from armwise.starting.times import Clock, holds_times, write_clock
-from armwise.starting.units import Unit
+from armwise.starting.units import Unit, groups_per_arm
 from armwise.starting.windows import Windows, fitting_windows
 from armwise.switchback.log import MOST_REGIONS
 from armwise.text import counted, quoted
@@ -42,7 +43,7 @@ def find_switching(
 
     def ordered(table: Table, clock: Clock, region: str | None) -> Succession:
         assert clock.times
-        place = as_labels(survey.source.columns[region]) if region else None
+        place = survey.value(region) if region else None
         return succession(table, place, clock.times.seconds, survey.key(arms))
 
     screened, is_large = [], survey.rows > 2 * _SCREENED_ROWS
@@ -52,7 +53,7 @@ def find_switching(
             for region in (None, *regions):
                 found = ordered(part, clock, region)
                 if _is_below(found, chance, _STEADY) or _is_panel(found, region):
-                    screened.append((_changes(found, chance) + found.regions, clock, region))
+                    screened.append((_changes(found, chance), clock, region))
     likeliest = sorted(screened, key=lambda item: item[0])[:_MOST_TRIED]
     tried = [(ordered(whole, clock, region), clock, region) for _, clock, region in likeliest]
     for found, clock, region in sorted(tried, key=lambda item: _changes(item[0], chance)):
@@ -64,13 +65,42 @@ def find_switching(
     return None
 
 
+def switched_column(survey: Survey, clocks: list[Clock]) -> Profile | None:
+    """Where no name tells the arm: a column that changes only between regular windows."""
+    possible = [
+        item
+        for item in survey.columns.values()
+        if 2 <= len(item.labels) <= 4 and is_even(counts_of(item), slack=0.5)
+        if not names.says(item.name, names.TRAIT | names.TIME) and not holds_times(item)
+        if names.outcome_rank(item.name) is None
+    ]
+    for item in possible[:_MOST_TRIED] if clocks else ():
+        found = find_switching(survey, [item.name], clocks[:1], None)
+        if found and found.windows and found.windows.is_beyond_chance and not found.is_too_short:
+            return item
+    return None
+
+
+def windows_per_arm(survey: Survey, arm: str, found: Switching) -> dict[str, int]:
+    if not (found.windows and found.clock.times):
+        return {}
+    elapsed = found.clock.times.seconds - number(found.windows.start)
+    window = call("FLOOR", exp.paren(elapsed) / number(found.windows.length))
+    return groups_per_arm(
+        survey, arm, [window, *([survey.value(found.region)] if found.region else [])]
+    )
+
+
 def _possible_regions(survey: Survey, arms: Sequence[str]) -> list[str]:
+    codes = combined(survey.columns[name] for name in arms)
     found = [
         name
         for name, item in survey.columns.items()
         if 2 <= item.distinct <= min(MOST_REGIONS, len(item.codes) / 4) and name not in arms
         if not (item.is_fractional or holds_times(item))
         if item.numbers is None or names.outcome_rank(name) is None
+        # A column such as the page shown follows the arm, and seems to hold it still.
+        if (agreement(item, codes) or 0) < 0.5
     ]
     found.sort(key=lambda x: (not names.says(x, names.REGION), survey.columns[x].distinct))
     return found[:_MOST_SCREENED]
@@ -127,7 +157,7 @@ def write_switching(draft: Draft, found: Switching) -> None:
     if windows is None or found.is_too_short:
         hint = "no regular window fits"
         if windows:
-            fitting = duration_text(timedelta(seconds=windows.length))
+            fitting = counted(windows.length / 60, "minute")
             hint = f"too seldom for windows of {fitting}, the longest that fit"
         section.ask(
             "window",
@@ -142,7 +172,7 @@ def write_switching(draft: Draft, found: Switching) -> None:
         start = datetime.fromtimestamp(windows.start, UTC)
         assert found.clock.times
         start = start.replace(tzinfo=None) if found.clock.times.on_the_wall else start
-        write = section.offer if found.clock.problem else section.set
+        write = section.offer if found.clock.is_ambiguous else section.set
         write("start", start, "windows and days count from here")
         if windows.length >= 600:
             burn_in = timedelta(minutes=windows.length // 240)

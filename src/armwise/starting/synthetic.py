@@ -31,7 +31,7 @@ def _as_times(seconds: Indices) -> NDArray[Any]:
 
 def shoppers(rng: Generator, experiment: Experiment | None) -> Columns:
     """The test's users; without an experiment, those of the weeks before."""
-    seconds = _arrivals(rng, range(14) if experiment else range(-56, 0), daily=600)
+    seconds = _arrivals(rng, range(14) if experiment else range(-42, 0), daily=600)
     size = len(seconds)
     ids = np.arange(size) + (100_000 if experiment else 1)
     keenness = rng.gamma(3, 12, size)

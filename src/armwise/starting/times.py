@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armwise.data.sql import count_where, is_blank
 from armwise.data.survey import Profile, Survey
 from armwise.data.times import Times, as_times
 from armwise.errors import ArmwiseError
 from armwise.starting import vocabulary as names
 from armwise.starting.draft import Section
-from armwise.text import quoted
+from armwise.text import counted, quoted
 
 _EARLIEST, _LATEST = 6e8, 3.7e9  # 1989 and 2087
 
@@ -17,8 +18,9 @@ _EARLIEST, _LATEST = 6e8, 3.7e9  # 1989 and 2087
 @dataclass(frozen=True)
 class Clock:
     name: str
-    times: Times | None  # None if some rows cannot be read
-    problem: str | None  # with times, that the day and the month can be swapped
+    times: Times | None  # None if they are written in a way that cannot be read
+    problem: str | None = None  # which only the data can mend
+    is_ambiguous: bool = False  # whether day and month can be swapped
 
 
 def holds_times(item: Profile) -> bool:
@@ -39,15 +41,18 @@ def clocks(survey: Survey) -> list[Clock]:
 
 
 def _clock(survey: Survey, name: str) -> Clock:
-    table, column = survey.source.table, survey.source.columns[name]
+    """A few unreadable times must not hide a switchback, so they are only counted."""
+    rows, column = survey.dated_rows(name), survey.source.columns[name]
     try:
-        return Clock(name, as_times(table, column, None), None)
+        times, is_ambiguous = as_times(rows, column, None), False
     except ArmwiseError as error:
-        problem = str(error)
-    try:
-        return Clock(name, as_times(table, column, "day-first"), problem)
-    except ArmwiseError:
-        return Clock(name, None, problem)
+        try:
+            times, is_ambiguous = as_times(rows, column, "day-first"), True
+        except ArmwiseError:
+            return Clock(name, None, str(error))
+    (unread,) = survey.source.table.summarize([count_where(is_blank(times.seconds))])
+    problem = f"{quoted(name)} holds no time in {counted(unread, 'row')}. Mend or remove those."
+    return Clock(name, times, problem if unread else None, is_ambiguous)
 
 
 def _is_plain(name: str) -> bool:
@@ -55,11 +60,11 @@ def _is_plain(name: str) -> bool:
 
 
 def write_clock(data: Section, clock: Clock, comment: str) -> None:
-    if clock.times is None:
-        data.guess("time", clock.name, str(clock.problem))
-        return
-    data.set("time", clock.name, comment)
     if clock.problem:
+        data.guess("time", clock.name, clock.problem)
+    else:
+        data.set("time", clock.name, comment)
+    if clock.is_ambiguous:
         data.ask("dates", f'Is {quoted(clock.name)} "day-first" or "month-first"?')
     data.offer("timezone", "America/New_York", "for calendar days and local times; default UTC")
 
@@ -70,7 +75,10 @@ def write_exposure_time(data: Section, found: list[Clock], is_needed: bool) -> N
         return
     clock, meaning = found[0], "when each row's unit was exposed"
     is_plain = names.says(clock.name, names.EXPOSURE) or _is_plain(clock.name)
-    if is_needed or (is_plain and not clock.problem):
+    if is_needed or (is_plain and not clock.problem and not clock.is_ambiguous):
         write_clock(data, clock, meaning)
+    elif clock.times is None:
+        doubt = f"Its times cannot be read, so a switchback would have been missed. {clock.problem}"
+        data.guess("time", clock.name, doubt, is_on=False)
     else:
         data.offer("time", clock.name, f"if it is {meaning}; gives effects over time")

@@ -1,11 +1,11 @@
 """Which column identifies what was randomised."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from armwise.data.grouping import Nesting, nesting
-from armwise.data.labels import as_ids, as_labels
-from armwise.data.sql import call, column, count_rows, is_known
+from armwise.data.labels import as_labels
+from armwise.data.sql import Expr, call, column
 from armwise.data.survey import Profile, Survey
 from armwise.starting import vocabulary as names
 from armwise.starting.draft import Section
@@ -54,9 +54,8 @@ def possible_units(survey: Survey, arms: Sequence[str]) -> list[Unit]:
         alike = agreement(item, codes)
         return alike > 0.7 if alike is not None else survey.rows > len(codes) and not item.is_time
 
-    table, columns = survey.source.table, survey.source.columns
     return [
-        Unit(name, nesting(table, as_ids(columns[name]), survey.key(arms or [name])))
+        Unit(name, nesting(survey.source.table, survey.value(name), survey.key(arms or [name])))
         for name, item in survey.columns.items()
         if is_possible(item)
     ]
@@ -105,17 +104,21 @@ def write_unit(data: Section, unit: Unit | None, units: list[Unit]) -> None:
 def units_per_arm(survey: Survey, arm: str, unit: Unit | None) -> dict[str, int]:
     if unit is None or not unit.nesting.repeats:
         return {label: rows for label, rows in survey.tally(arm).items() if label is not None}
-    table, columns = survey.source.table, survey.source.columns
-    label, ids = as_labels(columns[arm]), as_ids(columns[unit.name])
-    each = table.query([call("MIN", label).as_("arm")], is_known(label), by=[ids])
-    each = each.having(call("MIN", label).eq(call("MAX", label)))
-    labels, counts = table.derive(each).fetch([count_rows()], by=[column("arm")], most=10_000)
-    found = dict(zip(labels.tolist(), counts.tolist(), strict=True))
-    return {label: found[label] for label in sorted(found, key=natural_order)}
+    return groups_per_arm(survey, arm, [survey.value(unit.name)])
+
+
+def groups_per_arm(survey: Survey, arm: str, by: Sequence[Expr]) -> dict[str, int]:
+    """Groups in several arms are left out, as the analysis leaves them out."""
+    table, item = survey.source.table, survey.source.columns[arm]
+    value = survey.value(arm)
+    each = table.query([call("MIN", value).as_("arm")], by=by)
+    groups = table.derive(each.having(call("MIN", value).eq(call("MAX", value))))
+    found = groups.tally(as_labels(replace(item, value=column("arm"))), most=10_000)
+    return {label: found[label] for label in sorted(filter(None, found), key=natural_order)}
 
 
 def is_constant_within(survey: Survey, name: str, unit: Unit | None) -> bool:
     if unit is None or not unit.nesting.repeats:
         return True
-    ids = as_ids(survey.source.columns[unit.name])
+    ids = survey.value(unit.name)
     return not nesting(survey.source.table, ids, survey.key([name])).mixed

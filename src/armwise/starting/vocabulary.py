@@ -26,7 +26,7 @@ REGION = _set(
 )
 TRAIT = REGION | _set(
     "gender sex female male age platform os browser device channel language locale zip "
-    "tenure weekday hour month year lat lon latitude longitude"
+    "tenure weekend peak shift weather weekday hour month year lat lon latitude longitude"
 )
 TIME = _set("time timestamp ts date datetime at epoch day dt")
 EXPOSURE = _set("exposed exposure assigned enrolled entered seen bucketed")
