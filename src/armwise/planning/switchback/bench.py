@@ -128,7 +128,8 @@ class Bench:
         days, whole = self.slices.period.days, self.trial(name, design).precision
         weeks = days // WEEK
         counts = {weeks >> halvings for halvings in range(4)} | {days // self.shortest}
-        typical, finest = [whole], {}
+        typical = [whole]
+        finest: dict[range, Precision] = {}
         for count in sorted(counts - {0, 1}):
             found = self._stretches(name, design, count)
             if sum(one.units for one in found.values()) < 0.8 * whole.units:

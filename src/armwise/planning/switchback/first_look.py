@@ -18,6 +18,8 @@ from armwise.results.switchback_plan import Stretch
 from armwise.stats.samples import Sample
 from armwise.stats.windows.precision import pooled
 
+_HEAVY_TAIL = 0.4  # of the variance, in 1% of units
+
 
 def history_of(past: Past, bench: Bench, design: Design, names: list[str], tried: Tried) -> History:
     cut = bench.slices.cut(design)
@@ -42,6 +44,15 @@ def history_of(past: Past, bench: Bench, design: Design, names: list[str], tried
         weekdays=weekdays,
         daily=daily,
     )
+
+
+def tails(history: History, names: list[str]) -> Iterator[str]:
+    for one in history.metrics:
+        if one.metric in names and one.tail_share > _HEAVY_TAIL:
+            yield (
+                f"1% of units hold {one.tail_share:.0%} of the variance of {one.metric}. One "
+                "extreme row can take such a test far outside the ranges; a cap gives a surer plan."
+            )
 
 
 def stretches_of(

@@ -100,6 +100,6 @@ def _period(spec: ExperimentSpec, calendar: Calendar, units_per_day: float) -> P
     origin = datetime.combine(days.date_of(stop - length), clock, zone)
     gaps = [
         (midnight(day, zone), midnight(day + timedelta(days=1), zone))
-        for day in map(days.date_of, np.flatnonzero(~known))
+        for day in map(days.date_of, np.flatnonzero(~known).tolist())
     ]
     return Period(origin, length, (*gaps, (midnight(days.date_of(stop), zone), np.inf)))

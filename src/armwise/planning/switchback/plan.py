@@ -20,7 +20,7 @@ from armwise.planning.switchback.evidence import (
     measured_evidence,
     stated_evidence,
 )
-from armwise.planning.switchback.first_look import history_of, stretches_of
+from armwise.planning.switchback.first_look import history_of, stretches_of, tails
 from armwise.planning.switchback.levers import Alternatives, alternatives_of, levers_of
 from armwise.planning.switchback.questions import stated_regions
 from armwise.planning.switchback.ranges import ranges_of
@@ -110,6 +110,7 @@ def _with_history(
         for n in main
     ]
     ranges = ranges_of(measured, design, solution)
+    history = history_of(measured.past, bench, design, list(questions), tried)
     return replace(
         sizing,
         units_range=ranges.units,
@@ -122,9 +123,15 @@ def _with_history(
         design_effect=contest.effect or None,
         designs=candidates,
         levers=tuple(lever for own in levers for lever in own),
-        history=history_of(measured.past, bench, design, list(questions), tried),
+        history=history,
         checks=(error_rate(bench, design, binding, days),),
-        notes=(*measured.past.notes, *tried.notes, *ranges.notes, *sizing.notes),
+        notes=(
+            *measured.past.notes,
+            *tried.notes,
+            *ranges.notes,
+            *tails(history, main),
+            *sizing.notes,
+        ),
     )
 
 
