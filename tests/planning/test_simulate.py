@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 
 import armwise
+from armwise.planning import error_rate
 from armwise.planning.trials import Trials
+from armwise.stats.injection import treated
+from armwise.stats.samples import Sample
 
 from support.planned import PROMO
 
@@ -130,3 +133,18 @@ def test_the_same_seed_gives_the_same_scores_in_any_row_order():
 def test_bad_options_name_their_cause(options, words):
     with pytest.raises(armwise.ArmwiseError, match=words):
         experiment(MEAN).simulate(**{"history": history(50), **options})
+
+
+@pytest.mark.parametrize("lift", [1.0, -0.5])
+def test_spend_gains_or_loses_buyers_in_plan_and_simulate_alike(lift, monkeypatch):
+    monkeypatch.setattr(error_rate, "_MOST_RUNS", 4)
+    rng = np.random.default_rng(0)
+    spend = (rng.random(50_000) < 0.02) * rng.lognormal(3, 0.7, 50_000)
+    sample = Sample(spend, np.ones(len(spend)), np.full(len(spend), True))
+    effect = lift * spend.mean()
+    changed = treated(sample, effect, "constant", rng).numerator
+    assert changed.mean() == pytest.approx(spend.mean() + effect)
+    assert np.mean(changed > 0) == pytest.approx((1 + lift) * np.mean(spend > 0), rel=0.01)
+    plan = experiment({"sum": "y"}, data={}).plan(pd.DataFrame({"y": spend}), effect=effect)
+    textbook = 2 * 2.8016**2 * (spend.var() + changed.var()) / effect**2
+    assert plan.units == pytest.approx(textbook, rel=0.06)

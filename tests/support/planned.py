@@ -43,6 +43,13 @@ def spend(rng, on):
     }
 
 
+def buyers(share, lift):
+    return lambda rng, on: {
+        "user": np.arange(len(on)),
+        "y": (rng.random(len(on)) < share * (1 + lift * on)) * rng.lognormal(3, 0.7, len(on)),
+    }
+
+
 def orders(rng, on):
     user = np.repeat(np.arange(len(on)), 1 + rng.poisson(rng.gamma(1, 2, len(on))))
     items = 1.0 + rng.poisson(2, len(user))
@@ -76,6 +83,7 @@ def _split(*weights):
 
 _FACTORIAL = {"design": "factorial", "factors": PROMO, "factorial": {"arms": 8}}
 _ADJUSTED = {"mean": "y", "covariates": ["x"], "mde": 0.15}
+_DOUBLED = {"sum": "y", "mde": 0.02 * np.exp(3 + 0.7**2 / 2)}
 SETTINGS = [
     Setting("Normal, a covariate", normal, _ADJUSTED),
     Setting("Normal, four arms", normal, _ADJUSTED, _split(4, 2, 2, 1)),
@@ -88,8 +96,10 @@ SETTINGS = [
         {"mean": "y", "mde": 0.04, "better": "lower"},
         _split(9, 1),
     ),
-    Setting("Skewed sum, +25%", spend, {"sum": "y", "relative_mde": 0.25}),
-    Setting("Skewed sum, +25%, 80/20", spend, {"sum": "y", "relative_mde": 0.25}, _split(4, 1)),
+    Setting("Spend, buyers 2% to 4%", buyers(0.02, 1), _DOUBLED),
+    Setting("Spend, buyers 2% to 4%, 90/10", buyers(0.02, 1), _DOUBLED, _split(9, 1)),
+    Setting("Spend, buyers 30% to 37.5%", buyers(0.3, 0.25), {"sum": "y", "relative_mde": 0.25}),
+    Setting("Spend, 30% buy, each 25% more", spend, {"sum": "y", "relative_mde": 0.25}),
     Setting("Count", visits, {"count": True, "mde": 0.24}),
     Setting("Mean over rows", orders, {"mean": "y", "mde": 0.7}),
     Setting("Ratio", orders, {"ratio": ["total", "items"], "mde": 0.7}),

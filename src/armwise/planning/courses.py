@@ -54,6 +54,11 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
         raise ArmwiseError(
             f"metrics.{name} is a rate, but its baseline is {level:g}. Use a share, such as 0.05."
         )
+    if measured and measured.growth == "buyers" and (level or 0) <= 0:
+        raise ArmwiseError(
+            f"metrics.{name} is never negative in the history, but its baseline is {level:g}. "
+            "Use a positive one, or remove it."
+        )
     level = level or 0.0
     if metric.std_dev:
         noise = Noise(level, metric.std_dev**2)
@@ -67,6 +72,8 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
         noise = replace(noise, skewness=0.0)  # a quantile's interval allows for it in its own way
     if is_rate and level:
         return replace(noise, level=level, growth="rate")
+    if measured and measured.growth == "buyers":
+        return replace(noise, level=level, growth="buyers")
     if level > 0 and (metric.count or metric.relative_mde):
         return replace(noise, level=level, growth="count" if metric.count else "scale")
     return replace(noise, level=level)

@@ -150,6 +150,11 @@ def _notes(spec: ExperimentSpec, evidence: Evidence, solution: Solution, error: 
             notes.append(
                 "With analysis.planned_units set near the size, the test needs fewer units."
             )
+    if lead.course.noise.growth == "buyers" and not lead.is_margin:
+        notes.append(
+            f"Most units have a zero in {lead.name}, so the effect is taken to change how many do, "
+            "and the variance with it."
+        )
     if error > _UNSURE_VARIANCE:
         notes.append(
             f"A few units hold most of the variance of {lead.name}, so the history pins it down "

@@ -17,7 +17,7 @@ from armwise.results.scores import Score, Scores
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.injection import SHAPES
-from armwise.text import counted
+from armwise.text import counted, joined
 
 _MOST_UNITS = 20_000_000
 _FEWEST_IN_ARM = 4
@@ -55,6 +55,12 @@ def simulate(inputs: Inputs, options: Options, units: int | None) -> Scores:
     ]
     if units:
         notes.append(f"Units are drawn with replacement from the history's {available:,}.")
+    sparse = [name for name, own in observed.items() if own.sample.is_mostly_zero]
+    if sparse and options.shape == "constant":
+        notes.append(
+            f"Most units have a zero in {joined(sparse)}, so the effect changes how many do, as "
+            "plan assumes. --shape relative scales the other values instead."
+        )
     return Scores(
         name=spec.name,
         design=spec.design,

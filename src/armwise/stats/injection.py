@@ -17,6 +17,8 @@ def treated(sample: Sample, effect: float, shape: str, rng: np.random.Generator)
         top = _flipped(sample, effect, rng)
     elif shape == "relative":
         top = top * _factor(sample.level, effect)
+    elif shape == "constant" and sample.is_mostly_zero:
+        top = _with_other_buyers(sample, effect, rng)
     elif shape == "normal":
         top = top + abs(effect) * np.sqrt(np.abs(bottom)) * rng.normal(size=len(top))
     # Whatever whole events and noise leave short is added evenly, so the truth is known exactly.
@@ -49,3 +51,20 @@ def _flipped(sample: Sample, effect: float, rng: np.random.Generator) -> Floats:
     flips = np.empty(len(top))
     flips[order] = np.diff(np.floor(np.cumsum(open_to[order] * share) + 0.5), prepend=0)
     return np.asarray(top + np.sign(effect) * flips)
+
+
+def _with_other_buyers(sample: Sample, effect: float, rng: np.random.Generator) -> Floats:
+    """Zeros turned into values like the others, or the reverse. No effect shifts a zero."""
+    factor, top = _factor(sample.level, effect), sample.numerator.copy()
+    counted = sample.present & (sample.denominator != 0)
+    buyers, others = (np.flatnonzero(counted & own) for own in (top > 0, top == 0))
+    most = len(others) if effect > 0 else len(buyers) - 1
+    count = min(round(abs(factor - 1) * len(buyers)), most)
+    # Evenly spaced by value, so that the tail keeps its weight.
+    ranks = ((np.arange(count) + 0.5) * len(buyers) / max(count, 1)).astype(np.intp)
+    chosen = buyers[np.argsort(top[buyers], kind="stable")][ranks]
+    if effect > 0:
+        top[rng.choice(others, count, replace=False)] = top[chosen]
+    else:
+        top[chosen] = 0
+    return top * (sample.level + effect) / replace(sample, numerator=top).level

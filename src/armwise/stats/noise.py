@@ -41,7 +41,7 @@ def noise_of(sample: Sample) -> Noise:
     squares = design.squares(residual) @ (1 / (1 - np.minimum(fit.leverage, _MOST_LEVERAGE)))
     # Units with a blank outcome take traffic, and add nothing.
     variance = squares * len(sample) / (design.units * fit.denominator) ** 2
-    growth: Growth = "rate" if sample.is_rate else "none"
+    growth: Growth = "rate" if sample.is_rate else "buyers" if sample.is_mostly_zero else "none"
     return Noise(fit.value, float(variance), growth, len(kept) - 1, _skewness(sample, fit))
 
 

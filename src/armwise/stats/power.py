@@ -10,8 +10,9 @@ from scipy.special import ndtr, stdtrit
 
 from armwise.stats.sequential import Boundary
 
-# How an effect changes the variance: not at all, as p(1 - p), as the mean, or as its square.
-Growth = Literal["none", "rate", "count", "scale"]
+# How an effect changes the variance: not at all, as p(1 - p), as the mean, as its square, or as
+# it does when more of the units have a value other than zero.
+Growth = Literal["none", "rate", "count", "scale", "buyers"]
 Pair = tuple[float, float]  # the treated side, then the control
 
 # An arm of fewer units has no variance worth the name.
@@ -38,7 +39,11 @@ class Noise:
             return max(after * (1 - after), 0) / (self.level * (1 - self.level))
         if self.growth == "none":
             return 1.0
-        return max(after / self.level, 0) ** (1 if self.growth == "count" else 2)
+        ratio = max(after / self.level, 0)
+        if self.growth == "buyers":
+            # The mean square grows as the mean. Once the zeros run out, the variance stays.
+            return max(ratio * (1 - effect * self.level / self.variance), min(ratio, 1))
+        return ratio ** (1 if self.growth == "count" else 2)
 
     def tilt(self, effect: float) -> float:
         """How much a sample's variance rises with its mean, under an effect."""
@@ -51,7 +56,7 @@ class Noise:
         """The largest change that the metric can make in a direction."""
         if self.growth == "rate":
             return 1 - self.level if direction > 0 else self.level
-        return self.level if self.growth == "count" and direction < 0 else math.inf
+        return self.level if self.growth in ("count", "buyers") and direction < 0 else math.inf
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,13 @@ class Sample:
         whole = not (np.any(top % 1) or np.any(bottom % 1))
         return whole and bool(np.all((top >= 0) & (top <= bottom))) and 0 < self.level < 1
 
+    @cached_property
+    def is_mostly_zero(self) -> bool:
+        """Like spend: never negative, zero for most units, and not a rate."""
+        top = self.numerator[self.present & (self.denominator != 0)]
+        is_sparse = self.level > 0 and top.min() >= 0 and np.mean(top == 0) > 0.5
+        return bool(is_sparse and not self.is_rate)
+
     @property
     def covariates(self) -> set[str]:
         return {*self.numeric, *self.categories}
