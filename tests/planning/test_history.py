@@ -162,3 +162,26 @@ def test_the_aa_check_says_when_the_method_fails(monkeypatch):
 def test_a_constant_metric_cannot_be_planned():
     with pytest.raises(armwise.ArmwiseError, match="it is constant"):
         experiment({"mean": "y", "mde": 1.0}, {"time": None}).plan(shoppers(50).assign(y=1))
+
+
+def test_a_tied_quantile_is_planned_only_for_effects_of_many_steps(monkeypatch):
+    values = np.random.default_rng(0).normal(50, 10, 20_000)
+    median = {"quantile": "y", "q": 0.5}
+
+    def plan(step, metric=(), **options):
+        table = pd.DataFrame({"y": np.round(values / step) * step})
+        return experiment(median | dict(metric), {"unit": None, "time": None}).plan(
+            table, **options
+        )
+
+    assert plan(0.2, effect=2).units == pytest.approx(plan(1e-9, effect=2).units, rel=0.03)
+    with pytest.raises(armwise.ArmwiseError, match=r"steps of about 1.*share of rows"):
+        plan(1, effect=2)
+    (size,) = plan(1, {"mde": 2.0, "role": "secondary"}, units=5_000).sizes
+    assert size.power is None
+    assert "Ties" in size.note
+    monkeypatch.setattr(error_rate, "_MOST_RUNS", 300)
+    coarse = plan(2, units=5_000)
+    assert coarse.sizes[0].detectable_effect == pytest.approx(16, rel=0.1)
+    assert coarse.checks[0].status == "warn"
+    assert "clearly under 5%" in coarse.checks[0].message

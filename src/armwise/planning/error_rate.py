@@ -1,6 +1,6 @@
 """An A/A check of the plan: how often the default method finds an effect where there is none."""
 
-from scipy.special import bdtrc
+from scipy.special import bdtr, bdtrc
 
 from armwise.common.checks import bonferroni
 from armwise.common.scoring import Options
@@ -46,6 +46,14 @@ def error_rate(
     p_value = bonferroni(float(min(tails)), len(scores))
     found = joined(f"{rate:.1%} for {name}" for name, rate in rates.items())
     message = f"In {tests}, false positives were {found}"
+    lower = (bdtr(round(rates[s.metric] * s.runs), s.runs, alpha) for s in scores)
+    too_few = bonferroni(float(min(lower)), len(scores))
+    if status_of(p_value) == "pass" and status_of(too_few) != "pass":
+        message += (
+            f", clearly under {100 * alpha:g}%. The method is safe here but cautious, so it may "
+            "have less power than planned. Measure that with armwise simulate --units N."
+        )
+        return Check("error_rate", "warn", message, too_few)
     if status_of(p_value) == "pass":
         message += f", which fits {100 * alpha:g}%."
     else:

@@ -24,7 +24,7 @@ from armwise.planning.traffic import (
 from armwise.results.plan import History
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.noise import noise_of
+from armwise.stats.noise import noise_of, spacing
 from armwise.stats.power import Noise
 from armwise.text import joined
 
@@ -77,7 +77,9 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
     measured: dict[str, Noise] = {}
     for name, own in observed.items():
         try:
-            measured[name] = noise_of(own.sample)
+            q = spec.metrics[name].q
+            step = spacing(own.values, q)[1] if q else 0.0
+            measured[name] = replace(noise_of(own.sample), step=step)
         except NotEstimableError as error:
             problems[name] = str(error)
     if instants and traffic and spec.planning.units_per_day is None:

@@ -45,6 +45,23 @@ class Question:
         return self.metric.margin is not None
 
     @property
+    def is_binding(self) -> bool:
+        """Whether the plan must be large enough for it."""
+        return self.metric.role != "secondary"
+
+    @property
+    def is_too_fine(self) -> bool:
+        return 0 < abs(self.effect(None) or 0) < self.course.noise.finest
+
+    @property
+    def ties(self) -> str:
+        noise = self.course.noise
+        return (
+            f"Ties make this quantile move in steps of about {noise.step:.2g}, so no size is known "
+            f"for a change under {noise.finest:.2g}."
+        )
+
+    @property
     def direction(self) -> int:
         """Of the effect that matters: a gain, or for a guardrail a harm."""
         if self.stated_effect:
@@ -71,7 +88,7 @@ class Question:
         return extent.units or 0.0
 
     def power(self, extent: Extent) -> float | None:
-        effect = self.effect(extent.days)
+        effect = None if self.is_too_fine else self.effect(extent.days)
         return effect and self.test(extent.days).power(effect, self.units_in(extent))
 
     def detectable(self, extent: Extent) -> float | None:
@@ -159,6 +176,12 @@ def level_of(spec: ExperimentSpec, alpha: float) -> Callable[[float], float]:
 
 def _require_room(question: Question) -> None:
     effect, noise = question.effect(None), question.test(None).noise
+    if question.is_too_fine and question.is_binding:
+        raise ArmwiseError(
+            f"metrics.{question.name} cannot be planned for {effect:+.3g}. {question.ties} Record "
+            "the values more finely, use a capped mean or the share of rows beyond a threshold, "
+            "or try sizes with armwise simulate --units N."
+        )
     if effect and abs(effect) > noise.room(question.direction):
         raise ArmwiseError(
             f"metrics.{question.name} is {noise.level:.3g}, so it cannot change by {effect:+g}. "

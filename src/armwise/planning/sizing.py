@@ -28,7 +28,7 @@ class Solution:
 
 def solve(questions: Sequence[Question], given: Extent, history_units: int | None) -> Solution:
     traffic = questions[0].traffic
-    binding = [q for q in questions if q.metric.role != "secondary"] or list(questions)
+    binding = [q for q in questions if q.is_binding] or list(questions)
     aimed = [question for question in binding if question.effect(None)]
     primary = [question for question in binding if question.metric.role == "primary"]
     if (
@@ -61,6 +61,8 @@ def _too_small(question: Question) -> int:
     days = YEAR // WEEK * WEEK if question.traffic else None
     what = "margin" if question.is_margin else "effect"
     problem = f"The {what} of {abs(question.effect(days) or 0):.3g} on {question.name} is too small"
+    if question.is_too_fine:
+        raise ArmwiseError(f"{problem}. {question.ties} Aim for a larger one.")
     if not question.traffic:
         raise ArmwiseError(f"{problem} for a test of any size. Check its units.")
     year = Extent(days=days)
@@ -123,6 +125,8 @@ def size_of(question: Question, solution: Solution) -> Size:
     detectable = question.detectable(extent)
     if detectable is None:
         note = "At this size no effect reaches the planned power."
+    elif question.is_too_fine or math.isclose(abs(detectable), noise.finest, rel_tol=1e-6):
+        note = question.ties
 
     return Size(
         metric=question.name,

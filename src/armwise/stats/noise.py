@@ -59,16 +59,27 @@ def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:
     """
     if len(values) < _FEWEST_UNITS:
         raise NotEstimableError(f"fewer than {_FEWEST_UNITS} rows of the history have a value")
-    # Against log-odds a quantile function is nearly straight, even in its tails.
-    reach = min(2.5 * (len(values) * min(q, 1 - q)) ** -0.25, 0.7)
-    low, middle, high = np.quantile(values, expit(logit(q) + reach * np.array([-1, 0, 1])))
-    if low == high:
-        raise NotEstimableError(f"so many rows are {low:g} that its quantile hardly moves")
-    sparsity = (high - low) / (2 * reach * q * (1 - q))
+    middle, (sparsity, _) = np.quantile(values, q), spacing(values, q)
     below = values <= middle
     pull = np.bincount(unit, middle - sparsity * (below - below.mean()), len(units))
     rows = np.bincount(unit, minlength=len(units)).astype(float)
     return replace(units, numerator=pull.astype(float), denominator=rows)
+
+
+def spacing(values: Floats, q: float) -> tuple[float, float]:
+    """Near a quantile: one over the density, and the step in which ties make it move."""
+    # Against log-odds a quantile function is nearly straight, even in its tails.
+    reach = min(2.5 * (len(values) * min(q, 1 - q)) ** -0.25, 0.7)
+    shares = expit(logit(q) + reach * np.array([-1, 1]))
+    first, last = np.quantile(values, shares)
+    if first == last:
+        raise NotEstimableError(f"so many rows are {first:g} that its quantile hardly moves")
+    # Tied rows stand at their middle rank, or the density would jump with the window's ends.
+    distinct, counts = np.unique(values, return_counts=True)
+    low, high = np.interp(shares * (len(values) - 1), counts.cumsum() - (counts + 1) / 2, distinct)
+    sparsity = float((high - low) / (2 * reach * q * (1 - q)))
+    tied = counts[(first <= distinct) & (distinct <= last)].max(initial=1) - 1
+    return sparsity, float(sparsity * tied / len(values))
 
 
 def residuals(sample: Sample) -> Floats:

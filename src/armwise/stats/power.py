@@ -18,6 +18,8 @@ Pair = tuple[float, float]  # the treated side, then the control
 # An arm of fewer units has no variance worth the name.
 _FEWEST_IN_ARM = 4
 _MOST_UNITS = 1e15
+# A tied quantile planned for 80% power reached that for effects of six steps, but 65% for four.
+_FEWEST_STEPS = 8
 # A sequential boundary bends slowly, so it is interpolated between sizes this far apart.
 _STEP, _LARGEST_SCORE = 2.0, 30.0
 
@@ -31,6 +33,12 @@ class Noise:
     growth: Growth = "none"
     slopes: int = 0  # that the adjustment has to estimate
     skewness: float = 0.0
+    step: float = 0.0  # in which ties make a quantile move
+
+    @property
+    def finest(self) -> float:
+        """The smallest effect whose power follows from the variance."""
+        return _FEWEST_STEPS * self.step
 
     def change(self, effect: float) -> float:
         """The variance with the effect, over that without."""
@@ -79,7 +87,7 @@ class Test:
     level: Callable[[float], float]  # at a number of units: the p-value that a result must beat
 
     def power(self, effect: float, units: float) -> float:
-        if units < self.fewest_units:
+        if units < self.fewest_units or abs(effect) < self.noise.finest:
             return 0.0
         power = self._power(self.noise, effect, units)
         if self.noise.growth != "none" or not self.noise.skewness:
