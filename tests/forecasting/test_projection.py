@@ -124,3 +124,29 @@ def test_every_key_is_documented():
     kinds = filter(dataclasses.is_dataclass, vars(records).values())
     keys = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+def test_only_closed_windows_count_toward_the_end(monkeypatch):
+    monkeypatch.setattr("armwise.forecasting.forecast.forecast_series", lambda *_: ())
+    users, orders = running.with_orders(np.random.default_rng(4), 28)
+
+    def tables(days, entering=28):
+        events = {"e": running.first_days(orders, days)}
+        return {"data": running.first_days(users, min(days, entering)), "events": events}
+
+    def experiment(**analysis):
+        metrics = {"m": {"count": True, "events": "e", "within": "7d"}}
+        return running.experiment(metrics, events={"e": {"time": "at"}}, analysis=analysis)
+
+    projection = experiment().forecast(**tables(12), until=END).projection
+    (guess,), (final,) = projection.projected_effects, experiment().analyze(**tables(28)).effects
+    closed = final.arm_units + final.control_units
+    assert projection.projected_closed_units == pytest.approx(closed, rel=0.04)
+    width = guess.projected_ci_high - guess.projected_ci_low
+    assert width == pytest.approx(final.ci_high - final.ci_low, rel=0.06)
+    # The last planned unit enters on 12 March, and its window closes a week later.
+    planned = experiment(planned_units=len(running.first_days(users, 10.5)))
+    for so_far in (tables(9), tables(14), tables(15, entering=11)):
+        assert planned.forecast(**so_far).projection.end == "2026-03-19"
+    assert planned.forecast(**so_far).projection.projected_units == len(so_far["data"])
+    assert "reached its end" in planned.forecast(**tables(19)).notes[-1]

@@ -29,6 +29,14 @@ def visits(rng, days, *, daily=300, people=None, effect=0.0):
     )
 
 
+def with_orders(rng, days):
+    """A row per user, and orders that come at 0.3 a day for each throughout."""
+    users = visits(rng, days)
+    size = round(0.3 * days * len(users))
+    at = START + pd.to_timedelta(rng.integers(days * 86_400, size=size), "s")
+    return users, pd.DataFrame({"user": rng.integers(len(users), size=size), "at": at})
+
+
 def first_days(frame, days):
     return frame[frame["at"] < START + pd.Timedelta(days=days)]
 

@@ -1,6 +1,8 @@
 """The planned end of a running test, and how much more it will have seen by then."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 import numpy as np
@@ -34,6 +36,7 @@ class Growth:
     rows: float  # likewise
     notes: tuple[str, ...] = ()
     days: float | None = None  # that a switchback will have run
+    closed: Mapping[str, float] = field(default_factory=dict)  # at the end, over the units now
 
 
 def planned_by(spec: ExperimentSpec, until: date | None) -> str | None:
@@ -63,8 +66,10 @@ def growth_of(
     elif spec.design == "switchback":
         growth = _of_windows(spec, key, until, wanted, pace)
     else:
-        growth = _of_traffic(key, until, wanted, pace, timeline)
-    if growth.rows <= 1 + 1e-3:
+        growth = _of_traffic(spec, key, until, wanted, pace, timeline)
+    complete = pace.complete if pace else {}
+    closing = any(share > complete[name] + 1e-3 for name, share in growth.closed.items())
+    if growth.rows <= 1 + 1e-3 and not closing:
         raise NoProjectionError(f"the test has reached its end by {key}. Run armwise analyze.")
     return growth
 
@@ -94,7 +99,12 @@ def _of_windows(
 
 
 def _of_traffic(
-    key: str, until: date | None, wanted: float, pace: Pace, timeline: Timeline
+    spec: ExperimentSpec,
+    key: str,
+    until: date | None,
+    wanted: float,
+    pace: Pace,
+    timeline: Timeline,
 ) -> Growth:
     days, units = pace.days, pace.newcomers.sum()
     if timeline.known.sum() < 1 or (pace.repeats and days.whole.sum() < _FEWEST_DAYS):
@@ -109,21 +119,65 @@ def _of_traffic(
         active = _coming(timeline, UNITS, days.last)
         active[0] = max(active[0] - pace.active[-1], 0) * days.partial[-1]
         newcomers = coming_newcomers(pace.active, pace.newcomers, active)
-    more_rows, more_units = 1 + rows.cumsum() / days.rows.sum(), 1 + newcomers.cumsum() / units
-    notes: tuple[str, ...] = ()
+    notes = []
     if timeline.known.sum() < WEEK:
-        notes = ("With under a week of days, traffic is taken to be the same on every weekday.",)
+        notes.append("With under a week of days, traffic is taken to be the same on every weekday.")
+    waits = {n: x.within.total_seconds() / DAY for n, x in spec.metrics.items() if x.within}
+    if _has_stopped(pace, waits):
+        rows = newcomers = np.zeros(len(rows))
+        notes.append(f"Events go on after {days.last}, so no more units are taken to enter.")
+    more_rows, more_units = _by_midnight(days.rows, rows), _by_midnight(pace.newcomers, newcomers)
+    midnights = np.arange(len(more_units))
     if until:
-        day = (until - days.last).days
-        return Growth(key, until, float(more_units[day]), float(more_rows[day]), notes)
-    if wanted > more_units[-1]:
+        length = float((until - days.first).days + 1)
+    elif wanted > more_units[-1]:
         raise NoProjectionError(
             f"a year more brings only about {units * more_units[-1]:,.0f} units, short of {key}. "
             "Lower it, or pass --until."
         )
-    end = days.last + timedelta(days=int(np.searchsorted(more_units, wanted)))
-    rows_then = np.interp(wanted, np.append(1, more_units), np.append(1, more_rows))
-    return Growth(key, end, wanted, float(rows_then) if wanted > 1 else wanted, notes)
+    else:
+        # The planned units are those whose windows have closed.
+        wait = max((waits[n] for n in waits if spec.metrics[n].role != "secondary"), default=0)
+        length = _moment_of(wanted, more_units) + wait
+
+    def after(length: float, curve: Floats) -> float:
+        return float(np.interp(length, midnights, curve))
+
+    return Growth(
+        key,
+        days.date_of(math.ceil(length) - 1),
+        after(length, more_units),
+        after(length, more_rows),
+        tuple(notes),
+        closed={name: after(length - wait, more_units) for name, wait in waits.items()},
+    )
+
+
+def _by_midnight(past: Floats, coming: Floats) -> Floats:
+    """The total after 0, 1, 2... days, over today's. `coming` starts with the rest of today."""
+    totals = np.concatenate([[0.0], past.cumsum()[:-1], past.sum() + coming.cumsum()])
+    return np.asarray(totals / past.sum())
+
+
+def _moment_of(share: float, curve: Floats) -> float:
+    """The days after which a curve of `_by_midnight` first reaches a share."""
+    day = int(np.searchsorted(curve, share))
+    return float(np.interp(share, curve[day - 1 : day + 1], [day - 1, day])) if day else 0.0
+
+
+def _has_stopped(pace: Pace, waits: Mapping[str, float]) -> bool:
+    """Whether more windows have closed than could have a day after the last exposure."""
+    so_far = _by_midnight(pace.newcomers, np.zeros(1))
+    silence = len(so_far) + _longest_pause(pace.days.rows)
+    return any(
+        pace.complete[name] > np.interp(silence - wait, np.arange(len(so_far)), so_far) + 1e-9
+        or (pace.complete[name] == 1 and len(so_far) - 1 + wait >= silence)
+        for name, wait in waits.items()
+    )
+
+
+def _longest_pause(rows: Floats) -> int:
+    return int(np.diff(np.flatnonzero(rows)).max(initial=1)) - 1
 
 
 def _coming(timeline: Timeline, key: Key, start: date) -> Floats:

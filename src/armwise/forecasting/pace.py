@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from sqlglot import exp
 
 from armwise.data.clock import Instants
 from armwise.data.daily import Days, midnight, totals_by_day
 from armwise.data.engine import Projection
 from armwise.data.sql import (
     Expr,
+    all_of,
     as_double,
     call,
     count_distinct,
     count_rows,
     count_where,
+    is_known,
     number,
     when,
 )
@@ -40,9 +43,10 @@ class Pace:
 
 def read_pace(spec: ExperimentSpec, opened: Opened, instants: Instants, days: Days) -> Pace:
     rows, units, span = opened.rows, opened.units, (instants.first, instants.last)
-    windowed = [name for name in units.outcomes if spec.metrics[name].within]
-    closed = units.table.summarize([count_where(units.outcomes[x].presence_key) for x in windowed])
-    everyone = sum(units.per_arm.values()) + units.crossing
+    windowed = [name for name, metric in spec.metrics.items() if metric.within]
+    conditions = ([is_known(units.arm), units.closed.get(name, exp.true())] for name in windowed)
+    closed = units.table.summarize([count_where(all_of(own)) for own in conditions])
+    everyone = sum(units.per_arm.values())
     complete = {name: count / everyone for name, count in zip(windowed, closed, strict=True)}
     if rows.id is None or not rows.repeats or units.exposed is None:
         return Pace(days, span, days.rows, days.rows, complete)

@@ -17,7 +17,7 @@ from armwise.results.figures import as_total
 from armwise.results.forecast import ProjectedArm, ProjectedEffect, Projection
 from armwise.results.records import Analysis, Effect, SwitchbackEffect
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.series.ending import Progress, progress_of
+from armwise.stats.series.ending import NEARLY_ALL, Progress, progress_of
 from armwise.text import listed
 
 _SLOWEST_GAIN = 0.1  # information grows as this power of the rows, at least
@@ -38,7 +38,9 @@ def project(
         )
     growth = growth_of(spec, until, analysis.units, pace, timeline)
     units = round(analysis.units * growth.units)
-    look = Look.at(spec, units)
+    deciding = [x for name, x in growth.closed.items() if spec.metrics[name].role != "secondary"]
+    closed = round(analysis.units * min(deciding, default=growth.units))
+    look = Look.at(spec, max(closed, 1))
     if growth.days:
         look = Look.at(spec, growth.days, spec.switchback.days)
     effects = list(analysis.effects)
@@ -60,6 +62,7 @@ def project(
         planned_by=growth.planned_by,
         units_now=analysis.units,
         projected_units=units,
+        projected_closed_units=closed if deciding else None,
         chance_of_clear_answer=chances.clear,
         arms=arms,
         projected_effects=tuple(
@@ -71,8 +74,10 @@ def project(
 
 
 def _analysis(inputs: Inputs) -> Analysis:
-    analysis: Analysis = import_module(f"armwise.{inputs.spec.design}.analyze").analyze(
-        inputs, "adjusted"
+    settings = inputs.spec.analysis.model_copy(update={"path_points": 0})
+    spec = inputs.spec.model_copy(update={"analysis": settings})
+    analysis: Analysis = import_module(f"armwise.{spec.design}.analyze").analyze(
+        replace(inputs, spec=spec), "adjusted"
     )
     return analysis
 
@@ -88,14 +93,16 @@ def _progress(
     spec: ExperimentSpec, name: str, units: int, growth: Growth, pace: Pace | None
 ) -> Progress:
     metric = spec.metrics[name]
+    if pace and name in growth.closed:
+        return Progress(min(pace.complete[name] / max(growth.closed[name], 1e-9), NEARLY_ALL))
     if pace and name in pace.spreads:
         is_total, more_pairs = bool(metric.sum or metric.count), growth.rows**pace.pair_power
         ends = units, units * growth.units
         return progress_of(pace.spreads[name], is_total, ends, growth.rows, more_pairs)
     # Where the same units keep returning, their rows still bring something.
-    known = 1 / max(growth.units, growth.rows**_SLOWEST_GAIN)
+    known = min(1 / max(growth.units, growth.rows**_SLOWEST_GAIN), NEARLY_ALL)
     if pace and metric.events:
-        return Progress(known * pace.complete.get(name, 1.0))
+        return Progress(known)
     return Progress(known, growth.rows / growth.units if metric.sum or metric.count else 1.0)
 
 
@@ -139,7 +146,7 @@ def _notes(
     if growing := [course.effect.metric for course in courses if course.progress.scale > 1.01]:
         yield f"Units return, so totals per unit keep growing: {listed(dict.fromkeys(growing))}."
     if any(metric.within for metric in spec.metrics.values()):
-        yield "A metric with a window is projected to when the last unit's window has closed."
+        yield "A metric with a window counts only the units whose window has closed by the end."
     if open_ended := [name for name, x in spec.metrics.items() if x.events and not x.within]:
         yield f"Events still to come for today's units are not counted in {listed(open_ended)}."
     if look.is_sequential:

@@ -93,6 +93,8 @@ def _projection(projection: Projection, level: str) -> Parts:
     yield Text()
     arms = [[arm.arm, f"{arm.units_now:,}", f"{arm.projected_units:,}"] for arm in projection.arms]
     yield figures_table(["Arm", "Units now", "Projected"], arms)
+    if (closed := projection.projected_closed_units) is not None:
+        yield indented(text(f"By then the windows of {counted(closed, 'unit')} will have closed."))
     titles = ["Projected\ncontrol", "Projected\narm", f"Projected\n{level} interval"]
     titles += ["Chance\nbetter", "Chance\nworse"]
     for metric, group in groupby(projection.projected_effects, key=lambda effect: effect.metric):

@@ -87,6 +87,7 @@ class Projection:
     planned_by: str
     units_now: int
     projected_units: int
+    projected_closed_units: int | None = None  # whose `within` windows will have closed
     chance_of_clear_answer: float
     arms: tuple[ProjectedArm, ...]
     projected_effects: tuple[ProjectedEffect, ...]

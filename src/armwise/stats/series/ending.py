@@ -10,7 +10,7 @@ from armwise.stats.moments import Floats
 # True effects are taken to be normal with any of these spreads, in standard errors at the end.
 # A flat prior would read every early wobble as an effect, and promise clear answers too often.
 PRIOR_SPREADS = np.array([0.3, 1.0, 3.0, 10.0, 100.0])
-_NEARLY_ALL = 0.999
+NEARLY_ALL = 0.999
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def progress_of(
     enrolled = units[0] / units[1]
     variance = max(then / now if min(then, now) > 0 else enrolled, 1 / more_rows)
     if not is_total:
-        return Progress(min(variance, _NEARLY_ALL))
+        return Progress(min(variance, NEARLY_ALL))
     # A total's interval hardly narrows as it grows, but units to come move it all the same.
-    known = min(variance, enrolled, _NEARLY_ALL)
+    known = min(variance, enrolled, NEARLY_ALL)
     return Progress(known, more_rows * enrolled, variance - known)
