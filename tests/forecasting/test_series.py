@@ -142,3 +142,13 @@ def test_a_test_on_part_of_the_traffic_continues_its_history(quick):
 def test_bad_input(days, options, message):
     with pytest.raises(armwise.ArmwiseError, match=message):
         running.experiment().forecast(running.visits(np.random.default_rng(7), days), **options)
+
+
+def test_days_whose_windows_hold_an_outage_of_events_are_skipped(quick):
+    users, orders = running.with_orders(np.random.default_rng(0), 28)
+    metrics = {"m": {"count": True, "events": "e", "within": "2d"}}
+    own = running.experiment(metrics, events={"e": {"time": "at"}})
+    events = {"e": orders[orders["at"].dt.day != 12]}
+    series = own.forecast(users, events=events, missing_days="skip").series[-1]
+    assert [day.date[-2:] for day in series.past if day.value is None] == ["10", "11", "12"]
+    assert np.nanmin(past(series)) > 0.45

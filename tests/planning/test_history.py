@@ -10,6 +10,7 @@ import armwise
 from armwise.ab.effects import METHODS
 from armwise.planning import error_rate
 
+from support import running
 from support.planned import SETTINGS, planned_and_reached, returning_users
 
 VISITS = returning_users(84, users=20_000, newcomers=100)
@@ -185,3 +186,32 @@ def test_a_tied_quantile_is_planned_only_for_effects_of_many_steps(monkeypatch):
     assert coarse.sizes[0].detectable_effect == pytest.approx(16, rel=0.1)
     assert coarse.checks[0].status == "warn"
     assert "clearly under 5%" in coarse.checks[0].message
+
+
+@pytest.mark.parametrize(("first", "kept"), [(3, 0.0), (18, 0.0), (18, 0.4)])
+def test_an_outage_changes_neither_the_units_nor_a_total(first, kept):
+    days = pd.date_range("2026-02-02", periods=28)[first : first + 3]
+    is_lost = MONTH.time.dt.normalize().isin(days)
+    is_lost &= np.random.default_rng(0).random(len(MONTH)) >= kept
+    own = experiment({"sum": "y"}, planning={"outages": [str(day.date()) for day in days]})
+    (broken,) = own.plan(MONTH[~is_lost], days=28).sizes
+    (whole,) = experiment({"sum": "y"}).plan(MONTH, days=28).sizes
+    assert (broken.units, broken.baseline) == pytest.approx((whole.units, whole.baseline), rel=0.02)
+
+
+def test_an_outage_of_events_must_be_named_and_is_then_left_out():
+    users, orders = running.with_orders(np.random.default_rng(0), 28)
+    events = {"e": orders[~orders["at"].dt.day.isin([12, 13])]}
+
+    def own(within="7d", **planning):
+        metrics = {"m": {"count": True, "events": "e", "within": within}}
+        return running.experiment(metrics, events={"e": {"time": "at"}}, planning=planning)
+
+    for command in (own().plan, own().forecast):
+        with pytest.raises(armwise.ArmwiseError, match=r"events.e has no rows .*12 to 2026-03-13"):
+            command(users, events=events)
+    listed = ["2026-03-12", "2026-03-13"]
+    (size,) = own(outages=listed).plan(users, events=events).sizes
+    assert size.baseline == pytest.approx(7 * 0.3, rel=0.04)
+    with pytest.raises(armwise.ArmwiseError, match="Give it a within"):
+        own(None, outages=listed).plan(users, events=events)

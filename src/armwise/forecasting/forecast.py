@@ -98,11 +98,11 @@ def _read(
     spec, timeline, pace = inputs.spec, None, None
     if has_history and spec.data.time:
         with open_table(inputs, inputs.history) as opened:
-            timeline, _ = read_timeline(spec, opened, "data.history", missing_days)
+            timeline, _ = read_timeline(inputs, opened, "data.history", missing_days)
     if has_source and spec.data.time:
         with open_table(inputs, inputs.source) as opened:
             if opened.instants:
-                running, days = read_timeline(spec, opened, "data.source", missing_days)
+                running, days = read_timeline(inputs, opened, "data.source", missing_days)
                 timeline = continued_by(timeline, running) if timeline else running
                 pace = read_pace(spec, opened, opened.instants, days) if has_arms(spec) else None
     return timeline, pace

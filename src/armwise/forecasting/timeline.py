@@ -1,17 +1,18 @@
 """One calendar of daily values, from the history and the running experiment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from armwise.data.daily import Days, read_days
+from armwise.common.event_outages import event_outages
+from armwise.common.inputs import Inputs
+from armwise.data.daily import Days, midnight, read_days
 from armwise.errors import ArmwiseError
 from armwise.forecasting.measures import ROWS, Key, Measure, measures_of
 from armwise.forecasting.tables import Opened
-from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.series.anomalies import WEEK
@@ -38,8 +39,9 @@ class Timeline:
 
 
 def read_timeline(
-    spec: ExperimentSpec, opened: Opened, key: str, missing_days: str
+    inputs: Inputs, opened: Opened, key: str, missing_days: str
 ) -> tuple[Timeline, Days]:
+    spec = inputs.spec
     assert opened.instants is not None
     days = read_days(opened.rows.table, opened.instants, ZoneInfo(spec.data.timezone))
     if len(days.rows) == 1 and not opened.instants.dates_only:
@@ -49,12 +51,7 @@ def read_timeline(
     stated = np.isin(np.arange(len(days.rows)), outages)
     unexplained = days.missing & ~stated
     if unexplained.any() and missing_days == "error":
-        raise ArmwiseError(
-            f"{key} has no rows on {counted(unexplained.sum(), 'day')} that should have some: "
-            f"{days.named(unexplained)}. An outage is not zero traffic. Pass --missing-days skip "
-            "to leave those days out, or --missing-days zero if there was truly no traffic "
-            '(in Python, missing_days="skip").'
-        )
+        raise _unexplained(key, days, unexplained)
     days = replace(days, missing=stated | (unexplained & (missing_days == "skip")))
     notes = [
         f"Left out of {key} as {why}: {days.named(chosen)}."
@@ -67,7 +64,39 @@ def read_timeline(
         name: item if item.obstacle else replace(item, values=days.known(item.values))
         for name, item in measures_of(spec, opened, opened.instants, days).items()
     }
+    for name, spoiled, note in _event_outages(inputs, days, missing_days):
+        if not (item := measures["metric", name]).obstacle:
+            measures["metric", name] = replace(item, values=np.where(spoiled, np.nan, item.values))
+        notes.append(note)
     return Timeline(days.first, measures, tuple(notes)), days
+
+
+def _unexplained(key: str, days: Days, chosen: Mask) -> ArmwiseError:
+    return ArmwiseError(
+        f"{key} has no rows on {counted(chosen.sum(), 'day')} that should have some: "
+        f"{days.named(chosen)}. An outage is not zero traffic. Pass --missing-days skip "
+        "to leave those days out, or --missing-days zero if there was truly no traffic "
+        '(in Python, missing_days="skip").'
+    )
+
+
+def _event_outages(
+    inputs: Inputs, days: Days, missing_days: str
+) -> Iterator[tuple[str, Mask, str]]:
+    """Each metric that one reaches, the days of exposure that it spoils, and a note."""
+    outages = event_outages(inputs)
+    edges = np.array([midnight(days.date_of(day), days.zone) for day in range(len(days.rows) + 1)])
+    for name, metric in inputs.spec.metrics.items():
+        if (outage := outages.get(metric.events or "")) is None:
+            continue
+        lost, title = outage.reaching(metric, days), f"events.{metric.events}"
+        if missing_days == "error" and (unlisted := lost & ~outage.listed).any():
+            raise _unexplained(title, outage.days, unlisted)
+        if (lost := lost & (outage.listed | (missing_days == "skip"))).any():
+            spans = outage.spoiled(metric, lost)
+            spoiled = np.any([(edges[1:] > start) & (edges[:-1] < end) for start, end in spans], 0)
+            note = f"whose windows hold the outage of {title}, {outage.days.named(lost)}"
+            yield name, np.asarray(spoiled), f"Left out of the forecast of {name}: days {note}."
 
 
 def continued_by(history: Timeline, source: Timeline) -> Timeline:

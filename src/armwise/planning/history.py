@@ -8,11 +8,13 @@ from armwise.data.clock import Instants
 from armwise.data.daily import row_instants
 from armwise.data.engine import Kind, Projection
 from armwise.data.rows import Rows
+from armwise.data.units import Units
 from armwise.errors import ArmwiseError
 from armwise.planning.alternatives import Alternatives, alternatives_of
 from armwise.planning.courses import Course, stated_noise
 from armwise.planning.first_look import days_of, distribution_of
 from armwise.planning.lengths import lengths_of_events, lengths_of_rows
+from armwise.planning.outages import unspoiled
 from armwise.planning.samples import Observed, observe_all
 from armwise.planning.traffic import (
     Traffic,
@@ -57,7 +59,7 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
     spec, traffic, lengths = inputs.spec, stated_traffic(inputs.spec), {}
     with open_history(inputs) as population:
         rows, notes = population.rows, list(population.notes)
-        observed, problems = observe_all(spec, population)
+        only: dict[str, Units] = {}
         history = History(rows=rows.count, units=population.units.per_arm[EVERYONE])
         instants = population.units.exposed and row_instants(rows, spec.data)
         if instants:
@@ -65,6 +67,9 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
             calendar = calendar_of(spec, rows, instants)
             weekdays, daily = days_of(calendar)
             history = replace(history, days=len(calendar.active), weekdays=weekdays, daily=daily)
+            only, on_outages = unspoiled(inputs, population.units, calendar)
+            notes += on_outages
+        observed, problems = observe_all(spec, population, only)
         if instants and traffic is None:
             try:
                 require_usable(spec, calendar)

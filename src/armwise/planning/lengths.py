@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from armwise.common.inputs import Inputs
 from armwise.common.units import open_history
@@ -35,7 +36,7 @@ def lengths_of_rows(
 
     def spans(days: int) -> dict[str, Span]:
         table = rows.table.where(calendar.instants.between(start, _moment(calendar, days)))
-        return _spans(own, read_units(replace(rows, table=table), own), days)
+        return _spans(own, read_units(replace(rows, table=table), own), _covered(calendar, days))
 
     return {
         name: by_trend(found, LONGEST, is_rate=True)
@@ -61,7 +62,7 @@ def lengths_of_events(
             units = population.units
             assert units.exposed is not None
             exposed = units.table.where(units.exposed.seconds < number(end))
-            return _spans(own, units.over(exposed), days)
+            return _spans(own, units.over(exposed), _covered(calendar, days))
 
     try:
         found = _by_metric([spans(days) for days in _cuts(calendar)[-3:]]) if metrics else {}
@@ -86,14 +87,22 @@ def _cuts(calendar: Calendar) -> list[int]:
     cuts = [calendar.span.stop - calendar.span.start]
     while cuts[0] >= 2 * WEEK:
         cuts.insert(0, cuts[0] // (2 * WEEK) * WEEK)
-    return cuts
+    # A span that adds only an outage tells nothing new.
+    covered = [0.0, *(_covered(calendar, days) for days in cuts)]
+    kept = [days for days, (a, b) in zip(cuts, pairwise(covered), strict=True) if b - a >= 1]
+    return kept or cuts[-1:]
+
+
+def _covered(calendar: Calendar, days: int) -> float:
+    """The length of the history's first days, less their outages."""
+    return float(calendar.covered[calendar.span][:days].sum())
 
 
 def _moment(calendar: Calendar, days: int) -> float:
     return midnight(calendar.days.date_of(calendar.span.start + days), calendar.days.zone)
 
 
-def _spans(spec: ExperimentSpec, units: Units, days: int) -> dict[str, Span]:
+def _spans(spec: ExperimentSpec, units: Units, days: float) -> dict[str, Span]:
     spans = {}
     for name, metric in spec.metrics.items():
         try:

@@ -1,6 +1,6 @@
 """The history's units as arrays, for any kind of metric."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,14 +25,17 @@ class Observed:
 
 
 def observe_all(
-    spec: ExperimentSpec, population: Population
+    spec: ExperimentSpec, population: Population, only: Mapping[str, Units] | None = None
 ) -> tuple[dict[str, Observed], dict[str, str]]:
-    """The metrics that the history can speak for, and why it cannot for the others."""
+    """The metrics that the history can speak for, and why it cannot for the others.
+
+    `only` gives the units of the metrics that cannot use them all.
+    """
     units, observed, problems = population.units, {}, {}
     for name, metric in spec.metrics.items():
         covariates = population.covariates.get(name, units.covariates.usable_for(metric, spec))
         try:
-            observed[name] = observe(units, name, metric, covariates)
+            observed[name] = observe((only or {}).get(name, units), name, metric, covariates)
         except NotEstimableError as error:
             problems[name] = str(error)
     return observed, problems

@@ -24,6 +24,7 @@ YEAR = 365
 LONGEST = 2 * YEAR  # days that a plan can be asked about
 # The error in the growth of units, for each length of the history that it is carried on.
 _GROWTH_ERROR, _MOST_BEYOND = 0.04, 6
+_MOSTLY_LOST = 0.7  # of an average day; quiet weekdays have less to lose
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,19 @@ class Calendar:
     @property
     def whole_days(self) -> int:
         return int(np.isfinite(self.active).sum())
+
+    @property
+    def covered(self) -> Floats:
+        """How much of an average day each day counts for: one, less what an outage took."""
+        rows = np.where(np.isnan(self.active), np.nan, self.days.rows)
+        usual = find_anomalies(rows).expected
+        lost = np.where(np.isnan(rows), np.maximum(usual - self.days.rows, 0), 0)
+        return np.asarray(1 - lost / usual.mean())
+
+    @property
+    def dates_out(self) -> list[date]:
+        """Those on which an outage took most of the rows."""
+        return [self.days.date_of(day) for day in np.flatnonzero(self.covered < _MOSTLY_LOST)]
 
 
 def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calendar:
@@ -103,7 +117,9 @@ def forecast_traffic(
         )
     notes, unseen = [], np.ones(LONGEST)
     if rows.id is not None and rows.repeats:
-        gaps = visit_gaps(rows.table, rows.id, calendar.instants, first, len(daily), days.zone)
+        gaps = visit_gaps(
+            rows.table, rows.id, calendar.instants, first, np.isfinite(daily), days.zone
+        )
         unseen = unseen_shares(gaps, LONGEST)
     clean = np.where(np.isnan(daily), find_anomalies(daily).expected, daily)
     if rows.id is not None and not rows.repeats and are_first_visits(clean):
