@@ -72,7 +72,7 @@ def test_a_look_before_the_planned_size_is_sequential():
         stretch * (plain.ci_high - plain.ci_low), rel=0.01
     )
     assert "25% of the way" in str(early)
-    assert effect(table, analysis={"planned_units": 2_050}).p_value == plain.p_value
+    assert effect(table, analysis={"planned_units": 2_030}).p_value == plain.p_value
     assert effect(table, analysis={"planned_units": 8_000, "sequential": False}) == plain
 
 

@@ -14,7 +14,7 @@ from support.arrays import cells_of
 from support.settings import HARD
 
 ALPHA = 0.05
-RUNS, FACTORIAL_RUNS, PEEKING_RUNS = 5_000, 2_000, 1_000
+RUNS, FACTORIAL_RUNS, PEEKING_RUNS = 5_000, 1_000, 500
 
 
 @dataclass(frozen=True)

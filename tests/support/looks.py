@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from armwise.common.look import FINISHED
 from armwise.stats.adjusted import adjusted
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.policies.contrasts import contrasts
@@ -89,5 +90,5 @@ def ever_rejected(units, p_values):
         np.array([boundary.level(size) for size in units[0]])
         for boundary in (Boundary(ALPHA, units[0, -1]), Boundary(ALPHA))
     )
-    levels = (ALPHA, planned, unplanned, np.where(units[0] < 0.95 * units[0, -1], planned, ALPHA))
+    levels = (ALPHA, planned, unplanned, np.where(units[0] < FINISHED * units[0, -1], planned, ALPHA))
     return [(p_values < level).any(axis=1).mean() for level in levels]

@@ -14,7 +14,7 @@ from armwise.stats.readings import Reading, chance_and_loss
 from armwise.stats.sequential import Boundary
 
 # A test this near its planned size has ended; traffic never lands on the plan exactly.
-_FINISHED = 0.95
+FINISHED = 0.98
 
 
 class Heading(TypedDict):
@@ -42,7 +42,7 @@ class Look:
     def at(cls, spec: ExperimentSpec, size: float, planned: float | None = None) -> Self:
         """A look before the planned end is a peek, unless the file says otherwise."""
         planned, chosen = planned or spec.analysis.planned_units, spec.analysis.sequential
-        is_early = planned is not None and size < _FINISHED * planned
+        is_early = planned is not None and size < FINISHED * planned
         return cls(spec, size, planned, is_early if chosen is None else chosen)
 
     def earlier(self, size: float) -> Self:
