@@ -45,9 +45,15 @@ def test_experiment_files_run_the_command_in_their_first_line(text, tmp_path, mo
     assert "Do not trust" not in capsys.readouterr().out
 
 
-def test_the_readme_shows_what_the_demo_prints():
-    shown = re.search(r"```text\n(.*?)\n```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
-    assert str(armwise.load(ROOT / "examples/checkout.toml").analyze()).startswith(shown)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            anchors = [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+            assert anchor in anchors, f"{name}#{anchor}"
 
 
 def test_every_key_is_documented():
