@@ -142,7 +142,7 @@ DESCRIPTIONS = {
         "units_per_day": "New units a day, in place of the forecast from the history.",
         "start": "The test's first day. Default: the day after the history.",
         "outages": "Dates on which the history's traffic is unknown.",
-        "carryover": "How long an arm of a switchback goes on acting after its window.",
-        "carryover_share": "The share of the effect that lingers when the arm changes.",
+        "carryover": "How late a part of the effect arrives after a switch, such as 30m.",
+        "carryover_share": "The share of the effect that arrives that late.",
     },
 }
