@@ -13,12 +13,12 @@ SHAPES = ("constant", "normal", "relative")
 
 def treated(sample: Sample, effect: float, shape: str, rng: np.random.Generator) -> Sample:
     top, bottom = sample.numerator, sample.denominator
+    if shape == "constant" and sample.is_mostly_zero:
+        return replace(sample, numerator=_with_other_buyers(sample, effect, rng))
     if sample.is_rate:
         top = _flipped(sample, effect, rng)
     elif shape == "relative":
         top = top * _factor(sample.level, effect)
-    elif shape == "constant" and sample.is_mostly_zero:
-        top = _with_other_buyers(sample, effect, rng)
     elif shape == "normal":
         top = top + abs(effect) * np.sqrt(np.abs(bottom)) * rng.normal(size=len(top))
     # Whatever whole events and noise leave short is added evenly, so the truth is known exactly.
