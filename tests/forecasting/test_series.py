@@ -10,6 +10,8 @@ import pytest
 import armwise
 from armwise.stats.series import backtest, candidates
 from armwise.stats.series.backtest import Series, choose
+from armwise.stats.series.steps import find_steps
+from armwise.stats.series.weekly import weekly_outlook
 
 from support import running
 from support.running import PATTERN
@@ -152,3 +154,38 @@ def test_days_whose_windows_hold_an_outage_of_events_are_skipped(quick):
     series = own.forecast(users, events=events, missing_days="skip").series[-1]
     assert [day.date[-2:] for day in series.past if day.value is None] == ["10", "11", "12"]
     assert np.nanmin(past(series)) > 0.45
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [1_000] * 42 + [500] * 14,
+        [1_000] * 49 + [500] * 7,
+        [100] * 7 + [1_000] * 7,
+        [100] * 4 + [250] * 3 + [500] * 4 + [1_000] * 10,
+        [100] * 21 + [500] * 10 + [1_000] * 11,
+        [1_000] * 35 + [500] * 10 + [1_000] * 4,
+    ],
+    ids=["halved", "a week ago", "launch", "ramp", "two steps", "a dip that ended"],
+)
+def test_the_level_restarts_at_a_lasting_step(levels):
+    values = np.random.default_rng(0).poisson(levels * np.resize(PATTERN, len(levels)))
+    outlook = weekly_outlook(values.astype(float), 28)
+    passing = levels[-5] != levels[-1]
+    assert (find_steps(values.astype(float)).day == 0) == passing
+    assert passing or outlook.value.mean() == pytest.approx(levels[-1], rel=0.05)
+
+
+def test_noise_and_steady_growth_are_no_steps():
+    rng = np.random.default_rng(0)
+    series = [traffic(rng, 8) * growth ** np.arange(56) for growth in (0.97, 1, 1.03) * 100]
+    assert np.mean([find_steps(values).day > 0 for values in series]) < 0.01
+
+
+def test_a_step_is_named_and_leaves_the_intervals_narrow(quick):
+    rows = running.visits(np.random.default_rng(0), 56)
+    rows = rows[(rows["at"] < "2026-04-13") | (rows.user % 2 == 0)]
+    series = running.experiment().forecast(rows, days=7).series[0]
+    assert "times its level around 2026-04-13" in series.note
+    for day, truth in zip(series.forecast, 150 * PATTERN, strict=True):
+        assert 0.6 * truth < day.low < truth < day.high < 1.4 * truth

@@ -12,6 +12,7 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.series.anomalies import find_anomalies
 from armwise.stats.series.backtest import Choice, Series, choose
 from armwise.stats.series.candidates import NAIVE
+from armwise.stats.series.steps import Steps, find_steps
 from armwise.stats.series.weekly import FEWEST_DAYS
 from armwise.text import counted
 
@@ -52,10 +53,15 @@ def _forecast(
     # Every series is forecast for the same days, even one whose latest values are not in yet.
     start, values = np.flatnonzero(timeline.known)[-1] + 1, measure.values[: known[-1] + 1]
     wait = int(start) - len(values)
-    series = Series(values, measure.counts, measure.low, measure.high)
+    steps = find_steps(values) if measure.counts else Steps(np.ones(len(values)))
+    series = Series(values * steps.scale, measure.counts, measure.low, measure.high)
     choice = choose(series, wait + days, spec.analysis.alpha, spec.seed, progress)
     coming = np.column_stack([choice.value, choice.low, choice.high])[wait:].tolist()
-    is_anomalous = find_anomalies(values, measure.counts).is_anomalous
+    is_anomalous = find_anomalies(series.values, measure.counts).is_anomalous
+    stepped = [
+        f"It stepped to {steps.ratio:.2f} times its level around {timeline.date_of(steps.day)}. "
+        "The forecast keeps the new level, and the back-test has earlier days scaled to it."
+    ] * bool(steps.day)
     return replace(
         blank,
         model=choice.model,
@@ -77,7 +83,7 @@ def _forecast(
             )
             for day in range(known[0], len(values))[-_MOST_PAST_DAYS:]
         ),
-        note=" ".join(_cautions(series, choice, wait, days)) or None,
+        note=" ".join([*stepped, *_cautions(series, choice, wait, days)]) or None,
     )
 
 

@@ -7,6 +7,7 @@ from armwise.planning.traffic import Calendar
 from armwise.results.plan import Candidate, Day, Distribution
 from armwise.stats.noise import residuals
 from armwise.stats.series.anomalies import WEEK, find_anomalies
+from armwise.stats.series.steps import find_steps
 from armwise.stats.series.weekly import FEWEST_DAYS
 
 _BINS = 20
@@ -40,14 +41,15 @@ def days_of(calendar: Calendar) -> tuple[tuple[float, ...], tuple[Day, ...]]:
     """Each weekday's traffic against the average day's, Monday first; and every day."""
     if calendar.whole_days < FEWEST_DAYS:
         return (), ()
-    active, found = calendar.active, find_anomalies(calendar.active)
+    active, scale = calendar.active, find_steps(calendar.active).scale
+    found = find_anomalies(active * scale)
     weekday = (np.arange(len(active)) + calendar.days.first.weekday()) % WEEK
-    usual = np.bincount(weekday, found.cleaned(active)) / np.bincount(weekday)
+    usual = np.bincount(weekday, found.cleaned(active * scale)) / np.bincount(weekday)
     days = (
         Day(
             date=calendar.days.date_of(index).isoformat(),
             units=None if np.isnan(units) else int(units),
-            expected=float(found.expected[index]),
+            expected=float(found.expected[index] / scale[index]),
             anomalous=bool(found.is_anomalous[index]),
         )
         for index, units in enumerate(active)

@@ -17,6 +17,7 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats
 from armwise.stats.reach import are_first_visits, continued, reach_of, unseen_shares
 from armwise.stats.series.anomalies import WEEK, find_anomalies
+from armwise.stats.series.steps import find_steps
 from armwise.stats.series.weekly import FEWEST_DAYS, weekly_outlook
 from armwise.text import counted
 
@@ -122,7 +123,8 @@ def forecast_traffic(
         )
         unseen = unseen_shares(gaps, LONGEST)
     clean = np.where(np.isnan(daily), find_anomalies(daily).expected, daily)
-    if rows.id is not None and not rows.repeats and are_first_visits(clean):
+    is_first_visits = rows.id is not None and not rows.repeats and are_first_visits(clean)
+    if is_first_visits:
         reach, error = _from_first_visits(clean), np.zeros(LONGEST + 1)
         notes.append(
             "The history has a row per unit and ever fewer a day, so it is read as a list of first "
@@ -135,7 +137,8 @@ def forecast_traffic(
         outlook = weekly_outlook(daily, skipped + LONGEST)
         reach = reach_of(outlook.value[skipped:], unseen)
         error = reach_of(outlook.drift[skipped:], unseen) / np.maximum(reach, 1)
-    if rows.repeats or notes:
+        notes += _on_step(daily, first)
+    if rows.repeats or is_first_visits:
         beyond = np.clip(np.arange(LONGEST + 1) / len(daily) - 1, 0, _MOST_BEYOND)
         error = np.hypot(error, _GROWTH_ERROR * beyond)
     if reach[YEAR] < 1:
@@ -153,6 +156,15 @@ def forecast_traffic(
 
 def whole_weeks(days: float) -> int:
     return WEEK * math.ceil(days / WEEK - 1e-9)
+
+
+def _on_step(daily: Floats, first: date) -> list[str]:
+    steps = find_steps(daily)
+    return [
+        f"Traffic stepped to {steps.ratio:.2f} times its level around "
+        f"{first + timedelta(days=steps.day)}, and the plan keeps the new level. If that will "
+        "pass, set planning.units_per_day."
+    ] * bool(steps.day)
 
 
 def _from_first_visits(daily: Floats) -> Floats:

@@ -10,7 +10,7 @@ from armwise.stats.moments import Floats, Mask
 WEEK = 7
 _THRESHOLD = 4.0  # in robust standard deviations
 _POISSON_NOISE = 0.5  # of the square root of a count
-_NORMAL_MEDIAN = 0.6745  # of absolute values
+NORMAL_MEDIAN = 0.6745  # of absolute values
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def find_anomalies(values: Floats, counts: bool = True) -> Anomalies:
     fitted = level + pattern[weekday]
     # Residuals of medians are often exactly zero, so the noise is read from week-to-week changes.
     changes = np.abs(scaled[WEEK:] - scaled[:-WEEK])
-    noise = np.nan_to_num(_median(changes)) / _NORMAL_MEDIAN / np.sqrt(2)
+    noise = np.nan_to_num(_median(changes)) / NORMAL_MEDIAN / np.sqrt(2)
     noise = max(noise, _POISSON_NOISE if counts else 0.0)
     # Few changes give an unsure noise, and call for a wider margin.
     margin = _THRESHOLD * noise * (1 + 5 / max(np.isfinite(changes).sum(), 1))

@@ -78,13 +78,13 @@ def choose(
     )
     model = _best(standings, tests, values)
     value, size = final.forecasts[model], _reach(model, tests, values, alpha)
-    low, high = value - size * final.yardstick.below, value + size * final.yardstick.above
+    below, above = final.yardstick.widths(size, alpha)
     seen = [test.errors(model, values)[0] for test in tests]
     return Choice(
         model,
         value,
-        np.clip(low, series.low, series.high),
-        np.clip(high, series.low, series.high),
+        np.clip(value - below, series.low, series.high),
+        np.clip(value + above, series.low, series.high),
         standings,
         len(tests),
         len(np.unique(np.concatenate(seen))),
@@ -122,10 +122,13 @@ def _reach(model: str, tests: list[_Round], values: Floats, alpha: float) -> flo
 def _standing(model: str, tests: list[_Round], values: Floats, alpha: float) -> Standing:
     errors, covered = [], []
     for test in tests:
-        _, error, measured = test.errors(model, values)
+        days, error, _ = test.errors(model, values)
         errors.append(error)
         # Its width rests only on errors that were known before the round began.
-        covered.append(measured <= _reach(model, tests, values[: test.origin], alpha))
+        size, ahead = _reach(model, tests, values[: test.origin], alpha), days - test.origin
+        below, above = test.yardstick.widths(size, alpha)
+        is_low = values[days] < test.forecasts[model][ahead]
+        covered.append(error <= np.where(is_low, below[ahead], above[ahead]))
     return Standing(
         model, np.concatenate(errors).mean().item(), np.concatenate(covered).mean().item()
     )

@@ -6,11 +6,13 @@ import numpy as np
 
 from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK, find_anomalies
+from armwise.stats.series.steps import find_steps
 
 FEWEST_DAYS = 2 * WEEK  # that show a weekly pattern
 _LEVEL_HALF_LIFE, _PATTERN_HALF_LIFE = 10, 42  # days
 _TREND_WEEKS, _DAMPING = 8, 0.97  # a trend adds a month's growth at most
 _LARGEST_TREND = 0.5  # as a share of the level, all told
+_SETTLED = 3 * WEEK  # fewer days before a step may be a ramp, which no one ratio undoes
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,17 @@ def weekly_outlook(values: Floats, days: int, counts: bool = True) -> Outlook:
     """The `days` that follow `values`, which holds a week at least. Anomalies do not carry on.
 
     Counts have a weekly pattern that grows with their level, and are never negative.
+    Their level restarts at a lasting step.
     """
+    restart = 0
+    if counts and (steps := find_steps(values)).day:
+        values, restart = values * steps.scale, steps.day
+        if restart < _SETTLED:
+            values, restart = values[restart:], 0
     clean = find_anomalies(values, counts).cleaned(values)
     past, ahead = np.arange(len(clean)), np.arange(len(clean), len(clean) + days)
     age = past[::-1]
-    weights = 0.5 ** (age / _LEVEL_HALF_LIFE)
+    weights = 0.5 ** (age / _LEVEL_HALF_LIFE) * (past >= restart)
     factor, offset = _pattern(clean, counts)
     scale, shifted = factor[past % WEEK], clean - offset[past % WEEK]
     level = float(weights @ shifted / (weights @ scale))
@@ -42,9 +50,9 @@ def weekly_outlook(values: Floats, days: int, counts: bool = True) -> Outlook:
 
     changes = (clean[WEEK:] - clean[:-WEEK])[-2 * _TREND_WEEKS * WEEK :]
     noise = float(np.sqrt(np.mean(changes**2) / 2)) if len(changes) else float(clean.std())
-    steps = np.diff(weeks)[-2 * _TREND_WEEKS :]
+    moves = np.diff(weeks)[-2 * _TREND_WEEKS :]
     # Weekly means differ by their noise too; a part is kept, since few weeks hide a slow drift.
-    step = float(np.mean(steps**2)) if len(steps) else 0.0
+    step = float(np.mean(moves**2)) if len(moves) else 0.0
     wander = max(step - 2 * noise**2 / WEEK, step / 4)
     variance = noise**2 * (weights @ weights) / weights.sum() ** 2
     return Outlook(value, noise, np.sqrt(variance + wander * (lag + ahead - past[-1]) / WEEK))

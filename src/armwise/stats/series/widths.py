@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK, find_anomalies
@@ -13,6 +13,8 @@ from armwise.stats.series.weekly import weekly_outlook
 # Until a back-test has errors of its own, these heavy-tailed ones set the width.
 _PRESUMED = stdtrit(4, 0.5 + (np.arange(40) + 0.5) / 80)
 _ROUNDING = 1e-9
+# Seasons move traffic by about this share in a week, however calm the last weeks were.
+_SEASONAL_DRIFT = 0.03
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Yardstick:
 
     below: Floats
     above: Floats
+    unforeseen: Floats  # the standard deviation of changes that no back-test has seen
 
     @classmethod
     def of(cls, past: Past, days: int) -> "Yardstick":
@@ -33,7 +36,14 @@ class Yardstick:
         if not size.all():
             size += np.nanstd(past.values) + _ROUNDING * (np.abs(past.clean).max() or 1.0)
         lean = _lean(past)
-        return cls(size[:days] / lean, size[:days] * lean)
+        weeks = np.arange(1, days + 1) / WEEK
+        unforeseen = past.counts * _SEASONAL_DRIFT * outlook.value[:days] * np.sqrt(weeks)
+        return cls(size[:days] / lean, size[:days] * lean, unforeseen)
+
+    def widths(self, size: float, alpha: float) -> tuple[Floats, Floats]:
+        """How far an interval of `size` yardsticks reaches below and above the forecast."""
+        more = ndtri(1 - alpha / 2) * self.unforeseen
+        return np.hypot(size * self.below, more), np.hypot(size * self.above, more)
 
     def measure(self, errors: Floats) -> Floats:
         """Actual values less forecasts, in yardsticks."""
