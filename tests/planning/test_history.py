@@ -215,3 +215,22 @@ def test_an_outage_of_events_must_be_named_and_is_then_left_out():
     assert size.baseline == pytest.approx(7 * 0.3, rel=0.04)
     with pytest.raises(armwise.ArmwiseError, match="Give it a within"):
         own(None, outages=listed).plan(users, events=events)
+
+
+def test_the_planned_units_are_enough_when_units_return():
+    rows = returning_users(28, users=3_000, shape=30).drop(columns="day")
+    rows = pd.concat([rows, returning_users(28, 1, 3_000, 30).drop(columns="day")])
+    own = experiment({"sum": "y", "relative_mde": 0.085})
+    plan = own.plan(rows)
+    again = own.plan(rows, units=plan.units)
+    assert again.days == plan.days > 28
+    assert again.sizes[0].power >= 0.8
+    assert plan.units_range[0] <= plan.units == plan.sizes[0].units <= plan.expected_units + 1
+
+
+@pytest.mark.parametrize(
+    "stated", [{"baseline": 20.0}, {"std_dev": 40.0}, {"baseline": 20.0, "std_dev": 40.0}]
+)
+def test_what_is_stated_holds_at_any_length(stated):
+    (size,) = experiment({"sum": "y"} | stated).plan(MONTH, days=56).sizes
+    assert {key: getattr(size, key) for key in stated} == pytest.approx(stated)

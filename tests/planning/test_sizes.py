@@ -127,3 +127,21 @@ def test_held_out_and_control_arms_take_traffic():
 def test_bad_input_names_its_cause(metric, settings, options, words):
     with pytest.raises(armwise.ArmwiseError, match=words):
         experiment(metric, **settings).plan(**options)
+
+
+def test_an_interaction_gets_a_size_but_does_not_decide():
+    plan = factorial(arms=24, held_out=0, interactions=[["c", "d"]])
+    both = plan.sizes[-1]
+    assert (both.factor, both.arm, both.decides) == ("c & d", "b & b", False)
+    # A difference of differences between four equal cells, among six effects.
+    assert both.units == pytest.approx(4 * t_test_units(0.1, alpha=0.05 / 6), rel=0.003)
+    assert plan.units == pytest.approx(both.units / 2, rel=0.003)
+    assert both.detectable_effect == pytest.approx(2 * 2**0.5, rel=0.003)
+
+
+def test_the_recommendation_names_the_line_for_daily_looks():
+    plan = experiment(planning={"units_per_day": 400}).plan()
+    assert "planned_units = 5600 under [analysis]" in plan.recommendation
+    assert (
+        "planned_units" not in experiment(analysis={"planned_units": 3_000}).plan().recommendation
+    )

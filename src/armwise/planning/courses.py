@@ -34,22 +34,7 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
     """The history's noise, with what the metric itself states in its place."""
     level = measured.level if measured and metric.baseline is None else metric.baseline
     is_rate = measured.growth == "rate" if measured else metric.any or not metric.std_dev
-    remedy = 'Under [data], set history = "table.csv"'
-    if metric.q and (measured is None or metric.std_dev):
-        raise ArmwiseError(
-            f"metrics.{name} is a quantile, whose error no std_dev can give. {remedy}, and state "
-            "no std_dev."
-        )
-    # A total or a ratio under 1 is no share of units, and its variance may be anything.
-    may_be_rate = metric.any or (metric.mean and not metric.events)
-    if not (measured or metric.std_dev or (may_be_rate and 0 < (level or 0) < 1)):
-        raise ArmwiseError(
-            f"The noise in metrics.{name} is unknown. {remedy}, or give the metric a baseline and "
-            "a std_dev. Only a share of units (any, or the mean of a column of 0 and 1) needs just "
-            "a baseline between 0 and 1."
-        )
-    if level is None and metric.relative_mde:
-        raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")
+    _require_known(name, metric, measured, level)
     if is_rate and level is not None and not 0 < level < 1:
         raise ArmwiseError(
             f"metrics.{name} is a rate, but its baseline is {level:g}. Use a share, such as 0.05."
@@ -77,6 +62,40 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
     if level > 0 and (metric.count or metric.relative_mde):
         return replace(noise, level=level, growth="count" if metric.count else "scale")
     return replace(noise, level=level)
+
+
+def _require_known(name: str, metric: Metric, measured: Noise | None, level: float | None) -> None:
+    remedy = 'Under [data], set history = "table.csv"'
+    if metric.q and (measured is None or metric.std_dev):
+        raise ArmwiseError(
+            f"metrics.{name} is a quantile, whose error no std_dev can give. {remedy}, and state "
+            "no std_dev."
+        )
+    # A total or a ratio under 1 is no share of units, and its variance may be anything.
+    may_be_rate = metric.any or (metric.mean and not metric.events)
+    if not (measured or metric.std_dev or (may_be_rate and 0 < (level or 0) < 1)):
+        raise ArmwiseError(
+            f"The noise in metrics.{name} is unknown. {remedy}, or give the metric a baseline and "
+            "a std_dev. Only a share of units (any, or the mean of a column of 0 and 1) needs just "
+            "a baseline between 0 and 1."
+        )
+    if level is None and metric.relative_mde:
+        raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")
+
+
+def course_of(name: str, metric: Metric, measured: Noise | None, lengths: Lengths | None) -> Course:
+    """What the metric states holds for a test of any length."""
+    noise = stated_noise(name, metric, measured)
+    if measured is None or lengths is None or (metric.std_dev and metric.baseline is not None):
+        return Course(noise)
+    level, variance = lengths
+    if metric.std_dev:
+        variance = np.ones(len(variance))
+    elif metric.baseline is not None:
+        # The part of the variance that follows the level stays with it.
+        variance = variance / [measured.change((x - 1) * measured.level) or 1.0 for x in level]
+        level = np.ones(len(level))
+    return Course(noise, (level, variance))
 
 
 def wait_days(metric: Metric) -> int:

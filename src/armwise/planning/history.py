@@ -11,7 +11,7 @@ from armwise.data.rows import Rows
 from armwise.data.units import Units
 from armwise.errors import ArmwiseError
 from armwise.planning.alternatives import Alternatives, alternatives_of
-from armwise.planning.courses import Course, stated_noise
+from armwise.planning.courses import Course, course_of, stated_noise
 from armwise.planning.first_look import days_of, distribution_of
 from armwise.planning.lengths import lengths_of_events, lengths_of_rows
 from armwise.planning.outages import unspoiled
@@ -90,7 +90,7 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
     if instants and traffic and spec.planning.units_per_day is None:
         lengths |= lengths_of_events(inputs, calendar, measured)
     courses = {
-        name: Course(stated_noise(name, metric, measured.get(name)), lengths.get(name))
+        name: course_of(name, metric, measured.get(name), lengths.get(name))
         for name, metric in spec.metrics.items()
         if name in measured or metric.std_dev
     }

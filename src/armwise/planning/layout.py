@@ -18,13 +18,14 @@ from armwise.text import listed, quoted
 
 @dataclass(frozen=True)
 class Comparison:
-    """An arm against the control, or a factor's level against its baseline."""
+    """An arm against the control, a factor's level against its baseline, or an interaction."""
 
     factor: str | None
     arm: str
     position: int  # among the arms, or among the model's terms
     treated: Mask  # the arms that an effect would reach
     contrast: Contrast
+    is_interaction: bool = False
 
     @property
     def cost(self) -> float:
@@ -34,7 +35,9 @@ class Comparison:
 @dataclass(frozen=True)
 class Layout:
     shares: dict[str, float]
-    comparisons: tuple[Comparison, ...]  # the hardest of each factor, or of an A/B test
+    comparisons: tuple[
+        Comparison, ...
+    ]  # the hardest of each factor and interaction, or of an A/B test
     effects: int  # that each metric adds to its family of tests
     terms: Floats | None = None  # (arms, terms) of a factorial; zero for an arm outside the fit
     policies: int = 0  # that a factorial allows
@@ -76,13 +79,12 @@ def _factorial(spec: ExperimentSpec, arms: list[PolicyArm]) -> Layout:
     weights = np.linalg.solve(terms.T @ (shares[:, None] * terms), terms.T)
     hardest: dict[str, Comparison] = {}
     for position, setting in enumerate(model.settings):
-        if len(setting) != 1:
+        if not setting:
             continue
-        ((index, level),) = setting
-        factor, treated = list(spec.factors)[index], model.of_arms[:, position] > 0
+        (factor, level), treated = model.names(setting), model.of_arms[:, position] > 0
         costs = shares * weights[position] ** 2
         contrast = Contrast(float(costs[treated].sum()), float(costs[~treated].sum()))
-        own = Comparison(factor, spec.factors[factor][level], position, treated, contrast)
+        own = Comparison(factor, level, position, treated, contrast, len(setting) > 1)
         if factor not in hardest or own.cost > hardest[factor].cost * (1 + 1e-9):
             hardest[factor] = own
     named = {arm.name: arm.share for arm in arms}

@@ -25,7 +25,11 @@ def levers_of(
     """For the primary metrics and the one that decides, each in its hardest comparison."""
     levers = []
     for name in evidence.observed:
-        own = [held_at(question, solution) for question in questions if question.name == name]
+        own = [
+            held_at(question, solution)
+            for question in questions
+            if question.name == name and not question.is_aside
+        ]
         if any(own) and (spec.metrics[name].role == "primary" or name == solution.lead.name):
             question = max(filter(None, own), key=lambda q: q.units(solution.extent.days) or 0)
             levers += [

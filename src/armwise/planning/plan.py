@@ -11,7 +11,7 @@ from armwise.planning.estimators import DEFAULT
 from armwise.planning.history import Evidence, measured_evidence, stated_evidence
 from armwise.planning.layout import layout_of
 from armwise.planning.levers import fraction_of, levers_of
-from armwise.planning.questions import Extent, questions_of
+from armwise.planning.questions import Extent, Question, questions_of
 from armwise.planning.sizing import Solution, curve_of, ranges, size_of, solve
 from armwise.planning.traffic import LONGEST
 from armwise.results.figures import amount, percent
@@ -59,7 +59,8 @@ def plan(inputs: Inputs, units: int | None, days: int | None, effect: float | No
         alpha=spec.analysis.alpha,
         target_power=spec.analysis.power,
         solved_for=solution.solved_for,
-        recommendation=_recommendation(solution, size_of(lead, solution)),
+        recommendation=_recommendation(solution, size_of(lead, solution))
+        + _on_looks(spec, questions, solution),
         units=solution.units,
         units_range=units_range,
         expected_units=round(lead.units_in(Extent(days=days))) if days else None,
@@ -134,9 +135,17 @@ def _recommendation(solution: Solution, size: Size) -> str:
     return f"With {extent}, the test can detect {detectable} in {subject} with {target}."
 
 
+def _on_looks(spec: ExperimentSpec, questions: list[Question], solution: Solution) -> str:
+    if spec.analysis.planned_units or spec.analysis.sequential is False:
+        return ""
+    # Looks from the planned units on count as final, so those must not come before the last day.
+    binding = [question for question in questions if question.is_binding] or questions
+    units = round(min(question.units_in(solution.extent) for question in binding))
+    return f" For valid daily looks, add planned_units = {units} under [analysis]."
+
+
 def _notes(spec: ExperimentSpec, evidence: Evidence, solution: Solution, error: float) -> list[str]:
-    notes, lead, days = [], solution.lead, solution.extent.days
-    known = evidence.history and evidence.history.days
+    notes, lead = [], solution.lead
     if lead.alpha < spec.analysis.alpha:
         tests = round(spec.analysis.alpha / lead.alpha)
         notes.append(
@@ -160,6 +169,12 @@ def _notes(spec: ExperimentSpec, evidence: Evidence, solution: Solution, error: 
             f"A few units hold most of the variance of {lead.name}, so the history pins it down "
             f"only to about {error:.0%}. A cap or more history would give a surer plan."
         )
+    return notes + _on_days(spec, evidence, solution)
+
+
+def _on_days(spec: ExperimentSpec, evidence: Evidence, solution: Solution) -> list[str]:
+    notes, lead, days = [], solution.lead, solution.extent.days
+    known = evidence.history and evidence.history.days
     if days and lead.wait:
         notes.append(
             f"The last {counted(lead.wait, 'day')} only let the windows of {lead.name} close."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from armwise.common.scoring import planned_effect
 from armwise.errors import ArmwiseError
@@ -35,6 +35,7 @@ class Question:
     level: Callable[[float], float]
     target: float  # power
     stated_effect: float | None  # in place of the metric's own
+    is_aside: bool = field(default=False, kw_only=True)  # an interaction without its own effect
 
     @property
     def wait(self) -> int:
@@ -47,7 +48,7 @@ class Question:
     @property
     def is_binding(self) -> bool:
         """Whether the plan must be large enough for it."""
-        return self.metric.role != "secondary"
+        return self.metric.role != "secondary" and not self.is_aside
 
     @property
     def is_too_fine(self) -> bool:
@@ -100,6 +101,17 @@ class Question:
         units = effect and self.test(days).units(effect, self.target)
         return math.ceil(units) if units else None
 
+    def needed(self, days: int | None) -> int | None:
+        """As `units`, in a test of the fewest weeks that are enough.
+
+        Where noise falls with time, fewer units would do at that length. But they are met on an
+        earlier day, when they are not yet enough.
+        """
+        units = self.units(days)
+        if units and days and self.traffic and self.course.lengths and (exact := self.exact_days()):
+            return max(units, math.ceil(self.traffic.units(exact - self.wait)))
+        return units
+
     def weeks(self) -> int | None:
         """The days of the fewest whole weeks that are enough, a week of exposure at least."""
         lengths = range(WEEK, YEAR + 1, WEEK)
@@ -147,6 +159,8 @@ def questions_of(
             question = Question(
                 name, metric, comparison, course, traffic, alpha, level, spec.analysis.power, stated
             )
+            if comparison.is_interaction and comparison.factor not in spec.factorial.mde:
+                question = replace(question, is_aside=True)
             _require_room(question)
             questions.append(question)
     return questions

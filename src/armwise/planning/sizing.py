@@ -28,7 +28,7 @@ class Solution:
 
 def solve(questions: Sequence[Question], given: Extent, history_units: int | None) -> Solution:
     traffic = questions[0].traffic
-    binding = [q for q in questions if q.is_binding] or list(questions)
+    binding = [q for q in questions if q.is_binding] or [q for q in questions if not q.is_aside]
     aimed = [question for question in binding if question.effect(None)]
     primary = [question for question in binding if question.metric.role == "primary"]
     if (
@@ -52,7 +52,7 @@ def _size(aimed: Sequence[Question]) -> Solution:
         weeks = [question.weeks() or _too_small(question) for question in aimed]
         days = max(weeks)
         aimed = [question for question, own in zip(aimed, weeks, strict=True) if own == days]
-    needs = [question.units(days) or _too_small(question) for question in aimed]
+    needs = [question.needed(days) or _too_small(question) for question in aimed]
     units = max(needs)
     return Solution("size", Extent(None if days else units, days), units, aimed[needs.index(units)])
 
@@ -117,11 +117,13 @@ def size_of(question: Question, solution: Solution) -> Size:
     units, days = round(question.units_in(extent)) or None, extent.days
     if effect and solution.solved_for == "size":
         days = question.weeks() if question.traffic else None
-        units = question.units(days or extent.days)
+        units = question.needed(days) if days else question.units(extent.days)
         if question.traffic and days is None:
             note = "That effect is too small to reach within a year."
     elif question.metric.margin == 0:
         note = "No size can rule out all harm, which a margin of 0 asks for."
+    if question.is_aside and not note:
+        note = "An interaction does not decide the size."
     detectable = question.detectable(extent)
     if detectable is None:
         note = "At this size no effect reaches the planned power."
@@ -188,7 +190,13 @@ def ranges(
     def shifted(error: float) -> list[Question]:
         return [lead.with_variance(math.exp(side * _RANGE_SCORE * error)) for side in (-1, 1)]
 
-    low, high = (question.units(days) for question in shifted(variance_error))
+    def needed(question: Question) -> int | None:
+        if not (days and question.course.lengths):
+            return question.units(days)
+        own = question.weeks()
+        return own and question.needed(own)
+
+    low, high = map(needed, shifted(variance_error))
     units = (low, high) if low and high and variance_error else None
     if not (lead.traffic and days):
         return units, None
