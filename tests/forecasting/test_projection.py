@@ -150,3 +150,13 @@ def test_only_closed_windows_count_toward_the_end(monkeypatch):
         assert planned.forecast(**so_far).projection.end == "2026-03-19"
     assert planned.forecast(**so_far).projection.projected_units == len(so_far["data"])
     assert "reached its end" in planned.forecast(**tables(19)).notes[-1]
+
+
+def test_the_history_shows_how_units_return(monkeypatch):
+    monkeypatch.setattr("armwise.forecasting.forecast.forecast_series", lambda *_: ())
+    frame = running.visits(np.random.default_rng(5), 56, daily=2_000, people=10_000)
+    history, test = running.first_days(frame, 28), frame[frame["at"] >= "2026-03-30"]
+    result = running.experiment().forecast(
+        history, data=running.first_days(test, 32.5), until="2026-04-26"
+    )
+    assert result.projection.projected_units == pytest.approx(test.user.nunique(), rel=0.03)

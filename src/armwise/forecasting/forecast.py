@@ -1,14 +1,14 @@
 """A forecast, from its tables to its record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 from armwise.common.inputs import Inputs
 from armwise.common.requirements import require_choice, required
 from armwise.errors import ArmwiseError
 from armwise.forecasting.growth import LONGEST, NoProjectionError, planned_by
-from armwise.forecasting.pace import Pace, read_pace
+from armwise.forecasting.pace import Pace, read_pace, return_pattern
 from armwise.forecasting.projection import project
 from armwise.forecasting.series import forecast_series
 from armwise.forecasting.tables import has_arms, is_yet_to_come, open_table
@@ -95,17 +95,18 @@ def _checked(options: Options) -> date | None:
 def _read(
     inputs: Inputs, missing_days: str, has_history: bool, has_source: bool
 ) -> tuple[Timeline | None, Pace | None]:
-    spec, timeline, pace = inputs.spec, None, None
+    spec, timeline, pace, returns = inputs.spec, None, None, None
     if has_history and spec.data.time:
         with open_table(inputs, inputs.history) as opened:
-            timeline, _ = read_timeline(inputs, opened, "data.history", missing_days)
+            timeline, days = read_timeline(inputs, opened, "data.history", missing_days)
+            returns = return_pattern(opened, days, 2 * LONGEST) if has_source else None
     if has_source and spec.data.time:
         with open_table(inputs, inputs.source) as opened:
             if opened.instants:
                 running, days = read_timeline(inputs, opened, "data.source", missing_days)
                 timeline = continued_by(timeline, running) if timeline else running
                 pace = read_pace(spec, opened, opened.instants, days) if has_arms(spec) else None
-    return timeline, pace
+    return timeline, pace and replace(pace, returns=returns)
 
 
 def _shortfall(timeline: Timeline | None) -> str | None:

@@ -18,10 +18,12 @@ from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK
 from armwise.stats.series.newcomers import coming_newcomers
+from armwise.stats.series.steps import find_steps
 from armwise.stats.series.weekly import weekly_outlook
 
 LONGEST = 366  # days ahead
 _FEWEST_DAYS = 3  # that show how fast newcomers thin out
+_SAME_RETURNS = 1.3  # the ratio of newcomers within which a test is like its history
 
 
 class NoProjectionError(Exception):
@@ -118,10 +120,15 @@ def _of_traffic(
     if pace.repeats:
         active = _coming(timeline, UNITS, days.last)
         active[0] = max(active[0] - pace.active[-1], 0) * days.partial[-1]
-        newcomers = coming_newcomers(pace.active, pace.newcomers, active)
+        newcomers = _newcomers(pace, active)
     notes = []
     if timeline.known.sum() < WEEK:
         notes.append("With under a week of days, traffic is taken to be the same on every weekday.")
+    if (steps := find_steps(timeline.measures[ROWS].values)).day:
+        notes.append(
+            f"Traffic stepped to {steps.ratio:.2f} times its level around "
+            f"{timeline.date_of(steps.day)}, and is taken to stay there."
+        )
     waits = {n: x.within.total_seconds() / DAY for n, x in spec.metrics.items() if x.within}
     if _has_stopped(pace, waits):
         rows = newcomers = np.zeros(len(rows))
@@ -151,6 +158,19 @@ def _of_traffic(
         tuple(notes),
         closed={name: after(length - wait, more_units) for name, wait in waits.items()},
     )
+
+
+def _newcomers(pace: Pace, coming: Floats) -> Floats:
+    """A longer history shows how units return, if the test's latest days agree with it."""
+    seen = np.flatnonzero(~pace.days.missing)
+    if pace.returns and pace.returns.days > len(seen):
+        half, unseen = len(seen) // 2, pace.returns.unseen
+        foretold = pace.active[seen[half:]] @ unseen[half : len(seen)]
+        ratio = pace.newcomers[seen[half:]].sum() / max(foretold, 1.0)
+        if 1 / _SAME_RETURNS < ratio < _SAME_RETURNS:
+            ahead = np.minimum(len(seen) - 1 + np.arange(len(coming)), len(unseen) - 1)
+            return np.asarray(coming * np.minimum(ratio * unseen[ahead], 1))
+    return coming_newcomers(pace.active, pace.newcomers, coming)
 
 
 def _by_midnight(past: Floats, coming: Floats) -> Floats:

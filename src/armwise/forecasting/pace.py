@@ -21,10 +21,21 @@ from armwise.data.sql import (
     number,
     when,
 )
+from armwise.data.visits import visit_gaps
 from armwise.forecasting.tables import Opened
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats
+from armwise.stats.reach import unseen_shares
 from armwise.stats.series.ending import Spread
+from armwise.stats.series.weekly import FEWEST_DAYS
+
+
+@dataclass(frozen=True)
+class Returns:
+    """How units return in the history."""
+
+    unseen: Floats  # the share of new units on each day of a test
+    days: int  # that it rests on
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,15 @@ class Pace:
     # go, and 2 if the same ones keep coming.
     pair_power: float = 1.0
     spreads: Mapping[str, Spread] = field(default_factory=dict)
+    returns: Returns | None = None
+
+
+def return_pattern(opened: Opened, days: Days, length: int) -> Returns | None:
+    rows = opened.rows
+    if rows.id is None or not rows.repeats or not opened.instants or days.whole.sum() < FEWEST_DAYS:
+        return None
+    gaps = visit_gaps(rows.table, rows.id, opened.instants, days.first, days.whole, days.zone)
+    return Returns(unseen_shares(gaps, length), len(gaps))
 
 
 def read_pace(spec: ExperimentSpec, opened: Opened, instants: Instants, days: Days) -> Pace:
