@@ -90,5 +90,10 @@ def ever_rejected(units, p_values):
         np.array([boundary.level(size) for size in units[0]])
         for boundary in (Boundary(ALPHA, units[0, -1]), Boundary(ALPHA))
     )
-    levels = (ALPHA, planned, unplanned, np.where(units[0] < FINISHED * units[0, -1], planned, ALPHA))
+    levels = (
+        ALPHA,
+        planned,
+        unplanned,
+        np.where(units[0] < FINISHED * units[0, -1], planned, ALPHA),
+    )
     return [(p_values < level).any(axis=1).mean() for level in levels]

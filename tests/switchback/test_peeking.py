@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from support.looks import ever_rejected, switchback_looks
@@ -11,6 +13,8 @@ def test_a_look_before_the_last_day_is_sequential_and_has_a_path():
     assert (ended.sequential, running.sequential, final.path) == (False, True, ())
     assert peek.estimate == pytest.approx(final.estimate)
     assert peek.ci_low < final.ci_low
+    assert "50% of the way" in str(running)
+    assert json.dumps(ended.to_dict())
     assert peek.p_value > final.p_value
     assert peek.path[-1].ci_low == pytest.approx(peek.ci_low)
     (fourth,) = switchback(days=14).analyze(rows.query("window < 48")).effects

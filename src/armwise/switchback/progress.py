@@ -1,5 +1,6 @@
 """How far a switchback has got, and what it was at the end of earlier days."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
@@ -22,7 +23,7 @@ def look_at(spec: ExperimentSpec, trial: Trial) -> Look:
         return Look.at(spec, int(observed.active.sum()))
     elapsed = observed.grid.end[observed.active].max() - observed.grid.origin.timestamp()
     # The last hours of a day may be too quiet to have a row.
-    return Look.at(spec, np.ceil(elapsed / DAY - 0.05), spec.switchback.days)
+    return Look.at(spec, max(math.ceil(elapsed / DAY - 0.05), 1), spec.switchback.days)
 
 
 def earlier_trials(trial: Trial, look: Look) -> Iterator[tuple[date, Trial, Look]]:
