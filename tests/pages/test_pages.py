@@ -137,6 +137,15 @@ def test_a_switchback_keeps_its_units_for_the_page_alone():
     assert "seen" not in result.to_dict()
 
 
+def test_a_simulation_draws_its_runs_on_one_scale():
+    runs = gallery.result("simulation").methods[0].histograms.null_p_values
+    heights = chart("simulation", "Distribution of p-values").patches[0].get_data().values
+    assert heights == pytest.approx(np.array(runs) / 200)
+    drawn = [one.get_data() for one in chart("simulation", "Distribution of estimates").patches]
+    areas = [one.values @ np.diff(one.edges) for one in drawn]
+    assert areas == pytest.approx([areas[0]] * 6)
+
+
 def test_an_experiment_from_python_is_shown_as_a_file_that_says_the_same():
     metric = armwise.sum(
         "a", events="e", within=timedelta(hours=36), where={"b c": "é\n", "d": {"above": 1}}

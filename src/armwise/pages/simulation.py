@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from armwise.pages.charts.lines import Frame, Series, points
+from armwise.pages.charts.lines import Frame, Series, histograms, points
 from armwise.pages.charts.rows import Row, intervals
 from armwise.pages.content import Chart, Page, Verdict
 from armwise.pages.transcript import page_of
@@ -71,6 +71,42 @@ def _charts(scores: Sequence[Score], alpha: float) -> Iterator[Chart]:
     )
     draw = intervals(rows, change_in(scores[0].metric))
     yield Chart("How far the estimates stray", caption, draw, topic)
+    yield from _distributions(scores, topic)
+
+
+def _distributions(scores: Sequence[Score], topic: str) -> Iterator[Chart]:
+    ranked = sorted(scores, key=lambda score: score.false_positive_rate or 0)
+    chosen = (scores[0], ranked[-1], ranked[0])
+    shown = {score.method: score.histograms for score in chosen if score.histograms}
+    which = " These are the first method, and those with the most and the fewest false positives."
+    which *= len(shown) < len(scores)
+    first = shown[scores[0].method]
+    bins = len(first.null_p_values)
+    edges = [at / bins for at in range(bins + 1)]
+    series = [_series(method, edges, own.null_p_values) for method, own in shown.items()]
+    even = (1 / bins, "as intended")
+    frame = Frame("p-value, with no effect", "Share of runs", y_share=True, y_rule=even)
+    caption = (
+        "With no effect, a sound method's p-values spread evenly. A heap on the left means false "
+        f"positives, and one on the right too much caution.{which}"
+    )
+    yield Chart("Distribution of p-values", caption, histograms(series, frame), topic)
+    series = [
+        _series(method, own.bin_edges, own.estimates or own.null_estimates, first.bin_edges)
+        for method, own in shown.items()
+    ]
+    truth = (scores[0].effect or 0.0, "true effect")
+    frame = Frame(change_in(scores[0].metric), "Share of runs", y_share=True, x_rule=truth)
+    caption = f"A good method's estimates heap narrowly around the true effect.{which}"
+    yield Chart("Distribution of estimates", caption, histograms(series, frame), topic)
+
+
+def _series(
+    label: str, edges: Sequence[float], runs: Sequence[int], like: Sequence[float] = (0, 1)
+) -> Series:
+    """Heights are shares per bin of `like`, so that histograms with different bins compare."""
+    scale = (like[-1] - like[0]) / (edges[-1] - edges[0]) / sum(runs)
+    return Series(label, edges, [scale * count for count in runs])
 
 
 def _spread(score: Score) -> Row:
