@@ -225,3 +225,10 @@ def test_the_same_seed_gives_the_same_scores_and_reports_progress():
 def test_bad_options_name_their_cause(options, words):
     with pytest.raises(armwise.ArmwiseError, match=words):
         switchback().simulate(**{"history": deliveries(), **options})
+
+
+def test_histograms_count_every_run_and_agree_with_the_rates():
+    (score,) = switchback().simulate(deliveries(), runs=200, effect=1, methods="unit").methods
+    found = score.histograms
+    assert sum(found.null_estimates) == sum(found.estimates) == sum(found.p_values) == 200
+    assert found.null_p_values[0] / 200 == pytest.approx(score.false_positive_rate)

@@ -9,11 +9,12 @@ import numpy as np
 
 from armwise.common.requirements import require_choice
 from armwise.errors import ArmwiseError
-from armwise.results.scores import Score
+from armwise.results.scores import Histograms, Score
 from armwise.spec.metric import Metric
 from armwise.stats.moments import Floats
 
 _MOST_RUNS = 100_000
+_P_BINS, _ESTIMATE_BINS = 20, 30
 
 
 @dataclass(frozen=True)
@@ -90,4 +91,23 @@ def scored(score: Score, outcomes: Floats, alpha: float, relative_time: float) -
     figures |= {"std_dev": std_dev, "std_dev_error": squares["squares_error"] / (2 * std_dev or 1)}
     no_power = "There is no power without an effect: pass one, or set the metric's mde."
     note = None if score.effect else no_power
+    figures["histograms"] = _histograms(outcomes[[0, -1]] if score.effect else outcomes[:1])
     return replace(score, **figures, runs=runs, relative_time=relative_time, note=note)
+
+
+def _histograms(outcomes: Floats) -> Histograms:
+    def counts(values: Floats, edges: Floats) -> list[tuple[int, ...]]:
+        within = np.clip(values, edges[0], edges[-1])
+        return [*(tuple(np.histogram(own, edges)[0].tolist()) for own in within), ()]
+
+    low, high = np.quantile(outcomes[:, 0], [0.002, 0.998])
+    edges = np.linspace(low, high if high > low else low + 1, _ESTIMATE_BINS + 1)
+    null_p, p_values, *_ = counts(outcomes[:, 1], np.linspace(0, 1, _P_BINS + 1))
+    null, estimates, *_ = counts(outcomes[:, 0], edges)
+    return Histograms(
+        null_p_values=null_p,
+        p_values=p_values,
+        bin_edges=tuple(edges.tolist()),
+        null_estimates=null,
+        estimates=estimates,
+    )

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import zlib
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -18,7 +19,7 @@ from armwise.text import loose, quoted
 _HEAD_BYTES = 1 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = ",;\t|"
-_LINES_SEARCHED = 50
+LINES_SEARCHED = 50
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
             head = file.read(_HEAD_BYTES)
         found = chardet.detect(head, include_encodings=_ENCODINGS, max_bytes=_HEAD_BYTES)
         encoding = (found["encoding"] or "utf-8").lower()
-        lines = list(islice(io.StringIO(head.decode(encoding, "ignore"), None), _LINES_SEARCHED))
+        lines = list(islice(io.StringIO(head.decode(encoding, "ignore"), None), LINES_SEARCHED))
         if not "".join(lines).strip():
             raise ArmwiseError(f"{quoted(path.name)} is empty: it has no header and no rows.")
         layout = _find_header(lines, wanted)
@@ -76,7 +77,7 @@ def _copy_tidily(path: Path, encoding: str, layout: Layout, copy: Path) -> None:
 
 
 def _find_header(lines: list[str], wanted: Collection[str]) -> Layout:
-    """The first line, and its delimiter, that names the most wanted columns."""
+    """The first line, and its delimiter, that names the most wanted columns, if any are."""
     names = {loose(name) for name in wanted}
 
     def cells(line: str, delimiter: str) -> tuple[str, ...]:
@@ -92,9 +93,19 @@ def _find_header(lines: list[str], wanted: Collection[str]) -> Layout:
         for number, line in enumerate(lines, 1)
         for delimiter in _DELIMITERS
     )
-    best = max(layouts, key=fit)
+    best = max(layouts, key=fit) if wanted else _likely_header(list(layouts))
     rows = [cells(line, best.delimiter) for line in lines[best.skip :] if line.strip()]
     if rows and all(row[len(best.header) :] == ("",) for row in rows):
         # Some exports end every row but the header with a delimiter.
         return replace(best, header=(*best.header, ""))
     return best
+
+
+def _likely_header(layouts: list[Layout]) -> Layout:
+    """The first mostly filled line, by the delimiter that cuts the most lines alike."""
+    shapes = Counter((len(one.header), one.delimiter) for one in layouts if len(one.header) > 1)
+    width, delimiter = max(shapes, key=lambda shape: (shapes[shape], shape[0]), default=(1, ","))
+    own = [one for one in layouts if one.delimiter == delimiter]
+    return next(
+        (one for one in own if 2 * sum(map(bool, map(str.strip, one.header))) > width), own[0]
+    )

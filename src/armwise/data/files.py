@@ -1,9 +1,10 @@
-"""CSV and Parquet files, alone or by glob, as one table."""
+"""Files, alone or by glob, as one table."""
 
 import glob
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from tempfile import mkdtemp
 
 from sqlglot import exp
 
@@ -12,11 +13,13 @@ from armwise.data.duck import DuckDB, UnreadableError
 from armwise.data.engine import Table
 from armwise.data.names import as_stored, pick
 from armwise.data.sql import Expr, any_of, as_text, column, is_known, text, trimmed
+from armwise.data.workbook import workbook_as_csv
 from armwise.errors import ArmwiseError
 from armwise.text import listed, loose, quoted
 
-_PARQUET = (".parquet", ".pq", ".parq")
-_UNREAD = (".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".zip", ".feather", ".pkl")
+PARQUET = (".parquet", ".pq", ".parq")
+_WORKBOOKS, _JSON = (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
+_UNREAD = (".zip", ".feather", ".pkl", *PARQUET)
 
 
 def read_files(
@@ -24,24 +27,53 @@ def read_files(
 ) -> tuple[Table, str | None]:
     """The wanted columns in order, and the files' delimiter if they are text."""
     try:
-        paths = _paths(pattern, folder, key)
+        paths = paths_of(pattern, folder, key)
     except (OSError, RuntimeError, ValueError):
         raise ArmwiseError(f"The source {quoted(pattern, 60)} is not a path.") from None
-    if all(path.suffix.lower() in _PARQUET for path in paths):
+    if all(path.suffix.lower() in PARQUET for path in paths):
         return _parquet(engine, paths, wanted), None
-    for path in paths:
-        if Path(path.name.lower().removesuffix(".gz")).suffix in _UNREAD + _PARQUET:
-            raise ArmwiseError(
-                f"Cannot read {quoted(path.name)} here. "
-                "A source is either CSV or TSV files, or Parquet files."
-            )
+    paths = [as_delimited(engine, path, wanted) for path in paths]
     try:
         return _delimited(engine, paths, wanted, tidy=False)
     except UnreadableError:
         return _delimited(engine, paths, wanted, tidy=True)
 
 
-def _paths(pattern: str, folder: Path, key: str) -> list[Path]:
+def as_delimited(engine: DuckDB, path: Path, wanted: Collection[str]) -> Path:
+    """The file itself, or else a copy of it as CSV under the same name."""
+    name = path.stem if path.suffix.lower() == ".gz" else path.name
+    suffix = Path(name).suffix.lower()
+    if suffix in _UNREAD:
+        raise ArmwiseError(
+            f"Cannot read {quoted(path.name)} here. A source is either Parquet files, or CSV, TSV, "
+            "JSON Lines or xlsx files."
+        )
+    if suffix not in _WORKBOOKS + _JSON:
+        return path
+    copy = Path(mkdtemp(dir=engine.scratch)) / name
+    if suffix in _WORKBOOKS:
+        workbook_as_csv(path, wanted, copy)
+    else:
+        _json_as_csv(engine, path, copy)
+    return copy
+
+
+def _json_as_csv(engine: DuckDB, path: Path, copy: Path) -> None:
+    """Every record is searched for keys, and values stay text, so that none is retyped."""
+    names = _read(engine, "read_json", [path], sample_size=-1, maximum_depth=1).columns()
+    table = _read(engine, "read_json", [path], columns=_as_texts(names))
+    engine.write(table.query([exp.Star()]), copy, as_parquet=False)
+
+
+def _as_texts(names: Iterable[str]) -> Expr:
+    types = (
+        exp.PropertyEQ(this=exp.to_identifier(name, quoted=True), expression=text("VARCHAR"))
+        for name in names
+    )
+    return exp.Struct(expressions=list(types))
+
+
+def paths_of(pattern: str, folder: Path, key: str) -> list[Path]:
     if "://" in pattern:
         raise ArmwiseError("The source is an address. Give the path of a CSV or Parquet file.")
     relative = Path(pattern).expanduser()
@@ -118,10 +150,6 @@ def _delimited(
     parts = []
     for layout, files in by_layout.items():
         # Everything is read as text: sniffed types round decimals and strip the zeros off ids.
-        types = [
-            exp.PropertyEQ(this=exp.to_identifier(f"f{i}"), expression=text("VARCHAR"))
-            for i in range(len(layout.header))
-        ]
         table = _read(
             engine,
             "read_csv",
@@ -136,7 +164,7 @@ def _delimited(
             # Were an empty cell null, a row with one too many would pass, its cells shifted.
             nullstr="\x01",
             compression=layout.compression,
-            columns=exp.Struct(expressions=types),
+            columns=_as_texts(f"f{i}" for i in range(len(layout.header))),
         )
         parts.append(pick(table, wanted, layout.header, quoted(files[0].name)))
     table = _stacked(engine, parts)

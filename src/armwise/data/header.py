@@ -8,18 +8,19 @@ from typing import Any
 
 from armwise.data import delimited
 from armwise.data.duck import embedded
-from armwise.data.files import _PARQUET, _paths
+from armwise.data.files import PARQUET, as_delimited, paths_of
 
 
 def column_names(source: Any, known: Collection[str], folder: Path, key: str) -> list[str]:
-    """`known` are columns that mark a text file's header. A bare stream does not tell its names."""
+    """`known` are columns that mark a file's header, if any. A bare stream tells no names."""
     if isinstance(source, str | PathLike):
-        path = _paths(str(source), folder, key)[0]
+        path = paths_of(str(source), folder, key)[0]
         with embedded("UTC") as engine:
-            if path.suffix.lower() in _PARQUET:
+            if path.suffix.lower() in PARQUET:
                 return [
                     name for name, _ in engine.parquet_schema(glob.escape(str(path.absolute())))
                 ]
+            path = as_delimited(engine, path, known)
             return list(delimited.prepare(path, known, engine.scratch / "head", False)[1].header)
     if hasattr(type(source), "collect_schema"):
         return list(source.collect_schema().names())

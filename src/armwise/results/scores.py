@@ -6,6 +6,17 @@ from armwise.results.records import Document
 
 
 @dataclass(frozen=True, kw_only=True)
+class Histograms:
+    """The runs by their p-value, in even bins from 0 to 1, and by their estimate."""
+
+    null_p_values: tuple[int, ...]
+    p_values: tuple[int, ...]  # with the effect; empty without one
+    bin_edges: tuple[float, ...]  # the outer bins include the extremes
+    null_estimates: tuple[int, ...]
+    estimates: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Score:
     """One method on one metric. Each `_error` is a Monte Carlo standard error."""
 
@@ -28,6 +39,7 @@ class Score:
     std_dev_error: float | None = None
     relative_time: float | None = None
     note: str | None = None
+    histograms: Histograms | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,25 +17,27 @@ def as_toml(settings: Mapping[str, Any]) -> str:
 def _lines(table: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[str]:
     own = {k: v for k, v in table.items() if v is not None and not isinstance(v, Mapping)}
     if own and path:
-        yield from ("", f"[{'.'.join(map(_key, path))}]")
+        yield from ("", f"[{'.'.join(map(toml_key, path))}]")
     for key, value in own.items():
         if callable(value):
             name = getattr(value, "__name__", type(value).__name__)
             yield f"# {key} is the Python function {_value(name)}"
         else:
-            yield f"{_key(key)} = {_value(value)}"
+            yield f"{toml_key(key)} = {_value(value)}"
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from _lines(value, (*path, key))
 
 
-def _key(name: str) -> str:
+def toml_key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
 
 
 def _value(value: object) -> str:
     if isinstance(value, Mapping):
-        pairs = (f"{_key(key)} = {_value(own)}" for key, own in value.items() if own is not None)
+        pairs = (
+            f"{toml_key(key)} = {_value(own)}" for key, own in value.items() if own is not None
+        )
         return f"{{ {', '.join(pairs)} }}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"

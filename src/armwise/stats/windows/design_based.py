@@ -17,7 +17,7 @@ REDRAWS = 1_999
 # Units in the smallest arm that are needed to estimate carryover at all, and to rely on it.
 _FOR_CARRYOVER, _TO_SEPARATE = 15, 50
 # With this many effective units in the smallest arm, a t-test does as well as redrawing.
-_FOR_T_TEST = 1_000
+FOR_T_TEST = 1_000
 _CELLS_AT_ONCE = 4_000_000
 
 
@@ -67,7 +67,7 @@ class DesignBased:
         self._df = max(effective - 1, 1)
         shares = randomizer.shares
         self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
-        self.redraws = smallest * effective < _FOR_T_TEST
+        self.redraws = smallest * effective < FOR_T_TEST
 
     def effects(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect within its own window."""

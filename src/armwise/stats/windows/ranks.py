@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betaincinv
 
-from armwise.stats.windows.design_based import _FOR_T_TEST, REDRAWS
+from armwise.stats.windows.design_based import FOR_T_TEST, REDRAWS
 
 _CHANCES = (np.arange(7) + 0.5) / 7
 
@@ -17,7 +17,7 @@ def levels_in_effect(level: float, smallest_arm: float) -> tuple[float, ...]:
     The score must beat one of the highest redraws, which is itself a matter of chance. That shows
     at the small levels of corrections and sequential looks.
     """
-    if smallest_arm >= _FOR_T_TEST:
+    if smallest_arm >= FOR_T_TEST:
         return (level,)
     rank = math.ceil(level * (REDRAWS + 1) / 2 - 1e-9) - 1
     # Beyond every redraw, a t-test has the last word.
