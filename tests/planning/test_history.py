@@ -225,7 +225,14 @@ def test_the_planned_units_are_enough_when_units_return():
     again = own.plan(rows, units=plan.units)
     assert again.days == plan.days > 28
     assert again.sizes[0].power >= 0.8
+    assert "sequential" not in plan.recommendation
     assert plan.units_range[0] <= plan.units == plan.sizes[0].units <= plan.expected_units + 1
+
+
+def test_daily_looks_need_more_than_planned_units_when_everyone_comes_early():
+    rows = pd.concat(returning_users(14, seed, 300, 30) for seed in range(12)).drop(columns="day")
+    plan = experiment({"sum": "y"}).plan(rows, days=14)
+    assert "sequential = true too" in plan.recommendation
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from armwise.common.inputs import Inputs
 from armwise.common.units import open_history
 from armwise.data.engine import Kind, Projection
 from armwise.data.header import column_names
+from armwise.data.labels import as_labels
 from armwise.data.numbers import as_numbers
-from armwise.data.rows import as_labels, wanted_columns
+from armwise.data.rows import wanted_columns
 from armwise.data.sources import Column, Source, open_source
 from armwise.data.sql import call, count_distinct, count_rows, count_where
 from armwise.errors import ArmwiseError

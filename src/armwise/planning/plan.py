@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from armwise.common.inputs import Inputs
+from armwise.common.look import Look
 from armwise.common.requirements import require_metrics
 from armwise.common.scoring import as_effect, whole_number
 from armwise.errors import ArmwiseError
@@ -23,6 +24,7 @@ from armwise.text import counted
 
 _MOST_UNITS = 10**12
 _UNSURE_VARIANCE = 0.15
+_NEAR_THE_END = 0.85  # of the days; before that, no look may pass for the final one
 
 
 def plan(inputs: Inputs, units: int | None, days: int | None, effect: float | None) -> Sizing:
@@ -140,8 +142,14 @@ def _on_looks(spec: ExperimentSpec, questions: list[Question], solution: Solutio
         return ""
     # Looks from the planned units on count as final, so those must not come before the last day.
     binding = [question for question in questions if question.is_binding] or questions
-    units = round(min(question.units_in(solution.extent) for question in binding))
-    return f" For valid daily looks, add planned_units = {units} under [analysis]."
+    last, days = max(binding, key=lambda question: question.wait), solution.extent.days
+    units = round(last.units_in(solution.extent))
+    advice = f" For valid daily looks, add planned_units = {units} under [analysis]"
+    if days and last.course.lengths:
+        early = last.units_in(Extent(days=int(_NEAR_THE_END * days)))
+        if not Look.at(spec, early, units).is_sequential:
+            return f"{advice}; as few units come late, add sequential = true too, and plan again."
+    return f"{advice}."
 
 
 def _notes(spec: ExperimentSpec, evidence: Evidence, solution: Solution, error: float) -> list[str]:

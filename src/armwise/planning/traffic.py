@@ -67,7 +67,8 @@ class Calendar:
     @property
     def dates_out(self) -> list[date]:
         """Those on which an outage took most of the rows."""
-        return [self.days.date_of(day) for day in np.flatnonzero(self.covered < _MOSTLY_LOST)]
+        is_out = self.days.missing | (self.covered < _MOSTLY_LOST)
+        return [self.days.date_of(day) for day in np.flatnonzero(is_out).tolist()]
 
 
 def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calendar:
