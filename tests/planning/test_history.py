@@ -230,8 +230,8 @@ def test_the_planned_units_are_enough_when_units_return():
 
 
 def test_daily_looks_need_more_than_planned_units_when_everyone_comes_early():
-    rows = pd.concat(returning_users(14, seed, 300, 30) for seed in range(12)).drop(columns="day")
-    plan = experiment({"sum": "y"}).plan(rows, days=14)
+    rows = pd.concat(returning_users(28, seed, 300, 30) for seed in range(12)).drop(columns="day")
+    plan = experiment({"sum": "y"}).plan(rows, days=21)
     assert "sequential = true too" in plan.recommendation
 
 
