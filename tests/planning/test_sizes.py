@@ -139,6 +139,11 @@ def test_an_interaction_gets_a_size_but_does_not_decide():
     assert both.detectable_effect == pytest.approx(2 * 2**0.5, rel=0.003)
 
 
+def test_an_interaction_with_a_stated_effect_decides():
+    plan = factorial(arms=24, held_out=0, interactions=[["d", "c"]], mde={"c & d": 1.0})
+    assert (plan.sizes[-1].factor, plan.sizes[-1].decides) == ("c & d", True)
+
+
 def test_the_recommendation_names_the_line_for_daily_looks():
     plan = experiment(planning={"units_per_day": 400}).plan()
     assert "planned_units = 5600 under [analysis]" in plan.recommendation

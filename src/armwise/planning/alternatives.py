@@ -51,7 +51,7 @@ def alternatives_of(inputs: Inputs) -> Alternatives:
             where.source, wanted_columns(inputs.spec, {}), where.folder, where.key
         )
         # A table without names is a stream, which may not bear a second reading.
-        return _tried(inputs, _unused_columns(inputs, header)) if header else Alternatives()
+        return _tried(inputs, unused_columns(inputs, header)) if header else Alternatives()
     except ArmwiseError as error:
         return Alternatives(notes=(f"No other covariates or caps were tried. {error.args[0]}",))
 
@@ -127,7 +127,7 @@ def _implies(cause: Mask, result: Mask) -> bool:
     return bool(not is_chance and (cause & ~result).sum() <= _STRAY_SHARE * events)
 
 
-def _unused_columns(inputs: Inputs, header: list[str]) -> list[str]:
+def unused_columns(inputs: Inputs, header: list[str]) -> list[str]:
     """Those that hold one number or one of a few labels for each unit."""
     spec, where = inputs.spec, inputs.history
     wanted = wanted_columns(spec, {})

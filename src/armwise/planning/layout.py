@@ -46,11 +46,11 @@ class Layout:
 
 def layout_of(inputs: Inputs) -> Layout:
     if inputs.spec.design == "ab":
-        return _split(inputs.spec)
+        return split_layout(inputs.spec)
     return _factorial(inputs.spec, planned_arms(inputs))
 
 
-def _split(spec: ExperimentSpec) -> Layout:
+def split_layout(spec: ExperimentSpec) -> Layout:
     weights = planned_weights(spec)
     control = match_label(spec.data.control or "control", weights)
     if control is None:

@@ -33,7 +33,7 @@ def levers_of(
         if any(own) and (spec.metrics[name].role == "primary" or name == solution.lead.name):
             question = max(filter(None, own), key=lambda q: q.units(solution.extent.days) or 0)
             levers += [
-                _lever(lever, detail, in_use, question, other, solution)
+                lever_of(lever, detail, in_use, question, other, solution)
                 for lever, detail, in_use, other in _choices(spec, evidence, question)
             ]
     return [
@@ -64,7 +64,7 @@ def _choices(
         yield "cap", f"{cap or USUAL_CAP:g}", cap is not None, other
 
 
-def _lever(
+def lever_of(
     lever: str, detail: str, in_use: bool, question: Question, other: Question, solution: Solution
 ) -> Lever | None:
     pair = (question, other) if in_use else (other, question)
@@ -101,7 +101,7 @@ def fraction_of(
     comparison = replace(question.comparison, contrast=Contrast(cost, cost))
     every = replace(question, comparison=comparison, level=level_of(spec, alpha))
     detail = f"{len(layout.shares)} arms for {policies:,} policies"
-    if not (lever := _lever("fraction", detail, True, question, every, solution)):
+    if not (lever := lever_of("fraction", detail, True, question, every, solution)):
         return fraction, None
     return replace(
         fraction,

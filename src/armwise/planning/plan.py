@@ -28,7 +28,7 @@ _NEAR_THE_END = 0.85  # of the days; before that, no look may pass for the final
 
 
 def plan(inputs: Inputs, units: int | None, days: int | None, effect: float | None) -> Sizing:
-    spec, given, effect = inputs.spec, _given(units, days), as_effect(effect)
+    spec, given, effect = inputs.spec, given_size(units, days), as_effect(effect)
     _require_plannable(spec, effect)
     layout = layout_of(inputs)
     if inputs.history.source is None:
@@ -61,7 +61,7 @@ def plan(inputs: Inputs, units: int | None, days: int | None, effect: float | No
         alpha=spec.analysis.alpha,
         target_power=spec.analysis.power,
         solved_for=solution.solved_for,
-        recommendation=_recommendation(solution, size_of(lead, solution))
+        recommendation=recommendation_for(solution, size_of(lead, solution))
         + _on_looks(spec, questions, solution),
         units=solution.units,
         units_range=units_range,
@@ -84,7 +84,7 @@ def plan(inputs: Inputs, units: int | None, days: int | None, effect: float | No
     )
 
 
-def _given(units: int | None, days: int | None) -> Extent:
+def given_size(units: int | None, days: int | None) -> Extent:
     if units is not None and days is not None:
         raise ArmwiseError("Both units and days are given, but each decides the other. Keep one.")
     return Extent(
@@ -115,7 +115,7 @@ def _require_noise(spec: ExperimentSpec, evidence: Evidence) -> None:
         raise ArmwiseError(*problems)
 
 
-def _recommendation(solution: Solution, size: Size) -> str:
+def recommendation_for(solution: Solution, size: Size) -> str:
     def change(value: float, share: float | None) -> str:
         relative = f" ({percent(share, abs(share), '+')})" if share else ""
         return f"{amount(value, abs(value) / 10, '+')}{relative}"

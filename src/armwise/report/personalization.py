@@ -4,6 +4,7 @@ from rich.table import Table
 from rich.text import Text
 
 from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
+from armwise.results.factorial import policy_name
 from armwise.results.figures import amount
 from armwise.results.personalization import ModelLoss, Personalized, RuleGain, RuleValue
 from armwise.text import counted
@@ -29,7 +30,9 @@ _METHODS = {"erupt": "ERUPT", "mean_prediction": "Predicted"}
 def parts(result: Personalized) -> Parts:
     size = f"{counted(result.units, 'unit')}, {counted(len(result.features), 'feature')}"
     yield text(f"{result.name}: personalising for {result.metric}, {size}", "bold")
-    yield text(f"baseline: {result.baseline}; best_single: {result.best_single}")
+    levels = {one.policy: policy_name(one.levels) for one in result.policies if len(one.levels) > 1}
+    for rule, name in (("baseline", result.baseline), ("best_single", result.best_single)):
+        yield text(f"{rule}: {name} ({levels[name]})" if name in levels else f"{rule}: {name}")
     yield Text()
     yield text(result.verdict, f"bold {_STYLES[result.decision]}")
     for metric in dict.fromkeys(value.metric for value in result.values):

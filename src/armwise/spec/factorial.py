@@ -75,7 +75,8 @@ def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: 
                 f"{listed(_RESERVED)} of an arms table. Rename it."
             )
     _require_factors("noise", given.noise, factors)
-    _require_factors("mde", given.mde, factors)
+    declared = {" & ".join(name for name in factors if name in own) for own in given.interactions}
+    _require_factors("mde", (name for name in given.mde if name not in declared), factors)
     for interaction in given.interactions:
         _require_factors("interactions", interaction, factors)
         if len(interaction) < 2:

@@ -10,8 +10,8 @@ from armwise.common.inputs import Inputs
 from armwise.data.header import column_names
 from armwise.data.rows import wanted_columns
 from armwise.errors import ArmwiseError
-from armwise.planning.alternatives import USUAL_CAP, _unused_columns
-from armwise.planning.levers import _lever
+from armwise.planning.alternatives import USUAL_CAP, unused_columns
+from armwise.planning.levers import lever_of
 from armwise.planning.questions import Question
 from armwise.planning.sizing import Solution, held_at
 from armwise.planning.switchback.bench import Bench
@@ -58,7 +58,7 @@ def alternatives_of(
         if not header:  # a stream, which may not bear a second reading
             return Tried()
         units = bench.trial(next(iter(names)), design).precision.units * len(names)
-        unused = _unused_columns(inputs, header)
+        unused = unused_columns(inputs, header)
         columns = unused[: max(_UNITS_FITTED // units, _FEWEST_COLUMNS)]
         twins = {
             f"{name}, {change}": twin
@@ -110,7 +110,7 @@ def levers_of(
 ) -> list[Lever]:
     aimed = held_at(question, solution)
     levers = [
-        _lever(lever, detail, in_use, aimed, aimed.with_variance(factor), solution)
+        lever_of(lever, detail, in_use, aimed, aimed.with_variance(factor), solution)
         for lever, detail, in_use, factor in _choices(bench, design, question.name, found)
         if aimed
     ]

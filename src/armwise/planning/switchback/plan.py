@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 from armwise.common.inputs import Inputs
 from armwise.common.scoring import as_effect
-from armwise.planning.layout import _split
-from armwise.planning.plan import _given, _recommendation
+from armwise.planning.layout import split_layout
+from armwise.planning.plan import given_size, recommendation_for
 from armwise.planning.questions import Extent
 from armwise.planning.sizing import Solution, curve_of, size_of, solve
 from armwise.planning.switchback.advice import advice_of, rescaled, settings_of
@@ -40,7 +40,7 @@ def plan(
 ) -> SwitchbackSizing:
     spec, effect = inputs.spec, as_effect(effect)
     require_plannable(inputs, units, effect)
-    layout, given = _split(spec), _given(None, days)
+    layout, given = split_layout(spec), given_size(None, days)
     if inputs.history.source is None:
         evidence = stated_evidence(spec, layout, given, effect)
     else:
@@ -62,7 +62,7 @@ def plan(
         alpha=spec.analysis.alpha,
         target_power=spec.analysis.power,
         solved_for=solution.solved_for,
-        recommendation=_recommendation(solution, size_of(lead, solution)),
+        recommendation=recommendation_for(solution, size_of(lead, solution)),
         units=solution.units,
         expected_units=scheduled,
         days=days,
