@@ -144,7 +144,7 @@ def _on_looks(spec: ExperimentSpec, questions: list[Question], solution: Solutio
     binding = [question for question in questions if question.is_binding] or questions
     last, days = max(binding, key=lambda question: question.wait), solution.extent.days
     units = round(last.units_in(solution.extent))
-    advice = f" For valid daily looks, add planned_units = {units} under [analysis]"
+    advice = f" To look at it daily, add planned_units = {units} under [analysis]"
     if days and last.course.lengths:
         early = last.units_in(Extent(days=int(_NEAR_THE_END * days)))
         if not Look.at(spec, early, units).is_sequential:
