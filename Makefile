@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Use the machine's uv if there is one; otherwise it is installed into the environment.
 UV := $(or $(shell command -v uv),.venv/bin/uv)
 
-.PHONY: setup browser demo test lint calibrate bench
+.PHONY: setup browser demo test test-engines lint calibrate bench
 
 # --inexact keeps uv from removing itself.
 setup: $(UV)
@@ -13,7 +13,8 @@ setup: $(UV)
 	.venv/bin/python -m pip install --quiet uv
 
 # The pages are tested in Debian's Chromium.
-APT := $(if $(filter 0,$(shell id -u)),,sudo )env DEBIAN_FRONTEND=noninteractive apt-get -qq
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 browser:
 	command -v chromium && command -v chromedriver || \
 		{ $(APT) update && $(APT) install --no-install-recommends chromium chromium-driver; }
@@ -24,6 +25,16 @@ demo: setup
 
 test: setup
 	.venv/bin/pytest -n 2
+
+# The tests start and stop their own servers, on loopback. Debian is kept from setting up another.
+test-engines: $(UV)
+	ls /usr/lib/postgresql/*/bin/initdb || command -v initdb || \
+		{ $(APT) update && $(APT) install --no-install-recommends postgresql-common && \
+		echo "create_main_cluster = false" | $(SUDO) tee -a /etc/postgresql-common/createcluster.conf && \
+		$(APT) install --no-install-recommends postgresql; }
+	command -v java || { $(APT) update && $(APT) install --no-install-recommends default-jre-headless; }
+	$(UV) sync --locked --inexact --quiet --all-extras
+	OMP_NUM_THREADS=1 .venv/bin/pytest tests/engines
 
 lint: setup
 	.venv/bin/ruff check .

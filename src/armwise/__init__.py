@@ -8,6 +8,7 @@ from armwise.api.parallel import ParallelResult, parallel
 from armwise.api.planning import Plan
 from armwise.api.policies import Policy, Recommendations
 from armwise.api.result import FactorialResult, Result, Schedule, Simulation
+from armwise.data.shown_sql import show_sql
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check, Effect
 from armwise.spec.metric import Metric
@@ -36,6 +37,7 @@ __all__ = [
     "parallel",
     "quantile",
     "ratio",
+    "show_sql",
     "statistic",
     "sum",
 ]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from armwise.api.base import Located
+from armwise.data.warehouses.sessions import one_session
 from armwise.errors import ArmwiseError
 from armwise.spec.as_toml import as_toml
 from armwise.spec.experiment import ExperimentSpec
@@ -52,7 +53,8 @@ def recorded(command: str) -> Callable[[Callable[Arguments, Found]], Callable[Ar
 
         @wraps(function)
         def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Found:
-            result = function(*arguments, **keywords)
+            with one_session():
+                result = function(*arguments, **keywords)
             (_, subject), *rest = signature.bind(*arguments, **keywords).arguments.items()
             given = {k: v for k, v in rest if not _is_default(v, signature.parameters[k].default)}
             experiments = [subject] if isinstance(subject, Located) else list(subject)

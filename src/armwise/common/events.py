@@ -15,7 +15,7 @@ from armwise.data.event_units import Joined, join_events
 from armwise.data.event_windows import Timeline, timeline
 from armwise.data.rows import Rows
 from armwise.data.shared_ids import Ids, Match, match_ids
-from armwise.data.sources import Source, read_source
+from armwise.data.sources import Source, read_beside
 from armwise.data.sql import all_of, count_where, is_known, number
 from armwise.data.units import Outcome, Units, instants_of
 from armwise.errors import ArmwiseError
@@ -100,7 +100,7 @@ def _read(inputs: Inputs, beside: Source, name: str) -> EventRows:
         )
     try:
         wanted = event_columns(spec, name)
-        source = read_source(beside.engine, where.source, wanted, where.folder, where.key)
+        source = read_beside(beside, where.source, wanted, where.folder, where.key)
         return read_events(source, spec, name)
     except ArmwiseError as error:
         # Both tables may have a column of that name.

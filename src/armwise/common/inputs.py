@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.remote import Remote
 
 
 @dataclass(frozen=True)
 class Location:
-    source: object  # a path, a frame, or None if there is neither
+    source: object  # a path, a frame, rows in a warehouse, or None if there are none
     folder: Path  # at which a relative path starts
     key: str  # the setting that names it
 
@@ -35,6 +36,6 @@ class Inputs:
     def events(self, name: str) -> Location:
         return self._located(f"events.{name}.source", self.spec.events[name].source)
 
-    def _located(self, key: str, stated: str | None) -> Location:
+    def _located(self, key: str, stated: str | Remote | None) -> Location:
         given = self.given.get(key)
         return Location(stated, self.home, key) if given is None else Location(given, Path(), key)

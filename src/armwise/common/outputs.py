@@ -25,7 +25,7 @@ def output_path(
         )
     data = spec.data
     stated = [data.source, data.history, data.summary, *(e.source for e in spec.events.values())]
-    patterns = [home / Path(name).expanduser() for name in stated if name]
+    patterns = [home / Path(name).expanduser() for name in stated if isinstance(name, str)]
     patterns += [Path(item).expanduser() for item in inputs if isinstance(item, str | PathLike)]
     # A glob would read the new file as data next time.
     if any(

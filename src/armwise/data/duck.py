@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Kind
+from armwise.data.shown_sql import shown
 from armwise.data.sql import Expr, text
 from armwise.errors import ArmwiseError
 
@@ -60,7 +61,7 @@ class DuckDB:
 
     def write(self, query: exp.Select, path: Path, as_parquet: bool) -> None:
         with _reported():
-            rows = self._connection.sql(query.sql("duckdb", identify=True))
+            rows = self._connection.sql(shown(query.sql("duckdb", identify=True)))
             (rows.write_parquet if as_parquet else rows.write_csv)(str(path), use_tmp_file=False)
 
     def parquet_schema(self, pattern: str) -> tuple[tuple[str, str], ...]:
@@ -81,7 +82,7 @@ class DuckDB:
 
     def _run(self, statement: Expr) -> list[Any]:
         with _reported():
-            result = self._connection.execute(statement.sql("duckdb", identify=True))
+            result = self._connection.execute(shown(statement.sql("duckdb", identify=True)))
             return list(result.fetchnumpy().values())
 
 

@@ -75,7 +75,10 @@ def _as_texts(names: Iterable[str]) -> Expr:
 
 def paths_of(pattern: str, folder: Path, key: str) -> list[Path]:
     if "://" in pattern:
-        raise ArmwiseError("The source is an address. Give the path of a CSV or Parquet file.")
+        raise ArmwiseError(
+            "The source is an address. Give the path of a CSV or Parquet file, or name a table "
+            'like source = { postgres = "ADDRESS", table = "name" }.'
+        )
     relative = Path(pattern).expanduser()
     if (folder / relative).is_dir():
         raise ArmwiseError(
@@ -129,7 +132,8 @@ def _parquet(engine: DuckDB, paths: list[Path], wanted: Mapping[str, str]) -> Ta
         # A folder like arm=new stands in for a column, but must not override a stored one.
         complete = set(map(loose, wanted)) <= {loose(name) for name, _ in schema}
         options = {"hive_partitioning": False} if complete else {"hive_types_autocast": False}
-        table = _read(engine, "read_parquet", files, **options)
+        # A file's statistics leave NaN out, and DuckDB would trust them that there is none.
+        table = _read(engine, "read_parquet", files, can_have_nan=True, **options)
         parts.append(pick(table, wanted, as_stored(table), quoted(files[0].name)))
     return _stacked(engine, parts)
 

@@ -9,10 +9,15 @@ from typing import Any
 from armwise.data import delimited
 from armwise.data.duck import embedded
 from armwise.data.files import PARQUET, as_delimited, paths_of
+from armwise.data.warehouses.addresses import placed
+from armwise.data.warehouses.sessions import one_session
 
 
 def column_names(source: Any, known: Collection[str], folder: Path, key: str) -> list[str]:
     """`known` are columns that mark a file's header, if any. A bare stream tells no names."""
+    if remote := placed(source, key):
+        with one_session() as session:
+            return remote.engine(session).header(remote.rows, key)
     if isinstance(source, str | PathLike):
         path = paths_of(str(source), folder, key)[0]
         with embedded("UTC") as engine:

@@ -1,16 +1,21 @@
 """Any source as a table of the columns that an experiment uses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 from armwise.data.duck import DuckDB, embedded
 from armwise.data.engine import Kind, Table
 from armwise.data.files import read_files
 from armwise.data.frames import read_frame
 from armwise.data.sql import Expr, column
+from armwise.data.warehouses.addresses import placed
+from armwise.data.warehouses.sessions import one_session
+from armwise.data.warehouses.warehouse import Warehouse
+from armwise.errors import ArmwiseError
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,6 @@ class Source:
     table: Table
     columns: Mapping[str, Column]
     decimal_comma_likely: bool
-    engine: DuckDB  # in which other sources can be read, to be joined to this one
 
 
 @contextmanager
@@ -38,21 +42,55 @@ def open_source(
 
     `key` is the setting that gave the source.
     """
-    with embedded(timezone) as engine:
-        yield read_source(engine, source, wanted, folder, key)
+    if remote := placed(source, key):
+        with one_session() as session:
+            yield _described(remote.engine(session).read(remote.rows, wanted, key), wanted)
+    else:
+        with embedded(timezone) as engine:
+            yield _read_here(engine, source, wanted, folder, key)
 
 
-def read_source(
+def read_beside(
+    beside: Source, source: object, wanted: Mapping[str, str], folder: Path, key: str
+) -> Source:
+    """Another source in the same engine, so that the two can be joined."""
+    engine, remote = beside.table.engine, placed(source, key)
+    if isinstance(engine, DuckDB):
+        if remote is None:
+            return _read_here(engine, source, wanted, folder, key)
+        raise ArmwiseError(
+            f"{key} is in a database, but the experiment's rows are a file or a frame, so the two "
+            "cannot be joined. Put both in one database, or export both to files."
+        )
+    warehouse = cast(Warehouse, engine)
+    with one_session() as session:
+        if remote and (remote.extra is None or session.holds(remote.identity, warehouse)):
+            return _described(warehouse.read(remote.rows, wanted, key), wanted)
+    raise ArmwiseError(
+        f"{key} is {'at another address' if remote else 'a file or a frame'}, but the experiment's "
+        f"rows are on {warehouse.name}, so the two cannot be joined. Put the events there too, "
+        'and name them with source = { table = "name" }.'
+    )
+
+
+def _read_here(
     engine: DuckDB, source: object, wanted: Mapping[str, str], folder: Path, key: str
 ) -> Source:
-    categories: set[str] = set()
-    delimiter = None
     if isinstance(source, str | PathLike):
         table, delimiter = read_files(engine, str(source), folder, wanted, key)
-    else:
-        table, categories = read_frame(engine, source, wanted)
+        return _described(table, wanted, delimiter=delimiter)
+    table, categories = read_frame(engine, source, wanted)
+    return _described(table, wanted, categories)
+
+
+def _described(
+    table: Table,
+    wanted: Mapping[str, str],
+    categories: Collection[str] = (),
+    delimiter: str | None = None,
+) -> Source:
     columns = {
         name: Column(name, column(alias), kind, name in categories, delimiter is not None)
         for name, (alias, kind) in zip(wanted, table.columns().items(), strict=True)
     }
-    return Source(table, columns, delimiter not in (None, ","), engine)
+    return Source(table, columns, delimiter not in (None, ","))

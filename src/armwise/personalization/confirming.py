@@ -34,8 +34,9 @@ def write_confirming_test(
     comments = [f"Confirms the recommendation of {quoted(spec.name)}, on new units."]
     comments += [f"{arm}: {meanings[arm]}." for arm in (control, rule)]
     settings = _settings(spec, result, rule, control, path.stem)
-    if spec.data.source and not spec.events and (home / spec.data.source).is_file():
-        settings["data"]["history"] = path_from(path.parent, home / spec.data.source)
+    source = None if spec.events else spec.data.source
+    if isinstance(source, str) and (home / source).is_file():
+        settings["data"]["history"] = path_from(path.parent, home / source)
     write_new(path, [*(f"# {printable(line)}" for line in comments), as_toml(settings).rstrip()])
     return f"Wrote the confirming test, {rule} against {control}, to {quoted(path)}."
 

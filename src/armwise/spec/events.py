@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator
 
-from armwise.spec.fields import Location, Name, Section
+from armwise.spec.fields import Name, Section
 from armwise.spec.metric import Metric
+from armwise.spec.remote import Stored
 from armwise.text import quoted, suggestion
 
 
@@ -21,7 +22,7 @@ def _is_a_time_zone(name: str) -> str:
 
 
 class Events(Section):
-    source: Location | None = None
+    source: Stored | None = None
     time: Name | None = None
     unit: Name | None = None  # by default, data.unit
     timezone: Annotated[Name, AfterValidator(_is_a_time_zone)] | None = None

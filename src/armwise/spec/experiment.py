@@ -17,6 +17,7 @@ from armwise.spec.payback import Payback
 from armwise.spec.personalization import Personalization
 from armwise.spec.planning import Planning
 from armwise.spec.problems import explained
+from armwise.spec.remote import Stored
 from armwise.spec.switchback import Switchback
 from armwise.text import listed, loose, quoted, suggestion
 
@@ -25,8 +26,8 @@ DateOrder = Literal["day-first", "month-first"]
 
 
 class Data(Section):
-    source: Location | None = None
-    history: Location | None = None
+    source: Stored | None = None
+    history: Stored | None = None
     summary: Location | None = None
     unit: Name | None = None
     arm: Name | None = None

@@ -21,7 +21,7 @@ DESCRIPTIONS = {
         "planning": "What armwise plan should assume.",
     },
     "Data": {
-        "source": "The experiment's rows: a file or a glob, relative to this file.",
+        "source": "The experiment's rows: a file or glob relative to this file, or a remote table.",
         "history": "The same columns from before the test, for planning. It needs no arm.",
         "summary": "A table of each arm's counts, means and variances, in place of source.",
         "unit": "The column that identifies what was randomised. Default: each row is a unit.",
@@ -46,8 +46,14 @@ DESCRIPTIONS = {
         "slice": "This experiment's part of the layer, such as [0, 0.5].",
         "stratify": "Whether to balance the arms within data.strata. Default: if there are any.",
     },
+    "Remote": {
+        "postgres": "A PostgreSQL address, or $NAME for an environment variable that holds one.",
+        "spark": 'A Spark master, a Spark Connect address, "active", or $NAME.',
+        "table": "A table or view, spelled as in the engine's SQL.",
+        "query": "A SELECT in the engine's SQL, in place of table.",
+    },
     "Events": {
-        "source": "The events: a file or a glob, relative to this file.",
+        "source": "The events: a file or glob relative to this file, or a remote table.",
         "time": "The column of event times.",
         "unit": "The column of ids. Default: the name in data.unit.",
         "timezone": "For this table's times without an offset. Default: data.timezone.",

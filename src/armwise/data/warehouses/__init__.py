@@ -1,0 +1,1 @@
+"""PostgreSQL and Spark, which reduce the rows where they are."""

@@ -1,0 +1,90 @@
+"""Telling which warehouse a source is in, and connecting to it."""
+
+import os
+import re
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from armwise.data.warehouses.sessions import Session
+from armwise.data.warehouses.warehouse import Warehouse
+from armwise.errors import ArmwiseError
+from armwise.spec.problems import explained
+from armwise.spec.remote import Remote
+
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Rows in a warehouse."""
+
+    rows: Any  # a Remote, or a Spark DataFrame
+    extra: str | None  # "postgres" or "spark"; None for rows beside those of the experiment
+    address: object = field(repr=False)  # text, or a SparkSession
+    key: str
+
+    @property
+    def identity(self) -> Hashable:
+        return self.extra, self.address
+
+    def engine(self, session: Session) -> Warehouse:
+        if self.extra is None:
+            raise ArmwiseError(
+                f'{self.key} does not say where its rows are. Add postgres = "ADDRESS" or '
+                'spark = "ADDRESS" to it.'
+            )
+        return session.engine(self.identity, self._connect)
+
+    def _connect(self) -> AbstractContextManager[Warehouse]:
+        try:
+            module = import_module(f"armwise.data.warehouses.{self.extra}")
+        except ImportError as error:
+            raise ArmwiseError(
+                f"{self.key} needs the extra {self.extra}, as {error.name or 'its driver'} cannot "
+                f'be imported. Install it: pip install "armwise[{self.extra}]"'
+            ) from None
+        connection: AbstractContextManager[Warehouse] = module.connected(self.address)
+        return connection
+
+
+def placed(source: object, key: str) -> Placed | None:
+    """None for a file, or a table in this process."""
+    if _is_of_spark(source, "DataFrame"):
+        return Placed(source, "spark", getattr(source, "sparkSession"), key)  # noqa: B009
+    if _is_of_spark(source, "SparkSession"):
+        raise ArmwiseError('A session is no table. Pass {"spark": session, "table": "name"}.')
+    session = None
+    if isinstance(source, Mapping) and any(
+        isinstance(source.get(name), str) for name in Remote.model_fields
+    ):
+        if _is_of_spark(source.get("spark"), "SparkSession"):
+            session, source = source["spark"], {**source, "spark": "active"}
+        with explained(Remote, key):
+            source = Remote.model_validate(source)
+    if not isinstance(source, Remote):
+        return None
+    for extra, address in (("postgres", source.postgres), ("spark", source.spark)):
+        if address:
+            return Placed(source, extra, session or _resolved(address, f"{key}.{extra}"), key)
+    return Placed(source, None, None, key)
+
+
+def _is_of_spark(value: object, name: str) -> bool:
+    """Without importing PySpark."""
+    kinds = type(value).__mro__
+    return any(k.__name__ == name and k.__module__.startswith("pyspark.sql") for k in kinds)
+
+
+def _resolved(address: str, key: str) -> str:
+    """Only a whole address can be a variable, since a password may hold a dollar sign."""
+    if not (variable := _VARIABLE.fullmatch(address)):
+        return address
+    name = variable[1] or variable[2]
+    if not os.environ.get(name):
+        raise ArmwiseError(
+            f"{key} names the environment variable {name}, which is not set. Set it to the address."
+        )
+    return os.environ[name]

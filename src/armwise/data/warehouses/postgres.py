@@ -1,0 +1,186 @@
+"""PostgreSQL, within one read-only transaction."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import psycopg
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.data.engine import Kind, Table
+from armwise.data.names import locate
+from armwise.data.shown_sql import shown
+from armwise.data.sql import Expr, column
+from armwise.data.warehouses.postgres_connection import reported, transaction
+from armwise.data.warehouses.postgres_sql import TYPES, PostgresRewriter, bytewise
+from armwise.data.warehouses.warehouse import as_array, concatenated, enclosed, kind_of_array
+from armwise.errors import ArmwiseError
+from armwise.spec.remote import Remote
+from armwise.text import quoted
+
+_ROWS_AT_ONCE = 20_000
+_MOST_UPLOADED = 20_000_000  # values; they travel with each query that uses them
+_LONGEST_NAME = 63  # bytes
+_PART = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
+_KINDS = {
+    **dict.fromkeys(("int2", "int4", "int8"), Kind.INTEGER),
+    **dict.fromkeys(("float4", "float8", "numeric"), Kind.FLOAT),
+    **dict.fromkeys(("text", "varchar", "bpchar", "name", "uuid"), Kind.TEXT),
+    **dict.fromkeys(("date", "timestamp"), Kind.TIME),
+    "timestamptz": Kind.INSTANT,
+    "bool": Kind.BOOLEAN,
+}
+
+
+@dataclass(frozen=True)
+class _Relation:
+    """Nothing may be stored, so each query starts with the definitions of those that it uses."""
+
+    sql: str
+    uses: tuple[str, ...] = ()
+    arrays: tuple[tuple[str, Kind], ...] = ()  # which follow `sql`, as parameters
+
+
+class Postgres:
+    name = "PostgreSQL"
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+        self._relations: dict[str, _Relation] = {}
+        self._kinds: dict[str, dict[str, Kind]] = {}
+        self._uploaded = 0
+
+    def header(self, rows: Remote, key: str) -> list[str]:
+        return [name for name, _ in self._columns(_everything(rows, key), doing=f"read {key}")]
+
+    def read(self, rows: Remote, wanted: Mapping[str, str], key: str) -> Table:
+        stored = self._columns(_everything(rows, key), doing=f"read {key}")
+        header, values, kinds = [name for name, _ in stored], [], {}
+        # The server cuts long names without a word, so the experiment may spell one in full.
+        full = {name.encode()[:_LONGEST_NAME].decode(errors="ignore"): name for name in wanted}
+        header = [full.get(name, name) for name in header]
+        for number, position in enumerate(locate(wanted, header, f"the table of {key}")):
+            name, kinds[f"s{number}"] = stored[position]
+            is_text = kinds[f"s{number}"] in (Kind.TEXT, Kind.OTHER)
+            value = bytewise(column(name)) if is_text else column(name)
+            values.append(f"{value.sql('postgres')} AS s{number}")
+        relation = _Relation(f"SELECT {', '.join(values)} FROM {_relation(rows, key)}")
+        return Table(self, self._named(relation, kinds))
+
+    def describe(self, query: exp.Select) -> dict[str, Kind]:
+        source = query.args["from_"].this
+        if query == exp.select(exp.Star()).from_(source) and isinstance(source, exp.Table):
+            return dict(self._kinds[source.name])
+        return dict(self._columns(*self._statement(query)))
+
+    def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
+        statement, parameters = self._statement(query)
+        kinds = [kind for _, kind in self._columns(statement, parameters)]
+        parts = [[as_array((), kind)] for kind in kinds]
+        size = _ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
+        with reported(self._connection), self._connection.cursor() as cursor:
+            rows = cursor.stream(shown(statement), parameters, size=size)
+            while batch := list(islice(rows, _ROWS_AT_ONCE)):
+                for own, kind, values in zip(parts, kinds, zip(*batch, strict=True), strict=True):
+                    own.append(as_array(values, kind))
+        return list(map(concatenated, parts))
+
+    def keep(self, query: exp.Select) -> Expr:
+        # Without the fence, text would be parsed anew for every sum that uses it.
+        fence = " OFFSET 0" if query.find(exp.TryCast) else ""
+        sql = PostgresRewriter().sql(query, self._kinds) + fence
+        return self._named(_Relation(sql, _names_in(query)), self.describe(query))
+
+    def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
+        self._uploaded += sum(map(len, columns.values()))
+        if self._uploaded > _MOST_UPLOADED:
+            raise ArmwiseError(
+                f"This analysis would send PostgreSQL more than {_MOST_UPLOADED:,} values with "
+                "each query. Use covariates in place of predictors, and analyse tests one by one."
+            )
+        kinds = {name: kind_of_array(values) for name, values in columns.items()}
+        arrays = tuple((_as_literal(columns[name]), kind) for name, kind in kinds.items())
+        names = ", ".join(column(name).sql("postgres") for name in columns)
+        return self._named(_Relation(f"AS uploaded({names})", arrays=arrays), kinds)
+
+    def _named(self, relation: _Relation, kinds: dict[str, Kind]) -> Expr:
+        name = f"armwise_{len(self._relations)}"
+        self._relations[name], self._kinds[name] = relation, kinds
+        return exp.table_(name)
+
+    def _statement(self, query: exp.Select) -> tuple[str, list[str]]:
+        used = set(_names_in(query))
+        for name in reversed(self._relations):
+            used.update(self._relations[name].uses if name in used else ())
+        definitions, parameters = [], []
+        for name in filter(used.__contains__, self._relations):
+            relation, arrays = self._relations[name], []
+            for literal, kind in relation.arrays:
+                parameters.append(literal)
+                collation = ' COLLATE "C"' if kind is Kind.TEXT else ""
+                arrays.append(f"CAST(${len(parameters)} AS {TYPES[kind]}[]){collation}")
+            start = f"SELECT * FROM UNNEST({', '.join(arrays)}) " if arrays else ""
+            definitions.append(f"{name} AS ({start}{relation.sql})")
+        own = PostgresRewriter().sql(query, self._kinds)
+        return "WITH " + ",\n".join(definitions) + f"\n{own}", parameters
+
+    def _columns(
+        self, statement: str, parameters: Sequence[str] = (), doing: str = "run the analysis"
+    ) -> list[tuple[str, Kind]]:
+        with reported(self._connection, doing):
+            # Unlike a plain query, a binary one cannot hold a second statement.
+            cursor = self._connection.execute(
+                f"SELECT * FROM ({statement}) AS described LIMIT 0",
+                [None] * len(parameters),
+                binary=True,
+            )
+            return [(own.name, self._kind_of(own)) for own in cursor.description or ()]
+
+    def _kind_of(self, own: psycopg.Column) -> Kind:
+        if own.scale == 0 and own.type_display.startswith("numeric"):
+            return Kind.INTEGER
+        known = psycopg.postgres.types.get(own.type_code)
+        if known:
+            return _KINDS.get(known.name, Kind.OTHER) if known.oid == own.type_code else Kind.OTHER
+        # Enums, and text types from extensions, have another number in each database.
+        is_text = "SELECT 1 FROM pg_catalog.pg_type WHERE oid = $1 AND typcategory IN ('E', 'S')"
+        found = self._connection.execute(is_text, [own.type_code]).fetchone()
+        return Kind.TEXT if found else Kind.OTHER
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Postgres]:
+    with transaction(address) as connection:
+        yield Postgres(connection)
+
+
+def _relation(rows: Remote, key: str) -> str:
+    if rows.query:
+        return f"{enclosed(rows.query)} AS source"
+    if not re.fullmatch(rf"{_PART}(?:\.{_PART}){{0,2}}", str(rows.table)):
+        raise ArmwiseError(
+            f"{key}.table = {quoted(rows.table)} is not a table's name. Write it as in SQL, like "
+            "shop.orders or 'shop.\"Odd name\"'; a query goes under query."
+        )
+    return str(rows.table)
+
+
+def _everything(rows: Remote, key: str) -> str:
+    return f"SELECT * FROM {_relation(rows, key)}"
+
+
+def _names_in(query: exp.Select) -> tuple[str, ...]:
+    return tuple(table.name for table in query.find_all(exp.Table))
+
+
+def _as_literal(values: NDArray[Any]) -> str:
+    def cell(value: object) -> str:
+        if isinstance(value, str):
+            return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        return "NULL" if value is None else repr(value)
+
+    return "{" + ",".join(map(cell, values.tolist())) + "}"

@@ -1,0 +1,54 @@
+"""PostgreSQL's spelling of a query."""
+
+from sqlglot import exp
+
+from armwise.data.engine import Kind
+from armwise.data.sql import Expr, text, when
+from armwise.data.warehouses.kinds import kind_of
+from armwise.data.warehouses.rewrites import Rewriter, cast, function, replacing
+
+TYPES = {
+    Kind.INTEGER: "BIGINT",
+    Kind.FLOAT: "DOUBLE PRECISION",
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.TEXT: "TEXT",
+    Kind.TIME: "TIMESTAMP",
+    Kind.INSTANT: "TIMESTAMPTZ",
+}
+
+
+def bytewise(value: Expr) -> Expr:
+    """As text that sorts by code point, as in Python, whatever the database's language."""
+    return exp.paren(exp.Collate(this=cast(value, "TEXT"), expression=exp.var('"C"')))
+
+
+class PostgresRewriter(Rewriter):
+    dialect = "postgres"
+
+    def rewritten(self, node: Expr) -> Expr:
+        match node:
+            case exp.Mod() if kind_of(node) is Kind.FLOAT:
+                whole = function("TRUNC", node.this / node.expression)
+                return exp.paren(node.this - node.expression * whole)
+            case exp.Min() | exp.Max() if kind_of(node) is Kind.BOOLEAN:
+                return function("BOOL_AND" if isinstance(node, exp.Min) else "BOOL_OR", node.this)
+            case exp.Nullif(this=exp.Column()):
+                # NULLIF would turn a long decimal id into a double.
+                return when(node.this.neq(node.expression), node.this)
+            case exp.RegexpReplace():
+                pattern = node.expression.name.replace(r"\b", r"\y")
+                return replacing(node.this, pattern, node.args["replacement"].name, "g")
+            case exp.Alias(this=exp.Null()):
+                return cast(node.this, "BIGINT").as_(node.alias)
+        return super().rewritten(node)
+
+    def parsed(self, cell: Expr, kind: Kind) -> Expr:
+        # The function keeps the planner from casting a constant that the shape rules out.
+        return cast(function("CONCAT", cell), TYPES[kind])
+
+    def spelled(self, value: Expr, kind: Kind | None) -> Expr:
+        label = bytewise(value)
+        return replacing(label, r"^(-?\d+)$", r"\1.0") if kind is Kind.FLOAT else label
+
+    def epoch(self, moment: Expr, is_instant: bool) -> Expr:
+        return function("DATE_PART", text("epoch"), moment)

@@ -1,0 +1,151 @@
+"""Spark, through temporary views that are dropped afterwards."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pyarrow
+from numpy.typing import NDArray
+from pyspark.sql import types
+from sqlglot import exp
+
+from armwise.data.engine import Kind, Table
+from armwise.data.names import locate
+from armwise.data.shown_sql import shown
+from armwise.data.sql import Expr
+from armwise.data.warehouses.spark_connection import FAILURES, reported, session_at
+from armwise.data.warehouses.spark_sql import SparkRewriter
+from armwise.data.warehouses.warehouse import as_array, enclosed, kind_of_array
+from armwise.spec.remote import Remote
+
+_KINDS = {
+    Kind.INTEGER: types.IntegralType,
+    Kind.FLOAT: types.FractionalType,
+    Kind.BOOLEAN: types.BooleanType,
+    Kind.TEXT: types.StringType | types.CharType | types.VarcharType | types.NullType,
+    Kind.TIME: types.DateType | types.TimestampNTZType,
+    Kind.INSTANT: types.TimestampType,
+}
+
+
+class Spark:
+    name = "Spark"
+
+    def __init__(self, session: Any) -> None:
+        self.session = session
+        self._prefix = f"armwise_{uuid4().hex[:8]}"
+        self._kinds: dict[str, dict[str, Kind]] = {}  # of each view
+
+    def header(self, rows: Any, key: str) -> list[str]:
+        with reported(f"read {key}"):
+            return list(self._frame(rows).columns)
+
+    def read(self, rows: Any, wanted: Mapping[str, str], key: str) -> Table:
+        with reported(f"read {key}"):
+            frame = self._frame(rows)
+            fields, values, kinds = frame.schema.fields, [], {}
+            positions = locate(wanted, frame.columns, f"the table of {key}")
+            for number, position in enumerate(positions):
+                stored = fields[position].dataType
+                kinds[f"s{number}"] = _kind_of(stored)
+                values.append(f"{_comparable(f'c{position}', stored)} AS s{number}")
+            # Spark matches cached plans by their results. The constant tells this one from any of
+            # the user's, whose cache would else be dropped with this view.
+            values.append(f"'{self._prefix}_{len(self._kinds)}' AS marker")
+            renamed = frame.toDF(*(f"c{position}" for position in range(len(fields))))
+            title = f"{', '.join(wanted)} of {key}"
+            view = self._view(renamed.selectExpr(*values), kinds, f"/* {title} */", cached=True)
+        table = Table(self, view)
+        return table.derive(table.query([exp.column(name) for name in kinds]))
+
+    def describe(self, query: exp.Select) -> dict[str, Kind]:
+        with reported():
+            return _kinds_in(self.session.sql(self._sql(query)))
+
+    def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
+        with reported():
+            frame = self.session.sql(shown(self._sql(query)))
+            kinds = [_kind_of(field.dataType) for field in frame.schema.fields]
+            return list(map(_from_arrow, frame.toArrow().columns, kinds))
+
+    def keep(self, query: exp.Select) -> Expr:
+        with reported():
+            frame = self.session.sql(sql := self._sql(query))
+            return self._view(frame, _kinds_in(frame), sql, cached=True)
+
+    def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
+        kinds = {name: kind_of_array(values) for name, values in columns.items()}
+        arrays = {
+            name: pyarrow.array(values.tolist(), "string") if kinds[name] is Kind.TEXT else values
+            for name, values in columns.items()
+        }
+        with reported():
+            # Arrow goes straight to the JVM, so the workers need no Python.
+            frame = self.session.createDataFrame(pyarrow.table(arrays))
+            frame = frame.selectExpr("*", f"'{self._prefix}_{len(self._kinds)}' AS marker")
+            view = self._view(frame, kinds, f"/* {', '.join(columns)}, from armwise */", False)
+        table = Table(self, view)
+        return table.query([exp.column(name) for name in kinds]).subquery("uploaded")
+
+    def close(self) -> None:
+        """Dropping a view frees its cache. A session that is lost has freed it already."""
+        with suppress(*FAILURES):
+            for name in reversed(self._kinds):
+                self.session.catalog.dropTempView(name)
+
+    def _frame(self, rows: Any) -> Any:
+        if not isinstance(rows, Remote):
+            return rows
+        if rows.query:
+            return self.session.sql(shown(f"SELECT * FROM {enclosed(rows.query)}"))
+        return self.session.table(rows.table)
+
+    def _sql(self, query: exp.Select) -> str:
+        return SparkRewriter().sql(query, self._kinds)
+
+    def _view(self, frame: Any, kinds: dict[str, Kind], definition: str, cached: bool) -> Expr:
+        name = f"{self._prefix}_{len(self._kinds)}"
+        shown(f"{'CACHE LAZY TABLE' if cached else 'CREATE TEMPORARY VIEW'} {name} AS {definition}")
+        frame.createTempView(name)
+        self._kinds[name] = kinds
+        if cached and not frame.storageLevel.useDisk:
+            frame.persist()
+        return exp.table_(name)
+
+
+@contextmanager
+def connected(address: object) -> Iterator[Spark]:
+    """`address` is a session, a master, a Spark Connect address or "active"."""
+    with session_at(address) as session:
+        engine = Spark(session)
+        try:
+            yield engine
+        finally:
+            engine.close()
+
+
+def _kind_of(stored: types.DataType) -> Kind:
+    if isinstance(stored, types.DecimalType) and not stored.scale:
+        return Kind.INTEGER
+    return next((kind for kind, own in _KINDS.items() if isinstance(stored, own)), Kind.OTHER)
+
+
+def _kinds_in(frame: Any) -> dict[str, Kind]:
+    return {field.name: _kind_of(field.dataType) for field in frame.schema.fields}
+
+
+def _comparable(name: str, stored: types.DataType) -> str:
+    """Text that is compared by code point, whatever the column's collation."""
+    if _kind_of(stored) not in (Kind.TEXT, Kind.OTHER):
+        return name
+    if getattr(stored, "collation", "UTF8_BINARY") != "UTF8_BINARY":
+        return f"CAST(CAST({name} AS BINARY) AS STRING)"
+    return f"CAST({name} AS STRING)"
+
+
+def _from_arrow(values: Any, kind: Kind) -> NDArray[Any]:
+    if values.null_count or pyarrow.types.is_decimal(values.type):
+        return as_array(values.to_pylist(), kind)
+    return np.array(values.to_numpy())

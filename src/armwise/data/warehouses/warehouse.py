@@ -1,0 +1,48 @@
+"""What the warehouses' executors share."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armwise.data.engine import Engine, Kind, Table
+
+_DTYPES = {Kind.INTEGER: np.int64, Kind.FLOAT: np.float64, Kind.BOOLEAN: np.bool_}
+_OF_DTYPE = {"i": Kind.INTEGER, "u": Kind.INTEGER, "f": Kind.FLOAT, "b": Kind.BOOLEAN}
+
+
+class Warehouse(Engine, Protocol):
+    name: str
+
+    def header(self, rows: Any, key: str) -> list[str]:
+        """The names of the columns. `rows` is a Remote, or one of the engine's own frames."""
+
+    def read(self, rows: Any, wanted: Mapping[str, str], key: str) -> Table:
+        """The wanted columns, in order and under plain names."""
+
+
+def enclosed(query: str) -> str:
+    """A user's query as a subquery, where it can only read. It may end in a comment."""
+    return f"(\n{query.strip().rstrip(';')}\n)"
+
+
+def kind_of_array(values: NDArray[Any]) -> Kind:
+    return _OF_DTYPE.get(values.dtype.kind, Kind.TEXT)
+
+
+def as_array(values: Sequence[Any], kind: Kind) -> NDArray[Any]:
+    """Masked where it is null, as DuckDB's arrays are."""
+    blank = [value is None for value in values]
+    filled = [0 if value is None else value for value in values] if kind in _DTYPES else values
+    try:
+        array = np.array(filled, dtype=_DTYPES.get(kind, object))
+    except OverflowError:  # ids of twenty digits
+        array = np.array([int(v) if isinstance(v, Decimal) else v for v in filled], dtype=object)
+    return np.ma.masked_array(array, blank) if any(blank) else array
+
+
+def concatenated(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    has_blanks = any(map(np.ma.isMaskedArray, parts))
+    return np.asanyarray((np.ma if has_blanks else np).concatenate(parts))

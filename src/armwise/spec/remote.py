@@ -1,0 +1,43 @@
+"""A source that names a table or a query on PostgreSQL or Spark."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any, Self
+
+from pydantic import TypeAdapter, WrapValidator, model_validator
+
+from armwise.spec.fields import Location, Name, Section
+from armwise.text import without_passwords
+
+
+class Remote(Section):
+    postgres: Name | None = None
+    spark: Name | None = None
+    table: Name | None = None
+    query: Name | None = None
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if self.postgres and self.spark:
+            raise ValueError("sets both postgres and spark. Keep one.")
+        if bool(self.table) == bool(self.query):
+            raise ValueError('needs either table = "schema.name" or query = "SELECT ...".')
+        return self
+
+    def __repr_args__(self) -> Iterator[tuple[str, str]]:
+        return ((key, without_passwords(value)) for key, value in self if value)
+
+
+@cache
+def _path() -> TypeAdapter[str]:
+    return TypeAdapter(Location)
+
+
+def _as_source(value: object, _: Any) -> str | Remote:
+    """A union's own validation would report a fault once for each of its members."""
+    if isinstance(value, Mapping | Remote):
+        return Remote.model_validate(value)
+    return _path().validate_python(value)
+
+
+Stored = Annotated[Location | Remote, WrapValidator(_as_source)]
