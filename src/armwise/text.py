@@ -8,7 +8,9 @@ from collections.abc import Iterable
 # Terminals obey these: control codes, and marks that reverse the direction of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PASSWORD_IN_ADDRESS = re.compile(r"(://[^/\s:]*:)\S*(@)")
-_PASSWORD_AS_OPTION = re.compile(r"(?i)((?:\b(?:sslpassword|password|pwd)|;token)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&;\"]+)")
+_PASSWORD_AS_OPTION = re.compile(
+    r"(?i)((?:\b(?:sslpassword|password|pwd)|;token)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&;\"]+)"
+)
 
 
 def printable(text: str) -> str:

@@ -18,9 +18,9 @@ class Analyzing(Located):
     ) -> Result:
         """Run the health checks, estimate the effects and give a verdict.
 
-        `data` is a path, a glob, or a pandas, Polars, Arrow or DuckDB table; by default,
-        `data.source`. `events` maps the name of an event table to the same, and `summary` stands
-        in for `data.summary`.
+        `data` is a path, a glob, a pandas, Polars, Arrow, DuckDB or Spark table, or a dict like
+        `{"postgres": address, "table": name}`; by default, `data.source`. `events` maps the name
+        of an event table to the same, and `summary` stands in for `data.summary`.
         """
         inputs, method = self._inputs(events, source=data, summary=summary), str(method)
         # Designs are imported on use, so that loading a file needs no numerical library.

@@ -4,12 +4,15 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Annotated
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, Parameter
 
 # Importing a command adds it to the application.
 from armwise.cli import analyze, assign, demo, forecast, init, plan, policy, schema, simulate
 from armwise.cli.app import app
+from armwise.data.shown_sql import show_sql
 from armwise.errors import ArmwiseError
 
 BAD_INPUT = 2
@@ -19,12 +22,23 @@ for position, command in enumerate(_IN_ORDER_OF_USE):
     app[command.__name__.rpartition(".")[2]].sort_key = position
 
 
+@app.meta.default
+def _run(
+    *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    shows_sql: Annotated[
+        bool, Parameter(name="--show-sql", negative=(), help="Print each query on standard error.")
+    ] = False,
+) -> object:
+    with show_sql() if shows_sql else nullcontext():
+        return app(words, exit_on_error=False, print_error=False)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot encode must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+        return int(app.meta(arguments, exit_on_error=False, print_error=False) or 0)
     except BrokenPipeError:
         # The reader, such as head, has what it wanted; closing the stream would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

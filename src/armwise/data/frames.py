@@ -38,7 +38,7 @@ def read_frame(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[T
     if not hasattr(frame, "__arrow_c_stream__"):
         raise ArmwiseError(
             f"Cannot analyse a {type(frame).__name__}. "
-            "Pass a path, or a pandas, Polars, Arrow or DuckDB table."
+            "Pass a path, or a pandas, Polars, Arrow, DuckDB or Spark table."
         )
     table = Table(engine, engine.register(_ArrowStream(frame)))
     # A stream may be readable only once.

@@ -63,9 +63,8 @@ def read_beside(
             "cannot be joined. Put both in one database, or export both to files."
         )
     warehouse = cast(Warehouse, engine)
-    with one_session() as session:
-        if remote and (remote.extra is None or session.holds(remote.identity, warehouse)):
-            return _described(warehouse.read(remote.rows, wanted, key), wanted)
+    if remote and remote.is_in(warehouse):
+        return _described(warehouse.read(remote.rows, wanted, key), wanted)
     raise ArmwiseError(
         f"{key} is {'at another address' if remote else 'a file or a frame'}, but the experiment's "
         f"rows are on {warehouse.name}, so the two cannot be joined. Put the events there too, "

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -26,9 +26,10 @@ class Placed:
     address: object = field(repr=False)  # text, or a SparkSession
     key: str
 
-    @property
-    def identity(self) -> Hashable:
-        return self.extra, self.address
+    def is_in(self, warehouse: Warehouse) -> bool:
+        return self.extra is None or (
+            self.extra == warehouse.extra and warehouse.is_at(self.address)
+        )
 
     def engine(self, session: Session) -> Warehouse:
         if self.extra is None:
@@ -36,7 +37,7 @@ class Placed:
                 f'{self.key} does not say where its rows are. Add postgres = "ADDRESS" or '
                 'spark = "ADDRESS" to it.'
             )
-        return session.engine(self.identity, self._connect)
+        return session.engine((self.extra, self.address), self._connect)
 
     def _connect(self) -> AbstractContextManager[Warehouse]:
         try:

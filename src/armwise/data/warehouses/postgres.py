@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -17,7 +17,13 @@ from armwise.data.shown_sql import shown
 from armwise.data.sql import Expr, column
 from armwise.data.warehouses.postgres_connection import reported, transaction
 from armwise.data.warehouses.postgres_sql import TYPES, PostgresRewriter, bytewise
-from armwise.data.warehouses.warehouse import as_array, concatenated, enclosed, kind_of_array
+from armwise.data.warehouses.warehouse import (
+    as_array,
+    concatenated,
+    enclosed,
+    kind_of_array,
+    require_fitting,
+)
 from armwise.errors import ArmwiseError
 from armwise.spec.remote import Remote
 from armwise.text import quoted
@@ -46,13 +52,16 @@ class _Relation:
 
 
 class Postgres:
-    name = "PostgreSQL"
+    name, extra = "PostgreSQL", "postgres"
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self._connection = connection
+    def __init__(self, connection: psycopg.Connection[Any], address: str) -> None:
+        self._connection, self._address = connection, address
         self._relations: dict[str, _Relation] = {}
         self._kinds: dict[str, dict[str, Kind]] = {}
         self._uploaded = 0
+
+    def is_at(self, address: object) -> bool:
+        return address == self._address
 
     def header(self, rows: Remote, key: str) -> list[str]:
         return [name for name, _ in self._columns(_everything(rows, key), doing=f"read {key}")]
@@ -82,9 +91,13 @@ class Postgres:
         kinds = [kind for _, kind in self._columns(statement, parameters)]
         parts = [[as_array((), kind)] for kind in kinds]
         size = _ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
-        with reported(self._connection), self._connection.cursor() as cursor:
-            rows = cursor.stream(shown(statement), parameters, size=size)
+        with (
+            reported(self._connection),
+            self._connection.cursor() as cursor,
+            closing(cursor.stream(shown(statement), parameters, size=size)) as rows,
+        ):
             while batch := list(islice(rows, _ROWS_AT_ONCE)):
+                require_fitting((sum(map(len, parts[0])) + len(batch)) * len(parts), self.name)
                 for own, kind, values in zip(parts, kinds, zip(*batch, strict=True), strict=True):
                     own.append(as_array(values, kind))
         return list(map(concatenated, parts))
@@ -155,7 +168,7 @@ class Postgres:
 @contextmanager
 def connected(address: str) -> Iterator[Postgres]:
     with transaction(address) as connection:
-        yield Postgres(connection)
+        yield Postgres(connection, address)
 
 
 def _relation(rows: Remote, key: str) -> str:

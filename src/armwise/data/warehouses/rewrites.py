@@ -59,7 +59,8 @@ class Rewriter(ABC):
             case exp.TimeToUnix():
                 return as_double(self.epoch(node.this, kind_of(node.this) is Kind.INSTANT))
             case exp.Anonymous(name="TRY_STRPTIME"):
-                return exp.null()  # so times in words are refused as unreadable
+                # Times in words come out blank, and so are refused as unreadable.
+                return exp.cast(exp.null(), "TIMESTAMPNTZ")
             case exp.Round():
                 # Only times are rounded, and for positive numbers this is DuckDB's rule.
                 return as_double(function("FLOOR", exp.paren(node.this) + number(0.5)))

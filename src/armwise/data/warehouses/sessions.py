@@ -35,9 +35,6 @@ class Session:
         found: Connected = self._open[address]
         return found
 
-    def holds(self, address: Hashable, engine: object) -> bool:
-        return self._open.get(address) is engine
-
 
 _CURRENT: ContextVar[Session | None] = ContextVar("session", default=None)
 

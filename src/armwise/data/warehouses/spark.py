@@ -15,9 +15,21 @@ from armwise.data.engine import Kind, Table
 from armwise.data.names import locate
 from armwise.data.shown_sql import shown
 from armwise.data.sql import Expr
-from armwise.data.warehouses.spark_connection import FAILURES, reported, session_at
+from armwise.data.warehouses.spark_connection import (
+    ACTIVE,
+    FAILURES,
+    reported,
+    running_session,
+    session_at,
+)
 from armwise.data.warehouses.spark_sql import SparkRewriter
-from armwise.data.warehouses.warehouse import as_array, enclosed, kind_of_array
+from armwise.data.warehouses.warehouse import (
+    MOST_FETCHED,
+    as_array,
+    enclosed,
+    kind_of_array,
+    require_fitting,
+)
 from armwise.spec.remote import Remote
 
 _KINDS = {
@@ -31,12 +43,20 @@ _KINDS = {
 
 
 class Spark:
-    name = "Spark"
+    name, extra = "Spark", "spark"
 
-    def __init__(self, session: Any) -> None:
-        self.session = session
+    def __init__(self, session: Any, address: object) -> None:
+        self._session, self._address = session, address
         self._prefix = f"armwise_{uuid4().hex[:8]}"
         self._kinds: dict[str, dict[str, Kind]] = {}  # of each view
+
+    def is_at(self, address: object) -> bool:
+        if address == self._address:
+            return True
+        other = running_session() if address == ACTIVE else address
+        # Several objects may stand for one session, which alone has its temporary views.
+        with reported():
+            return hasattr(other, "catalog") and other.catalog.tableExists(f"{self._prefix}_0")
 
     def header(self, rows: Any, key: str) -> list[str]:
         with reported(f"read {key}"):
@@ -62,17 +82,20 @@ class Spark:
 
     def describe(self, query: exp.Select) -> dict[str, Kind]:
         with reported():
-            return _kinds_in(self.session.sql(self._sql(query)))
+            return _kinds_in(self._session.sql(self._sql(query)))
 
     def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
         with reported():
-            frame = self.session.sql(shown(self._sql(query)))
+            frame = self._session.sql(shown(self._sql(query)))
             kinds = [_kind_of(field.dataType) for field in frame.schema.fields]
+            limit = query.args.get("limit")
+            if not limit or int(limit.expression.name) * len(kinds) > MOST_FETCHED:
+                require_fitting(frame.count() * len(kinds), self.name)
             return list(map(_from_arrow, frame.toArrow().columns, kinds))
 
     def keep(self, query: exp.Select) -> Expr:
         with reported():
-            frame = self.session.sql(sql := self._sql(query))
+            frame = self._session.sql(sql := self._sql(query))
             return self._view(frame, _kinds_in(frame), sql, cached=True)
 
     def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
@@ -83,7 +106,7 @@ class Spark:
         }
         with reported():
             # Arrow goes straight to the JVM, so the workers need no Python.
-            frame = self.session.createDataFrame(pyarrow.table(arrays))
+            frame = self._session.createDataFrame(pyarrow.table(arrays))
             frame = frame.selectExpr("*", f"'{self._prefix}_{len(self._kinds)}' AS marker")
             view = self._view(frame, kinds, f"/* {', '.join(columns)}, from armwise */", False)
         table = Table(self, view)
@@ -93,14 +116,14 @@ class Spark:
         """Dropping a view frees its cache. A session that is lost has freed it already."""
         with suppress(*FAILURES):
             for name in reversed(self._kinds):
-                self.session.catalog.dropTempView(name)
+                self._session.catalog.dropTempView(name)
 
     def _frame(self, rows: Any) -> Any:
         if not isinstance(rows, Remote):
             return rows
         if rows.query:
-            return self.session.sql(shown(f"SELECT * FROM {enclosed(rows.query)}"))
-        return self.session.table(rows.table)
+            return self._session.sql(shown(f"SELECT * FROM {enclosed(rows.query)}"))
+        return self._session.table(rows.table)
 
     def _sql(self, query: exp.Select) -> str:
         return SparkRewriter().sql(query, self._kinds)
@@ -119,7 +142,7 @@ class Spark:
 def connected(address: object) -> Iterator[Spark]:
     """`address` is a session, a master, a Spark Connect address or "active"."""
     with session_at(address) as session:
-        engine = Spark(session)
+        engine = Spark(session, address)
         try:
             yield engine
         finally:

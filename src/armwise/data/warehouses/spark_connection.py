@@ -42,12 +42,16 @@ def session_at(address: object) -> Iterator[Any]:
                 session.stop()
 
 
+def running_session() -> Any:
+    with suppress(PySparkException):
+        return SparkSession.active()
+    return None
+
+
 def _session(address: str) -> tuple[Any, bool]:
     if address.startswith("sc://"):
         return _remote(address), True
-    running = None
-    with suppress(PySparkException):
-        running = SparkSession.active()
+    running = running_session()
     if running is None and address == ACTIVE:
         raise ArmwiseError(
             'spark = "active" needs a running SparkSession. Start one first, or give a master '

@@ -8,13 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armwise.data.engine import Engine, Kind, Table
+from armwise.errors import ArmwiseError
 
+MOST_FETCHED = 50_000_000  # values in one answer, which is 400 MB of doubles
 _DTYPES = {Kind.INTEGER: np.int64, Kind.FLOAT: np.float64, Kind.BOOLEAN: np.bool_}
 _OF_DTYPE = {"i": Kind.INTEGER, "u": Kind.INTEGER, "f": Kind.FLOAT, "b": Kind.BOOLEAN}
 
 
 class Warehouse(Engine, Protocol):
     name: str
+    extra: str
+
+    def is_at(self, address: object) -> bool:
+        """Whether tables at that address can be joined to those here."""
 
     def header(self, rows: Any, key: str) -> list[str]:
         """The names of the columns. `rows` is a Remote, or one of the engine's own frames."""
@@ -26,6 +32,15 @@ class Warehouse(Engine, Protocol):
 def enclosed(query: str) -> str:
     """A user's query as a subquery, where it can only read. It may end in a comment."""
     return f"(\n{query.strip().rstrip(';')}\n)"
+
+
+def require_fitting(values: int, engine: str) -> None:
+    if values > MOST_FETCHED:
+        raise ArmwiseError(
+            f"This method needs a row per unit, and more than {MOST_FETCHED:,} values would come "
+            f"back from {engine}. Use buckets in place of bootstrap; for plan, simulate or "
+            "policy, give a query that keeps a random share of the units."
+        )
 
 
 def kind_of_array(values: NDArray[Any]) -> Kind:

@@ -1,0 +1,183 @@
+"""How PostgreSQL is reached, and that it is only read."""
+
+import json
+
+import psycopg
+import pytest
+
+import armwise
+from armwise.cli.main import main
+from armwise.data.warehouses.postgres import Postgres
+
+from support.servers import PASSWORD, free_port
+from support.stores import assert_agree, in_postgres
+from support.tables import analyze, refusal, shoppers
+
+USERS = shoppers()
+
+
+@pytest.fixture
+def source(postgres):
+    return in_postgres(postgres, USERS)
+
+
+def execute(address, statement):
+    with psycopg.connect(address, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+def after_first_fetch(monkeypatch, action):
+    fetch, pending = Postgres.fetch, [action]
+
+    def interrupted(self, query):
+        found = fetch(self, query)
+        while pending:
+            pending.pop()()
+        return found
+
+    monkeypatch.setattr(Postgres, "fetch", interrupted)
+
+
+@pytest.mark.parametrize("from_environment", [True, False])
+def test_the_command_shows_no_password(source, from_environment, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SHOP_DB", source["postgres"])
+    file, page = tmp_path / "shop.toml", tmp_path / "shop.html"
+    file.write_text(f'''design = "ab"
+[data]
+arm = "arm"
+[data.source]
+postgres = "{"$SHOP_DB" if from_environment else source["postgres"]}"
+query = """SELECT * FROM {source["table"]} WHERE country LIKE '%S' -- one market"""
+[metrics.spend]
+mean = "spend"
+''')
+    assert main(["analyze", str(file), "--json", "--show-sql", "--report", str(page)]) == 0
+    out, queries = capsys.readouterr()
+    assert json.loads(out)["units"] == (USERS["country"] == "US").sum()
+    assert "LIKE '%S'" in queries
+    assert PASSWORD not in out + queries + page.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("password", "problem"),
+    [
+        ("wrong-secret", "password authentication failed"),
+        ("my@secret", "address is not valid"),
+        ("secret/1", "address is not valid"),
+        ("5%secret", "address is not valid"),
+    ],
+)
+def test_a_wrong_password_is_not_repeated(source, password, problem):
+    with pytest.raises(armwise.ArmwiseError, match=problem) as error:
+        analyze(source | {"postgres": source["postgres"].replace(PASSWORD, password)})
+    assert "secret" not in repr(error.value)
+
+
+def test_what_cannot_be_found_is_named(source):
+    closed = f"postgresql://127.0.0.1:{free_port()}/shop"
+    assert "Cannot connect to PostgreSQL" in refusal(source | {"postgres": closed})
+    assert 'relation "absent" does not exist' in refusal(source | {"table": "absent"})
+    assert "is not a table's name" in refusal(source | {"table": "SELECT * FROM t"})
+    assert 'Did you mean "spend"?' in refusal(source, armwise.mean("spent"))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DELETE FROM {0} RETURNING *",
+        "WITH gone AS (DELETE FROM {0} RETURNING *) SELECT * FROM gone",
+        "SELECT * FROM {0}; COMMIT; DELETE FROM {0}",
+        "SELECT arm, nextval('{0}_numbers') AS spend FROM {0}",
+    ],
+)
+def test_a_query_cannot_write(source, query):
+    address, table = source.values()
+    execute(address, f"CREATE SEQUENCE {table}_numbers")
+    assert "armwise only reads" in refusal({"postgres": address, "query": query.format(table)})
+    assert execute(address, f"SELECT COUNT(*) FROM {table}") == [(len(USERS),)]
+    assert execute(address, f"SELECT is_called FROM {table}_numbers") == [(False,)]
+
+
+def test_a_role_that_may_only_select_reads_enums_and_uuids(source):
+    address, table = source.values()
+    execute(
+        address,
+        f"""CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}';
+        REVOKE TEMPORARY ON DATABASE postgres FROM PUBLIC;
+        CREATE TYPE variant AS ENUM ('new', 'control');
+        CREATE VIEW "Odd view" AS SELECT md5(("user" % 100)::text)::uuid AS id, arm::variant,
+            spend::numeric FROM {table};
+        GRANT SELECT ON "Odd view" TO reader""",
+    )
+    view = {"postgres": address.replace("tester", "reader"), "table": 'public."Odd view"'}
+    expected = analyze(USERS.assign(id=USERS["user"] % 100), unit="id")
+    assert_agree(analyze(view, unit="id").to_dict(), expected.to_dict())
+    assert "Have SELECT on it granted" in refusal(view | {"table": table})
+
+
+def test_rows_that_change_meanwhile_are_not_seen(source, monkeypatch):
+    address, table = source.values()
+    after_first_fetch(monkeypatch, lambda: execute(address, f"UPDATE {table} SET spend = 0"))
+    assert_agree(analyze(source).to_dict(), analyze(USERS).to_dict())
+    assert execute(address, f"SELECT MAX(spend) FROM {table}") == [(0,)]
+
+
+def test_a_lost_connection_gives_no_result(source, monkeypatch):
+    end = (
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+        "WHERE application_name = 'armwise'"
+    )
+    after_first_fetch(monkeypatch, lambda: execute(source["postgres"], end))
+    assert "The connection to PostgreSQL was lost" in refusal(source)
+
+
+def test_a_failure_in_an_optional_step_fails_the_plan(source):
+    # Only the search for better covariates reads the faulty column.
+    query = f"SELECT spend, 1 / (orders - orders) AS spend_before FROM {source['table']}"
+    experiment = armwise.Experiment(
+        design="ab",
+        data={"history": {"postgres": source["postgres"], "query": query}},
+        metrics={"spend": {"mean": "spend", "mde": 100}},
+    )
+    with pytest.raises(armwise.ArmwiseError, match="division by zero"):
+        experiment.plan()
+
+
+def test_only_summaries_come_back_or_else_a_bounded_number_of_rows(postgres, monkeypatch):
+    users = shoppers(5_000)
+    source = in_postgres(postgres, users)
+    monkeypatch.setattr("armwise.data.warehouses.warehouse.MOST_FETCHED", 1_000)
+    metric = armwise.mean("spend", covariates=["before"])
+    assert analyze(source, metric, unit="user").units == len(users)
+    assert "needs a row per unit" in refusal(source, metric, method="bootstrap")
+
+
+def test_what_postgres_cannot_compute_is_refused(postgres):
+    tiny = in_postgres(postgres, USERS.assign(spend=USERS["spend"] * 1e-200))
+    assert "Rescale" in refusal(tiny)
+    for cell, problem in [("2026-02-30 10:00", "Correct that time"), ("2 March 2026", "Write ti")]:
+        assert problem in refusal(in_postgres(postgres, USERS.assign(at=cell)), time="at")
+
+
+def test_events_are_beside_the_exposures_or_refused(postgres):
+    exposures = USERS.assign(at="2026-03-02 10:00:00")
+    orders = exposures.assign(at="2026-03-02 11:00:00")[::3]
+    experiment = armwise.Experiment(
+        design="ab",
+        data={
+            "source": in_postgres(postgres, exposures),
+            "unit": "user",
+            "arm": "arm",
+            "time": "at",
+        },
+        events={
+            "orders": {"source": {"table": in_postgres(postgres, orders)["table"]}, "time": "at"}
+        },
+        metrics={"orders": {"count": True, "events": "orders"}},
+    )
+    expected = experiment.analyze(exposures, events={"orders": orders})
+    assert_agree(experiment.analyze().to_dict(), expected.to_dict())
+    for elsewhere in (orders, {"postgres": f"{postgres}2", "table": "orders"}):
+        with pytest.raises(armwise.ArmwiseError, match="the two cannot be joined"):
+            experiment.analyze(events={"orders": elsewhere})
