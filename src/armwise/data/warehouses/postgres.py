@@ -1,7 +1,7 @@
 """PostgreSQL, within one read-only transaction."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -90,12 +90,7 @@ class Postgres:
         statement, parameters = self._statement(query)
         kinds = [kind for _, kind in self._columns(statement, parameters)]
         parts = [[as_array((), kind)] for kind in kinds]
-        size = _ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
-        with (
-            reported(self._connection),
-            self._connection.cursor() as cursor,
-            closing(cursor.stream(shown(statement), parameters, size=size)) as rows,
-        ):
+        with closing(self._rows(statement, parameters)) as rows:
             while batch := list(islice(rows, _ROWS_AT_ONCE)):
                 require_fitting((sum(map(len, parts[0])) + len(batch)) * len(parts), self.name)
                 for own, kind, values in zip(parts, kinds, zip(*batch, strict=True), strict=True):
@@ -119,6 +114,12 @@ class Postgres:
         arrays = tuple((_as_literal(columns[name]), kind) for name, kind in kinds.items())
         names = ", ".join(column(name).sql("postgres") for name in columns)
         return self._named(_Relation(f"AS uploaded({names})", arrays=arrays), kinds)
+
+    def _rows(self, statement: str, parameters: Sequence[str]) -> Generator[tuple[Any, ...]]:
+        """Streamed, since a cursor on the server would keep the query from running in parallel."""
+        size = _ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
+        with reported(self._connection), self._connection.cursor() as cursor:
+            yield from cursor.stream(shown(statement), parameters, size=size)
 
     def _named(self, relation: _Relation, kinds: dict[str, Kind]) -> Expr:
         name = f"armwise_{len(self._relations)}"

@@ -28,7 +28,7 @@ _LOST = re.compile(
 
 
 @contextmanager
-def session_at(address: object) -> Iterator[Any]:
+def session_at(address: Any) -> Iterator[Any]:
     """Only a session that starts here is stopped here, and none has its settings changed."""
     with reported("start", "Check the address, and that Java 17 or later is installed."):
         session, is_own = _session(address) if isinstance(address, str) else (address, False)

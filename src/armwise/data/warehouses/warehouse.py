@@ -51,6 +51,7 @@ def as_array(values: Sequence[Any], kind: Kind) -> NDArray[Any]:
     """Masked where it is null, as DuckDB's arrays are."""
     blank = [value is None for value in values]
     filled = [0 if value is None else value for value in values] if kind in _DTYPES else values
+    array: NDArray[Any]
     try:
         array = np.array(filled, dtype=_DTYPES.get(kind, object))
     except OverflowError:  # ids of twenty digits
@@ -59,5 +60,6 @@ def as_array(values: Sequence[Any], kind: Kind) -> NDArray[Any]:
 
 
 def concatenated(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    has_blanks = any(map(np.ma.isMaskedArray, parts))
-    return np.asanyarray((np.ma if has_blanks else np).concatenate(parts))
+    values = np.concatenate([np.asarray(part) for part in parts])
+    blank = np.concatenate([np.ma.getmaskarray(part) for part in parts])
+    return np.ma.masked_array(values, blank) if blank.any() else values
