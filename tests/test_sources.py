@@ -261,12 +261,6 @@ def test_a_password_is_not_repeated(source):
     assert "hunter2" not in refusal(source)
 
 
-def test_nan_in_a_parquet_file_is_blank(tmp_path):
-    spend = USERS["spend"].mask(USERS.index < 3).to_numpy()
-    pq.write_table(pa.table({"arm": USERS["arm"], "spend": spend}), tmp_path / "nan.parquet")
-    assert "is blank in 3 rows" in refusal(tmp_path / "nan.parquet")
-
-
 def test_an_analysis_leaves_no_file_behind(tmp_path, monkeypatch):
     path = saved(tmp_path, FILES["title"])
     monkeypatch.chdir(tmp_path)

@@ -132,7 +132,7 @@ def _parquet(engine: DuckDB, paths: list[Path], wanted: Mapping[str, str]) -> Ta
         # A folder like arm=new stands in for a column, but must not override a stored one.
         complete = set(map(loose, wanted)) <= {loose(name) for name, _ in schema}
         options = {"hive_partitioning": False} if complete else {"hive_types_autocast": False}
-        # A file's statistics leave NaN out, and DuckDB would trust them that there is none.
+        # Most writers leave NaN out of a footer's range, and DuckDB would then never look for it.
         table = _read(engine, "read_parquet", files, can_have_nan=True, **options)
         parts.append(pick(table, wanted, as_stored(table), quoted(files[0].name)))
     return _stacked(engine, parts)
