@@ -66,7 +66,7 @@ def test_units_with_several_rows(agreed):
 def test_events_across_a_clock_change_with_ids_of_another_type(agreed):
     rng = np.random.default_rng(2)
     seen = START + pd.to_timedelta(rng.integers(12 * 86_400, size=300), "s")
-    exposures = shoppers(300)[["user", "arm"]].assign(seen=seen)
+    exposures = shoppers(300)[["user", "arm"]].assign(seen=seen).astype({"user": float})
     ordered = START + pd.to_timedelta(rng.integers(-7 * 86_400e6, 14 * 86_400e6, 2_000), "us")
     orders = pd.DataFrame(
         {
@@ -223,6 +223,11 @@ def test_values_near_a_billion_keep_their_variance(agreed):
     arms = table.groupby("arm")["orders"]
     expected = np.sqrt((arms.var() / arms.size()).sum())
     assert found["effects"][0]["std_error"] == pytest.approx(expected, rel=1e-9)
+
+
+def test_an_arm_without_events_is_constant_however_its_sum_is_rounded(agreed):
+    table = pd.DataFrame({"arm": ["new", "control"] * 5_000, "bought": np.arange(10_000) < 1})
+    agreed(lambda put: ab(put(table), {"bought": {"mean": "bought"}}).analyze())
 
 
 @pytest.mark.parametrize("cell", [None, "12 apples", "1d", "inf"])

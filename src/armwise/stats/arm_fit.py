@@ -82,7 +82,9 @@ class ArmFit:
         design = self.design
         departure = np.zeros(design.width)
         departure[[NUMERATOR, DENOMINATOR]] = 1, self.offset - usual
-        departure[design.intercept] = departure[: design.intercept] @ design.centre
+        # Rounding in an engine's sums must not make every unit of a constant arm an event.
+        top, bottom = (departure[part] * design.centre[part] for part in (NUMERATOR, DENOMINATOR))
+        departure[design.intercept] = restored(top, bottom)
         squares = float(design.squares(departure).sum())
         total = design.units * float(departure[design.intercept])
         return 0.0 if is_rounding(squares, design, usual, self.offset) else total**2 / squares

@@ -35,6 +35,8 @@ class PostgresRewriter(Rewriter):
             case exp.Nullif(this=exp.Column()):
                 # NULLIF would turn a long decimal id into a double.
                 return when(node.this.neq(node.expression), node.this)
+            case exp.TryCast() if kind_of(node.this) is Kind.FLOAT:
+                return cast(node.this, "BIGINT")  # of ids, which are checked to fit
             case exp.RegexpReplace():
                 pattern = node.expression.name.replace(r"\b", r"\y")
                 return replacing(node.this, pattern, node.args["replacement"].name, "g")
