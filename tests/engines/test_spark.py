@@ -89,6 +89,11 @@ def test_spark_connect_and_losing_it(spark_and_address, tmp_path, monkeypatch):
     assert "The connection to Spark was lost" in refusal(source)
 
 
+def test_a_task_that_fails_gives_no_result(spark):
+    query = "SELECT 'control' AS arm, 1 / (id - 3) AS spend FROM range(5)"
+    assert "DIVIDE_BY_ZERO" in refusal({"spark": spark, "query": query})
+
+
 def test_a_spark_connect_server_that_is_down():
     address = f"sc://127.0.0.1:{free_port()}/;token=hunter2"
     message = refusal({"spark": address, "table": "t"})

@@ -10,7 +10,11 @@ from psycopg import errors
 from armwise.data.shown_sql import shown
 from armwise.data.warehouses.sessions import EngineError
 
-_DEFAULTS: dict[str, Any] = {"connect_timeout": 15, "keepalives_idle": 30, "keepalives_interval": 10}
+_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 15,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+}
 _SETTINGS = {
     "standard_conforming_strings": "on",
     "extra_float_digits": "1",  # or doubles would be rounded on their way here

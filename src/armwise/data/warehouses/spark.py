@@ -55,15 +55,15 @@ class Spark:
             return True
         other = running_session() if address == ACTIVE else address
         # Several objects may stand for one session, which alone has its temporary views.
-        with reported():
+        with reported(self._session):
             return hasattr(other, "catalog") and other.catalog.tableExists(f"{self._prefix}_0")
 
     def header(self, rows: Any, key: str) -> list[str]:
-        with reported(f"read {key}"):
+        with reported(self._session, f"read {key}"):
             return list(self._frame(rows).columns)
 
     def read(self, rows: Any, wanted: Mapping[str, str], key: str) -> Table:
-        with reported(f"read {key}"):
+        with reported(self._session, f"read {key}"):
             frame = self._frame(rows)
             fields, values, kinds = frame.schema.fields, [], {}
             positions = locate(wanted, frame.columns, f"the table of {key}")
@@ -81,11 +81,11 @@ class Spark:
         return table.derive(table.query([exp.column(name) for name in kinds]))
 
     def describe(self, query: exp.Select) -> dict[str, Kind]:
-        with reported():
+        with reported(self._session):
             return _kinds_in(self._session.sql(self._sql(query)))
 
     def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
-        with reported():
+        with reported(self._session):
             frame = self._session.sql(shown(self._sql(query)))
             kinds = [_kind_of(field.dataType) for field in frame.schema.fields]
             limit = query.args.get("limit")
@@ -94,7 +94,7 @@ class Spark:
             return list(map(_from_arrow, frame.toArrow().columns, kinds))
 
     def keep(self, query: exp.Select) -> Expr:
-        with reported():
+        with reported(self._session):
             frame = self._session.sql(sql := self._sql(query))
             return self._view(frame, _kinds_in(frame), sql, cached=True)
 
@@ -104,7 +104,7 @@ class Spark:
             name: pyarrow.array(values.tolist(), "string") if kinds[name] is Kind.TEXT else values
             for name, values in columns.items()
         }
-        with reported():
+        with reported(self._session):
             # Arrow goes straight to the JVM, so the workers need no Python.
             frame = self._session.createDataFrame(pyarrow.table(arrays))
             frame = frame.selectExpr("*", f"'{self._prefix}_{len(self._kinds)}' AS marker")

@@ -14,7 +14,7 @@ from armwise.errors import ArmwiseError
 from armwise.text import quoted, without_passwords
 
 ACTIVE = "active"
-FAILURES = (PySparkException, Py4JError, OSError)
+FAILURES = (PySparkException, Py4JError, OSError, EOFError)
 # Spark's defaults. Under other values a query would mean something else.
 _REQUIRED = {
     "spark.sql.parser.escapedStringLiterals": "false",
@@ -30,10 +30,10 @@ _LOST = re.compile(
 @contextmanager
 def session_at(address: Any) -> Iterator[Any]:
     """Only a session that starts here is stopped here, and none has its settings changed."""
-    with reported("start", "Check the address, and that Java 17 or later is installed."):
+    with reported(None, "start", "Check the address, and that Java 17 or later is installed."):
         session, is_own = _session(address) if isinstance(address, str) else (address, False)
     try:
-        with reported("be reached", "Check the address, and that the session is running."):
+        with reported(None, "be reached", "Check the address, and that the session is running."):
             _require_usable(session)
         yield session
     finally:
@@ -83,7 +83,7 @@ def _remote(address: str) -> Any:
     session = RemoteSession(channel)
     # By default a server that is down is tried for over ten minutes.
     (policy,) = session.client.get_retry_policies()
-    policy.max_retries = 6
+    policy.max_retries = 4
     return session
 
 
@@ -100,19 +100,37 @@ def _require_usable(session: Any) -> None:
 
 @contextmanager
 def reported(
-    doing: str = "run the analysis", remedy: str = "Check the table or the query in Spark."
+    session: Any,
+    doing: str = "run the analysis",
+    remedy: str = "Check the table or the query in Spark.",
 ) -> Iterator[None]:
+    """`session` is None until there has been a connection to lose."""
     try:
         yield
-    except FAILURES as error:
+    except Exception as error:
+        # PySpark fails in many ways once its context has been stopped.
+        if _is_stopped(session):
+            raise _lost("the session was stopped") from None
+        if not isinstance(error, FAILURES):
+            raise
         message = str(error.java_exception if isinstance(error, Py4JJavaError) else error)
         details = re.search(r'details = "(.*)"', message)
         cause = details[1] if details else message.strip().partition("\n")[0]
         cause = without_passwords(re.split(r" SQLSTATE|; line \d", cause)[0]).rstrip(". ")[:300]
-        is_gone = type(error) in (Py4JError, Py4JNetworkError) or isinstance(error, ConnectionError)
-        if (is_gone or _LOST.search(message)) and doing not in ("start", "be reached"):
-            raise EngineError(
-                f"The connection to Spark was lost: {cause}. There is no result, and nothing was "
-                "changed. Start the session again, and then the command."
-            ) from None
+        is_gone = isinstance(error, ConnectionError | EOFError | Py4JNetworkError)
+        if session is not None and (is_gone or type(error) is Py4JError or _LOST.search(message)):
+            raise _lost(cause) from None
         raise EngineError(f"Spark cannot {doing}: {cause}. {remedy}") from None
+
+
+def _is_stopped(session: Any) -> bool:
+    """Only a Spark Connect session can be asked, and its errors say so themselves."""
+    context = getattr(session, "__dict__", {}).get("_sc")
+    return context is not None and context._jsc is None
+
+
+def _lost(cause: str) -> EngineError:
+    return EngineError(
+        f"The connection to Spark was lost: {cause}. There is no result, and nothing was "
+        "changed. Start the session again, and then the command."
+    )
