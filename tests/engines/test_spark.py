@@ -94,6 +94,7 @@ def test_a_task_that_fails_gives_no_result(spark):
     assert "DIVIDE_BY_ZERO" in refusal({"spark": spark, "query": query})
 
 
+@pytest.mark.filterwarnings("ignore:.RETRIES_EXCEEDED")
 def test_a_spark_connect_server_that_is_down():
     address = f"sc://127.0.0.1:{free_port()}/;token=hunter2"
     message = refusal({"spark": address, "table": "t"})
