@@ -71,7 +71,7 @@ def _options(address: str) -> dict[str, Any]:
             "The PostgreSQL address is not valid. Write it like postgresql://user@host:5432/name, "
             "and put the password in PGPASSWORD or ~/.pgpass, or else percent-encode it."
         )
-    return options
+    return dict(options)
 
 
 @contextmanager
