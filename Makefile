@@ -45,5 +45,12 @@ lint: setup
 calibrate: setup
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests .venv/bin/python -m support.calibrate
 
-bench: setup
-	.venv/bin/python benchmarks/switchback_scale.py
+# The peers have an environment of their own, since tea-tasting needs Python 3.12.
+PEER_PYTHON ?= 3.12
+.venv/peers/installed: benchmarks/speed/peers.txt | $(UV)
+	$(UV) venv --quiet --clear --no-project --python $(PEER_PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement $<
+	touch $@
+
+bench: setup .venv/peers/installed
+	@.venv/bin/python benchmarks/speed/run.py .venv/peers/bin/python $(OPTIONS)

@@ -61,7 +61,9 @@ JOBS = {
     "cluster": partial(switchback, method="cluster"),
     "city": city,
     "simulate": simulate,
-    "bootstrap": partial(resampled, metric=armwise.ratio("revenue", "sessions"), method="bootstrap"),
+    "bootstrap": partial(
+        resampled, metric=armwise.ratio("revenue", "sessions"), method="bootstrap"
+    ),
     "median": partial(resampled, metric=armwise.quantile("minutes", 0.5), method="adjusted"),
 }
 

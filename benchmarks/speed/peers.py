@@ -71,7 +71,9 @@ def scipy(path: str, statistic: object, columns: list[str]) -> Answer:
     for seed, (_, arm) in enumerate(rows.groupby("arm")):
         data = [arm[name].to_numpy() for name in columns]
         settings = {"n_resamples": PEER_RESAMPLES, "batch": 10, "method": "percentile"}
-        variance += bootstrap(data, statistic, paired=True, rng=seed, **settings).standard_error**2
+        variance += (
+            bootstrap(data, statistic, paired=True, rng=seed, **settings).standard_error ** 2
+        )
         values.append(statistic(*data, axis=0))
     return values[1] - values[0], variance**0.5
 

@@ -9,7 +9,7 @@ import duckdb
 
 # A hash of the row's number stands in for a seeded random number, on any number of threads.
 _RANDOM = """
-    CREATE MACRO uniform(i, stream) AS (hash(hash(i) // 2 + stream) % 1e9::INT + 0.5) / 1e9;
+    CREATE MACRO uniform(i, stream) AS hash(256 * i::BIGINT + stream)::DOUBLE / 2 ** 64;
     CREATE MACRO normal(i, stream) AS
         sqrt(-2 * ln(uniform(i, stream))) * cos(2 * pi() * uniform(i, stream + 100));
 """
@@ -42,7 +42,7 @@ def users(rows: int) -> str:
 def _switchback(rows: int, regions: int, windows: int, seconds: int) -> str:
     return f"""
         WITH placed AS (
-            SELECT i, (hash(i) % {regions})::INT AS region,
+            SELECT i, floor({regions} * uniform(i, 6))::INT AS region,
                 i * {windows * seconds} // {rows} AS second
             FROM range({rows}) AS numbers(i)
         ), units AS (

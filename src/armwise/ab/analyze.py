@@ -51,9 +51,8 @@ def analyze_population(spec: ExperimentSpec, population: Population, method: str
     parts = in_phases(spec, population)
     phases = [_measured(part, look.spec, method, with_summaries=True) for part in parts.values()]
     effects = look.judged(_overall(population, phases, look))
-    closer = look_closer(
-        population, look, effects, estimator, partial(_quick, method), list(parts.values())
-    )
+    quick, of_all = partial(_quick, method), None if spec.phases else phases[0].summaries
+    closer = look_closer(population, look, effects, estimator, quick, list(parts.values()), of_all)
     by_phase = {start: _checks(spec, one) for start, one in zip(parts, phases, strict=True)}
     health = tuple(check for check in (*worst_of(by_phase), *closer.checks) if check)
     verdict, arms = decide(effects, health, alpha), _planned_arms(population, phases)

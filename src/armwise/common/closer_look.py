@@ -1,6 +1,6 @@
 """What A/B and factorial analyses both learn by estimating again on some of the units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from armwise.common.enrolment import enrolment_of, steady_split
@@ -11,6 +11,7 @@ from armwise.common.segments import by_segment, segments_check
 from armwise.common.subsets import Estimator, size_of
 from armwise.common.unit_checks import multiple_arms
 from armwise.common.units import Population
+from armwise.data.summaries import Summary
 from armwise.results.records import Check, Effect, Segment, SegmentTest
 
 _REMEDIES = {
@@ -34,6 +35,7 @@ def look_closer(
     estimate: Estimator,
     for_paths: Estimator,
     phases: Sequence[Population] = (),
+    summaries: Mapping[str, Summary] | None = None,
 ) -> CloserLook:
     spec = look.stated
     segments, tests = by_segment(population, look, estimate)
@@ -46,7 +48,11 @@ def look_closer(
         multiple_arms(population.units.crossing, size_of(population), spec.data.unit is not None),
         *population.checks,
         few_units_decide(
-            population, spec, effects, lambda fewer: look.judged(estimate(fewer, look))
+            population,
+            spec,
+            effects,
+            lambda fewer: look.judged(estimate(fewer, look)),
+            summaries or {},
         ),
         segments_check(tests, spec.analysis.alpha),
     )

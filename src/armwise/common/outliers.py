@@ -1,12 +1,13 @@
 """The check that no handful of extreme units decides a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from armwise.common.units import Population
-from armwise.data.extremes import extreme_units
+from armwise.data.extremes import cannot_be_extreme, extreme_units
+from armwise.data.summaries import Summary
 from armwise.results.figures import percent
 from armwise.results.records import Check, Effect
 from armwise.spec.experiment import ExperimentSpec
@@ -25,8 +26,12 @@ def few_units_decide(
     spec: ExperimentSpec,
     effects: Sequence[Effect],
     redo: Callable[[Population], Sequence[Effect]],
+    summaries: Mapping[str, Summary],
 ) -> Check | None:
-    """`redo` gives the corrected effects of another population, in the order of `effects`."""
+    """`redo` gives the corrected effects of another population, in the order of `effects`.
+
+    `summaries` are those of the whole population that are at hand.
+    """
     units = population.units
     estimated = {effect.metric for effect in effects if effect.std_error}
     outcomes = {
@@ -37,7 +42,13 @@ def few_units_decide(
     if not outcomes:
         return None
     problems: dict[str, str] = {}
-    if extremes := extreme_units(units, outcomes, _NOTABLE):
+    doubtful = {
+        name: outcome
+        for name, outcome in outcomes.items()
+        if name not in summaries
+        or not cannot_be_extreme(population.rows, outcome, summaries[name].cells, _NOTABLE)
+    }
+    if extremes := extreme_units(units, doubtful, _NOTABLE):
         # Every metric stays, so that p-values are corrected for the same number of tests.
         trimmed = {
             name: outcomes[name].only(exp.not_(found.condition)) for name, found in extremes.items()

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from armwise.data.engine import Table
-from armwise.data.sql import Expr, all_of, call, count_rows, is_known, number
+from armwise.data.rows import Numbers, Rows
+from armwise.data.sql import Expr, all_of, call, count_rows, is_known, number, or_zero
 from armwise.data.units import Outcome, Units
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Cells
 
 _HANDFUL = 5
 # An extreme unit is this many times as far out as the eleventh, and this many standard
@@ -27,6 +29,24 @@ def extreme_units(
     """Of each metric whose extreme units hold at least `share` of its sum of squares."""
     found = {name: _extremes(units, outcome, share) for name, outcome in outcomes.items()}
     return {name: extremes for name, extremes in found.items() if extremes}
+
+
+def cannot_be_extreme(rows: Rows, outcome: Outcome, cells: Cells, share: float) -> bool:
+    """Whether the columns' ranges alone rule such units out, which spares the scans."""
+    top = next((item for item in rows.outcomes.values() if _holds(outcome.numerator, item)), None)
+    bottom = outcome.denominator or Numbers(outcome.bottom, low=1, high=1)
+    mean, cross = cells.overall.mean[0], cells.overall.cross[0, :FIRST_COVARIATE, :FIRST_COVARIATE]
+    if top is None or not mean[DENOMINATOR] or np.isinf([bottom.low, bottom.high]).any():
+        return False
+    ratio = mean[NUMERATOR] / mean[DENOMINATOR]
+    tops = [top.low, top.high, 0.0 if top.blanks else top.low]
+    expected = (cells.offset + ratio) * np.array([bottom.low, bottom.high])
+    furthest, weights = np.abs(np.subtract.outer(tops, expected)).max(), np.array([1, -ratio])
+    return bool(_HANDFUL * furthest**2 < share * (weights @ cross @ weights))
+
+
+def _holds(value: Expr, column: Numbers) -> bool:
+    return value in (column.value, or_zero(column.value))
 
 
 def _extremes(units: Units, outcome: Outcome, share: float) -> Extremes | None:

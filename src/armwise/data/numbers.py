@@ -1,5 +1,7 @@
 """Reading a column as numbers, however people spelled them."""
 
+from collections.abc import Sequence
+
 from sqlglot import exp
 
 from armwise.data.engine import Kind, Table
@@ -55,6 +57,30 @@ def as_numbers(source: Source, column: Column, decimal: DecimalMark | None) -> E
         problem = f"Column {quoted(column.name)} holds {column.kind.value}, not numbers."
         raise ArmwiseError(f"{problem} Convert it to numbers, such as days or seconds.")
     return _from_text(source, column, decimal)
+
+
+def stored_ranges(source: Source, names: Sequence[str]) -> dict[str, tuple[int, float, float]]:
+    """The count, least and greatest of each column that is stored as numbers and holds no NaN.
+
+    Asked of the bare columns, these come from a Parquet file's footer without a scan.
+    """
+    columns = source.columns
+    stored = [name for name in names if columns[name].kind in (Kind.INTEGER, Kind.FLOAT)]
+    measures = [
+        call(how, columns[name].value) for name in stored for how in ("COUNT", "MIN", "MAX")
+    ]
+    found = source.table.summarize(list(map(as_double, measures)))
+    ranges = {
+        name: (int(count), low or 0.0, high or 0.0)
+        for name, count, low, high in zip(stored, found[::3], found[1::3], found[2::3], strict=True)
+    }
+    # A footer does not tell of NaN.
+    floats = [name for name in stored if columns[name].kind is Kind.FLOAT]
+    counts = [call("COUNT", as_numbers(source, columns[name], None)) for name in floats]
+    for name, count in zip(floats, source.table.summarize(counts), strict=True):
+        if count != ranges[name][0]:
+            del ranges[name]
+    return ranges
 
 
 def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:

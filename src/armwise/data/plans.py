@@ -32,7 +32,8 @@ def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str
 
     def plan(metric: str, names: Sequence[str]) -> Plan:
         outcome = units.outcomes[metric]
-        top, bottom, product, square = (mean[value] for value in _averaged(outcome))
+        top, *of_ratio = (mean[value] for value in _averaged(outcome))
+        bottom, product, square = of_ratio or (1.0, top, 1.0)
         offset = product / (square or 1)
         numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
         if len(numeric) > MOST_NUMERIC:
@@ -40,9 +41,14 @@ def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str
                 f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
                 f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
             )
-        denominator = _denominator(outcome)
+        denominator = outcome.bottom
+        # A mean's numerator is written as its column is elsewhere, so that they share their sums.
+        numerator = Variable(outcome.numerator - number(offset), 0.0)
+        if outcome.denominator:
+            value = outcome.numerator - number(offset) * denominator
+            numerator = Variable(value, top - offset * bottom)
         variables = [
-            Variable(outcome.numerator - number(offset) * denominator, top - offset * bottom),
+            numerator,
             Variable(denominator, bottom) if outcome.denominator else Variable(None, 1.0),
             *(Variable(part.value, mean[part.value], part.blanks > 0) for _, part in numeric),
         ]
@@ -55,8 +61,8 @@ def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str
 
 def _averaged(outcome: Outcome) -> list[Expr]:
     """What an outcome's centres come from, blank for the units that it leaves out."""
-    top, bottom = outcome.numerator, _denominator(outcome)
-    values = [top, bottom, top * bottom, bottom * bottom]
+    top, bottom = outcome.numerator, outcome.bottom
+    values = [top, bottom, top * bottom, bottom * bottom] if outcome.denominator else [top]
     return values if outcome.present is None else [when(outcome.present, v) for v in values]
 
 
@@ -64,11 +70,7 @@ def _rough_means(table: Table, values: list[Expr]) -> dict[Expr, float]:
     """Means from the first rows, or from all rows for a value that is blank in those."""
     means: dict[Expr, float] = {}
     for rows in (table.head(_SAMPLE_ROWS), table):
-        unknown = [value for value in values if value not in means]
+        unknown = [value for value in dict.fromkeys(values) if value not in means]
         found = zip(unknown, rows.summarize([call("AVG", v) for v in unknown]), strict=True)
         means |= {value: mean for value, mean in found if mean is not None}
     return dict.fromkeys(values, 0.0) | means
-
-
-def _denominator(outcome: Outcome) -> Expr:
-    return outcome.denominator.value if outcome.denominator else number(1)

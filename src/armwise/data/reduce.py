@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations_with_replacement, permutations
-from operator import mul
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sqlglot import exp
 
 from armwise.data.engine import Projection, Table
-from armwise.data.sql import Expr, call, column, count_rows, number, or_zero
+from armwise.data.sql import Expr, column, count_rows, number, or_zero
 from armwise.errors import ArmwiseError
 from armwise.stats.moments import Floats, Indices, Moments
 
@@ -28,7 +28,7 @@ class Variable:
     def centred(self) -> Expr | None:
         if self.value is None:
             return None
-        centred = self.value - number(self.centre)
+        centred = self.value - number(self.centre) if self.centre else self.value
         return or_zero(centred) if self.has_blanks else centred
 
 
@@ -64,14 +64,20 @@ def reduce_to_moments(
     if not requests:
         return []
     inputs, most = Projection("input"), most or MOST_GROUPS
-    keys = [[inputs.add(key).name for key in request.keys] for request in requests]
+    # The engine would hash a constant key in every row.
+    keys = [
+        [None if key == exp.true() else inputs.add(key).name for key in request.keys]
+        for request in requests
+    ]
     products = [_products(request, inputs) for request in requests]
-    all_keys = list(dict.fromkeys(name for names in keys for name in names))
+    all_keys = list(dict.fromkeys(name for names in keys for name in names if name))
     all_products = list(dict.fromkeys(names for each in products for names in each.values()))
-    sums = [call("SUM", reduce(mul, map(column, names))) for names in all_products]
+    sums = [exp.Sum(this=reduce(_times, map(column, names))) for names in all_products]
     found = inputs.of(table).fetch(
         [count_rows(), *sums], by=list(map(column, all_keys)), most=most + 1
     )
+    if not all_keys:  # an empty table has no group, as it would with keys
+        found = [values[found[0] > 0] for values in found]
     count = found[len(all_keys)].astype(float)
     if len(count) > most:
         if len(requests) > 1:
@@ -81,16 +87,22 @@ def reduce_to_moments(
             "Use fewer of them, or group their labels."
         )
     key_of = dict(zip(all_keys, map(_as_key, found[: len(all_keys)]), strict=True))
+    constant = Key([True], np.zeros(len(count), dtype=np.intp))
     sum_of = dict(zip(all_products, found[len(all_keys) + 1 :], strict=True))
     return [
         _pooled(
             request,
-            [key_of[name] for name in names],
+            [key_of[name] if name else constant for name in names],
             count,
             {i: sum_of[p] for i, p in each.items()},
         )
         for request, names, each in zip(requests, keys, products, strict=True)
     ]
+
+
+def _times(left: Expr, right: Expr) -> Expr:
+    """The operator would copy both trees."""
+    return exp.Mul(this=left, expression=right)
 
 
 def _products(request: Request, inputs: Projection) -> dict[tuple[int, ...], tuple[str, ...]]:
@@ -108,6 +120,12 @@ def _products(request: Request, inputs: Projection) -> dict[tuple[int, ...], tup
 
 
 def _as_key(values: NDArray[Any]) -> Key:
+    if values.dtype.kind in "iub":
+        blank = np.ma.getmaskarray(values)
+        known, place = np.unique(np.asarray(values)[~blank], return_inverse=True)
+        level = np.full(len(values), len(known), dtype=np.intp)
+        level[~blank] = place
+        return Key(known.tolist() + [None] * int(blank.any()), level)
     listed = values.tolist()
     levels = sorted(set(listed), key=lambda value: (value is None, value))
     position = {value: index for index, value in enumerate(levels)}

@@ -9,7 +9,7 @@ from sqlglot import exp
 from armwise.data.engine import Kind, Projection, Table
 from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids, as_labels
-from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers
+from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers, stored_ranges
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
     Expr,
@@ -110,14 +110,15 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         else:
             categories[name] = typed.add(as_labels(columns[name]))
     table = typed.of(source.table)
-    if any(columns[name].kind is Kind.TEXT for name in outcomes | covariates):
-        table = table.kept()
+    is_parsed = any(columns[name].kind is Kind.TEXT for name in outcomes | covariates)
+    table = table.kept() if is_parsed else table
 
     per_arm = rows_per_label(table, arm, "arm", arm_column.name, MOST_ARMS) if arm_column else {}
     count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
     if not count:
         raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
-    profiles = profile(table, outcomes | covariates, count)
+    ranges = {} if is_parsed else stored_ranges(source, list(outcomes | covariates))
+    profiles = profile(table, outcomes | covariates, count, ranges)
     _require_outcomes(table, metrics, profiles, filters)
     _require_few_levels(table, categories)
     repeats = unit is not None and _repeats(table, unit, count, data)
@@ -174,13 +175,20 @@ def rows_per_label(table: Table, label: Expr, role: str, name: str, most: int) -
     return rows
 
 
-def profile(table: Table, columns: Mapping[str, Expr], count: int) -> dict[str, Numbers]:
-    measures = [call(name, value) for value in columns.values() for name in ("COUNT", "MIN", "MAX")]
+def profile(
+    table: Table,
+    columns: Mapping[str, Expr],
+    count: int,
+    ranges: Mapping[str, tuple[int, float, float]] | None = None,
+) -> dict[str, Numbers]:
+    """`ranges` has the count, least and greatest of the columns that need no scan."""
+    ranges, profiles = dict(ranges or {}), {}
+    rest = [name for name in columns if name not in ranges]
+    measures = [call(how, columns[name]) for name in rest for how in ("COUNT", "MIN", "MAX")]
     found = table.summarize(measures)
-    profiles = {}
-    for (name, value), known, low, high in zip(
-        columns.items(), found[::3], found[1::3], found[2::3], strict=True
-    ):
+    ranges.update(zip(rest, zip(found[::3], found[1::3], found[2::3], strict=True), strict=True))
+    for name, value in columns.items():
+        known, low, high = ranges[name]
         low, high = low or 0.0, high or 0.0
         if max(-low, high) > _LARGEST:
             (rows,) = table.summarize([count_where(call("ABS", value) > number(_LARGEST))])

@@ -57,6 +57,8 @@ def summarize(
     units: Units, arms: Sequence[str], covariates: Mapping[str, Sequence[str]]
 ) -> dict[str, Summary]:
     """Summarise each metric in `covariates`, which lists what it is adjusted for."""
+    if not covariates:
+        return {}
 
     def scan(plans: Mapping[str, _Plan]) -> dict[str, Grouped]:
         requests = [plan.request(units.arm) for plan in plans.values()]

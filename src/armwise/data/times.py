@@ -1,6 +1,7 @@
 """Reading a column as times, however people spelled them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sqlglot import exp
 
@@ -11,6 +12,7 @@ from armwise.data.sql import (
     as_double,
     as_text,
     call,
+    count_rows,
     count_where,
     is_blank,
     is_known,
@@ -48,12 +50,13 @@ class Times:
 def as_times(table: Table, column: Column, dates: DateOrder | None) -> Times:
     cell = trimmed(as_text(column.value))
     readings, on_the_wall = _readings(table, column, cell, dates)
-    measures = [
-        measure
-        for value in readings
-        for measure in (count_where(is_blank(value)), call("MIN", value), call("MAX", value))
-    ]
-    found = table.summarize(measures)
+    found = _stored_span(table, column) or table.summarize(
+        [
+            measure
+            for value in readings
+            for measure in (count_where(is_blank(value)), call("MIN", value), call("MAX", value))
+        ]
+    )
     misfits = found[::3]
     best = misfits.index(min(misfits))
     if misfits[best]:
@@ -73,6 +76,15 @@ def as_times(table: Table, column: Column, dates: DateOrder | None) -> Times:
     scale = next((scale for scale in (1, 1e3, 1e6) if last < 1e11 * scale), 1e9)
     seconds = readings[best] if scale == 1 else readings[best] / number(scale)
     return Times(seconds, on_the_wall, first / scale, last / scale)
+
+
+def _stored_span(table: Table, column: Column) -> list[Any] | None:
+    """The blanks, first and last of stored times, which a Parquet file's footer holds."""
+    if column.kind not in (Kind.TIME, Kind.INSTANT):
+        return None
+    ends = [_epoch(call(how, column.value)) for how in ("MIN", "MAX")]
+    found = table.summarize([count_rows() - call("COUNT", column.value), *ends])
+    return None if found[0] or None in found else found
 
 
 def _readings(

@@ -158,7 +158,9 @@ def _outcomes(
         if options.effect:
             injected = inject(measure, scenarios[0][1], rows, options.effect, options.shape, noise)
             scenarios.append((options.effect, injected))
-        for name in names:
+        # Where the default is only the yardstick of time, the first batch is race enough.
+        racing = start == 0 or DEFAULT in options.methods
+        for name in names if racing else options.methods:
             began = time.perf_counter()
             # Each batch redraws afresh, so that no one set of redraws colours every run.
             fits = [
@@ -168,6 +170,6 @@ def _outcomes(
             results = np.array([(fit.value, fit.p_value(), fit.p_value(x)) for x, fit in fits])
             results[:, 2] = np.heaviside(results[:, 2] - methods.spec.analysis.alpha, 1)
             found[name].append(results)
-            seconds[name] += time.perf_counter() - began
+            seconds[name] += time.perf_counter() - began if racing else 0.0
         options.progress((start + size) / options.runs)
     return {name: np.concatenate(parts, axis=2) for name, parts in found.items()}, seconds

@@ -25,6 +25,7 @@ class Term:
 class _Region:
     units: Indices
     columns: Indices  # of its own effects
+    at: Indices  # each unit's places among those columns
     inverse: Floats  # of those effects' products
 
 
@@ -46,26 +47,23 @@ class Smoother:
         self._own_at, own_ridge = _columns([term for term in terms if term.by_region], len(region))
         self._shared = _indicators(self._shared_at, len(shared_ridge))
         self._own = _indicators(self._own_at, len(own_ridge))
-        weighted = self._own.T.multiply(precision).tocsr()
-        self._coupling = (weighted @ self._shared).tocsr()
-        own_products = (weighted @ self._own + sparse.diags_array(own_ridge)).tocsr()
+        self._coupling = (self._own.T.multiply(precision).tocsr() @ self._shared).tocsr()
 
         by_region = np.split(np.argsort(region, kind="stable"), np.cumsum(np.bincount(region))[:-1])
+        schur = _products(self._shared_at, self._shared_at, precision, [len(shared_ridge)] * 2)
+        schur += np.diag(shared_ridge)
         regions = []
         for units in by_region:
             columns = np.unique(self._own_at[units])
-            inverse = np.linalg.inv(own_products[columns][:, columns].toarray())
-            regions.append(_Region(units, columns, inverse))
-        order = np.argsort(np.concatenate([item.columns for item in regions]))
-        blocks = sparse.block_diag([item.inverse for item in regions], format="csr")
-        self._own_inverse = sparse.csr_array(blocks)[order][:, order]
-
-        schur = (self._shared.T.multiply(precision) @ self._shared).toarray() + np.diag(
-            shared_ridge
-        )
-        for item in regions:
-            coupling = self._coupling[item.columns].toarray()
+            at = np.searchsorted(columns, self._own_at[units])
+            products = _products(at, at, precision[units], [len(columns)] * 2)
+            item = _Region(
+                units, columns, at, np.linalg.inv(products + np.diag(own_ridge[columns]))
+            )
+            coupling = self._coupling_of(item)
             schur -= coupling.T @ (item.inverse @ coupling)
+            regions.append(item)
+        self._own_inverse = _block_diagonal(regions, len(own_ridge))
         self._shared_inverse = np.linalg.inv(schur)
 
         self._neighbours = [] if previous is None else [previous, _following(previous)]
@@ -89,6 +87,13 @@ class Smoother:
         hints += [(shared[at] - next(moves)) * (at >= 0)[:, None] for at in self._windows]
         return np.stack([values - surprise, *hints])
 
+    def _coupling_of(self, region: _Region) -> Floats:
+        """The region's rows of the coupling. Building them is faster than indexing a sparse one."""
+        shape = [len(region.columns), self._shared.shape[1]]
+        return _products(
+            region.at, self._shared_at[region.units], self._precision[region.units], shape
+        )
+
     def _covariances(self, regions: list[_Region]) -> Floats:
         """Of each unit's fitted value with itself, its neighbours', and nearby window effects."""
         shared_at, own_at = self._shared_at, self._own_at
@@ -98,10 +103,9 @@ class Smoother:
         targets += [(at[:, None], own_at[:, :0]) for at in self._windows]
         found = np.array([_sums(self._shared_inverse, shared_at, shared) for shared, _ in targets])
         for region in regions:
-            units, coupling = region.units, self._coupling[region.columns].toarray()
+            units, here, coupling = region.units, region.at, self._coupling_of(region)
             mixed = -region.inverse @ (coupling @ self._shared_inverse)
             own = region.inverse - region.inverse @ (coupling @ mixed.T)
-            here = np.searchsorted(region.columns, own_at[units])
             for row, (shared_there, own_there) in zip(found, targets, strict=True):
                 there = np.searchsorted(region.columns, own_there[units])
                 row[units] += _sums(own, here, there) + _sums(mixed, here, shared_there[units])
@@ -126,6 +130,20 @@ def _indicators(columns: Indices, width: int) -> sparse.csr_array:
     return sparse.csr_array(parts, shape=(len(columns), width))
 
 
+def _products(rows: Indices, columns: Indices, weights: Floats, shape: list[int]) -> Floats:
+    """The weighted products of two sets of indicators, each given as the units' columns."""
+    cells = rows[:, :, None] * shape[1] + columns[:, None, :]
+    each = np.repeat(weights, rows.shape[1] * columns.shape[1])
+    return np.asarray(np.bincount(cells.ravel(), each, shape[0] * shape[1]), float).reshape(shape)
+
+
+def _block_diagonal(regions: list[_Region], width: int) -> sparse.csr_array:
+    values = np.concatenate([item.inverse.ravel() for item in regions])
+    rows = np.concatenate([np.repeat(item.columns, len(item.columns)) for item in regions])
+    columns = np.concatenate([np.tile(item.columns, len(item.columns)) for item in regions])
+    return sparse.csr_array((values, (rows, columns)), shape=(width, width))
+
+
 def _following(previous: Indices) -> Indices:
     following = np.full(len(previous), -1)
     following[previous[previous >= 0]] = np.flatnonzero(previous >= 0)
@@ -144,8 +162,5 @@ def _nearby_windows(terms: list[Term], columns: Indices) -> list[Indices]:
 
 def _sums(matrix: Floats, rows: Indices, columns: Indices) -> Floats:
     """For each unit, the sum of the matrix over its rows and its columns."""
-    sums = np.zeros(len(rows))
-    for row in rows.T * matrix.shape[1]:
-        for column in columns.T:
-            sums += matrix.take(row + column)
-    return sums
+    cells = np.add(rows.T[:, None] * matrix.shape[1], columns.T, order="C")
+    return np.asarray(matrix.take(cells).sum(axis=(0, 1)))
