@@ -1,8 +1,9 @@
 """Each job as a user of armwise runs it, with every check."""
 
 from functools import partial
+from unittest.mock import patch
 
-from timing import FITS, Answer, serve
+from timing import FITS, Answer, part, serve
 
 import armwise
 
@@ -35,7 +36,15 @@ def _switchback(window: str, covariates: list[str]) -> armwise.Experiment:
 
 
 def switchback(path: str, method: str) -> Answer:
-    return _first(_switchback("1h", ["distance", "basket"]).analyze(path, method=method))
+    """With the time that goes to the rows, and to the method that was asked for."""
+    from armwise.switchback import analyze, methods
+
+    owner = methods if method == "mlm" else methods.regression
+    with (
+        patch.object(analyze, "read_trial", part("reading the rows")(analyze.read_trial)),
+        patch.object(owner, method, part("the method")(getattr(owner, method))),
+    ):
+        return _first(_switchback("1h", ["distance", "basket"]).analyze(path, method=method))
 
 
 def city(path: str) -> Answer:
@@ -54,6 +63,7 @@ def resampled(path: str, metric: armwise.Metric, method: str) -> Answer:
     return _first(experiment.analyze(path, method=method))
 
 
+_RATIO = armwise.ratio("revenue", "sessions")
 JOBS = {
     "metrics": five_metrics,
     "ids": partial(five_metrics, unit="user"),
@@ -61,9 +71,8 @@ JOBS = {
     "cluster": partial(switchback, method="cluster"),
     "city": city,
     "simulate": simulate,
-    "bootstrap": partial(
-        resampled, metric=armwise.ratio("revenue", "sessions"), method="bootstrap"
-    ),
+    "bootstrap": partial(resampled, metric=_RATIO, method="bootstrap"),
+    "buckets": partial(resampled, metric=_RATIO, method="buckets"),
     "median": partial(resampled, metric=armwise.quantile("minutes", 0.5), method="adjusted"),
 }
 

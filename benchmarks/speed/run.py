@@ -42,6 +42,7 @@ RACES = [
     Race("`simulate`", "simulate", "history", 300_000, "cluster-experiments", 2_000, "", FITS),
     Race("`bootstrap`", "bootstrap", "users", 1_000_000, "SciPy", 8, **_BY_RESAMPLES),
     Race("Median", "median", "users", 1_000_000, "SciPy", 50, **_BY_RESAMPLES),
+    Race("`buckets`", "buckets", "users", 1_000_000, "SciPy", 8, "bootstrap", **_BY_RESAMPLES),
     Race("Large switchback", "city", "city", 20_000_000),
 ]
 _SCALED = ("metrics", "ids", "city")
@@ -53,6 +54,12 @@ class Timed:
     cpu: float
     peak: float
     answer: list[float | None]
+    parts: dict[str, list[float]]  # the wall and CPU time of each
+
+    def profile(self) -> list[tuple[str, float, float]]:
+        parts = [(title, wall, cpu) for title, (wall, cpu) in self.parts.items()]
+        wall, cpu = (sum(part[clock] for part in parts) for clock in (1, 2))
+        return parts and [*parts, ("the checks, and the rest", self.wall - wall, self.cpu - cpu)]
 
     def cells(self) -> list[str]:
         wall, cpu = (f"{x:,.{2 if x < 100 else 0}f}" for x in (self.wall, self.cpu))
@@ -71,6 +78,8 @@ class Bench:
     def race(self, race: Race) -> None:
         ours, their_job = self._timed("ours", race.job, race), race.peer_job or race.job
         self._line(race, race.rows, "armwise", ours, "")
+        for title, wall, cpu in ours.profile():
+            print(f"| | | \u2026 {title} | {wall:.2f} | {cpu:.2f} | | | |")
         if race.peer:
             peer = self._timed("peers", their_job, race, scale=race.peer_scale)
             speed, memory = peer.wall / ours.wall, ours.peak / peer.peak

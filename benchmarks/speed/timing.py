@@ -7,7 +7,8 @@ import json
 import resource
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 # SciPy's time is proportional to its resamples, so it draws few and its time is scaled up.
 RESAMPLES, PEER_RESAMPLES = 2_000, 100
@@ -18,15 +19,26 @@ Answer = tuple[float | None, float | None]
 Job = Callable[[str], Answer]
 
 
+_parts: dict[str, list[float]] = {}
+
+
+@contextmanager
+def part(title: str) -> Iterator[None]:
+    """Note the wall and CPU time of a part of the job."""
+    wall, processor = time.perf_counter(), time.process_time()
+    yield
+    _parts[title] = [time.perf_counter() - wall, time.process_time() - processor]
+
+
 def serve(jobs: Mapping[str, Job]) -> None:
     name, repeats, small, path = sys.argv[1:]
     job, times = jobs[name], []
     job(small)  # for the imports that happen on first use
     for _ in range(int(repeats)):
-        wall, processor = time.perf_counter(), time.process_time()
-        answer = job(path)
-        times.append((time.perf_counter() - wall, time.process_time() - processor))
+        with part("all"):
+            answer = job(path)
+        times.append((_parts.pop("all"), dict(_parts)))
     unit = 1 if sys.platform == "darwin" else 1_024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    wall, processor = min(times)
-    print(json.dumps({"wall": wall, "cpu": processor, "peak": peak, "answer": answer}))
+    (wall, cpu), parts = min(times, key=lambda run: run[0])
+    print(json.dumps({"wall": wall, "cpu": cpu, "peak": peak, "answer": answer, "parts": parts}))

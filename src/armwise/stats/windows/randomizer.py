@@ -30,7 +30,7 @@ class Randomizer:
 
     def allocate(self, unit_noise: Floats, block_noise: Floats) -> Indices:
         """(runs, units) arms, from uniform noise for each unit and for each block."""
-        position = block_noise[:, self.block]
+        position = block_noise.take(self.block, axis=1)
         if self.is_balanced:
             rank = np.empty(unit_noise.shape, dtype=np.intp)
             order = np.argsort(self.block + unit_noise, axis=1, kind="stable")
