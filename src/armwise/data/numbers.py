@@ -1,5 +1,6 @@
 """Reading a column as numbers, however people spelled them."""
 
+import math
 from collections.abc import Sequence
 
 from sqlglot import exp
@@ -62,7 +63,7 @@ def as_numbers(source: Source, column: Column, decimal: DecimalMark | None) -> E
 def stored_ranges(source: Source, names: Sequence[str]) -> dict[str, tuple[int, float, float]]:
     """The count, least and greatest of each column that is stored as numbers and holds no NaN.
 
-    Asked of the bare columns, these come from a Parquet file's footer without a scan.
+    Asked of the bare columns, these can come from a Parquet file's footer without a scan.
     """
     columns = source.columns
     stored = [name for name in names if columns[name].kind in (Kind.INTEGER, Kind.FLOAT)]
@@ -70,17 +71,12 @@ def stored_ranges(source: Source, names: Sequence[str]) -> dict[str, tuple[int, 
         call(how, columns[name].value) for name in stored for how in ("COUNT", "MIN", "MAX")
     ]
     found = source.table.summarize(list(map(as_double, measures)))
-    ranges = {
-        name: (int(count), low or 0.0, high or 0.0)
+    # Every engine sorts NaN last.
+    return {
+        name: (int(count), low, high)
         for name, count, low, high in zip(stored, found[::3], found[1::3], found[2::3], strict=True)
+        if high is not None and not math.isnan(high)
     }
-    # A footer does not tell of NaN.
-    floats = [name for name in stored if columns[name].kind is Kind.FLOAT]
-    counts = [call("COUNT", as_numbers(source, columns[name], None)) for name in floats]
-    for name, count in zip(floats, source.table.summarize(counts), strict=True):
-        if count != ranges[name][0]:
-            del ranges[name]
-    return ranges
 
 
 def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:
