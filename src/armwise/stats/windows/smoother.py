@@ -57,14 +57,13 @@ class Smoother:
             columns = np.unique(self._own_at[units])
             at = np.searchsorted(columns, self._own_at[units])
             products = _products(at, at, precision[units], [len(columns)] * 2)
-            item = _Region(
-                units, columns, at, np.linalg.inv(products + np.diag(own_ridge[columns]))
-            )
+            inverse = np.asarray(np.linalg.inv(products + np.diag(own_ridge[columns])), float)
+            item = _Region(units, columns, at, inverse)
             coupling = self._coupling_of(item)
             schur -= coupling.T @ (item.inverse @ coupling)
             regions.append(item)
         self._own_inverse = _block_diagonal(regions, len(own_ridge))
-        self._shared_inverse = np.linalg.inv(schur)
+        self._shared_inverse = np.asarray(np.linalg.inv(schur), float)
 
         self._neighbours = [] if previous is None else [previous, _following(previous)]
         self._windows = [] if previous is None else _nearby_windows(shared_terms, self._shared_at)
