@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from timing import PEER_RESAMPLES, Answer, serve
+from timing import PEER_RESAMPLES, Answer, part, serve
 
 # Each job imports its own package, so that its memory holds no other's.
 _FORMULA = "minutes ~ arm + distance + basket"
@@ -56,7 +56,9 @@ def cluster_experiments(path: str) -> Answer:
         treatment="new",
         covariates=["distance", "basket"],
     )
-    return None, analysis.get_standard_error(pd.read_parquet(path, columns=_COLUMNS))
+    rows = pd.read_parquet(path, columns=_COLUMNS)
+    with part("scaled"):
+        return None, analysis.get_standard_error(rows)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, axis: int) -> np.ndarray:
@@ -67,15 +69,13 @@ def scipy(path: str, statistic: object, columns: list[str]) -> Answer:
     import pandas as pd
     from scipy.stats import bootstrap
 
-    rows, values, variance = pd.read_parquet(path, columns=["arm", *columns]), [], 0.0
-    for seed, (_, arm) in enumerate(rows.groupby("arm")):
-        data = [arm[name].to_numpy() for name in columns]
-        settings = {"n_resamples": PEER_RESAMPLES, "batch": 10, "method": "percentile"}
-        variance += (
-            bootstrap(data, statistic, paired=True, rng=seed, **settings).standard_error ** 2
-        )
-        values.append(statistic(*data, axis=0))
-    return values[1] - values[0], variance**0.5
+    rows = pd.read_parquet(path, columns=["arm", *columns])
+    arms = [[arm[name].to_numpy() for name in columns] for _, arm in rows.groupby("arm")]
+    settings = {"n_resamples": PEER_RESAMPLES, "batch": 10, "method": "percentile", "paired": True}
+    with part("scaled"):
+        fits = [bootstrap(data, statistic, rng=seed, **settings) for seed, data in enumerate(arms)]
+    control, new = (statistic(*data, axis=0) for data in arms)
+    return new - control, np.hypot(*(fit.standard_error for fit in fits))
 
 
 if __name__ == "__main__":

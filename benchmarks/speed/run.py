@@ -127,7 +127,10 @@ class Bench:
             tables = (self._table(race.table, size) for size in (_SMALL_ROWS, rows))
             repeats = repeats or (_REPEATS if scale == 1 else 1)
             found = json.loads(_output(python, who, job, repeats, *tables).splitlines()[-1])
-            found |= {clock: scale * found[clock] for clock in ("wall", "cpu")}
+            for clock, seconds in zip(
+                ("wall", "cpu"), found["parts"].get("scaled", ()), strict=False
+            ):
+                found[clock] += (scale - 1) * seconds
             self._times[who, job, rows] = Timed(**found)
         return self._times[who, job, rows]
 
