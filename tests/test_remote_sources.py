@@ -59,7 +59,7 @@ def test_an_address_is_needed(monkeypatch):
 def test_a_missing_extra_says_how_to_install_it(monkeypatch, extra, driver):
     monkeypatch.setitem(sys.modules, driver, None)
     monkeypatch.delitem(sys.modules, f"armwise.data.warehouses.{extra}", raising=False)
-    assert f'pip install "armwise[{extra}]"' in refusal({extra: "local", "table": "t"})
+    assert f'pip install ".[{extra}]"' in refusal({extra: "local", "table": "t"})
 
 
 def test_events_in_a_database_cannot_be_joined_to_a_frame():

@@ -45,7 +45,7 @@ class Placed:
         except ImportError as error:
             raise ArmwiseError(
                 f"{self.key} needs the extra {self.extra}, as {error.name or 'its driver'} cannot "
-                f'be imported. Install it: pip install "armwise[{self.extra}]"'
+                f'be imported. In a clone of armwise, run: pip install ".[{self.extra}]"'
             ) from None
         connection: AbstractContextManager[Warehouse] = module.connected(self.address)
         return connection
