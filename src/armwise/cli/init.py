@@ -25,7 +25,7 @@ def init(data: str, /, *, out: Path | None = None, as_json: Json = False) -> Non
     Parameters
     ----------
     data
-        A CSV, TSV or Parquet file, or a glob in quotes: a test's rows, or history to plan from.
+        A table's file, or a glob in quotes: a test's rows, or history to plan from.
     out
         The file to write, which must be new. By default, the table's name with .toml, here.
     """

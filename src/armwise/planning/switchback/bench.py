@@ -20,6 +20,9 @@ from armwise.stats.windows.precision import Precision, Rehearsal, pooled
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.switchback.methods import measure_of
 
+# With fewer effective units, a history tells a design's error to no better than 7%.
+FEW_UNITS = 100
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -46,6 +49,7 @@ class Bench:
     layout: Layout
     slices: Slices
     shortest: int = WEEK  # the days of the shortest test that will be asked about
+    finest: timedelta | None = None  # the shortest window, if designs are being searched
     _trials: dict[tuple[str, Design], Trial] = field(default_factory=dict, init=False)
     _lengths: dict[tuple[str, Design], Lengths] = field(default_factory=dict, init=False)
 
@@ -55,13 +59,22 @@ class Bench:
         return self._trials[name, design]
 
     def variance(self, name: str, design: Design) -> float:
-        """Of a unit. A burn-in gets no credit for happening to hold the history's outliers."""
-        own, whole = (
-            self.trial(name, one) for one in (design, replace(design, burn_in=timedelta(0)))
-        )
-        return max(
-            own.precision.variance, whole.precision.variance * (own.scale / whole.scale) ** 2
-        )
+        """Of a unit. A design gets no credit for luck, which a search would otherwise find.
+
+        So a burn-in is no better than its windows without one, and a few long windows no better
+        than the many short ones that they consist of.
+        """
+        own, floors = self.trial(name, design), [replace(design, burn_in=timedelta(0))]
+        if self.finest and own.precision.effective < FEW_UNITS:
+            floors.append(replace(floors[0], window=self.finest))
+        variances = [own.precision.variance]
+        for floor in floors:
+            other = self.trial(name, floor)
+            pooled_units = design.window / floor.window
+            variances.append(
+                other.precision.variance * (own.scale / other.scale) ** 2 / pooled_units
+            )
+        return max(variances)
 
     def lengths(self, name: str, design: Design) -> Lengths:
         if (name, design) not in self._lengths:

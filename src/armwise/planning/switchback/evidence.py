@@ -55,7 +55,8 @@ def measured_evidence(
     inputs: Inputs, layout: Layout, given: Extent, effect: float | None
 ) -> Evidence:
     spec, past = inputs.spec, read_past(inputs)
-    bench = Bench(spec, layout, past.slices, min(given.days or WEEK, WEEK))
+    finest = None if spec.planning.carryover is None else min(past.designs).window
+    bench = Bench(spec, layout, past.slices, min(given.days or WEEK, WEEK), finest)
     design = own_design(spec)
     if spec.planning.carryover is not None or design is None:
         design = _to_begin_with(bench, past.designs)

@@ -44,6 +44,11 @@ def read_past(inputs: Inputs) -> Past:
             if design.window == spec.switchback.window
             or design.per_day * len(regions) * FEWEST_DAYS <= _MOST_UNITS
         ]
+        if not designs:
+            raise ArmwiseError(
+                "No usual window leaves time to measure after switchback.burn_out. Shorten it, or "
+                "set switchback.window."
+            )
         period = _period(spec, calendar, max(one.per_day for one in designs) * len(regions))
         if log.instants.dates_only and (own := own_design(spec)):
             read_slices(spec, log, regions, period, [own])  # refuses windows within a day

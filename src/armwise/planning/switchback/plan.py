@@ -12,7 +12,7 @@ from armwise.planning.plan import given_size, recommendation_for
 from armwise.planning.questions import Extent
 from armwise.planning.sizing import Solution, curve_of, size_of, solve
 from armwise.planning.switchback.advice import advice_of, rescaled, settings_of
-from armwise.planning.switchback.designs import written
+from armwise.planning.switchback.designs import Design, written
 from armwise.planning.switchback.error_rate import error_rate
 from armwise.planning.switchback.evidence import (
     Evidence,
@@ -33,6 +33,8 @@ from armwise.spec.times import in_zone
 from armwise.stats.series.anomalies import WEEK
 from armwise.switchback.methods import DEFAULT
 from armwise.text import joined
+
+_NEARLY_ALL = 0.95
 
 
 def plan(
@@ -67,7 +69,7 @@ def plan(
         expected_units=scheduled,
         days=days,
         start=start.isoformat() if start else None,
-        end=(start + timedelta(days=days - 1)).isoformat() if start else None,
+        end=(start + timedelta(days=_days_run(design, days) - 1)).isoformat() if start else None,
         arms=tuple(
             PlannedArm(arm=arm, share=share, units=round(share * solution.units))
             for arm, share in layout.shares.items()
@@ -135,6 +137,12 @@ def _with_history(
     )
 
 
+def _days_run(design: Design, days: int) -> int:
+    """The last of some windows of whole days runs to its full length."""
+    length = design.window.days if design.window % timedelta(days=1) == timedelta(0) else 1
+    return -(-days // length) * length
+
+
 def _start(spec: ExperimentSpec, measured: Measured | None) -> date | None:
     if stated := spec.switchback.start or spec.planning.start:
         return in_zone(stated, ZoneInfo(spec.data.timezone)).date()
@@ -151,6 +159,14 @@ def _notes(
     if solution.solved_for == "size" and own_days not in (None, days):
         power = min(lead.power(Extent(days=own_days)) or 0, 0.99)
         yield f"With the file's own {own_days} days, the power for {lead.name} is {power:.0%}."
+    for question in evidence.questions:
+        margin, share = question.metric.margin, question.recovered
+        if margin and 0 < share < _NEARLY_ALL:
+            yield (
+                f"This design sees {share:.0%} of a harm to {question.name}, so passing its margin "
+                f"of {margin:.3g} rules out only a harm of {margin / share:.3g}. To rule out "
+                f"{margin:.3g}, set margin = {margin * share:.3g} and plan again."
+            )
     if lead.alpha < spec.analysis.alpha:
         tests = round(spec.analysis.alpha / lead.alpha)
         yield f"The plan allows for {tests} comparisons, of which one may be the only real effect."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from armwise.planning.questions import Extent
-from armwise.planning.switchback.bench import Bench, Trial
+from armwise.planning.switchback.bench import FEW_UNITS, Bench, Trial
 from armwise.planning.switchback.designs import Design, own_design, rebalanced, written
 from armwise.planning.switchback.questions import (
     WindowQuestion,
@@ -63,7 +63,9 @@ class Contest:
 
         def error(design: Design) -> float:
             handicap = _TIE ** ((design != own) + (design != own and design.balance != "none"))
-            return self.accuracy(design).total_error * handicap
+            units = self._trial(design).precision.effective
+            doubt = max((2 * units) ** -0.5 - (2 * FEW_UNITS) ** -0.5, 0)
+            return self.accuracy(design).total_error * handicap * (1 + doubt)
 
         usable = [one for one in designs if self.question_for(one).detectable(extent)]
         return sorted(usable, key=error) or [self.planned]
