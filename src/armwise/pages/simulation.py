@@ -21,13 +21,9 @@ _METHOD = (
 
 def page(scores: Scores, parts: Parts) -> Page:
     ran = [score for score in scores.methods if score.false_positive_rate is not None]
-    groups = [list(own) for _, own in groupby(ran, key=_topic)]
+    groups = [list(own) for _, own in groupby(ran, key=lambda score: score.topic)]
     charts = per_metric(groups, lambda own: _charts(own, scores.alpha))
     return page_of(parts, _verdict(ran, scores.alpha), charts, [_METHOD])
-
-
-def _topic(score: Score) -> str:
-    return f"{score.metric}, {score.factor} = {score.level}" if score.factor else score.metric
 
 
 def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
@@ -35,7 +31,7 @@ def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
         return Verdict("Simulation", "No method gave a result on this history.", "bad")
     first = scores[0]
     words = (
-        f"On {_topic(first)}, {quoted(first.method)} had {first.false_positive_rate:.1%} false "
+        f"On {first.topic}, {quoted(first.method)} had {first.false_positive_rate:.1%} false "
         f"positives (give or take {100 * (first.false_positive_rate_error or 0):.1f} points; "
         f"{100 * alpha:g}% is intended)"
     )
@@ -45,13 +41,13 @@ def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
     if worst is not first:
         words += (
             f". The most false positives were {worst.false_positive_rate:.1%}, by "
-            f"{quoted(worst.method)} on {_topic(worst)}"
+            f"{quoted(worst.method)} on {worst.topic}"
         )
     return Verdict("Simulation", f"{words}.")
 
 
 def _charts(scores: Sequence[Score], alpha: float) -> Iterator[Chart]:
-    topic = _topic(scores[0])
+    topic = scores[0].topic
     if scores[0].power is not None:
         series = [
             Series(own.method, [own.false_positive_rate], [own.power], is_joined=False)

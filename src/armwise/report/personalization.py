@@ -5,7 +5,7 @@ from rich.text import Text
 
 from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
 from armwise.results.factorial import policy_name
-from armwise.results.figures import amount
+from armwise.results.figures import amount, amount_or_dash
 from armwise.results.personalization import ModelLoss, Personalized, RuleGain, RuleValue
 from armwise.text import counted
 
@@ -69,9 +69,13 @@ def _metric(result: Personalized, metric: str) -> Parts:
         rows = [
             [
                 _label(own.rule, own),
-                _figure(own.value, precision),
+                amount_or_dash(own.value, precision),
                 _interval(own, precision),
-                *(_figure(v.value, precision) for v in values if v.rule == own.rule and v != own),
+                *(
+                    amount_or_dash(v.value, precision)
+                    for v in values
+                    if v.rule == own.rule and v != own
+                ),
             ]
             for own in headlines
         ]
@@ -87,7 +91,7 @@ def _metric(result: Personalized, metric: str) -> Parts:
 def _gain(gain: RuleGain) -> list[str | Text]:
     return [
         _label(f"{gain.rule} - {gain.against}", gain),
-        _figure(gain.estimate, _precision(gain), "+"),
+        amount_or_dash(gain.estimate, _precision(gain), "+"),
         _interval(gain, _precision(gain), "+"),
         Text(_FINDINGS.get(gain.finding, gain.finding), _STYLES.get(gain.finding, "")),
     ]
@@ -135,10 +139,6 @@ def _precision(own: RuleValue | RuleGain) -> float:
     return 0.0 if own.ci_low is None or own.ci_high is None else (own.ci_high - own.ci_low) / 2
 
 
-def _figure(value: float | None, precision: float, sign: str = "") -> str:
-    return "-" if value is None else amount(value, precision, sign)
-
-
 def _interval(own: RuleValue | RuleGain, precision: float, sign: str = "") -> str:
-    ends = (_figure(end, precision, sign) for end in (own.ci_low, own.ci_high))
+    ends = (amount_or_dash(end, precision, sign) for end in (own.ci_low, own.ci_high))
     return "-" if own.ci_low is None else " to ".join(ends)

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.text import Text
 
 from armwise.report.terminal import Parts, figures_table, footnotes, remarks, text
-from armwise.results.figures import amount
+from armwise.results.figures import amount_or_dash
 from armwise.results.scores import Score, Scores
 from armwise.text import counted, joined, quoted
 
@@ -24,7 +24,7 @@ def parts(scores: Scores) -> Parts:
         size += f"; {quoted(scores.arm)} against the control"
     yield text(f"{scores.name}: {scores.runs:,} simulated {_DESIGNS[scores.design]}", "bold")
     yield text(size)
-    for title, group in groupby(scores.methods, key=_title):
+    for title, group in groupby(scores.methods, key=lambda score: score.topic):
         own = list(group)
         effect = own[0].effect
         about = f"effect {effect:+g}, {scores.shape}" if effect else "no effect injected"
@@ -43,25 +43,18 @@ def parts(scores: Scores) -> Parts:
     yield from footnotes([*scores.notes, legend])
 
 
-def _title(score: Score) -> str:
-    return f"{score.metric}, {score.factor} = {score.level}" if score.factor else score.metric
-
-
 def _row(score: Score, precision: float) -> list[str]:
     def share(value: float | None) -> str:
         return "-" if value is None else f"{value:.1%}"
-
-    def size(value: float | None, sign: str = "") -> str:
-        return "-" if value is None else amount(value, precision, sign)
 
     time = "-" if score.relative_time is None else f"{score.relative_time:.2f}x"
     rates = share(score.false_positive_rate), share(score.power)
     return [
         score.method,
         *rates,
-        size(score.bias, "+"),
+        amount_or_dash(score.bias, precision, "+"),
         share(score.coverage),
-        size(score.std_dev),
+        amount_or_dash(score.std_dev, precision),
         time,
     ]
 

@@ -20,6 +20,10 @@ def amount(value: float, precision: float, sign: str = "") -> str:
     return f"{value:{sign},.{max(decimals, 0)}f}"
 
 
+def amount_or_dash(value: float | None, precision: float, sign: str = "") -> str:
+    return "-" if value is None else amount(value, precision, sign)
+
+
 def percent(share: float, precision: float = 0.1, sign: str = "") -> str:
     return f"{amount(100 * share, min(100 * precision, 9), sign)}%"
 

@@ -41,6 +41,10 @@ class Score:
     note: str | None = None
     histograms: Histograms | None = None
 
+    @property
+    def topic(self) -> str:
+        return f"{self.metric}, {self.factor} = {self.level}" if self.factor else self.metric
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scores(Document):
