@@ -1,7 +1,7 @@
 """The embedded engine."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -50,6 +50,17 @@ class DuckDB:
 
     def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
         return self._run(query)
+
+    def stream(self, query: exp.Select, rows: int) -> Generator[list[NDArray[Any]]]:
+        # Without PyArrow a result comes as arrays only whole, so it waits in a table.
+        table, position = self.keep(query), exp.column("rowid")
+        for first in count(0, rows):
+            own = position.between(first, first + rows - 1)
+            batch = self._run(exp.select(exp.Star()).from_(table).where(own).order_by(position))
+            if not len(batch[0]):
+                break
+            yield batch
+        self._run(exp.Drop(tables=[table], kind="TABLE"))
 
     def keep(self, query: exp.Select) -> Expr:
         table = self._new_table()
