@@ -144,15 +144,6 @@ def test_a_failure_in_an_optional_step_fails_the_plan(source):
         experiment.plan()
 
 
-def test_only_summaries_come_back_or_else_a_bounded_number_of_rows(postgres, monkeypatch):
-    users = shoppers(5_000)
-    source = in_postgres(postgres, users)
-    monkeypatch.setattr("armwise.data.warehouses.warehouse.MOST_FETCHED", 1_000)
-    metric = armwise.mean("spend", covariates=["before"])
-    assert analyze(source, metric, unit="user").units == len(users)
-    assert "needs a row per unit" in refusal(source, metric, method="bootstrap")
-
-
 def test_what_postgres_cannot_compute_is_refused(postgres):
     tiny = in_postgres(postgres, USERS.assign(spend=USERS["spend"] * 1e-200))
     assert "Rescale" in refusal(tiny)

@@ -57,7 +57,7 @@ def test_a_prediction_knows_neither_the_arm_nor_its_own_outcome():
 def test_a_large_table_is_sampled_and_predicted_in_batches_in_any_row_order(monkeypatch):
     monkeypatch.setattr(predictions, "MOST_TRAINING_ROWS", 600)
     whole = analyze(USERS, PREDICTED)
-    monkeypatch.setattr(predictions, "_NUMBERS_AT_ONCE", 2_000)
+    monkeypatch.setattr("armwise.data.engine._VALUES_AT_ONCE", 2_000)
     batched = analyze(USERS.sample(frac=1, random_state=0), PREDICTED)
     same_figures(batched.effects[0], whole.effects[0])
     assert "a random 600 units" in whole.notes[0]

@@ -8,9 +8,8 @@ import numpy as np
 
 from armwise.common.look import Look
 from armwise.common.phases import phase_number
-from armwise.common.subsets import size_of
 from armwise.common.units import Population
-from armwise.data.engine import Table
+from armwise.data.engine import Engine, Table
 from armwise.data.labels import as_labels
 from armwise.data.rows import MOST_ARMS
 from armwise.data.sources import Column
@@ -45,17 +44,12 @@ Test = tuple[ExperimentSpec, Population]
 
 def cross(own: Test, other: Test, is_first: bool) -> Crossed:
     """`own` supplies the metrics; `is_first` says which of the two tests it is."""
-    population, units, other_units = own[1], own[1].units, other[1].units
+    population, units = own[1], own[1].units
     mine, theirs = list(population.shares), list(other[1].shares)
     first, second = (mine, theirs) if is_first else (theirs, mine)
     if len(first) * len(second) > MOST_ARMS:
         raise ArmwiseError(f"Two of the tests have more than {MOST_ARMS:,} pairs of arms.")
-    arm = position_among(other_units.arm, theirs)
-    found = other_units.table.where(is_known(arm)).fetch(
-        [_id(other_units), arm, phase_number(*other)], most=size_of(other[1])
-    )
-    engine, names = units.table.engine, ("other_id", "other_arm", "other_phase")
-    assigned = Table(engine, engine.upload(dict(zip(names, found, strict=True))))
+    assigned = _assigned(other, units.table.engine)
     table = units.table.joined(assigned, _id(units).eq(column("other_id"))).kept()
     positions = position_among(units.arm, mine), column("other_arm")
     row, place = positions if is_first else positions[::-1]
@@ -85,6 +79,16 @@ def cross(own: Test, other: Test, is_first: bool) -> Crossed:
     shares = dict.fromkeys(per_cell, 1 / len(per_cell))
     population = replace(population, units=units, shares=shares, covariates=covariates)
     return Crossed(population, (first, second), counts.reshape(-1, len(first), len(second)))
+
+
+def _assigned(test: Test, engine: Engine) -> Table:
+    """Each unit's id, arm and phase, as a table of that engine."""
+    units, names = test[1].units, ("other_id", "other_arm", "other_phase")
+    arm = position_among(units.arm, list(test[1].shares))
+    table, values = units.table.where(is_known(arm)), [_id(units), arm, phase_number(*test)]
+    if table.engine is engine:
+        return table.derive(table.query([v.as_(n) for n, v in zip(names, values, strict=True)]))
+    return Table.uploaded(engine, (dict(zip(names, b, strict=True)) for b in table.stream(values)))
 
 
 def interactions_in(

@@ -1,14 +1,17 @@
 """The little that a SQL engine must do, and a table that lives in one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.sql import Expr, column, count_rows
+
+_VALUES_AT_ONCE = 2_000_000
 
 
 class Kind(Enum):
@@ -30,6 +33,9 @@ class Engine(Protocol):
     def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
         """The query's result, an array per column, masked where it is null."""
 
+    def stream(self, query: exp.Select, rows: int) -> Iterator[list[NDArray[Any]]]:
+        """The query's result in its order, in batches of 1 to `rows` rows."""
+
     def keep(self, query: exp.Select) -> Expr:
         """A relation with the query's rows that is cheap to scan again, if the engine can."""
 
@@ -41,6 +47,17 @@ class Engine(Protocol):
 class Table:
     engine: Engine
     relation: Expr
+
+    @classmethod
+    def uploaded(cls, engine: Engine, batches: Iterable[Mapping[str, NDArray[Any]]]) -> "Table":
+        """The rows of one batch or more, of which only one at a time is held here."""
+        parts = [cls(engine, engine.upload(batch)).query([exp.Star()]) for batch in batches]
+        while len(parts) > 1:  # in pairs, since a chain of hundreds is too deep to print
+            pairs = zip(parts[::2], parts[1::2], strict=False)
+            unions = (exp.union(*pair, distinct=False, copy=False) for pair in pairs)
+            odd = parts[len(parts) // 2 * 2 :]
+            parts = [*(exp.select("*").from_(own.subquery("pair")) for own in unions), *odd]
+        return cls(engine, parts[0].subquery("batches"))
 
     def columns(self) -> dict[str, Kind]:
         return self.engine.describe(self.query([exp.Star()]))
@@ -74,6 +91,14 @@ class Table:
         named = [value.as_(f"r{i}") for i, value in enumerate([*by, *values])]
         return self.engine.fetch(self.query(named, by=by).limit(most, copy=False))
 
+    def stream(
+        self, values: Sequence[Expr], order: Sequence[Expr] = ()
+    ) -> Iterator[list[NDArray[Any]]]:
+        """An array for each of `values`, in batches whose size nothing may depend on."""
+        query = self.query([value.as_(f"r{i}") for i, value in enumerate(values)])
+        query = query.order_by(*order) if order else query
+        return self.engine.stream(query, max(_VALUES_AT_ONCE // len(values), 1))
+
     def summarize(self, values: Sequence[Expr]) -> list[Any]:
         """Aggregates over the whole table."""
         return [array.tolist()[0] for array in self.fetch(values)] if values else []
@@ -90,6 +115,13 @@ class Table:
         """The rows of each distinct value, for `most` values at most."""
         values, counts = self.fetch([count_rows()], by=[value], most=most)
         return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def concatenated(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """A column's batches as one array, masked where it is null."""
+    values = np.concatenate([np.asarray(part) for part in parts])
+    blank = np.concatenate([np.ma.getmaskarray(part) for part in parts])
+    return np.ma.masked_array(values, blank) if blank.any() else values
 
 
 class Projection:

@@ -1,9 +1,11 @@
 """Adding cross-fitted predictions to a table, in bounded memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Table
@@ -24,7 +26,6 @@ from armwise.stats.crossfit import (
 from armwise.stats.moments import Floats, Indices
 
 MOST_TRAINING_ROWS = 100_000
-_NUMBERS_AT_ONCE = 4_000_000
 _RANK = column("rank")
 
 
@@ -91,18 +92,17 @@ def with_predictions(
         )
 
     names = {name: f"prediction{index}" for index, name in enumerate(tasks)}
-    step, batches = _NUMBERS_AT_ONCE // max(len(item.values) for item in readers.values()), []
-    for first in range(1, count + 1, step):
-        batch = table.where(all_of([first <= _RANK, first + step > _RANK]))
-        arrays: dict[str, Floats | Indices] = {
-            "ranked": np.arange(first, min(first + step, count + 1))
-        }
-        for name, reader in readers.items():
-            features, fold, _, _ = reader.read(batch)
-            arrays[names[name]] = predict_folds(models[name], features, fold)
-        batches.append(Table(table.engine, table.engine.upload(arrays)).query([exp.Star()]))
-    union = exp.union(*batches, distinct=False) if len(batches) > 1 else batches[0]
-    predictions = Table(table.engine, union.subquery("batches"))
+
+    def batches() -> Iterator[dict[str, Floats | Indices]]:
+        values = [value for reader in readers.values() for value in reader.values]
+        for rank, *found in table.stream([_RANK, *values]):
+            arrays = {"ranked": rank}
+            for name, reader in readers.items():
+                features, fold, _, _ = reader.parsed([found.pop(0) for _ in reader.values])
+                arrays[names[name]] = predict_folds(models[name], features, fold)
+            yield arrays
+
+    predictions = Table.uploaded(table.engine, batches())
     table = table.joined(predictions, _RANK.eq(column("ranked"))).kept()
     return Predicted(table, {name: column(alias) for name, alias in names.items()}, tuple(notes))
 
@@ -126,7 +126,9 @@ class _Reader:
         self, table: Table, extra: Sequence[Expr] = ()
     ) -> tuple[Features, Indices, Indices, Floats]:
         named = [value.as_(f"r{i}") for i, value in enumerate([*self.values, *extra])]
-        found = table.engine.fetch(table.query(named).order_by(_RANK))
+        return self.parsed(table.engine.fetch(table.query(named).order_by(_RANK)))
+
+    def parsed(self, found: Sequence[NDArray[Any]]) -> tuple[Features, Indices, Indices, Floats]:
         matrix = np.column_stack([np.ma.filled(array.astype(float), np.nan) for array in found])
         keys, numbers, codes, rest = np.split(matrix, [2, 2 + self.numbers, len(self.values)], 1)
         fold, group = np.nan_to_num(keys).astype(np.intp).T

@@ -4,14 +4,14 @@ import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import psycopg
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from armwise.data.engine import Kind, Table
+from armwise.data.engine import Kind, Table, concatenated
 from armwise.data.names import locate
 from armwise.data.shown_sql import shown
 from armwise.data.sql import Expr, column
@@ -19,10 +19,8 @@ from armwise.data.warehouses.postgres_connection import reported, transaction
 from armwise.data.warehouses.postgres_sql import TYPES, PostgresRewriter, bytewise
 from armwise.data.warehouses.warehouse import (
     as_array,
-    concatenated,
     enclosed,
     kind_of_array,
-    require_fitting,
 )
 from armwise.errors import ArmwiseError
 from armwise.spec.remote import Remote
@@ -59,6 +57,7 @@ class Postgres:
         self._relations: dict[str, _Relation] = {}
         self._kinds: dict[str, dict[str, Kind]] = {}
         self._uploaded = 0
+        self._cursors = count()
 
     def is_at(self, address: object) -> bool:
         return address == self._address
@@ -92,10 +91,19 @@ class Postgres:
         parts = [[as_array((), kind)] for kind in kinds]
         with closing(self._rows(statement, parameters)) as rows:
             while batch := list(islice(rows, _ROWS_AT_ONCE)):
-                require_fitting((sum(map(len, parts[0])) + len(batch)) * len(parts), self.name)
                 for own, kind, values in zip(parts, kinds, zip(*batch, strict=True), strict=True):
                     own.append(as_array(values, kind))
         return list(map(concatenated, parts))
+
+    def stream(self, query: exp.Select, rows: int) -> Iterator[list[NDArray[Any]]]:
+        statement, parameters = self._statement(query)
+        kinds = [kind for _, kind in self._columns(statement, parameters)]
+        # A cursor on the server leaves the connection free between batches.
+        name = f"armwise_cursor_{next(self._cursors)}"
+        with reported(self._connection), psycopg.RawServerCursor(self._connection, name) as cursor:
+            cursor.execute(shown(statement), parameters)
+            while batch := cursor.fetchmany(min(rows, _ROWS_AT_ONCE)):
+                yield list(map(as_array, zip(*batch, strict=True), kinds))
 
     def keep(self, query: exp.Select) -> Expr:
         # Without the fence, text would be parsed anew for every sum that uses it.
@@ -116,7 +124,7 @@ class Postgres:
         return self._named(_Relation(f"AS uploaded({names})", arrays=arrays), kinds)
 
     def _rows(self, statement: str, parameters: Sequence[str]) -> Generator[tuple[Any, ...]]:
-        """Streamed, since a cursor on the server would keep the query from running in parallel."""
+        """Without a cursor on the server, which would keep the query from running in parallel."""
         size = _ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
         with reported(self._connection), self._connection.cursor() as cursor:
             yield from cursor.stream(shown(statement), parameters, size=size)

@@ -24,11 +24,9 @@ from armwise.data.warehouses.spark_connection import (
 )
 from armwise.data.warehouses.spark_sql import SparkRewriter
 from armwise.data.warehouses.warehouse import (
-    MOST_FETCHED,
     as_array,
     enclosed,
     kind_of_array,
-    require_fitting,
 )
 from armwise.spec.remote import Remote
 
@@ -88,10 +86,23 @@ class Spark:
         with reported(self._session):
             frame = self._session.sql(shown(self._sql(query)))
             kinds = [_kind_of(field.dataType) for field in frame.schema.fields]
-            limit = query.args.get("limit")
-            if not limit or int(limit.expression.name) * len(kinds) > MOST_FETCHED:
-                require_fitting(frame.count() * len(kinds), self.name)
             return list(map(_from_arrow, frame.toArrow().columns, kinds))
+
+    def stream(self, query: exp.Select, rows: int) -> Iterator[list[NDArray[Any]]]:
+        """From a cache, range by range, since a whole partition may not fit in the driver."""
+        with reported(self._session):
+            frame = self._session.sql(sql := self._sql(query))
+            kinds = _kinds_in(frame)
+            # These ids rise with the order, and run without gaps within a partition.
+            frame = frame.selectExpr("*", "MONOTONICALLY_INCREASING_ID() AS position")
+            name = self._view(frame, kinds, sql, cached=True).name
+            ends = f"SELECT MIN(position), MAX(position) FROM {name} GROUP BY position >> 33"
+            for start, end in sorted(self._session.sql(shown(ends)).collect()):
+                for first in range(start, end + 1, rows):
+                    own = f"position BETWEEN {first} AND {min(first + rows - 1, end)}"
+                    batch = self._session.sql(shown(f"SELECT * FROM {name} WHERE {own}")).toArrow()
+                    yield list(map(_from_arrow, batch.sort_by("position").columns, kinds.values()))
+            self._session.catalog.dropTempView(name)
 
     def keep(self, query: exp.Select) -> Expr:
         with reported(self._session):

@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armwise.data.engine import Engine, Kind, Table
-from armwise.errors import ArmwiseError
 
-MOST_FETCHED = 50_000_000  # values in one answer, which is 400 MB of doubles
 _DTYPES = {Kind.INTEGER: np.int64, Kind.FLOAT: np.float64, Kind.BOOLEAN: np.bool_}
 _OF_DTYPE = {"i": Kind.INTEGER, "u": Kind.INTEGER, "f": Kind.FLOAT, "b": Kind.BOOLEAN}
 
@@ -34,15 +32,6 @@ def enclosed(query: str) -> str:
     return f"(\n{query.strip().rstrip(';')}\n)"
 
 
-def require_fitting(values: int, engine: str) -> None:
-    if values > MOST_FETCHED:
-        raise ArmwiseError(
-            f"This method needs a row per unit, and more than {MOST_FETCHED:,} values would come "
-            f"back from {engine}. Use buckets in place of bootstrap; for plan, simulate or "
-            "policy, give a query that keeps a random share of the units."
-        )
-
-
 def kind_of_array(values: NDArray[Any]) -> Kind:
     return _OF_DTYPE.get(values.dtype.kind, Kind.TEXT)
 
@@ -57,9 +46,3 @@ def as_array(values: Sequence[Any], kind: Kind) -> NDArray[Any]:
     except OverflowError:  # ids of twenty digits
         array = np.array([int(v) if isinstance(v, Decimal) else v for v in filled], dtype=object)
     return np.ma.masked_array(array, blank) if any(blank) else array
-
-
-def concatenated(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    values = np.concatenate([np.asarray(part) for part in parts])
-    blank = np.concatenate([np.ma.getmaskarray(part) for part in parts])
-    return np.ma.masked_array(values, blank) if blank.any() else values
