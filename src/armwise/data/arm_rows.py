@@ -44,7 +44,7 @@ class MetricRows:
         own, arms = Projection("own"), Projection("arm")
         unit, values = own.add(rows.id), tuple(map(own.add, rows.values))
         same_unit, arm = unit.eq(arms.add(units.id)), arms.add(units.arm)
-        table = _joined(own.of(rows.table), arms.of(units.table), same_unit, "inner")
+        table = own.of(rows.table).joined(arms.of(units.table), same_unit)
         table = table.derive(table.query([unit, arm, *values], is_known(arm)))
         return cls(table.kept(), unit, arm, values)
 
@@ -87,9 +87,20 @@ class MetricRows:
         same_unit = units.id.eq(totals.add(self.id))
         top, bottom = (or_zero(totals.add(call("SUM", part))) for part in (below, number(1)))
         # Units without rows stay: the arm may decide who has rows, so only all units are balanced.
-        table = _joined(units.table, totals.of(self.table, by=[self.id]), same_unit, "left")
+        table = units.table.joined(totals.of(self.table, by=[self.id]), same_unit, "left")
         share = Outcome(top, Numbers(bottom), units.closed.get(name))
         return replace(units, table=table.kept(), outcomes={name: share})
+
+    def distances(self, units: Units, cut: Cut) -> tuple[Units, Expr]:
+        """The units, and how far each one's nearest row is from the cut."""
+        (value,) = self.values
+        distance = call("ABS", value - number(cut.value))
+        if self.id is None or units.id is None:
+            return units, distance
+        least = Projection("nearest")
+        same_unit, distance = units.id.eq(least.add(self.id)), least.add(call("MIN", distance))
+        table = units.table.joined(least.of(self.table, by=[self.id]), same_unit, "left")
+        return replace(units, table=table.kept()), distance
 
     def near(self, arm: str, cut: Cut, rows: int) -> Neighbourhood:
         """That many rows on each side of the cut, and those at it."""
@@ -110,7 +121,7 @@ class MetricRows:
         """`blocks` carries the unit's id or, where a row is a unit, its value."""
         table, (value,) = blocks.table, blocks.carried
         if self.id is not None:
-            table = _joined(self.table, table, self.id.eq(value), "inner")
+            table = self.table.joined(table, self.id.eq(value))
             (value,) = self.values
         keys = [blocks.block, call("GREATEST", value, number(near.values[0]))]
         named = [item.as_(f"r{i}") for i, item in enumerate([*keys, count_rows()])]
@@ -132,9 +143,3 @@ class MetricRows:
     def _fetch(self, values: Sequence[Expr], where: Expr) -> list[NDArray[Any]]:
         named = [value.as_(f"r{i}") for i, value in enumerate(values)]
         return self.table.engine.fetch(self.table.query(named, where))
-
-
-def _joined(left: Table, right: Table, on: Expr, kind: str) -> Table:
-    """The tables' columns must have different names."""
-    other = right.query([exp.Star()]).subquery("other")
-    return left.derive(left.query([exp.Star()]).join(other, on=on, join_type=kind))

@@ -1,15 +1,18 @@
 """A row per unit in memory, for the methods that need more than moments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from armwise.data.rows import MOST_LEVELS
-from armwise.data.sql import Expr, is_known, number, text
+from armwise.data.engine import Table
+from armwise.data.rows import MOST_LEVELS, Numbers
+from armwise.data.sampling import Sampling, row_number
+from armwise.data.sql import Expr, column, is_known, text
 from armwise.data.units import Units
 from armwise.stats.moments import Floats, Indices, Mask
 
@@ -39,6 +42,7 @@ class UnitArrays:
     categories: Mapping[str, Labels]
     id: NDArray[Any] | None
     extra: tuple[NDArray[Any], ...]
+    copies: Indices | None  # of a sample: how many units each one stands for
 
 
 def fetch_units(
@@ -49,44 +53,97 @@ def fetch_units(
     *,
     with_id: bool = False,
     extra: Sequence[Expr] = (),
-    where: Expr | None = None,
+    sampling: Sampling | None = None,
 ) -> UnitArrays:
-    """The units of `arms`, which are numbered in that order."""
-    known, table = units.covariates, units.table
-    levels = {
-        name: sorted(table.tally(label, MOST_LEVELS + 1), key=lambda x: (x is None, x))
-        for name, label in known.categories.items()
-        if name in descriptors
-    }
-    numeric = {name: known.numeric[name] for name in descriptors if name in known.numeric}
-    arm = position_among(units.arm, arms)
-    values = [arm]
-    values += [part.value for parts in numeric.values() for part in parts]
-    values += [position_among(known.categories[name], own) for name, own in levels.items()]
-    for outcome in (units.outcomes[name] for name in metrics):
-        denominator = outcome.denominator.value if outcome.denominator else number(1)
-        values += [outcome.numerator, denominator, outcome.presence_key]
-    values += extra
-    order = [exp.convert(i + 1) for i in range(len(values))] if units.id is None else [units.id]
-    values += [units.id] if with_id and units.id is not None else []
+    """The units of `arms`, which are numbered in that order; with `sampling`, those it draws."""
+    request = _Request(units, arms, metrics, descriptors, with_id, extra, sampling)
+    table, values, order = request.rows()
     named = [value.as_(f"r{i}") for i, value in enumerate(values)]
-    query = table.query(named, exp.and_(is_known(arm), where)).order_by(*order)
-    found = iter(table.engine.fetch(query))
+    return request.parsed(table.engine.fetch(table.query(named).order_by(*order)))
 
-    def floats() -> Floats:
-        return np.asarray(np.ma.filled(next(found).astype(float, copy=False), np.nan))
 
-    arm_of = np.asarray(next(found), dtype=np.intp)
-    numbers = {
-        name: np.array([floats() for _ in parts]).reshape(len(parts), len(arm_of)).T
-        for name, parts in numeric.items()
-    }
-    labels = {
-        name: Labels(tuple(own), np.asarray(next(found), np.intp)) for name, own in levels.items()
-    }
-    outcomes = {name: Values(floats(), floats(), floats() > 0) for name in metrics}
-    more = tuple(next(found) for _ in extra)
-    return UnitArrays(arm_of, outcomes, numbers, labels, next(found, None), more)
+def stream_units(
+    units: Units, arms: Sequence[str], descriptors: Sequence[str]
+) -> Iterator[UnitArrays]:
+    """The ids and descriptors of all units of `arms`, in batches."""
+    request = _Request(units, arms, (), descriptors, True, (), None)
+    table, values, order = request.rows()
+    return map(request.parsed, table.stream(values, order))
+
+
+@dataclass(frozen=True)
+class _Request:
+    units: Units
+    arms: Sequence[str]
+    metrics: Sequence[str]
+    descriptors: Sequence[str]
+    with_id: bool
+    extra: Sequence[Expr]
+    sampling: Sampling | None
+
+    @cached_property
+    def _levels(self) -> dict[str, list[str | None]]:
+        table = self.units.table
+        return {
+            name: sorted(table.tally(label, MOST_LEVELS + 1), key=lambda x: (x is None, x))
+            for name, label in self.units.covariates.categories.items()
+            if name in self.descriptors
+        }
+
+    @cached_property
+    def _numeric(self) -> dict[str, tuple[Numbers, ...]]:
+        known = self.units.covariates.numeric
+        return {name: known[name] for name in self.descriptors if name in known}
+
+    def rows(self) -> tuple[Table, list[Expr], list[Expr]]:
+        """The table, the columns to read, and their order."""
+        units, sampling, labels = self.units, self.sampling, self.units.covariates.categories
+        arm = position_among(units.arm, self.arms)
+        values = [arm]
+        values += [part.value for parts in self._numeric.values() for part in parts]
+        values += [position_among(labels[name], own) for name, own in self._levels.items()]
+        for outcome in (units.outcomes[name] for name in self.metrics):
+            values += [outcome.numerator, outcome.bottom, outcome.presence_key]
+        values += [*self.extra, *([sampling.stratum] if sampling else [])]
+        table, order = _renamed(units.table.where(is_known(arm)), "field", values, units.id)
+        values, identity = order[: len(values)], order[-1]
+        if units.id is not None:
+            order = [identity]
+        elif sampling:
+            table, (*values, identity) = _renamed(table, "ranked", values, row_number(values))
+            order = [identity]
+        if sampling:
+            table = table.where(sampling.keeps(identity, values[-1]))
+        return table, values + [identity] * (self.with_id and units.id is not None), order
+
+    def parsed(self, columns: Sequence[NDArray[Any]]) -> UnitArrays:
+        found = iter(columns)
+
+        def floats() -> Floats:
+            return np.asarray(np.ma.filled(next(found).astype(float, copy=False), np.nan))
+
+        arm = np.asarray(next(found), dtype=np.intp)
+        numbers = {
+            name: np.array([floats() for _ in parts]).reshape(len(parts), len(arm)).T
+            for name, parts in self._numeric.items()
+        }
+        labels = {
+            name: Labels(tuple(own), np.asarray(next(found), np.intp))
+            for name, own in self._levels.items()
+        }
+        outcomes = {name: Values(floats(), floats(), floats() > 0) for name in self.metrics}
+        extra = tuple(next(found) for _ in self.extra)
+        copies = self.sampling.copies(floats()) if self.sampling else None
+        return UnitArrays(arm, outcomes, numbers, labels, next(found, None), extra, copies)
+
+
+def _renamed(
+    table: Table, prefix: str, values: Sequence[Expr], last: Expr | None
+) -> tuple[Table, list[Expr]]:
+    """A table of these values alone, and its columns."""
+    own = {f"{prefix}{i}": v for i, v in enumerate(values if last is None else [*values, last])}
+    query = table.query([value.as_(name) for name, value in own.items()])
+    return table.derive(query), list(map(column, own))
 
 
 def position_among(label: Expr, labels: Sequence[str | None]) -> Expr:

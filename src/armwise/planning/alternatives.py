@@ -76,7 +76,7 @@ def _tried(inputs: Inputs, columns: list[str]) -> Alternatives:
 
         def sample_of(name: str, metric: Metric, more: list[str]) -> Sample:
             own = population.covariates.get(name, units.covariates.usable_for(metric, spec))
-            return observe(units, name, metric, [*own, *more]).sample
+            return observe(units, name, wider, [*own, *more]).sample
 
         for name, metric in metrics.items():
             try:

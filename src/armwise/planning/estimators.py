@@ -66,7 +66,7 @@ def _quantile(
 ) -> Estimate:
     sample, rows = run.world.sample, run.world.rows
     sample = sample.adjusted_for(set()) if method in _WITHOUT_COVARIATES else sample
-    shares = Shares.of(sample, rows, run.units, run.arm, q, arms)
+    shares = Shares.of(sample.take(run.units, run.copies), rows, run.units, run.arm, q, arms)
     guard, _ = compare_quantiles(
         q,
         [own.cut for own in shares.arms],

@@ -5,7 +5,8 @@ import numpy as np
 from armwise.planning.samples import Observed
 from armwise.planning.traffic import Calendar
 from armwise.results.plan import Candidate, Day, Distribution
-from armwise.stats.noise import residuals
+from armwise.stats.noise import in_order, quantile_of, residuals
+from armwise.stats.samples import Sample
 from armwise.stats.series.anomalies import WEEK, find_anomalies
 from armwise.stats.series.steps import find_steps
 from armwise.stats.series.weekly import FEWEST_DAYS
@@ -16,25 +17,33 @@ _BINS = 20
 def distribution_of(
     name: str, observed: Observed, candidates: tuple[Candidate, ...]
 ) -> Distribution:
-    values, squares = observed.values, np.sort(residuals(observed.sample) ** 2)
-    p1, median, p99 = np.quantile(values, [0.01, 0.5, 0.99])
+    values, copies, sample = observed.values, observed.copies, observed.sample
+    ranked, mean = in_order(values, copies), np.average(values, weights=copies)
+    p1, median, p99 = (quantile_of(ranked, q) for q in (0.01, 0.5, 0.99))
     # The end bins take in the tails, which would otherwise leave all the others in one.
     ends = (p1, p99) if p99 - p1 > 1e-9 * abs(p99) else (values.min() - 0.5, values.max() + 0.5)
-    counts, edges = np.histogram(np.clip(values, *ends), _BINS, ends)
+    counts, edges = np.histogram(np.clip(values, *ends), _BINS, ends, weights=copies)
     return Distribution(
         metric=name,
-        units=int(observed.sample.present.sum()),
-        mean=float(values.mean()),
-        std_dev=float(values.std()),
-        zeros=float(np.mean(values == 0)),
+        units=int(sample.weights @ sample.present),
+        mean=float(mean),
+        std_dev=float(np.average((values - mean) ** 2, weights=copies) ** 0.5),
+        zeros=float(np.average(values == 0, weights=copies)),
         median=float(median),
         p99=float(p99),
         largest=float(values.max()),
-        tail_share=float(squares[-max(len(squares) // 100, 1) :].sum() / squares.sum()),
+        tail_share=_tail_share(sample),
         bin_edges=tuple(edges.tolist()),
         bin_units=tuple(counts.tolist()),
         candidates=candidates,
     )
+
+
+def _tail_share(sample: Sample) -> float:
+    pulls, weights = residuals(sample)
+    squares = in_order(pulls**2, weights)
+    in_tail = np.clip(squares.ends - squares.rows + max(squares.rows // 100, 1), 0, squares.counts)
+    return float(squares.values @ in_tail / (squares.values @ squares.counts))
 
 
 def days_of(calendar: Calendar) -> tuple[tuple[float, ...], tuple[Day, ...]]:

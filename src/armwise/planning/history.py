@@ -15,7 +15,7 @@ from armwise.planning.courses import Course, course_of, stated_noise
 from armwise.planning.first_look import days_of, distribution_of
 from armwise.planning.lengths import lengths_of_events, lengths_of_rows
 from armwise.planning.outages import unspoiled
-from armwise.planning.samples import Observed, observe_all
+from armwise.planning.samples import Observed, observe_all, on_samples
 from armwise.planning.traffic import (
     Traffic,
     calendar_of,
@@ -26,7 +26,7 @@ from armwise.planning.traffic import (
 from armwise.results.plan import History
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.noise import noise_of, spacing
+from armwise.stats.noise import in_order, noise_of, spacing
 from armwise.stats.power import Noise
 from armwise.text import joined
 
@@ -83,8 +83,8 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
     for name, own in observed.items():
         try:
             q = spec.metrics[name].q
-            step = spacing(own.values, q)[1] if q else 0.0
-            measured[name] = replace(noise_of(own.sample), step=step)
+            step = spacing(in_order(own.values, own.copies), q)[1] if q else 0.0
+            measured[name] = replace(noise_of(own.sample, own.cells), step=step)
         except NotEstimableError as error:
             problems[name] = str(error)
     if instants and traffic and spec.planning.units_per_day is None:
@@ -99,6 +99,7 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
         distribution_of(name, observed[name], alternatives.candidates.get(name, ()))
         for name in measured
     )
+    notes += on_samples(observed)
     notes += [*(traffic.notes if traffic else ()), *alternatives.notes]
     return Evidence(
         courses,

@@ -106,12 +106,12 @@ def _spans(spec: ExperimentSpec, units: Units, days: float) -> dict[str, Span]:
     spans = {}
     for name, metric in spec.metrics.items():
         try:
-            sample = observe(units, name, metric, units.covariates.usable_for(metric, spec)).sample
+            sample = observe(units, name, spec, units.covariates.usable_for(metric, spec)).sample
             plain = noise_of(sample.adjusted_for(set()))
             left = noise_of(sample).variance / plain.variance if sample.covariates else 1.0
         except NotEstimableError:
             continue
-        spans[name] = Span(days, len(sample), plain.level, plain.variance, left)
+        spans[name] = Span(days, sample.units, plain.level, plain.variance, left)
     return spans
 
 

@@ -6,15 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armwise.common.units import EVERYONE, Population
-from armwise.data.sql import call, number
+from armwise.data import sampling
+from armwise.data.arm_rows import MetricRows
+from armwise.data.sampling import Sampling
+from armwise.data.sql import Expr, call, count_rows, number
+from armwise.data.strata import by_extremity, by_nearness
+from armwise.data.summaries import summarize
 from armwise.data.unit_arrays import UnitArrays, fetch_units
 from armwise.data.units import Units
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.metric import Metric
+from armwise.stats.cells import Cells
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.noise import as_ratio
 from armwise.stats.samples import Sample
+
+# Of the units that fit in memory. Every run of a simulation splits each of them among the arms.
+_SAMPLED_SHARE = 1 / 4
+# However many rows a quantile has for each unit, its variance is known only from many units.
+_LEAST_SHARE = 1 / 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,13 @@ class Observed:
     sample: Sample  # a quantile's is the ratio that stands in for it
     values: Floats  # of each unit that has one; for a quantile, of each row, in order
     unit: Indices | None = None  # of each of a quantile's rows
+    cells: Cells | None = None  # of all units, where `sample` holds only some
+
+    @property
+    def copies(self) -> Indices:
+        """How many of the history's values each of `values` stands for."""
+        own = self.sample.denominator != 0 if self.unit is None else self.unit
+        return self.sample.weights[own]
 
 
 def observe_all(
@@ -34,25 +51,58 @@ def observe_all(
     units, observed, problems = population.units, {}, {}
     for name, metric in spec.metrics.items():
         covariates = population.covariates.get(name, units.covariates.usable_for(metric, spec))
+        own = (only or {}).get(name, units)
         try:
-            observed[name] = observe((only or {}).get(name, units), name, metric, covariates)
+            observed[name] = observe(own, name, spec, covariates, with_cells=True)
         except NotEstimableError as error:
             problems[name] = str(error)
     return observed, problems
 
 
-def observe(units: Units, name: str, metric: Metric, covariates: Sequence[str]) -> Observed:
+def observe(
+    units: Units,
+    name: str,
+    spec: ExperimentSpec,
+    covariates: Sequence[str],
+    with_cells: bool = False,
+) -> Observed:
+    """All units or, of too many, a sample that stands for them all."""
+    metric = spec.metrics[name]
     if metric.statistic:
         raise NotEstimableError("the variance of a statistic of your own is not known")
     if metric.within:
         units = _with_closed_windows(units, name)
     if metric.q is not None:
-        return _quantile(units, name, metric.q, covariates)
-    arrays = fetch_units(units, [EVERYONE], [name], covariates)
+        return _quantile(units, name, metric.q, covariates, spec.seed)
+    drawn = cells = None
+    if _count(units) > sampling.MOST_UNITS:
+        stratum, size = _extremity(units, name, covariates), _SAMPLED_SHARE * sampling.MOST_UNITS
+        drawn = Sampling.stratified(units.table, stratum, size, spec.seed)
+        if with_cells:
+            cells = summarize(units, [EVERYONE], {name: covariates})[name].cells
+    arrays = fetch_units(units, [EVERYONE], [name], covariates, sampling=drawn)
     own = arrays.outcomes[name]
     top, bottom = (np.where(own.present, part, 0.0) for part in (own.numerator, own.denominator))
     sample = replace(_described(arrays), numerator=top, denominator=bottom, present=own.present)
-    return Observed(sample, top[bottom != 0] / bottom[bottom != 0])
+    return Observed(sample, top[bottom != 0] / bottom[bottom != 0], cells=cells)
+
+
+def on_samples(observed: Mapping[str, Observed]) -> list[str]:
+    return [
+        f"For {name}, a sample of {len(own.sample):,} units stands for the history's "
+        f"{own.sample.units:,}. It holds the extreme ones, and each counts as often as its kind."
+        for name, own in observed.items()
+        if own.sample.copies is not None
+    ]
+
+
+def _count(units: Units) -> int:
+    return int(units.table.summarize([count_rows()])[0])
+
+
+def _extremity(units: Units, name: str, covariates: Sequence[str]) -> Expr:
+    parts = [part.value for one in covariates for part in units.covariates.numeric.get(one, ())]
+    return by_extremity(units.table, units.outcomes[name], parts)
 
 
 def _with_closed_windows(units: Units, name: str) -> Units:
@@ -72,26 +122,56 @@ def _with_closed_windows(units: Units, name: str) -> Units:
 def _described(arrays: UnitArrays) -> Sample:
     nothing = np.zeros(len(arrays.arm))
     levels = {name: labels.level for name, labels in arrays.categories.items()}
-    return Sample(nothing, nothing, nothing == 0, arrays.numeric, levels)
+    return Sample(nothing, nothing, nothing == 0, arrays.numeric, levels, arrays.copies)
 
 
-def _quantile(units: Units, name: str, q: float, covariates: Sequence[str]) -> Observed:
-    rows = units.row_values[name]
+def _quantile(units: Units, name: str, q: float, covariates: Sequence[str], seed: int) -> Observed:
+    rows, drawn = units.row_values[name], None
+    count = rows.table.summarize([count_rows()])[0]
+    if count and max(count, units.per_arm[EVERYONE]) > sampling.MOST_UNITS:
+        units, drawn = _near_quantile(units, name, q, covariates, count, seed)
     if rows.id is None:
         own = replace(units, table=rows.table)
-        arrays = fetch_units(own, [EVERYONE], [], covariates, extra=rows.values)
+        arrays = fetch_units(own, [EVERYONE], [], covariates, extra=rows.values, sampling=drawn)
         values, unit = np.asarray(arrays.extra[0], dtype=float), np.arange(len(arrays.arm))
-        # The units without a value take traffic too. Their covariates play no part.
-        padded = np.resize(unit, units.per_arm[EVERYONE]) if len(unit) else unit
-        present = np.arange(len(padded)) < len(unit)
-        described = replace(_described(arrays).take(padded), present=present)
+        described = _with_blank_units(_described(arrays), units.per_arm[EVERYONE] - count)
     else:
-        arrays = fetch_units(units, [EVERYONE], [], covariates, with_id=True)
+        assert units.id is not None
+        arrays = fetch_units(units, [EVERYONE], [], covariates, with_id=True, sampling=drawn)
+        kept = drawn.keeps(units.id, drawn.stratum) if drawn else None
+        chosen = units.table.query([units.id], kept)
         named = [rows.id.as_("unit"), rows.values[0].as_("value")]
-        ids, values = map(np.asarray, rows.table.engine.fetch(rows.table.query(named)))
+        query = rows.table.query(named, rows.id.isin(query=chosen))
+        ids, values = map(np.asarray, rows.table.engine.fetch(query))
         position = {unit: index for index, unit in enumerate(np.asarray(arrays.id).tolist())}
-        unit = np.array([position.get(one, -1) for one in ids.tolist()], dtype=np.intp)
-        values, unit, described = values[unit >= 0], unit[unit >= 0], _described(arrays)
+        unit = np.array([position[one] for one in ids.tolist()], dtype=np.intp)
+        described = _described(arrays)
     order = np.lexsort((unit, values))
     values, unit = values[order].astype(float), unit[order]
     return Observed(as_ratio(described, unit, values, q), values, unit)
+
+
+def _near_quantile(
+    units: Units, name: str, q: float, covariates: Sequence[str], count: int, seed: int
+) -> tuple[Units, Sampling | None]:
+    """The units with the columns that their strata need, and the sampling by those."""
+    share = max(_SAMPLED_SHARE * min(units.per_arm[EVERYONE] / count, 1), _LEAST_SHARE)
+    if _count(units) <= share * sampling.MOST_UNITS:
+        return units, None
+    rows = MetricRows.of(units, units.row_values[name])
+    cuts = rows.cuts(q, [EVERYONE])
+    shares, distance = rows.distances(rows.shares(units, name, q, cuts, [EVERYONE]), cuts[0])
+    stratum = by_nearness(_extremity(shares, name, covariates), distance)
+    return shares, Sampling.stratified(shares.table, stratum, share * sampling.MOST_UNITS, seed)
+
+
+def _with_blank_units(sample: Sample, blank: int) -> Sample:
+    """The units without a value take traffic too. Their covariates play no part."""
+    size = len(sample)
+    if not (size and blank):
+        return sample
+    if sample.copies is None:
+        padded = sample.take(np.arange(size + blank) % size)
+    else:
+        padded = sample.take(np.arange(size + 1) % size, np.append(sample.copies, blank))
+    return replace(padded, present=np.arange(len(padded)) < size)

@@ -11,7 +11,7 @@ from armwise.errors import ArmwiseError
 from armwise.planning.estimators import DEFAULT, estimator_of
 from armwise.planning.layout import Layout, layout_of
 from armwise.planning.questions import corrected_alpha, level_of, stated_effect
-from armwise.planning.samples import Observed, observe_all
+from armwise.planning.samples import Observed, observe_all, on_samples
 from armwise.planning.trials import Trials
 from armwise.results.scores import Score, Scores
 from armwise.spec.experiment import ExperimentSpec
@@ -21,6 +21,7 @@ from armwise.text import counted, joined
 
 _MOST_UNITS = 20_000_000
 _FEWEST_IN_ARM = 4
+_TOO_LARGE = "There is no score: to resample a history this large, give a size with --units."
 
 
 def simulate(inputs: Inputs, options: Options, units: int | None) -> Scores:
@@ -53,6 +54,7 @@ def simulate(inputs: Inputs, options: Options, units: int | None) -> Scores:
             options.part(done, len(steps)),
         )
     ]
+    notes += on_samples(observed)
     if units:
         notes.append(f"Units are drawn with replacement from the history's {available:,}.")
     sparse = [name for name, own in observed.items() if own.sample.is_mostly_zero]
@@ -96,9 +98,12 @@ def scores_of(
     }
     if isinstance(observed, str):
         return [replace(score, note=f"There is no score: {observed}.") for score in blanks.values()]
+    # Resampling weighs each unit apart, which the copies of a sampled one do not allow.
+    has_copies = observed.sample.copies is not None and trials.units is None
     estimators = {
         method: estimator_of(spec, metric, trials.layout, comparison, method)
         for method in [DEFAULT, *options.methods]
+        if not (has_copies and method in RESAMPLING)
     }
     try:
         outcomes, seconds = trials.outcomes(observed, estimators, replace(options, effect=effect))
@@ -106,6 +111,8 @@ def scores_of(
         return [replace(score, note=str(error)) for score in blanks.values()]
     return [
         scored(score, outcomes[method], trials.alpha, seconds[method] / seconds[DEFAULT])
+        if method in estimators
+        else replace(score, note=_TOO_LARGE)
         for method, score in blanks.items()
     ]
 

@@ -1,7 +1,7 @@
 """Drawing experiments from the history's units, and analysing each as `analyze` would."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -57,12 +57,13 @@ class Run:
     units: Indices
     arm: Indices
     seed: tuple[int, ...]
+    copies: Indices | None = None  # of each of `units` in that arm; None for one
 
     @cached_property
     def summary(self) -> Summary:
-        reducer = self.world.reducer
-        cells = reducer.cells(self.units, self.arm)
-        return Summary(cells, cells, reducer.skew_from(cells, self.units, self.arm))
+        reducer, drawn = self.world.reducer, (self.units, self.arm, self.copies)
+        cells = reducer.cells(*drawn)
+        return Summary(cells, cells, reducer.skew_from(cells, *drawn))
 
 
 Estimator = Callable[[Run], Estimate]
@@ -82,26 +83,40 @@ class Trials:
         """Per method, the outcomes that `scored` takes, and the seconds that they took."""
         size, truths = len(observed.sample), [0.0, options.effect] if options.effect else [0.0]
         world = self._world(observed, options)
-        rng, everyone = np.random.default_rng([self.seed, 3]), np.arange(size)
-        bounds = np.cumsum(list(self.layout.shares.values()))[:-1]
+        draws = self._draws(observed.sample)
         found = {name: np.full((len(truths), 3, options.runs), np.nan) for name in estimators}
         seconds = dict.fromkeys(estimators, 0.0)
         for number in range(options.runs):
-            if self.units is None:
-                units, arm = everyone, np.searchsorted(bounds, rng.random(size))
-            else:
-                sizes = rng.multinomial(self.units, np.diff(bounds, prepend=0, append=1))
-                units = rng.integers(size, size=self.units)
-                arm = np.repeat(np.arange(len(sizes)), sizes)
+            units, arm, copies = next(draws)
             for scenario, truth in enumerate(truths):
                 shown = units + size * self.comparison.treated[arm] if truth else units
-                run = Run(world, shown, arm, (self.seed, number))
+                run = Run(world, shown, arm, (self.seed, number), copies)
                 for name, estimator in estimators.items():
                     began = time.perf_counter()
                     found[name][scenario, :, number] = self._outcome(estimator, run, truth)
                     seconds[name] += time.perf_counter() - began
             options.progress((number + 1) / options.runs)
         return found, seconds
+
+    def _draws(self, sample: Sample) -> Iterator[tuple[Indices, Indices, Indices | None]]:
+        """Each run's units, their arms and their copies."""
+        rng, everyone = np.random.default_rng([self.seed, 3]), np.arange(len(sample))
+        bounds, ends = np.cumsum(list(self.layout.shares.values()))[:-1], sample.weights.cumsum()
+        shares = np.diff(bounds, prepend=0, append=1)
+        while True:
+            if self.units is not None:
+                sizes = rng.multinomial(self.units, shares)
+                units = rng.integers(sample.units, size=self.units)
+                if sample.copies is not None:
+                    units = np.searchsorted(ends, units, side="right")
+                yield units, np.repeat(np.arange(len(sizes)), sizes), None
+            elif sample.copies is None:
+                yield everyone, np.searchsorted(bounds, rng.random(len(sample))), None
+            else:
+                # Each copy draws its own arm, so the run has the size of the whole history.
+                copies = rng.multinomial(sample.copies, shares)
+                units, arm = np.nonzero(copies)
+                yield units, arm, copies[units, arm]
 
     def _outcome(self, estimator: Estimator, run: Run, truth: float) -> tuple[float, float, float]:
         try:

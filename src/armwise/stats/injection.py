@@ -45,7 +45,7 @@ def _flipped(sample: Sample, effect: float, rng: np.random.Generator) -> Floats:
         raise NotEstimableError(f"A rate of {sample.level:.3g} cannot change by {effect:+g}.")
     top, bottom = sample.numerator, sample.denominator
     open_to = (bottom - top if effect > 0 else top).astype(np.int64)
-    share = abs(effect) * bottom.sum() / open_to.sum()
+    share = abs(effect) * (sample.weights * bottom).sum() / (sample.weights @ open_to)
     # A systematic sample of the trials, in a random order of units, has the exact size.
     order = rng.permutation(len(top))
     flips = np.empty(len(top))
@@ -58,11 +58,15 @@ def _with_other_buyers(sample: Sample, effect: float, rng: np.random.Generator) 
     factor, top = _factor(sample.level, effect), sample.numerator.copy()
     counted = sample.present & (sample.denominator != 0)
     buyers, others = (np.flatnonzero(counted & own) for own in (top > 0, top == 0))
-    most = len(others) if effect > 0 else len(buyers) - 1
-    count = min(round(abs(factor - 1) * len(buyers)), most)
+    buyers = buyers[np.argsort(top[buyers], kind="stable")]
+    # A new buyer stands for as many units as its zero did. A lost one takes its own along.
+    weights, each, most = np.ones(len(buyers), np.intp), 1.0, len(buyers) - 1
+    if effect > 0:
+        weights, each, most = sample.weights[buyers], sample.weights[others].mean(), len(others)
+    count = min(round(abs(factor - 1) * weights.sum() / each), most)
     # Evenly spaced by value, so that the tail keeps its weight.
-    ranks = ((np.arange(count) + 0.5) * len(buyers) / max(count, 1)).astype(np.intp)
-    chosen = buyers[np.argsort(top[buyers], kind="stable")][ranks]
+    ranks = (np.arange(count) + 0.5) * weights.sum() / max(count, 1)
+    chosen = buyers[np.searchsorted(weights.cumsum(), ranks, side="right")]
     if effect > 0:
         top[rng.choice(others, count, replace=False)] = top[chosen]
     else:

@@ -6,24 +6,28 @@ import numpy as np
 from scipy.special import expit, logit
 
 from armwise.stats.arm_fit import ArmFit
-from armwise.stats.cells import DENOMINATOR, NUMERATOR
+from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
 from armwise.stats.comparison import plain_value
 from armwise.stats.design import Design, independent_columns
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.power import Growth, Noise
+from armwise.stats.quantiles import Neighbourhood
 from armwise.stats.samples import Reducer, Sample
 
 _FEWEST_UNITS = 10
 _MOST_LEVERAGE = 0.9
 
 
-def noise_of(sample: Sample) -> Noise:
-    """What is left after adjusting for the sample's covariates."""
+def noise_of(sample: Sample, cells: Cells | None = None) -> Noise:
+    """What is left after adjusting for the sample's covariates.
+
+    `cells` are those of all the units that it was drawn from, if they are known.
+    """
     if sample.present.sum() < _FEWEST_UNITS:
         raise NotEstimableError(f"fewer than {_FEWEST_UNITS} units of the history have a value")
     everyone = np.arange(len(sample))
-    cells = Reducer(sample).cells(everyone, np.zeros_like(everyone))
+    cells = cells or Reducer(sample).cells(everyone, np.zeros_like(everyone), sample.copies)
     if plain_value(cells, 0) is None:
         raise NotEstimableError("its denominator is zero in the history")
     design = Design.of(cells, cells.categories)
@@ -40,7 +44,7 @@ def noise_of(sample: Sample) -> Noise:
     # A unit that pulls the slope to itself would otherwise hide its own noise.
     squares = design.squares(residual) @ (1 / (1 - np.minimum(fit.leverage, _MOST_LEVERAGE)))
     # Units with a blank outcome take traffic, and add nothing.
-    variance = squares * len(sample) / (design.units * fit.denominator) ** 2
+    variance = squares * sample.units / (design.units * fit.denominator) ** 2
     growth: Growth = "rate" if sample.is_rate else "buyers" if sample.is_mostly_zero else "none"
     return Noise(fit.value, float(variance), growth, len(kept) - 1, _skewness(sample, fit))
 
@@ -48,8 +52,9 @@ def noise_of(sample: Sample) -> Noise:
 def _skewness(sample: Sample, fit: ArmFit) -> float:
     squares, cubes = fit.squares, fit.cubes
     if cubes is None:  # too many covariates for third moments
-        squares, cubes = (float(np.sum(residuals(sample) ** power)) for power in (2, 3))
-    return float(cubes / squares**1.5 * np.sqrt(len(sample)) * np.sign(fit.denominator))
+        pulls, weights = residuals(sample)
+        squares, cubes = (float(weights @ pulls**power) for power in (2, 3))
+    return float(cubes / squares**1.5 * np.sqrt(sample.units) * np.sign(fit.denominator))
 
 
 def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:
@@ -59,35 +64,50 @@ def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:
     """
     if len(values) < _FEWEST_UNITS:
         raise NotEstimableError(f"fewer than {_FEWEST_UNITS} rows of the history have a value")
-    middle, (sparsity, _) = np.quantile(values, q), spacing(values, q)
+    ranked = in_order(values, units.weights[unit])
+    middle, (sparsity, _) = quantile_of(ranked, q), spacing(ranked, q)
     below = values <= middle
-    pull = np.bincount(unit, middle - sparsity * (below - below.mean()), len(units))
+    share = np.average(below, weights=units.weights[unit])
+    pull = np.bincount(unit, middle - sparsity * (below - share), len(units))
     rows = np.bincount(unit, minlength=len(units)).astype(float)
     return replace(units, numerator=pull.astype(float), denominator=rows)
 
 
-def spacing(values: Floats, q: float) -> tuple[float, float]:
+def in_order(values: Floats, copies: Indices) -> Neighbourhood:
+    """All of these values, each `copies` times."""
+    distinct, position = np.unique(values, return_inverse=True)
+    counts = np.bincount(position, copies).astype(np.intp)
+    return Neighbourhood(int(counts.sum()), 0, distinct, counts)
+
+
+def quantile_of(ranked: Neighbourhood, q: float) -> float:
+    return ranked.at(q * (ranked.rows - 1))
+
+
+def spacing(ranked: Neighbourhood, q: float) -> tuple[float, float]:
     """Near a quantile: one over the density, and the step in which ties make it move."""
+    rows, distinct, counts = ranked.rows, ranked.values, ranked.counts
     # Against log-odds a quantile function is nearly straight, even in its tails.
-    reach = min(2.5 * (len(values) * min(q, 1 - q)) ** -0.25, 0.7)
+    reach = min(2.5 * (rows * min(q, 1 - q)) ** -0.25, 0.7)
     shares = expit(logit(q) + reach * np.array([-1, 1]))
-    first, last = np.quantile(values, shares)
+    first, last = (quantile_of(ranked, share) for share in shares)
     if first == last:
         raise NotEstimableError(f"so many rows are {first:g} that its quantile hardly moves")
     # Tied rows stand at their middle rank, or the density would jump with the window's ends.
-    distinct, counts = np.unique(values, return_counts=True)
-    low, high = np.interp(shares * (len(values) - 1), counts.cumsum() - (counts + 1) / 2, distinct)
+    low, high = np.interp(shares * (rows - 1), ranked.ends - (counts + 1) / 2, distinct)
     sparsity = float((high - low) / (2 * reach * q * (1 - q)))
     tied = counts[(first <= distinct) & (distinct <= last)].max(initial=1) - 1
-    return sparsity, float(sparsity * tied / len(values))
+    return sparsity, float(sparsity * tied / rows)
 
 
-def residuals(sample: Sample) -> Floats:
-    """Each unit's pull on the metric, before any adjustment."""
-    return (sample.numerator - sample.level * sample.denominator)[sample.present]
+def residuals(sample: Sample) -> tuple[Floats, Indices]:
+    """Each unit's pull on the metric, before any adjustment; and how many units it stands for."""
+    pulls = sample.numerator - sample.level * sample.denominator
+    return pulls[sample.present], sample.weights[sample.present]
 
 
 def variance_error(sample: Sample) -> float:
     """The standard error of the variance, as a share of it."""
-    squares = residuals(sample) ** 2
-    return float(squares.std() / squares.mean() / np.sqrt(len(squares)))
+    pulls, weights = residuals(sample)
+    shares = pulls**2 / np.average(pulls**2, weights=weights)
+    return float(np.sqrt(weights @ (shares - 1) ** 2) / weights.sum())

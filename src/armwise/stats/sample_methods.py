@@ -58,10 +58,10 @@ class SortedRows:
     def _starts(self) -> Indices:
         return np.flatnonzero(np.diff(self.values, prepend=-np.inf))
 
-    def of(self, units: Indices, q: float) -> ArmRows:
-        """The rows of these units, which may repeat."""
-        copies = np.bincount(units, minlength=self.units)[self.unit]
-        counts = np.add.reduceat(copies, self._starts)
+    def of(self, units: Indices, copies: Indices, q: float) -> ArmRows:
+        """The rows of these units, which may repeat, each `copies` times."""
+        times = np.bincount(units, copies, self.units).astype(np.intp)[self.unit]
+        counts = np.add.reduceat(times, self._starts)
         used = np.flatnonzero(counts)
         return ArmRows(self.values[self._starts[used]], counts[used], q)
 
@@ -94,14 +94,15 @@ class Shares:
 
     @classmethod
     def of(
-        cls, sample: Sample, rows: SortedRows, units: Indices, arm: Indices, q: float, arms: int
+        cls, drawn: Sample, rows: SortedRows, units: Indices, arm: Indices, q: float, arms: int
     ) -> "Shares":
+        """`drawn` describes each of `units`."""
         below, by_arm = np.zeros(len(units)), []
         for own in (np.flatnonzero(arm == index) for index in range(arms)):
-            by_arm.append(rows.of(units[own], q))
+            by_arm.append(rows.of(units[own], drawn.weights[own], q))
             below[own] = rows.below(by_arm[-1].cut, q)[units[own]]
-        shares = replace(sample.take(units), numerator=below)
-        return cls(by_arm, shares, Reducer(shares).cells(np.arange(len(units)), arm))
+        shares = replace(drawn, numerator=below)
+        return cls(by_arm, shares, Reducer(shares).cells(np.arange(len(units)), arm, drawn.copies))
 
 
 def blocks_of(size: int, bucketed: np.random.Generator | None) -> Indices:

@@ -1,5 +1,6 @@
 """One metric's units as arrays, and the Cells that the engine would make of them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,14 +27,23 @@ class Sample:
     present: Mask  # false for a unit whose outcome is blank
     numeric: Mapping[str, Floats] = field(default_factory=dict)  # (units, parts); a blank is NaN
     categories: Mapping[str, Indices] = field(default_factory=dict)
+    copies: Indices | None = None  # how many units each stands for; None if only for itself
 
     def __len__(self) -> int:
         return len(self.present)
 
     @cached_property
+    def weights(self) -> Indices:
+        return np.ones(len(self), np.intp) if self.copies is None else self.copies
+
+    @property
+    def units(self) -> int:
+        return int(self.weights.sum())
+
+    @cached_property
     def level(self) -> float:
-        total = self.denominator[self.present].sum()
-        return float(self.numerator[self.present].sum() / total) if total else 0.0
+        total = (self.weights * self.denominator)[self.present].sum()
+        return float((self.weights * self.numerator)[self.present].sum() / total) if total else 0.0
 
     @cached_property
     def is_rate(self) -> bool:
@@ -45,8 +55,9 @@ class Sample:
     @cached_property
     def is_mostly_zero(self) -> bool:
         """Like spend: never negative, zero for most units, and not a rate."""
-        top = self.numerator[self.present & (self.denominator != 0)]
-        is_sparse = self.level > 0 and top.min() >= 0 and np.mean(top == 0) > 0.5
+        counted = self.present & (self.denominator != 0)
+        top, weights = self.numerator[counted], self.weights[counted]
+        is_sparse = self.level > 0 and top.min() >= 0 and weights @ (top == 0) > weights.sum() / 2
         return bool(is_sparse and not self.is_rate)
 
     @property
@@ -60,13 +71,14 @@ class Sample:
             categories={name: level for name, level in self.categories.items() if name in names},
         )
 
-    def take(self, units: Indices) -> "Sample":
+    def take(self, units: Indices, copies: Indices | None = None) -> "Sample":
         return Sample(
             self.numerator[units],
             self.denominator[units],
             self.present[units],
             {name: parts[units] for name, parts in self.numeric.items()},
             {name: level[units] for name, level in self.categories.items()},
+            copies,
         )
 
 
@@ -83,10 +95,12 @@ class Reducer:
         self._sample, self._all_present = sample, bool(sample.present.all())
         self._names = tuple(name for name, parts in sample.numeric.items() for _ in parts.T)
         top = sample.numerator - sample.level * sample.denominator
-        self._values = np.column_stack([top, sample.denominator, *sample.numeric.values()])
+        columns = [top, sample.denominator, *(parts.T for parts in sample.numeric.values())]
+        # Stored column by column, which is how every step reads them.
+        self._values = np.vstack(columns).T
         self._blank = np.isnan(self._values)
         self._blank[:, :FIRST_COVARIATE] = False
-        known = ~self._blank & sample.present[:, None]
+        known = (~self._blank.T & sample.present).T
         self._centre = np.where(known, self._values, 0).sum(axis=0) / np.maximum(known.sum(0), 1)
         self._values = np.where(known, self._values, self._centre)
         self._ends = self._values.min(axis=0), self._values.max(axis=0)
@@ -106,15 +120,16 @@ class Reducer:
         fits = len(sample) * len(self._terms) <= _NUMBERS_AT_ONCE
         self._kept = self._products(self._terms) if fits and self._terms else None
 
-    def cells(self, units: Indices, arm: Indices) -> Cells:
-        """The cells of these units, which may repeat, in these arms."""
+    def cells(self, units: Indices, arm: Indices, copies: Indices | None = None) -> Cells:
+        """The cells of these units, which may repeat, in these arms, each `copies` times."""
+        weights = np.ones(len(units)) if copies is None else copies.astype(float)
         if not self._all_present:
             present = self._sample.present[units]
-            units, arm = units[present], arm[present]
+            units, arm, weights = units[present], arm[present], weights[present]
         if not len(units):
             raise NotEstimableError("There is no estimate: no unit has a value.")
         key = arm if self._kinds == 1 else arm * self._kinds + self._kind[units]
-        cells = self._grouped(units, arm, key)
+        cells = self._grouped(units, arm, weights, key)
         low, high = ordinary_range(cells)
         heavy = np.zeros(len(units), dtype=bool)
         for at in np.flatnonzero(((self._ends[0] < low) | (self._ends[1] > high)).any(axis=0)):
@@ -127,9 +142,11 @@ class Reducer:
             return cells
         key = key.copy()
         key[heavy] = key.max() + 1 + np.arange(heavy.sum())
-        return self._grouped(units, arm, key)
+        return self._grouped(units, arm, weights, key)
 
-    def skew_from(self, cells: Cells, units: Indices, arm: Indices) -> Cells | None:
+    def skew_from(
+        self, cells: Cells, units: Indices, arm: Indices, copies: Indices | None = None
+    ) -> Cells | None:
         """For cells without third moments: those of the covariates' joint prediction."""
         if cells.moments.third is not None:
             return None
@@ -137,10 +154,11 @@ class Reducer:
         prediction = (self._values - self._centre)[:, FIRST_COVARIATE:] @ prediction_slopes(cells)
         blanks = {f" {at}": self._blank[:, at].astype(np.intp) for at in self._with_blanks}
         numeric, categories = {"prediction": prediction[:, None]}, {**sample.categories, **blanks}
-        return Reducer(replace(sample, numeric=numeric, categories=categories)).cells(units, arm)
+        narrow = replace(sample, numeric=numeric, categories=categories)
+        return Reducer(narrow).cells(units, arm, copies)
 
-    def _grouped(self, units: Indices, arm: Indices, key: Indices) -> Cells:
-        count = np.bincount(key)
+    def _grouped(self, units: Indices, arm: Indices, weights: Floats, key: Indices) -> Cells:
+        count = np.bincount(key, weights)
         group = key if count.all() else (np.cumsum(count > 0) - 1)[key]
         count = count[count > 0]
         first = np.empty(len(count), dtype=np.intp)
@@ -148,7 +166,7 @@ class Reducer:
         member = units[first]
         categories = self._sample.categories.items()
         cells = Cells(
-            self._moments(units, group, count.astype(float)),
+            self._moments(units, weights, group, count.astype(float)),
             arm[first],
             self._names,
             tuple(Category(name, level[member]) for name, level in categories),
@@ -158,9 +176,9 @@ class Reducer:
             cells = cells.with_blanks_filled(at - FIRST_COVARIATE, self._blank[member, at])
         return cells
 
-    def _moments(self, units: Indices, group: Indices, count: Floats) -> Moments:
+    def _moments(self, units: Indices, weights: Floats, group: Indices, count: Floats) -> Moments:
         shape, width = (len(count), len(self._sample)), len(self._centre)
-        members = coo_array((np.ones(len(units)), (group, units)), shape=shape)
+        members = coo_array((weights, (group, units)), shape=shape)
         sums = [np.zeros((len(count), *[width] * order)) for order in range(1, 3 + self._third)]
         step = max(_NUMBERS_AT_ONCE // len(self._sample), 1)
         for start in range(0, len(self._terms), step):
@@ -173,5 +191,5 @@ class Reducer:
         return Moments.from_sums(count, self._centre, sums[0], sums[1], third)
 
     def _products(self, terms: list[tuple[int, ...]]) -> Floats:
-        centred = self._values - self._centre
-        return np.column_stack([centred[:, term].prod(axis=1) for term in terms])
+        centred = (self._values - self._centre).T
+        return np.column_stack([math.prod(centred[at] for at in term) for term in terms])

@@ -1,0 +1,68 @@
+"""A sample of the units that depends only on the seed and on what the table holds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sqlglot import exp
+
+from armwise.data.engine import Table
+from armwise.data.sql import Expr, as_text, call, number, text
+from armwise.stats.moments import Floats, Indices
+
+MOST_UNITS = 1_000_000  # in memory at once
+_MOST_STRATA = 100_000
+_FEWEST_IN_STRATUM = 50  # expected, so that none comes out empty
+_DIGITS = 10  # of a hash, in hexadecimal
+
+
+def digest(salt: str, identity: Sequence[Expr]) -> Expr:
+    """A hash in hexadecimal, which is the same on every engine."""
+    parts = [call("COALESCE", as_text(value), text("")) for value in identity]
+    return call("MD5", call("CONCAT_WS", text(":"), text(salt), *parts))
+
+
+def row_number(order: Sequence[Expr], among: Sequence[Expr] = ()) -> Expr:
+    return exp.Window(
+        this=exp.RowNumber(),
+        partition_by=[value.copy() for value in among],
+        order=exp.Order(expressions=[value.copy() for value in order]),
+    )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Draws `size` units or fewer on average, half in proportion to the strata and half evenly."""
+
+    stratum: Expr  # a double
+    sizes: Mapping[float, int]  # the units of each stratum
+    size: float
+    seed: int
+
+    @classmethod
+    def uniform(cls, units: int, seed: int) -> "Sampling | None":
+        """None if all the units fit in memory."""
+        return cls(number(0), {0.0: units}, MOST_UNITS, seed) if units > MOST_UNITS else None
+
+    @classmethod
+    def stratified(cls, table: Table, stratum: Expr, size: float, seed: int) -> "Sampling":
+        return cls(stratum, table.tally(stratum, _MOST_STRATA), size, seed)
+
+    def keeps(self, identity: Expr, stratum: Expr) -> Expr:
+        """Whether the unit with this id or number is drawn."""
+        bound, units = exp.case(stratum), sum(self.sizes.values())
+        for level, count in sorted(self.sizes.items()):
+            drawn = self.size * (count / units + 1 / len(self.sizes)) / 2
+            share = max(drawn, _FEWEST_IN_STRATUM) / count
+            # Every hash sorts before "g".
+            own = f"{int(share * 16**_DIGITS):0{_DIGITS}x}" if share < 1 else "g"
+            bound = bound.when(number(level), text(own), copy=False)
+        return digest(f"sample:{self.seed}", [identity]) < bound
+
+    def copies(self, stratum: Floats) -> Indices:
+        """How many units each drawn one stands for. In each stratum they add up to its size."""
+        copies = np.empty(len(stratum), np.intp)
+        for level, count in self.sizes.items():
+            own = np.flatnonzero(stratum == level)
+            copies[own] = np.diff(np.arange(len(own) + 1) * count // len(own))
+        return copies
