@@ -19,11 +19,13 @@ from armwise.results.records import Arm, Effect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.cells import Cells
 from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats
 from armwise.stats.quantile_shares import Cut, compare_quantiles
 from armwise.stats.quantiles import ArmQuantile, Neighbourhood, QuantileDifference
-from armwise.stats.resampling.adjustment import adjustments
+from armwise.stats.resampling.adjustment import Adjustment, adjustments
 from armwise.stats.resampling.bootstrap import Bootstrap
-from armwise.stats.resampling.quantile import quantile_draws
+from armwise.stats.resampling.parts import summed
+from armwise.stats.resampling.quantile import quantile_totals, quantiles_from
 
 _WITHOUT_COVARIATES = ("welch", "linearized")
 
@@ -88,23 +90,20 @@ class _Quantile:
         return ArmQuantile(self._near(arm, 2), self.q, 0, 0).value if self.cuts[arm].rows else None
 
     def _resample(self, guard: QuantileDifference, pair: tuple[int, int]) -> Bootstrap:
+        fits, sides = adjustments(self.cells, *pair), (guard.treated.near, guard.control.near)
+        return Bootstrap(guard, *map(self._draws, pair, fits, sides))
+
+    def _draws(self, arm: int, fit: Adjustment, near: Neighbourhood) -> Floats:
         outcome, unit = self.source.outcome, self.rows.id and self.source.units.id
-        draws = []
-        for arm, fit, near in zip(
-            pair,
-            adjustments(self.cells, *pair),
-            (guard.treated.near, guard.control.near),
-            strict=True,
-        ):
-            blocks = self.source.blocks(
-                self.labels[arm],
-                fit,
-                also=[outcome.numerator, outcome.bottom],
-                carry=[unit] if unit else self.rows.values,
-            )
-            rows, resampler = self.rows.in_blocks(blocks, near), resampler_of(self.spec, arm)
-            draws.append(quantile_draws(self.q, near, rows, blocks.totals, fit.value, resampler))
-        return Bootstrap(guard, *draws)
+        blocks = self.source.blocks(
+            self.labels[arm],
+            fit,
+            also=[outcome.numerator, outcome.bottom],
+            carry=[unit] if unit else self.rows.values,
+        )
+        parts, resampler = self.rows.in_blocks(blocks, near), resampler_of(self.spec, arm)
+        totals = summed(lambda part, own: quantile_totals(near, *part, own), parts, resampler)
+        return quantiles_from(self.q, near, fit.value, totals)
 
 
 def _note_on_ties(difference: QuantileDifference) -> str | None:

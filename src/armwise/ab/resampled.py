@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from armwise.ab.inferred import RESAMPLING, resampled_or_not, resampler_of
 from armwise.ab.quantiles import quantile_effects
 from armwise.ab.statistics import statistic_effects
@@ -20,7 +22,9 @@ from armwise.stats.adjusted import adjusted
 from armwise.stats.comparison import plain_value
 from armwise.stats.inference import Difference, NotEstimableError
 from armwise.stats.resampling.adjustment import adjustments
-from armwise.stats.resampling.bootstrap import Bootstrap, ratio_draws
+from armwise.stats.resampling.bootstrap import Bootstrap
+from armwise.stats.resampling.parts import summed
+from armwise.stats.resampling.poisson import quotients
 
 __all__ = ["RESAMPLING", "effects_on"]
 
@@ -47,10 +51,11 @@ def _ratio_effects(
     source = Resampled.by(method, spec.seed, units, outcome, covariates)
 
     def resample(guard: Difference, pair: tuple[int, int]) -> Bootstrap:
-        draws = [
-            ratio_draws(fit.value, source.blocks(labels[arm], fit).totals, resampler_of(spec, arm))
-            for arm, fit in zip(pair, adjustments(cells, *pair), strict=True)
-        ]
+        draws = []
+        for arm, fit in zip(pair, adjustments(cells, *pair), strict=True):
+            parts, resampler = source.blocks(labels[arm], fit).parts(), resampler_of(spec, arm)
+            totals = summed(lambda part, own: own.totals(part), parts, resampler)
+            draws.append(fit.value + quotients(*np.hstack(list(totals))))
         return Bootstrap(guard, *draws)
 
     def effect_of(pair: tuple[int, int]) -> Effect:

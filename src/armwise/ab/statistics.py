@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from armwise.common.effects import (
     declined,
     with_notes,
 )
+from armwise.data import sampling
 from armwise.data.arm_rows import MetricRows
 from armwise.data.units import Units
 from armwise.errors import ArmwiseError
@@ -18,7 +20,8 @@ from armwise.results.records import Arm, Effect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
-from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
+from armwise.stats.resampling.parts import InParts
+from armwise.stats.resampling.statistic import ArmRows, Resamplable, statistic_bootstrap
 from armwise.text import quoted
 
 
@@ -36,7 +39,7 @@ def statistic_effects(
             "Remove them, or pass them to the function as columns."
         )
     rows = MetricRows.of(units, units.row_values[name])
-    samples = [ArmRows(_checked(name, function), *rows.arrays(arm.arm)) for arm in arms]
+    samples = [_sample(_checked(name, function), rows, arm.arm, spec.seed) for arm in arms]
     values = [_value(name, sample) for sample in samples]
 
     def effect_of(arm: int) -> Effect:
@@ -51,11 +54,26 @@ def statistic_effects(
             return declined(effect, error)
         return resampled(effect, bootstrap, spec.analysis.alpha)
 
-    note = "A statistic is not adjusted for strata." if spec.data.strata else None
-    return [with_notes(effect_of(arm), note) for arm in range(1, len(arms))]
+    notes = ["A statistic is not adjusted for strata."] * bool(spec.data.strata)
+    if any(isinstance(sample, InParts) for sample in samples):
+        notes.append(
+            f"An arm has more than {sampling.MOST_UNITS:,} rows, so its value is the mean of the "
+            "statistic over random parts that together hold all its units."
+        )
+    return [with_notes(effect_of(arm), *notes) for arm in range(1, len(arms))]
 
 
-def _value(name: str, sample: ArmRows) -> float | None:
+def _sample(function: Callable[..., float], rows: MetricRows, arm: str, seed: int) -> Resamplable:
+    count, units = rows.size(arm)
+    most = sampling.MOST_UNITS
+    parts = min(math.ceil(count / most), units // (sampling.LEAST_SHARE * most))
+    if parts > 1:
+        return InParts(function, units, partial(rows.parts, arm, units / parts, f"part:{seed}"))
+    nothing = (np.empty(0),) * len(rows.values), np.empty(0, np.intp)
+    return ArmRows(function, *next(rows.parts(arm, units, None), nothing))
+
+
+def _value(name: str, sample: Resamplable) -> float | None:
     if sample.units < 2 or not math.isfinite(value := sample.value()):
         return None
     if value and math.isclose(sample.value(copies=2), 2 * value):

@@ -1,20 +1,22 @@
 """The rows behind a quantile or a user's statistic, each with its unit's arm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.blocks import Blocks
 from armwise.data.engine import Projection, Table
 from armwise.data.rows import MOST_ARMS, Numbers
+from armwise.data.sampling import digest, in_parts, row_number
 from armwise.data.sql import (
     Expr,
+    as_double,
     call,
     column,
+    count_distinct,
     count_rows,
     count_where,
     is_known,
@@ -48,16 +50,28 @@ class MetricRows:
         table = table.derive(table.query([unit, arm, *values], is_known(arm)))
         return cls(table.kept(), unit, arm, values)
 
-    def arrays(self, arm: str) -> tuple[tuple[Floats, ...], Indices]:
-        """An arm's columns in a fixed order, and each row's unit, numbered from 0."""
-        order = self.values if self.id is None else [self.id]
-        unit = exp.Window(
-            this=exp.RowNumber() if self.id is None else exp.DenseRank(),
-            order=exp.Order(expressions=[value.copy() for value in order]),
-        )
-        unit_of, *columns = self._fetch([unit, *self.values], self.arm.eq(text(arm)))
-        rows = np.lexsort([*columns, unit_of])
-        return tuple(np.asarray(own[rows], float) for own in columns), unit_of[rows] - 1
+    def size(self, arm: str) -> tuple[int, int]:
+        """An arm's rows, and its units that have any."""
+        counted = count_rows() if self.id is None else count_distinct(self.id)
+        rows, units = self.table.where(self.arm.eq(text(arm))).summarize([count_rows(), counted])
+        return rows, units
+
+    def parts(
+        self, arm: str, size: float, salt: str | None
+    ) -> Iterator[tuple[tuple[Floats, ...], Indices]]:
+        """Of `size` units at a time: the columns in a fixed order, and each row's unit, from 0.
+
+        With a salt, the units are shuffled by it first.
+        """
+        table = self.table.where(self.arm.eq(text(arm)))
+        own, ranked = Projection("part"), Projection("ranked", keep_all=True)
+        identity = own.add(row_number(self.values) if self.id is None else self.id)
+        values = list(map(own.add, self.values))
+        order = [identity] if salt is None else [digest(salt, [identity]), identity]
+        unit = ranked.add(exp.Window(this=exp.DenseRank(), order=exp.Order(expressions=order)))
+        for unit_of, columns in in_parts(ranked.of(own.of(table)), unit, values, size):
+            rows = np.lexsort([*columns, unit_of])
+            yield tuple(np.asarray(one[rows], float) for one in columns), unit_of[rows]
 
     def cuts(self, q: float, arms: Sequence[str]) -> list[Cut]:
         """Each arm's division at its quantile, in the order of `arms`."""
@@ -117,17 +131,24 @@ class MetricRows:
         counts[values == cut.value] = cut.tied
         return Neighbourhood(cut.rows, cut.below - len(lower), values, counts)
 
-    def in_blocks(self, blocks: Blocks, near: Neighbourhood) -> BlockRows:
-        """`blocks` carries the unit's id or, where a row is a unit, its value."""
+    def in_blocks(self, blocks: Blocks, near: Neighbourhood) -> Iterator[tuple[BlockRows, Floats]]:
+        """The rows and the sums of each part of the blocks.
+
+        `blocks` carries the unit's id or, where a row is a unit, its value.
+        """
         table, (value,) = blocks.table, blocks.carried
         if self.id is not None:
             table = self.table.joined(table, self.id.eq(value))
             (value,) = self.values
         keys = [blocks.block, call("GREATEST", value, number(near.values[0]))]
-        named = [item.as_(f"r{i}") for i, item in enumerate([*keys, count_rows()])]
-        query = table.query(named, value <= number(near.values[-1]), by=keys)
-        labels, values, rows = table.engine.fetch(query)
-        return BlockRows(np.searchsorted(blocks.labels, labels), values, rows.astype(float))
+        counts = Projection("near")
+        label, raised, count = map(counts.add, [*keys, count_rows()])
+        table = counts.of(table.where(value <= number(near.values[-1])), by=keys)
+        table = blocks.totals.joined(table, blocks.label.eq(label), "left")
+        wanted = [or_zero(raised), or_zero(as_double(count)), *blocks.sums]
+        for block, (values, rows, *sums) in in_parts(table, blocks.position, wanted):
+            is_first, has = np.diff(block, prepend=-1) > 0, rows > 0
+            yield BlockRows(block[has], values[has], rows[has]), np.column_stack(sums)[is_first]
 
     def _by_arm(self, values: Sequence[Expr], arms: Sequence[str]) -> Expr:
         by_arm = exp.case(self.arm)
@@ -139,7 +160,3 @@ class MetricRows:
         arms, *found = self.table.fetch(aggregates, by=[self.arm], most=MOST_ARMS + 1)
         rows = zip(arms.tolist(), *(values.tolist() for values in found), strict=True)
         return {arm: values for arm, *values in rows}
-
-    def _fetch(self, values: Sequence[Expr], where: Expr) -> list[NDArray[Any]]:
-        named = [value.as_(f"r{i}") for i, value in enumerate(values)]
-        return self.table.engine.fetch(self.table.query(named, where))

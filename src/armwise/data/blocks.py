@@ -1,18 +1,18 @@
 """One metric's units as the blocks that a bootstrap weighs: single units, or buckets of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Projection, Table
 from armwise.data.rows import MOST_LEVELS
-from armwise.data.sql import Expr, as_text, call, is_blank, number, or_zero, text, when
+from armwise.data.sampling import digest, in_parts, row_number
+from armwise.data.sql import Expr, call, is_blank, number, or_zero, text, when
 from armwise.data.units import Outcome, Units
 from armwise.stats.moments import Floats
 from armwise.stats.resampling.adjustment import Adjustment, Prediction
@@ -28,8 +28,14 @@ class Blocks:
     table: Table
     block: Expr
     carried: tuple[Expr, ...]  # the columns that were asked to be kept
-    labels: NDArray[Any]  # of the blocks, sorted
-    totals: Floats  # (blocks, columns)
+    totals: Table  # a row per block, with these three:
+    label: Expr  # equals `block`
+    position: Expr  # from 1
+    sums: tuple[Expr, ...]
+
+    def parts(self) -> Iterator[Floats]:
+        """(blocks, sums), in order."""
+        return (np.column_stack(own) for _, own in in_parts(self.totals, self.position, self.sums))
 
 
 @dataclass(frozen=True)
@@ -65,13 +71,11 @@ class Resampled:
         table = own.of(table.derive(table.query([exp.Star()], present)))
         # Identical units are numbered in no fixed order, so a second query must see the same rows.
         table = table.kept() if carry else table
-        if self.salt is None:
-            query = table.query(_named([block, *summed]))
-        else:
-            query = table.query(_named([block, *(call("SUM", v) for v in summed)]), by=[block])
-        labels, *totals = table.engine.fetch(query)
-        order = np.argsort(labels)
-        return Blocks(table, block, carried, labels[order], np.column_stack(totals)[order])
+        totals, is_unit = Projection("total"), self.salt is None
+        label, position = totals.add(block), totals.add(block if is_unit else row_number([block]))
+        sums = tuple(totals.add(value if is_unit else call("SUM", value)) for value in summed)
+        by_block = totals.of(table, by=[] if is_unit else [block])
+        return Blocks(table, block, carried, by_block, label, position, sums)
 
     def _block(self, carry: Sequence[Expr]) -> Expr:
         """A label that depends on what the table holds, and not on the order of its rows."""
@@ -81,12 +85,10 @@ class Resampled:
             identity = [self.outcome.numerator, self.outcome.bottom, *carry]
             identity += [value for value, _ in self._numeric] + self._labels
         if self.salt is None:
-            return _row_number(order=identity)
+            return row_number(order=identity)
         if self.units.id is None:
-            identity.append(_row_number(order=identity[:1], among=identity))
-        parts = [call("COALESCE", as_text(value), text("")) for value in identity]
-        digest = call("MD5", call("CONCAT_WS", text(":"), text(self.salt), *parts))
-        return call("SUBSTRING", digest, 1, _BUCKET_DIGITS)
+            identity.append(row_number(order=identity[:1], among=identity))
+        return call("SUBSTRING", digest(self.salt, identity), 1, _BUCKET_DIGITS)
 
     def _predicted(self, prediction: Prediction) -> Expr:
         """The covariates come in the order of the metric's cells."""
@@ -125,15 +127,3 @@ class Resampled:
     def _labels(self) -> list[Expr]:
         known = self.units.covariates.categories
         return [known[name] for name in self.covariates if name in known]
-
-
-def _row_number(order: Sequence[Expr], among: Sequence[Expr] = ()) -> Expr:
-    return exp.Window(
-        this=exp.RowNumber(),
-        partition_by=[value.copy() for value in among],
-        order=exp.Order(expressions=[value.copy() for value in order]),
-    )
-
-
-def _named(values: Sequence[Expr]) -> list[Expr]:
-    return [value.as_(f"r{i}") for i, value in enumerate(values)]

@@ -1,16 +1,22 @@
-"""A sample of the units that depends only on the seed and on what the table holds."""
+"""Too many units for memory: a sample or parts of them, whatever the engine and the row order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlglot import exp
 
-from armwise.data.engine import Table
+from armwise.data.engine import Table, concatenated
 from armwise.data.sql import Expr, as_text, call, number, text
 from armwise.stats.moments import Floats, Indices
 
 MOST_UNITS = 1_000_000  # in memory at once
+# With however many rows each, since fewer units would not show how units differ.
+LEAST_SHARE = 1 / 20
 _MOST_STRATA = 100_000
 _FEWEST_IN_STRATUM = 50  # expected, so that none comes out empty
 _DIGITS = 10  # of a hash, in hexadecimal
@@ -66,3 +72,22 @@ class Sampling:
             own = np.flatnonzero(stratum == level)
             copies[own] = np.diff(np.arange(len(own) + 1) * count // len(own))
         return copies
+
+
+def in_parts(
+    table: Table, unit: Expr, values: Sequence[Expr], size: float | None = None
+) -> Iterator[tuple[Indices, list[NDArray[Any]]]]:
+    """The rows of `size` units at a time: their units, numbered from 0 in each part, and values.
+
+    `unit` numbers them from 1. By default a part has as many as fit in memory.
+    """
+
+    def pieces() -> Iterator[tuple[int, list[NDArray[Any]]]]:
+        for batch in table.stream([unit, *values], [unit]):
+            part = ((np.asarray(batch[0]) - 1) // (size or MOST_UNITS)).astype(np.intp)
+            for own in np.unique(part):
+                yield own, [array[part == own] for array in batch]
+
+    for _, own in groupby(pieces(), key=itemgetter(0)):
+        units, *found = map(concatenated, zip(*(piece for _, piece in own), strict=True))
+        yield (units - units[0]).astype(np.intp), found

@@ -23,8 +23,6 @@ from armwise.stats.samples import Sample
 
 # Of the units that fit in memory. Every run of a simulation splits each of them among the arms.
 _SAMPLED_SHARE = 1 / 4
-# However many rows a quantile has for each unit, its variance is known only from many units.
-_LEAST_SHARE = 1 / 20
 
 
 @dataclass(frozen=True)
@@ -155,7 +153,7 @@ def _near_quantile(
     units: Units, name: str, q: float, covariates: Sequence[str], count: int, seed: int
 ) -> tuple[Units, Sampling | None]:
     """The units with the columns that their strata need, and the sampling by those."""
-    share = max(_SAMPLED_SHARE * min(units.per_arm[EVERYONE] / count, 1), _LEAST_SHARE)
+    share = max(_SAMPLED_SHARE * min(units.per_arm[EVERYONE] / count, 1), sampling.LEAST_SHARE)
     if _count(units) <= share * sampling.MOST_UNITS:
         return units, None
     rows = MetricRows.of(units, units.row_values[name])

@@ -1,5 +1,6 @@
 """A quantile's resamples, from each block's rows in narrow bins around it."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,22 +31,36 @@ def quantile_draws(
     adjusted_share: float,
     resampler: Resampler,
 ) -> Floats:
-    """`blocks` has four columns, of the share of rows below the quantile.
+    return quantiles_from(q, near, adjusted_share, quantile_totals(near, rows, blocks, resampler))
 
-    They are its adjusted residual and denominator, and its plain numerator and denominator.
+
+def quantile_totals(
+    near: Neighbourhood, rows: BlockRows, blocks: Floats, resampler: Resampler
+) -> Iterator[Floats]:
+    """(4 + bins, resamples): batches of weighted sums.
+
+    `blocks` has four columns, of the share of rows below the quantile: its adjusted residual and
+    denominator, and its plain numerator and denominator.
     """
-    tops, middles = _bins(near)
+    tops, _ = _bins(near)
     place = rows.block, np.searchsorted(tops, rows.value)
     binned = csr_array((rows.rows, place), shape=(len(blocks), len(tops)))
     columns = np.column_stack([blocks, binned[:, [0]].toarray()])
     # Few blocks have a row near the quantile. The others take the fast path for dense columns.
     is_near = binned[:, 1:].sum(axis=1) > 0
     wide = hstack([csr_array(columns[is_near]), binned[is_near][:, 1:]], format="csr")
-    draws = []
     for far, totals in zip(
         resampler.branch(0).totals(columns[~is_near]), resampler.branch(1).totals(wide), strict=True
     ):
         totals[: len(far)] += far
+        yield totals
+
+
+def quantiles_from(
+    q: float, near: Neighbourhood, adjusted_share: float, batches: Iterable[Floats]
+) -> Floats:
+    (_, middles), draws = _bins(near), []
+    for totals in batches:
         residual, denominator, below, count = totals[:4]
         shift = adjusted_share + quotients(residual, denominator) - quotients(below, count)
         position = (q - shift) * (count - 1)

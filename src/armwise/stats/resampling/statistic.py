@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +16,15 @@ from armwise.stats.resampling.poisson import Resampler
 _MOST_ALIKE = 0.5
 # Skew cancels between arms whose sizes are within this factor.
 _EVEN = 1.2
+
+
+class Resamplable(Protocol):
+    @property
+    def units(self) -> int: ...
+
+    def value(self, copies: int = 1) -> float: ...
+
+    def draws(self, resampler: Resampler, rate: float = 1.0) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,9 @@ class ArmRows:
         return np.array([self.value(own[self.unit]) if own.any() else np.nan for own in weights])
 
 
-def statistic_bootstrap(arms: tuple[ArmRows, ArmRows], resamplers: list[Resampler]) -> Bootstrap:
+def statistic_bootstrap(
+    arms: tuple[Resamplable, Resamplable], resamplers: list[Resampler]
+) -> Bootstrap:
     """The treated arm comes first."""
     if min(arm.units for arm in arms) < FEWEST_UNITS:
         raise NotEstimableError(
@@ -67,7 +79,7 @@ def statistic_bootstrap(arms: tuple[ArmRows, ArmRows], resamplers: list[Resample
     return Bootstrap(guard, *draws)
 
 
-def _arm_value(arm: ArmRows, draws: Floats) -> ArmValue:
+def _arm_value(arm: Resamplable, draws: Floats) -> ArmValue:
     value, known = arm.value(), draws[np.isfinite(draws)]
     if not math.isfinite(value) or len(known) < 0.995 * len(draws):
         raise NotEstimableError(
