@@ -12,6 +12,7 @@ from armwise.errors import ArmwiseError
 
 MOST_NUMERIC = 50
 _SAMPLE_ROWS = 10_000
+_MOST_EXPLAINED = 0.99
 
 
 @dataclass(frozen=True)
@@ -32,24 +33,15 @@ def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str
 
     def plan(metric: str, names: Sequence[str]) -> Plan:
         outcome = units.outcomes[metric]
-        top, *of_ratio = (mean[value] for value in _averaged(outcome))
-        bottom, product, square = of_ratio or (1.0, top, 1.0)
-        offset = product / (square or 1)
+        offset, parts = _parts(outcome, [mean[value] for value in _averaged(outcome)])
         numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
         if len(numeric) > MOST_NUMERIC:
             raise ArmwiseError(
                 f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
                 f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
             )
-        denominator = outcome.bottom
-        # A mean's numerator is written as its column is elsewhere, so that they share their sums.
-        numerator = Variable(outcome.numerator - number(offset), 0.0)
-        if outcome.denominator:
-            value = outcome.numerator - number(offset) * denominator
-            numerator = Variable(value, top - offset * bottom)
         variables = [
-            numerator,
-            Variable(denominator, bottom) if outcome.denominator else Variable(None, 1.0),
+            *parts,
             *(Variable(part.value, mean[part.value], part.blanks > 0) for _, part in numeric),
         ]
         labels = available.categories
@@ -59,10 +51,28 @@ def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str
     return {metric: plan(metric, names) for metric, names in covariates.items()}
 
 
+def _parts(outcome: Outcome, means: Sequence[float]) -> tuple[float, list[Variable]]:
+    """The offset, and the variables of the numerator and the denominator.
+
+    A column is written alike in every metric, so that they share its sums.
+    """
+    if outcome.denominator is None:
+        return means[0], [Variable(outcome.numerator - number(means[0]), 0.0), Variable(None, 1.0)]
+    top, bottom, product, bottom_square, top_square = means
+    offset = product / (bottom_square or 1)
+    numerator = Variable(outcome.numerator, top, less=offset)
+    # Taken off after the sums, an offset that explains nearly everything would leave few digits.
+    if offset * product > _MOST_EXPLAINED * top_square:
+        value = outcome.numerator - number(offset) * outcome.bottom
+        numerator = Variable(value, top - offset * bottom)
+    return offset, [numerator, Variable(outcome.bottom, bottom)]
+
+
 def _averaged(outcome: Outcome) -> list[Expr]:
     """What an outcome's centres come from, blank for the units that it leaves out."""
     top, bottom = outcome.numerator, outcome.bottom
-    values = [top, bottom, top * bottom, bottom * bottom] if outcome.denominator else [top]
+    products = [top * bottom, bottom * bottom, top * top]
+    values = [top, bottom, *products] if outcome.denominator else [top]
     return values if outcome.present is None else [when(outcome.present, v) for v in values]
 
 

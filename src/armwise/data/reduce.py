@@ -23,6 +23,7 @@ class Variable:
     value: Expr | None  # None for the constant `centre`
     centre: float  # near the data, or the sums of powers lose their digits; a blank counts as it
     has_blanks: bool = False
+    less: float = 0.0  # times the next variable, taken off once the rows are summed
 
     @property
     def centred(self) -> Expr | None:
@@ -156,4 +157,6 @@ def _pooled(
     centre = np.array([variable.centre for variable in request.variables])
     third = tensor(3) if request.third else None
     moments = Moments.from_sums(total(count), centre, tensor(1), tensor(2), third)
+    if (multiples := np.array([variable.less for variable in request.variables])).any():
+        moments = moments.less(multiples)
     return Grouped([Key(key.levels, key.level[member]) for key in keys], moments)

@@ -40,6 +40,18 @@ class Moments:
         third = None if self.third is None else self.third[groups]
         return Moments(self.count[groups], self.mean[groups], self.cross[groups], third)
 
+    def less(self, multiples: Floats) -> "Moments":
+        """With each variable less its multiple of the next one."""
+        change = np.eye(len(multiples)) - np.diag(multiples[:-1], 1)
+        cross = change @ self.cross @ change.T
+        varies = np.einsum("gii->gi", cross) > ROUNDING * np.einsum("gii->gi", self.cross)
+        third = self.third
+        if third is not None:
+            third = change @ np.einsum("ai,gijk->gajk", change, third) @ change.T
+            third *= _cubed(varies.astype(float))
+        cross *= _squared(varies.astype(float))
+        return Moments(self.count, self.mean @ change.T, cross, third)
+
     def pool(self, into: Indices | None = None, groups: int = 1) -> "Moments":
         """Merge group i into group into[i], or all into one. An unused number is an empty group."""
         target = np.zeros(len(self.count), dtype=np.intp) if into is None else into
