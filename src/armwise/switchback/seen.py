@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,15 +25,12 @@ def units_seen(spec: ExperimentSpec, trial: Trial) -> UnitsSeen:
     by_region = [units[grid.region[units] == region] for region in regions]
     most, zone = windows_shown(len(regions)), grid.origin.tzinfo
     end = min((grid.start[own[most]] for own in by_region if len(own) > most), default=np.inf)
+    shown = np.concatenate([own[grid.start[own] < end] for own in by_region])
+    columns = (values[shown].tolist() for values in (grid.region, grid.start, grid.end, trial.arms))
+    at = cache(partial(datetime.fromtimestamp, tz=zone))  # regions mostly share their windows
     schedule = tuple(
-        Window(
-            grid.regions[grid.region[unit]],
-            datetime.fromtimestamp(grid.start[unit], zone),
-            datetime.fromtimestamp(grid.end[unit], zone),
-            arms[trial.arms[unit]],
-        )
-        for own in by_region
-        for unit in own[grid.start[own] < end].tolist()
+        Window(grid.regions[region], at(opens), at(closes), arms[arm])
+        for region, opens, closes, arm in zip(*columns, strict=True)
     )
     metrics = tuple(_outcomes(spec, trial))
     return UnitsSeen(

@@ -30,14 +30,15 @@ def estimate_components(values: Floats, size: Floats, terms: list[Indices]) -> C
     for _ in range(_SWEEPS):
         unexplained = np.ones(len(values))
         for index, level in enumerate(terms):
-            residual = residual + effects[index][level]
-            weight = np.bincount(level, precision)
+            weight, before = np.bincount(level, precision), effects[index]
             posterior = 1 / (weight + 1 / variances[index])
-            effects[index] = posterior * np.bincount(level, precision * residual)
-            residual = residual - effects[index][level]
+            effects[index] = posterior * (
+                np.bincount(level, precision * residual) + weight * before
+            )
+            residual -= (effects[index] - before).take(level)
             explained = effects[index] @ effects[index] / (posterior @ weight)
             variances[index] = max(float(explained), _NEGLIGIBLE)
-            unexplained *= 1 - precision * posterior[level]
+            unexplained *= 1 - precision * posterior.take(level)
         squares = residual**2 / np.maximum(unexplained, 1e-6)
         unit, row = _noise(np.minimum(squares, 25 * noise), size, noise)
         noise = unit + row / size
@@ -47,7 +48,7 @@ def estimate_components(values: Floats, size: Floats, terms: list[Indices]) -> C
 
 def _noise(squares: Floats, size: Floats, previous: Floats) -> tuple[float, float]:
     """The best fit of unit + row / size to squared residuals, with neither part negative."""
-    parts = np.column_stack([np.ones(len(size)), 1 / size]) / previous[:, None]
+    parts = np.array([1 / previous, 1 / (size * previous)]).T
     target = squares / previous
     both = np.linalg.lstsq(parts.T @ parts, parts.T @ target, rcond=1e-9)[0]
     if both.min() < 0:

@@ -8,7 +8,7 @@ from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.panel import Layout
 from armwise.stats.windows.randomizer import Randomizer
 
-_DRAWS = 500
+_DRAWS, _AT_ONCE = 500, 10  # a small batch stays in the processor's cache
 _SAMPLE_UNITS = 3_000
 # A pattern counts as a fact when chance would give it less often than this.
 _COINCIDENCE = 1e-4
@@ -89,7 +89,7 @@ def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[fl
     """How often the arm changes between windows, how often it should, and the gap's p-value."""
     units = _early_units(layout, arms)
     # A split that is not the planned one is another check's business.
-    drawn = Randomizer(_shares_in(arms), numbered(randomizer.block[units])).draw(_rng(), _DRAWS)
+    alike, rng = Randomizer(_shares_in(arms), numbered(randomizer.block[units])), _rng()
     pairs = (
         (layout.previous[units[1:]] == units[:-1])
         & (arms[units[1:]] >= 0)
@@ -97,8 +97,13 @@ def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[fl
     )
     if not pairs.any():
         return 0.0, 0.0, 1.0
-    rates = (np.diff(np.vstack([arms[units], drawn])) != 0)[:, pairs].mean(axis=1)
-    found, usual, spread = rates[0], rates[1:].mean(), rates[1:].std()
+
+    def rates(runs: Indices) -> Floats:
+        changes = (runs[:, 1:] != runs[:, :-1]) & pairs
+        return np.asarray(np.count_nonzero(changes, axis=1) / pairs.sum())
+
+    drawn = np.array([rates(alike.draw(rng, _AT_ONCE)) for _ in range(_DRAWS // _AT_ONCE)])
+    found, usual, spread = rates(arms[None, units])[0], drawn.mean(), drawn.std()
     # The rate moves in steps, and with few pairs its tails are far from normal.
     gap = max(abs(found - usual) - 1 / pairs.sum(), 0)
     return float(found), float(usual), float(2 * ndtr(-gap / spread)) if spread else 1.0
