@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Terminals obey these: control codes, and marks that reverse the direction of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,12 +32,15 @@ def joined(items: Iterable[str], word: str = "and") -> str:
     return f"{', '.join(rest)} {word} {last}" if rest else last
 
 
+def some(items: Sequence[str], most: int, word: str = "and", total: int = 0) -> str:
+    """The first items as a phrase, and the number of the others; `total` counts unlisted ones."""
+    others = max(total, len(items)) - most
+    return joined([*items[:most], *[f"{others:,} more"] * (others > 0)], word)
+
+
 def listed(values: Iterable[object], word: str = "and", most: int = 20) -> str:
     """The values in quotes, as a phrase: "a", "b" and "c"."""
-    items = [quoted(value, longest=60) for value in values]
-    if len(items) > most:
-        items[most:] = [f"{len(items) - most:,} more"]
-    return joined(items, word)
+    return some([quoted(value, longest=60) for value in values], most, word)
 
 
 def counted(number: float, noun: str) -> str:

@@ -104,3 +104,10 @@ def test_a_design_fits_80_columns(count):
     shown = str(armwise.Experiment(design="factorial", factors=factors).assign())
     assert max(map(cell_len, shown.splitlines())) <= 80
     assert "[red]" in shown
+
+
+def test_a_factors_name_is_never_read_as_markup():
+    factors = {name: ["off", "on"] for name in ("[/b]", "[red]", ":smile:")}
+    shown = str(armwise.Experiment(design="factorial", factors=factors).assign())
+    header = next(line for line in shown.splitlines() if "Share" in line)
+    assert header.split() == ["Arm", *factors, "Share"]

@@ -1,6 +1,6 @@
 """A design's properties, measured on its finished arms and put into words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from armwise.stats.fractions.aberration import ASSURED_RUNS
 from armwise.stats.fractions.aliasing import Aliased, Omitted, aliased_terms, omitted_pairs
 from armwise.stats.fractions.fraction import orthogonal
 from armwise.stats.fractions.held_out import examined
-from armwise.text import counted, joined, listed, quoted
+from armwise.text import counted, joined, listed, quoted, some
 
 _MOST_PARTIAL, _MOST_NAMED = 20, 4
 _TITLES = {
@@ -81,10 +81,10 @@ def _alias(spec: ExperimentSpec, aliased: Aliased) -> Alias:
         PartialAlias(term=term_name(spec, pair), weight=weight)
         for pair, weight in aliased.partial[:_MOST_PARTIAL]
     ]
-    claims = [f"cannot be told apart from {_some(complete, len(complete))}"] if complete else []
+    claims = [f"cannot be told apart from {some(complete, _MOST_NAMED)}"] if complete else []
     if partial:
         shown = [f"{item.term} ({item.weight:.0%})" for item in partial]
-        claims.append(f"takes up part of {_some(shown, len(aliased.partial))}")
+        claims.append(f"takes up part of {some(shown, _MOST_NAMED, total=len(aliased.partial))}")
     return Alias(
         term=term,
         estimated=aliased.is_estimated,
@@ -93,11 +93,6 @@ def _alias(spec: ExperimentSpec, aliased: Aliased) -> Alias:
         partial_count=len(aliased.partial),
         message=f"{term} {'; it also '.join(claims)}.",
     )
-
-
-def _some(names: Sequence[str], count: int) -> str:
-    more = [f"{count - _MOST_NAMED:,} more"] if count > _MOST_NAMED else []
-    return joined([*names[:_MOST_NAMED], *more])
 
 
 def _design_notes(

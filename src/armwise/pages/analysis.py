@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
 
 from armwise.pages import effects
 from armwise.pages.charts.rows import intervals
 from armwise.pages.content import Chart, Page
 from armwise.pages.transcript import page_of
-from armwise.pages.wording import change_in, level, per_metric, verdict_of
+from armwise.pages.wording import change_in, per_metric, verdict_of
+from armwise.report.analysis import breakdowns
 from armwise.report.terminal import Parts
+from armwise.results.figures import level
 from armwise.results.records import Analysis
 
 _DESIGNS = {
@@ -50,27 +51,15 @@ def _method(analysis: Analysis) -> list[str]:
 
 
 def _segments(analysis: Analysis) -> Iterator[Chart]:
-    """Those that differ come first."""
-    tests = {(t.segment, t.metric, t.arm): t.p_adjusted for t in analysis.segment_tests}
-    found = []
-    for name, group in groupby(analysis.segments, key=lambda segment: segment.segment):
-        levels = list(group)
-        for alike in zip(*(one.effects for one in levels), strict=True):
-            metric, arm = alike[0].metric, alike[0].arm
-            differs = tests.get((name, metric, arm), 1) < analysis.alpha
-            if not differs and (alike[0].role != "primary" or analysis.design == "factorial"):
-                continue
-            rows = [
-                effects.effect_row(one.level or "(blank)", effect)
-                for one, effect in zip(levels, alike, strict=True)
-            ]
-            caption = (
-                f"The change within each segment, with its {level(analysis.alpha)} interval. "
-                "Segments differ by chance too, so go by the test below the table."
-            )
-            title, draw = f"{metric} by {name} ({arm})", intervals(rows, change_in(metric))
-            found.append((not differs, Chart(title, caption, draw, title)))
-    return (chart for _, chart in sorted(found, key=lambda item: item[0]))
+    caption = (
+        f"The change within each segment, with its {level(analysis.alpha)} interval. "
+        "Segments differ by chance too, so go by the test below the table."
+    )
+    for own in sorted(breakdowns(analysis), key=lambda own: not own.differs):
+        rows = [effects.effect_row(one.level or "(blank)", effect) for one, effect in own.rows]
+        _, first = own.rows[0]
+        title = f"{own.title} ({first.arm})"
+        yield Chart(title, caption, intervals(rows, change_in(first.metric)), title)
 
 
 def _phases(analysis: Analysis) -> Iterator[Chart]:

@@ -10,9 +10,10 @@ from statistics import median_low
 from armwise.pages.charts.lines import MOST_SERIES, Frame, Series, histograms, lines
 from armwise.pages.charts.rows import Row, intervals
 from armwise.pages.content import Chart
-from armwise.pages.wording import TONES, change_in, level, per_metric
+from armwise.pages.wording import TONES, change_in, per_metric
 from armwise.report.analysis import effect_cells
 from armwise.results import figures
+from armwise.results.figures import level
 from armwise.results.records import Analysis, Effect, SwitchbackEffect
 from armwise.results.resampled import ResampledEffect
 

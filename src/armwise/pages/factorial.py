@@ -6,10 +6,10 @@ from math import inf
 from armwise.pages.charts.lines import Frame, Series, points
 from armwise.pages.charts.rows import Row, intervals
 from armwise.pages.content import Chart, Tone
-from armwise.pages.wording import change_in, level
+from armwise.pages.wording import change_in
+from armwise.report.factorial import payback_text, shown_policies
 from armwise.results.factorial import FactorialAnalysis, Gap, RankedPolicy, Validation
-
-_POLICIES_SHOWN = 10
+from armwise.results.figures import level
 
 
 def charts(analysis: FactorialAnalysis) -> Iterator[Chart]:
@@ -22,11 +22,7 @@ def charts(analysis: FactorialAnalysis) -> Iterator[Chart]:
 
 def _policies(analysis: FactorialAnalysis, winner: int) -> Iterator[Chart]:
     metric, interval = analysis.ranked_by, f"{level(analysis.alpha)} interval"
-    shown = [
-        policy
-        for policy in analysis.policies
-        if policy.rank <= _POLICIES_SHOWN or policy.is_reference or policy.rank == winner
-    ]
+    shown = shown_policies(analysis, winner)
     rows = []
     for policy in shown:
         own = next(item for item in policy.predictions if item.metric == metric)
@@ -43,8 +39,7 @@ def _policies(analysis: FactorialAnalysis, winner: int) -> Iterator[Chart]:
     for policy in shown:
         if paid := policy.payback:
             high = inf if paid.high is None else paid.high
-            days = "never" if paid.days is None else f"{paid.days:,.0f} d"
-            rows.append(_row(policy, winner, paid.days, paid.low, high, days))
+            rows.append(_row(policy, winner, paid.days, paid.low, high, payback_text(paid)))
     if rows:
         caption = (
             f"The days until a policy's extra margin has paid for its extra cost, with a {interval}"

@@ -8,9 +8,10 @@ from armwise.pages.charts.lines import Frame, Series, lines
 from armwise.pages.charts.rows import Row, intervals
 from armwise.pages.content import Chart, Page, Verdict
 from armwise.pages.transcript import page_of
-from armwise.pages.wording import change_in, level, per_metric
+from armwise.pages.wording import change_in, per_metric
+from armwise.report.forecast import precision_of
 from armwise.report.terminal import Parts
-from armwise.results.figures import amount
+from armwise.results.figures import amount, level
 from armwise.results.forecast import Outlook, Projection, SeriesForecast
 from armwise.text import counted
 
@@ -42,8 +43,7 @@ def _verdict(outlook: Outlook, forecast: list[SeriesForecast]) -> Verdict:
     if not forecast:
         return Verdict("Forecast", "Nothing could be forecast; the reasons are below.", "caution")
     series, values = forecast[0], [day.value for day in forecast[0].forecast]
-    precision = max(day.high - day.low for day in series.forecast[:7]) / 10
-    precision = max(precision, 10) if series.kind == "traffic" and max(values) > 20 else precision
+    precision = precision_of(series)
     span = " to ".join(dict.fromkeys(amount(end(values), precision) for end in (min, max)))
     return Verdict(
         "Forecast",

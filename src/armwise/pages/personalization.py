@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from armwise.pages.charts.rows import Row, bars, intervals
 from armwise.pages.content import Chart, Page
 from armwise.pages.transcript import page_of
-from armwise.pages.wording import TONES, change_in, level, per_metric, verdict_of
+from armwise.pages.wording import TONES, change_in, per_metric, verdict_of
+from armwise.report.personalization import rule_heading
 from armwise.report.terminal import Parts
+from armwise.results.figures import level
 from armwise.results.personalization import Personalized
 
 _MOST_POLICIES = 12
@@ -68,10 +70,9 @@ def _shares(result: Personalized) -> Chart:
     if rest := ranked[_MOST_POLICIES:]:
         share = sum(own.share for own in rest)
         rows[_MOST_POLICIES:] = [Row(f"{len(rest):,} more", share, text=f"{share:.1%}")]
-    is_used = result.recommended == "personalized" or not result.segments
     return Chart(
         "Who gets what",
         "The share of units to which the learned rule gives each policy.",
         bars(rows, "Share of units", share=True),
-        "The rule" if is_used else "The learned rule, which is not recommended",
+        rule_heading(result),
     )

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from armwise.pages import plan as any_plan
 from armwise.pages.charts.lines import MOST_SERIES, Frame, Series, points
 from armwise.pages.content import Chart, Page, Table, Words
+from armwise.report.switchback_plan import best_by_window
 from armwise.report.terminal import Parts
-from armwise.results.switchback_plan import CandidateDesign, SwitchbackSizing
+from armwise.results.switchback_plan import SwitchbackSizing
 
 _TOPIC, _AXIS = "Designs for …", "Length of a window"
 
@@ -28,10 +29,7 @@ def page(plan: SwitchbackSizing, parts: Parts) -> Page:
 
 
 def _charts(plan: SwitchbackSizing) -> Iterator[Chart]:
-    best: dict[str, CandidateDesign] = {}
-    for one in sorted(plan.designs, key=lambda one: (not one.planned, _error(one))):
-        best.setdefault(one.window, one)
-    designs = sorted(best.values(), key=lambda one: one.window_seconds)
+    designs = sorted(best_by_window(plan).values(), key=lambda one: one.window_seconds)
     windows, x = [one.window for one in designs], range(len(designs))
     planned = (windows.index(plan.window), "this plan") if plan.window in windows else None
     series = [Series("noise", x, [one.std_error for one in designs])]
@@ -67,7 +65,3 @@ def _charts(plan: SwitchbackSizing) -> Iterator[Chart]:
         )
         draw = points(late, frame, names=windows)
         yield Chart("Window length against a late effect", caption, draw, _TOPIC)
-
-
-def _error(design: CandidateDesign) -> float:
-    return design.own_window.total_error if design.own_window else design.std_error

@@ -30,10 +30,6 @@ def verdict_of(decision: str, words: str) -> Verdict:
     return Verdict("Verdict", words, _DECISIONS.get(decision, "bad"))
 
 
-def level(alpha: float) -> str:
-    return f"{100 * (1 - alpha):g}%"
-
-
 def change_in(metric: str) -> str:
     return f"Change in {metric}, in its own units"
 

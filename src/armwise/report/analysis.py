@@ -2,33 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
-from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
+from armwise.report.terminal import STYLES, Parts, figures_table, footnotes, indented, remarks, text
 from armwise.results import figures
-from armwise.results.records import Analysis, Check, Effect, SwitchbackEffect
+from armwise.results.personalization import RuleGain
+from armwise.results.records import Analysis, Check, Effect, Segment, SwitchbackEffect
 from armwise.text import counted, joined
 
 _DESIGNS = {"ab": "A/B test", "switchback": "switchback", "factorial": "factorial"}
-_FINDINGS = {
-    "better": ("better", "green"),
-    "worse": ("worse", "red"),
-    "within_margin": ("in margin", "green"),
-    "unclear": ("unclear", ""),
-    "constant": ("constant", "dim"),
-    "no_estimate": ("no result", "dim"),
-}
-_STYLES = {
-    "ship": "green",
-    "do_not_ship": "red",
-    "no_clear_answer": "yellow",
-    "do_not_trust": "red",
-    "pass": "green",
-    "warn": "yellow",
-    "fail": "bold red",
-}
+FINDINGS = {"within_margin": "in margin", "no_estimate": "no result"}
 
 
 def parts(analysis: Analysis) -> Parts:
@@ -48,7 +34,7 @@ def opening(analysis: Analysis, about_arms: str) -> Parts:
     yield text(f"{analysis.name}: {_DESIGNS[analysis.design]}, {size}, {method}", "bold")
     yield text(about_arms)
     yield Text()
-    yield text(analysis.verdict, f"bold {_STYLES[analysis.decision]}")
+    yield text(analysis.verdict, f"bold {STYLES[analysis.decision]}")
 
 
 def closing(analysis: Analysis) -> Parts:
@@ -70,23 +56,32 @@ def checks_table(checks: Sequence[Check]) -> Parts:
     yield text("Checks", "bold")
     table = Table.grid(padding=(0, 2))
     for check in checks:
-        status = text(check.status, _STYLES[check.status])
+        status = text(check.status, STYLES[check.status])
         table.add_row(status, text(check.name), text(check.message))
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     yield indented(table)
 
 
-def heading(effect: Effect) -> Text:
+def heading(effect: Effect | RuleGain) -> Text:
     about = [effect.role, f"{effect.better} is better"]
     about += [] if effect.margin is None else [f"margin {effect.margin:g}"]
     return Text.assemble(text(effect.metric, "bold"), f" ({', '.join(about)})")
 
 
 def effect_titles(alpha: float) -> list[str]:
-    return ["Change", f"{100 * (1 - alpha):g}% interval", "p", "Result"]
+    return ["Change", f"{figures.level(alpha)} interval", "p", "Result"]
 
 
-def _segments(analysis: Analysis) -> Parts:
+class Breakdown(NamedTuple):
+    """One effect in every level of a segment."""
+
+    title: str
+    rows: list[tuple[Segment, Effect]]
+    p_value: float | None
+    differs: bool
+
+
+def breakdowns(analysis: Analysis) -> Iterator[Breakdown]:
     """Primary metrics and whatever differs among segments; the JSON has the rest."""
     tests = {(t.segment, t.metric, t.arm): t.p_adjusted for t in analysis.segment_tests}
     for name, group in groupby(analysis.segments, key=lambda segment: segment.segment):
@@ -94,18 +89,26 @@ def _segments(analysis: Analysis) -> Parts:
         for alike in zip(*(level.effects for level in levels), strict=True):
             first, p = alike[0], tests.get((name, alike[0].metric, alike[0].arm))
             differs = p is not None and p < analysis.alpha
-            if not differs and (first.role != "primary" or analysis.design == "factorial"):
-                continue
-            yield Text()
-            yield Text.assemble(text(f"{first.metric} by {name}", "bold"), text(f" ({first.arm})"))
-            rows = [
-                [level.level or "(blank)", f"{level.units:,}", *effect_cells(effect, False)]
-                for level, effect in zip(levels, alike, strict=True)
-            ]
-            yield figures_table(["Segment", "Units", *effect_titles(analysis.alpha)], rows)
-            if p is not None:
-                finding = "differs" if differs else "does not clearly differ"
-                yield from remarks([f"The effect {finding} by {name} ({figures.p_phrase(p)})."])
+            if differs or (first.role == "primary" and analysis.design != "factorial"):
+                rows = list(zip(levels, alike, strict=True))
+                yield Breakdown(f"{first.metric} by {name}", rows, p, differs)
+
+
+def _segments(analysis: Analysis) -> Parts:
+    for title, levels, p, differs in breakdowns(analysis):
+        first, effect = levels[0]
+        yield Text()
+        yield Text.assemble(text(title, "bold"), text(f" ({effect.arm})"))
+        rows = [
+            [level.level or "(blank)", f"{level.units:,}", *effect_cells(own, False)]
+            for level, own in levels
+        ]
+        yield figures_table(["Segment", "Units", *effect_titles(analysis.alpha)], rows)
+        if p is not None:
+            finding = "differs" if differs else "does not clearly differ"
+            yield from remarks(
+                [f"The effect {finding} by {first.segment} ({figures.p_phrase(p)})."]
+            )
 
 
 def _phases(analysis: Analysis) -> Parts:
@@ -165,7 +168,12 @@ def effect_cells(effect: Effect, with_lift: bool) -> list[str | Text]:
         lift, low, high = (figures.lift(effect, share or 0.0) for share in lifts)
         change, interval = f"{change}\n{lift}", f"{interval}\n{low} to {high}"
     p = "-" if effect.p_adjusted is None else figures.p_text(effect.p_adjusted)
-    return [change, interval, p, Text(*_FINDINGS[effect.finding])]
+    return [
+        change,
+        interval,
+        p,
+        Text(FINDINGS.get(effect.finding, effect.finding), STYLES[effect.finding]),
+    ]
 
 
 def _chances(effects: Sequence[Effect], analysis: Analysis) -> Iterator[str]:

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from armwise.report.terminal import WIDTH, Parts, figures_table, footnotes, indented, text
 from armwise.results.design import DesignArm, FactorialDesign
-from armwise.text import counted, joined
+from armwise.text import counted, some
 
 _MOST_ARMS, _MOST_ALIASES, _MOST_NAMED = 70, 12, 6
 _NUMERALS = ("III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI")
@@ -57,9 +57,9 @@ def _arms(arms: Sequence[DesignArm]) -> Parts:
             [label, *map(text, own), f"{arm.share:.1%}"]
             for label, own, arm in zip(labels, cells, shown, strict=True)
         ]
-        yield figures_table(["Arm", *(str(text(name)) for name in factors), "Share"], rows)
+        yield figures_table(["Arm", *factors, "Share"], rows)
     else:
-        yield indented(text(f"Levels of {_some(factors)}, in that order:", "dim"))
+        yield indented(text(f"Levels of {some(factors, _MOST_NAMED)}, in that order:", "dim"))
         for label, own, arm in zip(labels, cells, shown, strict=True):
             levels = ", ".join(own) if arm.levels else "no treatment"
             yield indented(text(f"{label}, {arm.share:.1%}: {levels}"))
@@ -70,16 +70,11 @@ def _arms(arms: Sequence[DesignArm]) -> Parts:
 def _visibility(design: FactorialDesign, held_out: int) -> Iterator[str]:
     if design.exposed:
         subject = "arm" if held_out == 1 else "arms"
-        yield f"The held-out {subject} can expose {_some(design.exposed)}."
+        yield f"The held-out {subject} can expose {some(design.exposed, _MOST_NAMED)}."
     if design.unseen:
         yield (
-            f"No arm can expose {_some(design.unseen)}. To see more, raise factorial.held_out or "
-            "factorial.arms, or declare them under factorial.interactions."
+            f"No arm can expose {some(design.unseen, _MOST_NAMED)}. To see more, raise "
+            "factorial.held_out or factorial.arms, or declare them under factorial.interactions."
         )
     elif design.exposed:
         yield "No two-factor interaction stays unseen."
-
-
-def _some(names: Sequence[str]) -> str:
-    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
-    return joined([*names[:_MOST_NAMED], *more])

@@ -50,13 +50,19 @@ def _factors(effects: Sequence[Effect], analysis: FactorialAnalysis) -> Parts:
     yield from remarks([f"{about}.", *effect_notes(effects)])
 
 
+def shown_policies(analysis: FactorialAnalysis, winner: int) -> list[RankedPolicy]:
+    return [
+        policy
+        for policy in analysis.policies
+        if policy.rank <= _POLICIES_SHOWN or policy.is_reference or policy.rank == winner
+    ]
+
+
 def _policies(analysis: FactorialAnalysis) -> Parts:
     winner, policies = analysis.winner, analysis.policies
     if winner is None:
         return
-    shown = [
-        p for p in policies if p.rank <= _POLICIES_SHOWN or p.is_reference or p.rank == winner.rank
-    ]
+    shown = shown_policies(analysis, winner.rank)
     honest = next(effect for effect in winner.effects if effect.metric == analysis.ranked_by)
     precision, pays = precision_of(honest), any(policy.payback for policy in policies)
     titles = ["Policy", *effect_titles(analysis.alpha)[:2], "Payback" if pays else "Value"]
@@ -92,12 +98,12 @@ def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> lis
         f"{policy.rank}. {', '.join(policy.levels.values())}",
         change,
         interval,
-        _payback(policy.payback) if pays else value_text(own.value, precision),
+        payback_text(policy.payback) if pays else value_text(own.value, precision),
         Text(status, "dim") if policy.viable else Text("not viable", "red"),
     ]
 
 
-def _payback(payback: Payback | None) -> str:
+def payback_text(payback: Payback | None) -> str:
     if payback is None:
         return ""
     return "never" if payback.days is None else f"{payback.days:,.0f} d"

@@ -7,6 +7,7 @@ from itertools import groupby
 from rich.text import Text
 
 from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
+from armwise.results import figures
 from armwise.results.figures import amount
 from armwise.results.forecast import Outlook, ProjectedEffect, Projection, SeriesForecast
 from armwise.text import counted, joined
@@ -16,7 +17,7 @@ _POOR_COVERAGE = 0.1  # below the level
 
 
 def parts(outlook: Outlook) -> Parts:
-    level = f"{100 * (1 - outlook.alpha):g}%"
+    level = figures.level(outlook.alpha)
     scope = f"the next {counted(outlook.days, 'day')}" if outlook.series else "a projection"
     yield text(f"{outlook.name}: {scope} ({outlook.timezone})", "bold")
     for series in outlook.series:
@@ -39,11 +40,16 @@ def parts(outlook: Outlook) -> Parts:
     yield from footnotes(notes)
 
 
-def _series(series: SeriesForecast, level: str) -> Parts:
+def precision_of(series: SeriesForecast) -> float:
     days = series.forecast
     precision = max(day.high - day.low for day in days[:_WEEK]) / 10
-    if series.kind == "traffic":
-        precision = max(precision, 10 if max(day.value for day in days) > 20 else 1)
+    if series.kind != "traffic":
+        return precision
+    return max(precision, 10 if max(day.value for day in days) > 20 else 1)
+
+
+def _series(series: SeriesForecast, level: str) -> Parts:
+    days, precision = series.forecast, precision_of(series)
     if len(days) > _MOST_ROWS:
         # The first week, then the same weekday as the last day at even steps.
         step = _WEEK * max((len(days) - _WEEK) // (_WEEK * 4), 1)

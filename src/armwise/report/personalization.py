@@ -1,29 +1,16 @@
 """A learned policy in the terminal."""
 
-from rich.table import Table
 from rich.text import Text
 
-from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
+from armwise.report.analysis import FINDINGS, checks_table, heading
+from armwise.report.terminal import STYLES, Parts, figures_table, footnotes, remarks, text
 from armwise.results.factorial import policy_name
-from armwise.results.figures import amount, amount_or_dash
+from armwise.results.figures import amount, amount_or_dash, level
 from armwise.results.personalization import ModelLoss, Personalized, RuleGain, RuleValue
 from armwise.text import counted
 
 _MOST_POLICIES = 12
-_STYLES = {
-    "personalize": "green",
-    "single_policy": "yellow",
-    "no_clear_answer": "yellow",
-    "do_not_ship": "red",
-    "do_not_trust": "red",
-    "pass": "green",
-    "warn": "yellow",
-    "fail": "bold red",
-    "better": "green",
-    "within_margin": "green",
-    "worse": "red",
-}
-_FINDINGS = {"within_margin": "in margin", "constant": "same", "no_estimate": "no result"}
+_FINDINGS = FINDINGS | {"constant": "same"}
 _METHODS = {"erupt": "ERUPT", "mean_prediction": "Predicted"}
 
 
@@ -34,7 +21,7 @@ def parts(result: Personalized) -> Parts:
     for rule, name in (("baseline", result.baseline), ("best_single", result.best_single)):
         yield text(f"{rule}: {name} ({levels[name]})" if name in levels else f"{rule}: {name}")
     yield Text()
-    yield text(result.verdict, f"bold {_STYLES[result.decision]}")
+    yield text(result.verdict, f"bold {STYLES[result.decision]}")
     for metric in dict.fromkeys(value.metric for value in result.values):
         yield Text()
         yield from _metric(result, metric)
@@ -43,14 +30,7 @@ def parts(result: Personalized) -> Parts:
     yield Text()
     yield text("Models", "bold")
     yield figures_table(["Model", "Loss against none", ""], list(map(_model, result.models)))
-    yield Text()
-    yield text("Checks", "bold")
-    checks = Table.grid(padding=(0, 2))
-    for check in result.checks:
-        status = text(check.status, _STYLES[check.status])
-        checks.add_row(status, text(check.name), text(check.message))
-    checks.columns[0].no_wrap = checks.columns[1].no_wrap = True
-    yield indented(checks)
+    yield from checks_table(result.checks)
     legend = "Values and gains are doubly robust, from units that took no part in the choice."
     yield from footnotes([legend, *result.notes])
 
@@ -58,13 +38,11 @@ def parts(result: Personalized) -> Parts:
 def _metric(result: Personalized, metric: str) -> Parts:
     values = [value for value in result.values if value.metric == metric]
     gains = [gain for gain in result.gains if gain.metric == metric]
-    about = [gains[0].role, f"{gains[0].better} is better"]
-    about += [] if gains[0].margin is None else [f"margin {gains[0].margin:g}"]
-    yield Text.assemble(text(metric, "bold"), f" ({', '.join(about)})")
+    yield heading(gains[0])
     headlines = [value for value in values if value.headline]
     if any(value.value is not None for value in values):
         precision = min(filter(None, map(_precision, headlines)), default=0.0)
-        interval = f"{100 * (1 - result.alpha):g}% interval"
+        interval = f"{level(result.alpha)} interval"
         others = dict.fromkeys(_METHODS[value.method] for value in values if not value.headline)
         rows = [
             [
@@ -93,13 +71,17 @@ def _gain(gain: RuleGain) -> list[str | Text]:
         _label(f"{gain.rule} - {gain.against}", gain),
         amount_or_dash(gain.estimate, _precision(gain), "+"),
         _interval(gain, _precision(gain), "+"),
-        Text(_FINDINGS.get(gain.finding, gain.finding), _STYLES.get(gain.finding, "")),
+        Text(_FINDINGS.get(gain.finding, gain.finding), STYLES[gain.finding]),
     ]
 
 
-def _rule(result: Personalized) -> Parts:
+def rule_heading(result: Personalized) -> str:
     is_used = result.recommended == "personalized" or not result.segments
-    yield text("The rule" if is_used else "The learned rule, which is not recommended", "bold")
+    return "The rule" if is_used else "The learned rule, which is not recommended"
+
+
+def _rule(result: Personalized) -> Parts:
+    yield text(rule_heading(result), "bold")
     named = {result.baseline, result.best_single, *(item.policy for item in result.segments)}
     ranked = sorted(result.policies, key=lambda policy: -policy.share)
     rows = [

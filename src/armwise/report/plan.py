@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from armwise.report.terminal import Parts, figures_table, footnotes, indented, remarks, text
+from armwise.report.terminal import STYLES, Parts, figures_table, footnotes, indented, remarks, text
 from armwise.results.figures import amount, percent
 from armwise.results.plan import Distribution, Fraction, History, Lever, Point, Size, Sizing
-from armwise.text import counted, joined
+from armwise.text import counted, joined, some
 
 _DESIGNS = {"ab": "an A/B test", "factorial": "a factorial test", "switchback": "a switchback"}
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
 _MOST_POINTS, _MOST_DAYS_NAMED = 8, 5
 
 
@@ -38,7 +37,7 @@ def parts(plan: Sizing) -> Parts:
     for check in plan.checks:
         yield Text()
         yield Text.assemble(
-            text(f"A/A check, {check.status}: ", _COLOURS[check.status]), text(check.message)
+            text(f"A/A check, {check.status}: ", STYLES[check.status]), text(check.message)
         )
     yield from footnotes(plan.notes)
 
@@ -152,10 +151,8 @@ def _history(history: History) -> Parts:
         for day in history.daily
         if day.anomalous
     ]:
-        odd[_MOST_DAYS_NAMED:] = [f"{len(odd) - _MOST_DAYS_NAMED} more"] * (
-            len(odd) > _MOST_DAYS_NAMED
-        )
-        yield indented(text(f"Anomalous days, which the forecast ignores: {joined(odd)}."))
+        named = some(odd, _MOST_DAYS_NAMED)
+        yield indented(text(f"Anomalous days, which the forecast ignores: {named}."))
     advised = [one for one in history.metrics if one.candidates]
     for one in advised:
         columns = joined(f"{item.column} ({item.variance_removed:.0%})" for item in one.candidates)

@@ -6,7 +6,7 @@ from rich.text import Text
 from armwise.report import plan as any_plan
 from armwise.report.terminal import Parts, figures_table, indented, remarks, text
 from armwise.results.figures import amount
-from armwise.results.switchback_plan import Accuracy, CandidateDesign, SwitchbackSizing
+from armwise.results.switchback_plan import CandidateDesign, SwitchbackSizing
 from armwise.text import joined
 
 
@@ -37,11 +37,22 @@ def _ranges(plan: SwitchbackSizing) -> Parts:
         yield text(f"Noise shifts from week to week: in {plan.days} days, expect {joined(spans)}.")
 
 
+def best_by_window(plan: SwitchbackSizing) -> dict[str, CandidateDesign]:
+    """The planned design stands for its own window."""
+
+    def rank(design: CandidateDesign) -> tuple[bool, float]:
+        own = design.own_window
+        return not design.planned, own.total_error if own else design.std_error
+
+    best: dict[str, CandidateDesign] = {}
+    for design in sorted(plan.designs, key=rank):
+        best.setdefault(design.window, design)
+    return best
+
+
 def _search(plan: SwitchbackSizing) -> Parts:
     """Each window's best, with the planned design and the file's."""
-    best: dict[str, CandidateDesign] = {}
-    for one in sorted(plan.designs, key=lambda one: (not one.planned, _error(one.own_window))):
-        best.setdefault(one.window, one)
+    best = best_by_window(plan)
     shown = [one for one in plan.designs if one.in_file or best[one.window] is one]
     precision = min(one.std_error for one in shown) / 10
 
@@ -96,10 +107,6 @@ def _table(
         for one, row in zip(designs, table, strict=True):
             row.append(str(one.days or ">364"))
     return figures_table(titles, table)
-
-
-def _error(accuracy: Accuracy | None) -> float:
-    return accuracy.total_error if accuracy else float("inf")
 
 
 def _share(recovered: float) -> str:

@@ -12,6 +12,15 @@ from armwise.text import printable
 
 WIDTH = 80
 Parts = Iterable[RenderableType]
+# Of each decision, status and finding.
+STYLES = {
+    **dict.fromkeys(("ship", "personalize", "pass", "better", "within_margin"), "green"),
+    **dict.fromkeys(("no_clear_answer", "single_policy", "warn"), "yellow"),
+    **dict.fromkeys(("do_not_ship", "do_not_trust", "worse"), "red"),
+    **dict.fromkeys(("constant", "no_estimate"), "dim"),
+    "fail": "bold red",
+    "unclear": "",
+}
 
 
 def show(parts: Parts) -> None:
@@ -46,7 +55,8 @@ def figures_table(titles: Sequence[str], rows: Sequence[Sequence[str | Text]]) -
     table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
     for index, title in enumerate(titles):
         is_words = index == 0 or isinstance(rows[-1][index], Text)
-        table.add_column(title, justify="left" if is_words else "right", overflow="fold")
+        header = Text("\n".join(map(printable, title.split("\n"))))
+        table.add_column(header, justify="left" if is_words else "right", overflow="fold")
     for label, *cells in rows:
         table.add_row(text(str(label)), *(Text(c) if isinstance(c, str) else c for c in cells))
     widths = [

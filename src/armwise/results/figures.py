@@ -28,6 +28,10 @@ def percent(share: float, precision: float = 0.1, sign: str = "") -> str:
     return f"{amount(100 * share, min(100 * precision, 9), sign)}%"
 
 
+def level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):g}%"
+
+
 def p_text(p_value: float) -> str:
     return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
