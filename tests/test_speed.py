@@ -66,9 +66,9 @@ def test_outliers_are_scanned_for_only_where_the_ranges_allow_one(
     )
     users.loc[0, "spend"] = value
 
-    def noted(units, outcomes, share):
+    def noted(units, outcomes):
         scanned.extend(outcomes)
-        return scan(units, outcomes, share)
+        return scan(units, outcomes)
 
     monkeypatch.setattr(outliers, "extreme_units", noted)
     assert check(analyze(users, metric), "outliers").status == status

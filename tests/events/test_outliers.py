@@ -7,6 +7,7 @@ import pytest
 import armwise
 
 from support.logs import joined, per_user, shop
+from support.markets import deliveries, switchback
 from support.tables import analyze, check, effect, same_figures, shoppers
 
 USERS = shoppers(1_000)
@@ -104,3 +105,24 @@ def test_ordinary_skew_seldom_warns():
     lift = np.tile([1, 1.12], 1_000)  # which puts p near alpha
     found = [outlier_check(rng.lognormal(0, 1, 2_000) * lift).status for _ in range(20)]
     assert found.count("warn") <= 1
+
+
+@pytest.mark.parametrize("method", ["adjusted", "cluster"])
+def test_one_row_hides_a_switchbacks_finding_until_it_is_capped(method):
+    rows = deliveries(effect=3)
+
+    def outliers(**options):
+        experiment = switchback(armwise.mean("minutes", **options))
+        return check(experiment.analyze(rows, method=method), "outliers")
+
+    assert outliers().status == "pass"
+    rows.loc[rows.index[rows.arm == "control"][500], "minutes"] = 9_999
+    assert "Without 1 extreme unit, minutes is clearly better" in outliers().message
+    assert outliers(cap=0.99).status == "pass"
+
+
+@pytest.mark.parametrize("metric", [armwise.mean("late"), armwise.sum("late")])
+def test_a_switchbacks_rare_events_are_no_outliers(metric):
+    rows = deliveries()
+    rows["late"] = rows.index.isin(rows.index[rows.arm == "new"][::300])
+    assert check(switchback(metric).analyze(rows), "outliers").status == "pass"

@@ -13,9 +13,7 @@ from armwise.results.records import Check, Effect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import counted
 
-# Shares of the variance: below the first, units are not worth a second analysis; above the
-# second, they double the interval's width.
-_NOTABLE, _MOST = 0.25, 0.75
+_MOST = 0.75  # of the variance, at which a few units double the interval's width
 # A finding that changes with a move of fewer standard errors was on the edge anyway.
 _DECISIVE_MOVE = 1.0
 _CLEAR = ("better", "worse", "within_margin")
@@ -41,29 +39,43 @@ def few_units_decide(
     }
     if not outcomes:
         return None
-    problems: dict[str, str] = {}
     doubtful = {
         name: outcome
         for name, outcome in outcomes.items()
         if name not in summaries
-        or not cannot_be_extreme(population.rows, outcome, summaries[name].cells, _NOTABLE)
+        or not cannot_be_extreme(population.rows, outcome, summaries[name].cells)
     }
-    if extremes := extreme_units(units, doubtful, _NOTABLE):
-        # Every metric stays, so that p-values are corrected for the same number of tests.
-        trimmed = {
-            name: outcomes[name].only(exp.not_(found.condition)) for name, found in extremes.items()
-        }
-        fewer = replace(population, units=replace(units, outcomes={**units.outcomes, **trimmed}))
-        for effect, without in zip(effects, redo(fewer), strict=True):
-            name = effect.metric
-            if name in extremes and (what := _change(effect, without)):
-                few = counted(extremes[name].count, "extreme unit")
-                problems.setdefault(name, f"Without {few}, {name} {what}.")
+    extremes = extreme_units(units, doubtful)
+    # Every metric stays, so that p-values are corrected for the same number of tests.
+    trimmed = {
+        name: outcomes[name].only(exp.not_(found.condition)) for name, found in extremes.items()
+    }
+    fewer = replace(population, units=replace(units, outcomes={**units.outcomes, **trimmed}))
+    counts = {name: found.count for name, found in extremes.items()}
+    return outliers_check(spec, counts, effects, lambda: redo(fewer))
+
+
+def outliers_check(
+    spec: ExperimentSpec,
+    counts: Mapping[str, int],
+    effects: Sequence[Effect],
+    without_them: Callable[[], Sequence[Effect]],
+) -> Check:
+    """`counts` has the extreme units of each metric that has any."""
+    problems: dict[str, str] = {}
+    for effect, without in zip(effects, without_them(), strict=True) if counts else ():
+        name = effect.metric
+        if name in counts and (what := _change(effect, without)):
+            few = counted(counts[name], "extreme unit")
+            problems.setdefault(name, f"Without {few}, {name} {what}.")
     if not problems:
         return Check("outliers", "pass", "No result rests on a handful of extreme units.")
     uncapped = any(spec.metrics[name].cap is None for name in problems)
     remedy = "set cap = 0.99 on the metric" if uncapped else "lower the metric's cap"
-    message = f"{' '.join(problems.values())} Look for bots and mistaken values, or {remedy}."
+    # A switchback's cap is on rows, which a count has no value for.
+    can_cap = spec.design != "switchback" or not any(spec.metrics[n].count for n in problems)
+    advice = "Look for bots and mistaken values" + f", or {remedy}" * can_cap
+    message = f"{' '.join(problems.values())} {advice}."
     return Check("outliers", "warn", message)
 
 

@@ -22,6 +22,7 @@ from armwise.stats.windows.randomizer import FEWEST_UNITS
 from armwise.switchback import checks
 from armwise.switchback.effects import estimated, unestimated, with_plain_values
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
+from armwise.switchback.outliers import few_windows_decide
 from armwise.switchback.predictors import predictor_balance
 from armwise.switchback.progress import earlier_trials, look_at
 from armwise.switchback.seen import units_seen
@@ -55,6 +56,10 @@ def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
         Arm(arm=label, units=int(units), planned_share=share)
         for (label, share), units in zip(trial.shares.items(), counted_units, strict=True)
     ]
+
+    def redo(fewer: Trial) -> Sequence[SwitchbackEffect]:
+        return _judged(_effects(fewer, look, shown[0]), look)
+
     carryover = checks.carryover(trial, fitted, results[DEFAULT])
     possible_checks = (
         checks.unit_ratio(spec, trial, planned),
@@ -63,6 +68,7 @@ def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
         None if period else checks.volume(spec, trial),
         None if period else checks.covariate_balance(spec, trial, fitted),
         None if period else predictor_balance(spec, trial),
+        few_windows_decide(spec, trial, fitted, results[shown[0]], redo),
     )
     health = tuple(check for check in possible_checks if check)
     verdict = _verdict(results[shown[0]], results[DEFAULT], health, alpha)
@@ -101,11 +107,13 @@ def _judged(effects: Sequence[SwitchbackEffect], look: Look) -> tuple[Switchback
 
 
 def _stages(trial: Trial, look: Look, method: str) -> Stages:
-    def effects(so_far: Trial, then: Look) -> list[SwitchbackEffect]:
-        found = (_effects_on(then.spec, so_far, name, [method], True) for name in then.spec.metrics)
-        return [effect for by_method, _ in found for effect in by_method[method]]
+    earlier = earlier_trials(trial, look)
+    return {day: (then, _effects(so_far, then, method)) for day, so_far, then in earlier}
 
-    return {day: (then, effects(so_far, then)) for day, so_far, then in earlier_trials(trial, look)}
+
+def _effects(trial: Trial, look: Look, method: str) -> list[SwitchbackEffect]:
+    found = (_effects_on(look.spec, trial, name, [method], True) for name in look.spec.metrics)
+    return [effect for by_method, _ in found for effect in by_method[method]]
 
 
 def _effects_on(

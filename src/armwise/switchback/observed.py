@@ -23,6 +23,7 @@ from armwise.data.reduce import Grouped
 from armwise.data.sql import all_of, text
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.cells import NUMERATOR
 from armwise.stats.moments import Floats, Indices, Mask, Moments
 from armwise.switchback.grid import Grid
 from armwise.switchback.log import Log
@@ -34,6 +35,19 @@ class Measured:
     moments: Moments  # of each unit: numerator, denominator, covariates
     offset: float
     covariates: tuple[str, ...]
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the rows vary just as ones and zeros with their mean would."""
+        overall = self.moments.pool()
+        level = overall.mean[0, NUMERATOR] + self.offset
+        expected = overall.count[0] * level * (1 - level)
+        return bool(expected > 0 and np.isclose(overall.squares[0, NUMERATOR], expected, 1e-9, 0))
+
+    def only(self, units: Mask) -> "Measured":
+        """With no rows in the other units."""
+        moments = self.moments.take(units).pool(np.flatnonzero(units), len(units))
+        return replace(self, moments=moments)
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,7 @@ def earlier_trials(trial: Trial, look: Look) -> Iterator[tuple[date, Trial, Look
     days = [date.fromordinal(first + number) for number in np.unique(day[observed.active])]
     for last in evenly(days, points):
         kept = day <= last.toordinal() - first
-        metrics = {
-            name: replace(
-                item, moments=item.moments.take(kept).pool(np.flatnonzero(kept), len(day))
-            )
-            for name, item in observed.metrics.items()
-        }
+        metrics = {name: item.only(kept) for name, item in observed.metrics.items()}
         so_far = replace(
             observed, active=observed.active & kept, rows=observed.rows * kept, metrics=metrics
         )

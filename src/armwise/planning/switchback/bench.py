@@ -11,7 +11,7 @@ from armwise.planning.layout import Layout
 from armwise.planning.switchback.designs import SCENARIOS, Design
 from armwise.planning.switchback.slices import Cut, Slices
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.cells import DENOMINATOR, NUMERATOR
+from armwise.stats.cells import DENOMINATOR
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK
@@ -95,13 +95,7 @@ class Bench:
         return Randomizer(shares, cut.observed.grid.blocks(design.balance))
 
     def is_rate(self, name: str) -> bool:
-        """Whether the rows vary just as ones and zeros with their mean would."""
-        item = self.slices.observed.metrics[name]
-        overall = item.moments.pool()
-        level = overall.mean[0, NUMERATOR] + item.offset
-        expected = overall.count[0] * level * (1 - level)
-        is_binary = expected > 0 and np.isclose(overall.squares[0, NUMERATOR], expected, 1e-9, 0)
-        return bool(self.spec.metrics[name].mean and is_binary)
+        return bool(self.spec.metrics[name].mean and self.slices.observed.metrics[name].is_binary)
 
     def _rehearsal(self, measure: Measure, design: Design, cut: Cut) -> Rehearsal:
         arm = self.layout.comparisons[0].position

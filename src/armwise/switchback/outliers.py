@@ -1,0 +1,37 @@
+"""The check that no handful of extreme windows decides a result."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armwise.common.outliers import outliers_check
+from armwise.results.records import Check, Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.extremes import REFERENCE, count_extreme
+from armwise.switchback.methods import Methods
+from armwise.switchback.trial import Trial
+
+
+def few_windows_decide(
+    spec: ExperimentSpec,
+    trial: Trial,
+    fitted: Mapping[str, Methods],
+    effects: Sequence[Effect],
+    redo: Callable[[Trial], Sequence[Effect]],
+) -> Check | None:
+    """`redo` gives the corrected effects of another trial, in the order of `effects`."""
+    if not fitted:
+        return None
+    metrics, counts = dict(trial.observed.metrics), {}
+    for name, methods in fitted.items():
+        # An empty window has no rows to leave out.
+        distance = np.abs(methods.measure.total) * (trial.observed.rows > 0)
+        furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
+        few = count_extreme(distance[furthest], distance @ distance, np.count_nonzero(distance))
+        # Rare conversions are far from the mean, but none is larger than another.
+        if few and (spec.metrics[name].count or not metrics[name].is_binary):
+            counts[name] = few
+            metrics[name] = metrics[name].only(~np.isin(np.arange(len(distance)), furthest[:few]))
+    fewer = replace(trial, observed=replace(trial.observed, metrics=metrics))
+    return outliers_check(spec, counts, effects, lambda: redo(fewer))
