@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Use the machine's uv if there is one; otherwise it is installed into the environment.
 UV := $(or $(shell command -v uv),.venv/bin/uv)
 
-.PHONY: setup browser demo test test-engines lint calibrate bench
+.PHONY: setup browser demo test test-engines test-install lint calibrate bench
 
 # --inexact keeps uv from removing itself.
 setup: $(UV)
@@ -35,6 +35,11 @@ test-engines: $(UV)
 	command -v java || { $(APT) update && $(APT) install --no-install-recommends default-jre-headless; }
 	$(UV) sync --locked --inexact --quiet --all-extras
 	OMP_NUM_THREADS=1 .venv/bin/pytest tests/engines
+
+ROUTES ?= wheel git
+PYTHONS ?= $(PYTHON)
+test-install: $(UV)
+	tests/install/check $(UV) "$(ROUTES)" $(PYTHONS)
 
 lint: setup
 	.venv/bin/ruff check .
