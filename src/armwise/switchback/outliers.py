@@ -28,7 +28,7 @@ def few_windows_decide(
         # An empty window has no rows to leave out.
         distance = np.abs(methods.measure.total) * (trial.observed.rows > 0)
         furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
-        few = count_extreme(distance[furthest], distance @ distance, np.count_nonzero(distance))
+        few = count_extreme(distance[furthest], distance @ distance, int((distance > 0).sum()))
         # Rare conversions are far from the mean, but none is larger than another.
         if few and (spec.metrics[name].count or not metrics[name].is_binary):
             counts[name] = few
