@@ -10,6 +10,8 @@ import pytest
 from scipy import stats
 
 import armwise
+from armwise.common.inputs import Location
+from armwise.forecasting.tables import is_yet_to_come
 from armwise.results import forecast as records
 from armwise.results.records import Effect
 from armwise.stats.series.ending import PRIOR_SPREADS, Progress, final_estimates
@@ -160,3 +162,10 @@ def test_the_history_shows_how_units_return(monkeypatch):
         history, data=running.first_days(test, 32.5), until="2026-04-26"
     )
     assert result.projection.projected_units == pytest.approx(test.user.nunique(), rel=0.03)
+
+
+def test_a_source_in_the_home_folder_counts_as_running(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "rows.csv").touch()
+    assert not is_yet_to_come(Location("~/rows.csv", Path(), "data.source"))
+    assert is_yet_to_come(Location("~/later.csv", Path(), "data.source"))

@@ -232,3 +232,14 @@ def test_histograms_count_every_run_and_agree_with_the_rates():
     found = score.histograms
     assert sum(found.null_estimates) == sum(found.estimates) == sum(found.p_values) == 200
     assert found.null_p_values[0] / 200 == pytest.approx(score.false_positive_rate)
+
+
+def test_a_sequential_test_is_simulated_at_its_own_level():
+    rows, scores = deliveries(), []
+    for sequential in (False, True):
+        settings = switchback(days=7).model_dump(exclude_defaults=True)
+        experiment = armwise.Experiment(**settings, analysis={"sequential": sequential})
+        scores.append(experiment.simulate(rows, runs=200, effect=1.2, methods="adjusted"))
+    ordinary, sequential = scores
+    assert sequential.alpha == pytest.approx(0.0022, abs=1e-4)  # 1.56 times as many errors
+    assert sequential.methods[0].power < ordinary.methods[0].power - 0.1

@@ -4,21 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from glob import iglob
-
-from sqlglot import exp
+from pathlib import Path
 
 from armwise.common.inputs import Inputs, Location
 from armwise.common.units import open_experiment, open_history
 from armwise.data.clock import Instants
 from armwise.data.daily import row_instants
 from armwise.data.rows import Rows
-from armwise.data.sql import any_of, text
 from armwise.data.units import Units, read_units
-from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
-from armwise.switchback.log import Log, open_log
-from armwise.text import folded, listed
+from armwise.switchback.log import open_log, regions_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ def is_yet_to_come(where: Location) -> bool:
     """Before launch, an experiment file names a source that nothing has written."""
     if not isinstance(where.source, str) or "://" in where.source:
         return False
-    named = where.folder / where.source
+    named = where.folder / Path(where.source).expanduser()
     return not named.exists() and next(iglob(str(named), recursive=True), None) is None  # noqa: PTH207
 
 
@@ -51,7 +47,7 @@ def open_table(inputs: Inputs, where: Location) -> Iterator[Opened]:
     spec = inputs.spec
     if spec.design == "switchback":
         with open_log(spec, where.source, where.folder, where.key, None) as log:
-            rows = _in_regions(spec, log)
+            rows = log.rows_in(regions_of(spec, log.labels))
             units = read_units(rows, spec)
             yield Opened(rows, log.instants, units, units)
         return
@@ -69,17 +65,3 @@ def open_table(inputs: Inputs, where: Location) -> Iterator[Opened]:
         is_dated = population.units.exposed is not None or not is_running
         instants = row_instants(rows, spec.data) if is_dated else None
         yield Opened(rows, instants, single, population.units)
-
-
-def _in_regions(spec: ExperimentSpec, log: Log) -> Rows:
-    rows, regions = log.rows, spec.switchback.regions
-    if not (regions and spec.data.region):
-        return rows
-    labels = [label for label in log.labels if folded(label) in set(map(folded, regions))]
-    if not labels:
-        raise ArmwiseError(
-            f"The rows are in {listed(sorted(log.labels))}, but switchback.regions lists "
-            f"{listed(regions)}. Spell the regions alike."
-        )
-    inside = rows.table.query([exp.Star()], any_of(rows.region.eq(text(x)) for x in labels))
-    return replace(rows, table=rows.table.derive(inside))

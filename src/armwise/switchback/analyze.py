@@ -36,7 +36,7 @@ def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
     spec, where = inputs.spec, inputs.source
     require_choice(method, [*WEIGHTING, "all"], "a switchback method")
     trial, alpha = read_trial(spec, where.source, where.folder, inputs.home), spec.analysis.alpha
-    observed, look = trial.observed, look_at(spec, trial)
+    observed, look = trial.observed, look_at(spec, trial.observed)
     period = patterns.period_of(observed.grid.layout, trial.arms, len(trial.shares))
     shown = list(WEIGHTING) if method == "all" else [method]
     # The checks always rest on the default, whichever method is shown.

@@ -1,6 +1,6 @@
 """An open table of rows, with the times and regions that it spans."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,10 +14,11 @@ from armwise.data.clock import DAY, Instants, as_instants
 from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
 from armwise.data.schedule_file import ONE_REGION
 from armwise.data.sources import open_source
-from armwise.data.sql import call, count_rows, number
+from armwise.data.sql import call, count_rows, number, text
 from armwise.data.times import as_times
+from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
-from armwise.text import counted, folded
+from armwise.text import counted, folded, listed, quoted, suggestion
 
 MOST_REGIONS = 2_000
 # Rows are strays if they are under this share of all, and this many days away from the rest.
@@ -37,6 +38,22 @@ class Log:
         far = f"Left out: {counted(self.strays, 'row')} dated over a week from all the others."
         return [*self.earlier_notes, *self.rows.notes, *([far] if self.strays else [])]
 
+    def labels_of(self, regions: Collection[str]) -> list[str]:
+        """The ways in which the table spells these regions, of which it must have some."""
+        wanted = set(map(folded, regions))
+        if labels := sorted(label for label in self.labels if folded(label) in wanted):
+            return labels
+        raise ArmwiseError(
+            f"The rows are in {listed(sorted(self.labels))}, but the test is in "
+            f"{listed(regions)}. Spell the regions alike."
+        )
+
+    def rows_in(self, regions: Collection[str]) -> Rows:
+        rows, labels = self.rows, self.labels_of(regions)
+        if len(labels) == len(self.labels):
+            return rows
+        return replace(rows, table=rows.table.where(rows.region.isin(*map(text, labels))))
+
 
 def one_spelling(labels: Iterable[str]) -> dict[str, str]:
     """Each region label, and the spelling that stands for it."""
@@ -47,8 +64,20 @@ def one_spelling(labels: Iterable[str]) -> dict[str, str]:
 
 def regions_of(spec: ExperimentSpec, labels: Iterable[str]) -> list[str]:
     """The regions of the test: those that the file lists, or else those of the data."""
-    listed = spec.switchback.regions if spec.data.region else None
-    return sorted(listed or set(one_spelling(labels).values()))
+    stated = spec.switchback.regions if spec.data.region else None
+    return sorted(stated or set(one_spelling(labels).values()))
+
+
+def known_regions(spec: ExperimentSpec, history: Log) -> list[str]:
+    """The regions of the test, each of which the history must speak for."""
+    regions, seen = regions_of(spec, history.labels), set(map(folded, history.labels))
+    for region in regions:
+        if folded(region) not in seen:
+            raise ArmwiseError(
+                f"switchback.regions lists {quoted(region)}, but the history has no rows "
+                f"there.{suggestion(region, history.labels)} List only regions that it has."
+            )
+    return regions
 
 
 @contextmanager

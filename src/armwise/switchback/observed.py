@@ -27,7 +27,7 @@ from armwise.stats.cells import NUMERATOR
 from armwise.stats.moments import Floats, Indices, Mask, Moments
 from armwise.switchback.grid import Grid
 from armwise.switchback.log import Log
-from armwise.text import counted, folded, listed, quoted
+from armwise.text import counted, folded, quoted
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,6 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
         raise ArmwiseError(
             f"Column {quoted(spec.data.time)} holds dates without times, so its rows cannot be "
             "placed in windows shorter than a day. Set data.time to a column with times."
-        )
-    if not region_of:
-        raise ArmwiseError(
-            f"The rows are in {listed(sorted(log.labels))}, but the test is in "
-            f"{listed(grid.regions)}. Spell the regions alike."
         )
     intervals, unit_of = (_windows if grid.is_aligned else _scheduled)(grid, region_of)
     labels = [text(label) for label in region_of if label is not None]
@@ -155,7 +150,7 @@ UnitOf = Callable[[Indices, Indices], Indices]
 
 def _region_numbers(log: Log, grid: Grid) -> dict[str | None, int]:
     number = {folded(label): index for index, label in enumerate(grid.regions)}
-    return {label: number[folded(label)] for label in sorted(log.labels) if folded(label) in number}
+    return {label: number[folded(label)] for label in log.labels_of(grid.regions)}
 
 
 def _windows(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:

@@ -11,14 +11,14 @@ from armwise.common.look import Look
 from armwise.common.paths import evenly
 from armwise.data.clock import DAY
 from armwise.spec.experiment import ExperimentSpec
+from armwise.switchback.observed import Observed
 from armwise.switchback.trial import Trial
 
 # Each point refits the model, so there is a path only where it is of use: under sequential looks.
 _POINTS = 7
 
 
-def look_at(spec: ExperimentSpec, trial: Trial) -> Look:
-    observed = trial.observed
+def look_at(spec: ExperimentSpec, observed: Observed) -> Look:
     if spec.analysis.planned_units or not spec.switchback.days:
         return Look.at(spec, int(observed.active.sum()))
     elapsed = observed.grid.end[observed.active].max() - observed.grid.origin.timestamp()
@@ -39,4 +39,4 @@ def earlier_trials(trial: Trial, look: Look) -> Iterator[tuple[date, Trial, Look
             observed, active=observed.active & kept, rows=observed.rows * kept, metrics=metrics
         )
         then = replace(trial, observed=so_far, arms=np.where(kept, trial.arms, -1))
-        yield last, then, look.earlier(look_at(look.stated, then).size)
+        yield last, then, look.earlier(look_at(look.stated, so_far).size)

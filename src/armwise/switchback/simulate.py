@@ -21,10 +21,11 @@ from armwise.stats.windows.injection import SHAPES, inject
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
 from armwise.switchback.assign import DEFAULT_BALANCE
 from armwise.switchback.grid import Grid, days_until, midnight_before
-from armwise.switchback.log import open_log, regions_of
+from armwise.switchback.log import known_regions, open_log
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand, measure_of
 from armwise.switchback.observed import Observed, observe
-from armwise.text import counted, folded, quoted, suggestion
+from armwise.switchback.progress import look_at
+from armwise.text import counted
 
 _WITH_CARRYOVER = "adjusted+carryover"
 _METHODS = (*WEIGHTING, "row")
@@ -34,6 +35,9 @@ _RUNS_AT_ONCE, _NUMBERS_AT_ONCE = 250, 4_000_000
 def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Options) -> Scores:
     options = _checked(options)
     observed, notes = _history(spec, source, folder)
+    if spec.analysis.sequential:
+        spec = look_at(spec, observed).spec
+        notes += ("The test is sequential. Each run is one look at it, at this size.",)
     weights = planned_weights(spec)
     shares = planned_shares(spec, weights, "[split]")
     balance = spec.switchback.balance or DEFAULT_BALANCE
@@ -88,13 +92,7 @@ def _history(
         available = days_until(origin, log.instants.last)
         days = min(available, settings.days or available)
         origin += timedelta(days=available - days)
-        regions = regions_of(spec, log.labels)
-        for region in regions:
-            if folded(region) not in map(folded, log.labels):
-                raise ArmwiseError(
-                    f"switchback.regions lists {quoted(region)}, but the history has no rows "
-                    f"there.{suggestion(region, log.labels)}"
-                )
+        regions = known_regions(spec, log)
         observed = observe(spec, log, Grid.regular(regions, origin, window, days))
     if settings.together:
         observed = observed.merged(np.zeros(len(regions), dtype=np.intp))[0]

@@ -1,6 +1,6 @@
 """Reading a switchback's history: its days, and its slices."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from armwise.common.inputs import Inputs
 from armwise.data.daily import midnight
-from armwise.data.sql import text
 from armwise.errors import ArmwiseError
 from armwise.planning.switchback.designs import Design, own_design, timings
 from armwise.planning.switchback.slices import Period, Slices, read_slices
@@ -17,8 +16,8 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.times import in_zone
 from armwise.stats.series.anomalies import WEEK
 from armwise.stats.series.weekly import FEWEST_DAYS
-from armwise.switchback.log import Log, open_log, regions_of
-from armwise.text import counted, folded, quoted, suggestion
+from armwise.switchback.log import Log, known_regions, open_log
+from armwise.text import counted
 
 # Older weeks say little about the coming ones, and every design is fitted to all that are used.
 _MOST_WEEKS, _MOST_UNITS = 13, 100_000
@@ -36,7 +35,7 @@ class Past:
 def read_past(inputs: Inputs) -> Past:
     spec, where = inputs.spec, inputs.history
     with open_log(spec, where.source, where.folder, where.key, None) as log:
-        regions = _regions(spec, log)
+        regions = known_regions(spec, log)
         calendar = _calendar(spec, log, regions)
         designs = [
             design
@@ -63,23 +62,8 @@ def read_past(inputs: Inputs) -> Past:
     return Past(slices, designs, regions, calendar, tuple(notes))
 
 
-def _regions(spec: ExperimentSpec, log: Log) -> list[str]:
-    regions, seen = regions_of(spec, log.labels), set(map(folded, log.labels))
-    for region in regions:
-        if folded(region) not in seen:
-            raise ArmwiseError(
-                f"switchback.regions lists {quoted(region)}, but the history has no rows "
-                f"there.{suggestion(region, log.labels)} Plan with the regions that it has."
-            )
-    return regions
-
-
 def _calendar(spec: ExperimentSpec, log: Log, regions: list[str]) -> Calendar:
-    rows, wanted = log.rows, set(map(folded, regions))
-    labels = [text(label) for label in log.labels if folded(label) in wanted]
-    if len(labels) < len(log.labels):
-        rows = replace(rows, table=rows.table.where(rows.region.isin(*labels)))
-    calendar = calendar_of(spec, rows, log.instants)
+    calendar = calendar_of(spec, log.rows_in(regions), log.instants)
     if calendar.whole_days < FEWEST_DAYS:
         missing = calendar.days.missing
         gaps = f" It has no rows on {calendar.days.named(missing)}." if missing.any() else ""
