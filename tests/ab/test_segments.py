@@ -72,4 +72,4 @@ def test_a_segment_without_both_arms_has_no_estimate():
 
 
 def test_a_number_is_no_segment():
-    assert "more than 100 different values" in refusal(shoppers(), segments=["before"])
+    assert "the limit is 100" in refusal(shoppers(), segments=["before"])

@@ -12,11 +12,12 @@ from armwise.common.factors import PolicyArm, Run, levels_of
 from armwise.common.inputs import Inputs
 from armwise.data.engine import Kind, Table
 from armwise.data.labels import as_labels
-from armwise.data.rows import MOST_ARMS, rows_per_label
+from armwise.data.rows import rows_per_label
 from armwise.data.sources import Column, Source
 from armwise.data.sql import Expr, all_of, as_text, call, column, count_rows
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.text import listed, quoted, suggestion
 
 _NAME = "launched_arm"

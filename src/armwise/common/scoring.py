@@ -10,6 +10,7 @@ import numpy as np
 from armwise.common.requirements import require_choice
 from armwise.errors import ArmwiseError
 from armwise.results.scores import Histograms, Score
+from armwise.spec.limits import LARGEST
 from armwise.spec.metric import Metric
 from armwise.stats.moments import Floats
 
@@ -56,7 +57,7 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
 def as_effect(value: object) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not (isinstance(value, Real) and abs(float(value)) < 1e50):
+    if isinstance(value, bool) or not (isinstance(value, Real) and -LARGEST <= value <= LARGEST):
         raise ArmwiseError(f"effect is {value!r}. Use a number in the metric's units.")
     return float(value)
 

@@ -6,16 +6,14 @@ from dataclasses import replace
 from armwise.common.look import Look
 from armwise.common.subsets import Estimator, size_of, subset
 from armwise.common.units import Population
+from armwise.data.rows import MOST_SEGMENT_LEVELS
 from armwise.data.sql import is_blank, text
-from armwise.errors import ArmwiseError
 from armwise.results.figures import p_phrase
 from armwise.results.findings import finding_of
 from armwise.results.records import Check, Segment, SegmentTest
 from armwise.stats.multiplicity import benjamini_hochberg
 from armwise.stats.readings import all_equal
 from armwise.text import natural_order, quoted
-
-MOST_LEVELS = 100
 
 
 def by_segment(
@@ -51,12 +49,7 @@ def _levels(
     name: str, population: Population, look: Look, estimate: Estimator
 ) -> Iterator[Segment]:
     label = population.units.covariates.categories[name]
-    levels = population.units.table.tally(label, most=MOST_LEVELS + 1)
-    if len(levels) > MOST_LEVELS:
-        raise ArmwiseError(
-            f"The segment {quoted(name)} has more than {MOST_LEVELS} different values. "
-            "Group them into a few labels."
-        )
+    levels = population.units.table.tally(label, most=MOST_SEGMENT_LEVELS + 1)
     covariates = {
         metric: [other for other in names if other != name]
         for metric, names in population.covariates.items()

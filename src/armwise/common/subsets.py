@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from armwise.common.look import Look
 from armwise.common.units import Population
-from armwise.data.rows import MOST_ARMS
 from armwise.data.sql import Expr, all_of, count_where, is_known
 from armwise.results.records import Arm, Effect
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 
 # Gives the same effects in the same order for any subset, before `Look.seen`.
 Estimator = Callable[[Population, Look], Sequence[Effect]]

@@ -13,6 +13,7 @@ from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers, store
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
     Expr,
+    as_double,
     as_text,
     call,
     count_distinct,
@@ -24,13 +25,14 @@ from armwise.data.sql import (
 )
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.limits import LARGEST
+from armwise.spec.limits import MOST_ARMS as MOST_ARMS
 from armwise.spec.metric import Metric
 from armwise.text import counted, loose, quoted
 
-MOST_ARMS = 1_024
-MOST_LEVELS = 1_000
-# Cubes of anything larger would overflow when they are summed.
-_LARGEST = 1e50
+MOST_LEVELS, MOST_SEGMENT_LEVELS = 1_000, 100
+# Each label is a column of the metric's regression.
+MOST_LEVELS_IN_ALL = 2_000
 
 
 @dataclass(frozen=True)
@@ -99,13 +101,20 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     metrics = own_metrics(spec)
     conditions, notes = filters_of(source, metrics, data.decimal)
     filters = {name: typed.add(condition) for name, condition in conditions.items()}
+    measured = dict.fromkeys(name for item in metrics.values() for name in item.columns)
+    unlabelled = [name for name in spec.descriptors if not _is_labelled(columns[name], data)]
+    ranges = stored_ranges(source, [*measured, *unlabelled])
+    # A column with a stored range holds no NaN, so its rows need no test for one.
+    plain = {name: as_double(columns[name].value) for name in ranges}
     outcomes = {
-        name: typed.add(as_numbers(source, columns[name], data.decimal))
-        for name in dict.fromkeys(name for item in metrics.values() for name in item.columns)
+        name: typed.add(plain.get(name) or as_numbers(source, columns[name], data.decimal))
+        for name in measured
     }
     covariates, categories = {}, {}
     for name in spec.descriptors:
-        if (numbers := _as_numeric_covariate(source, columns[name], data)) is not None:
+        if name in unlabelled and (
+            numbers := plain.get(name) or _as_numeric_covariate(source, columns[name], data)
+        ):
             covariates[name] = typed.add(numbers)
         else:
             categories[name] = typed.add(as_labels(columns[name]))
@@ -117,10 +126,9 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
     if not count:
         raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
-    ranges = {} if is_parsed else stored_ranges(source, list(outcomes | covariates))
     profiles = profile(table, outcomes | covariates, count, ranges)
     _require_outcomes(table, metrics, profiles, filters)
-    _require_few_levels(table, categories)
+    _require_few_in_all(spec, require_few_levels(table, categories, data))
     repeats = unit is not None and _repeats(table, unit, count, data)
     outcome_profiles = {name: profiles[name] for name in outcomes}
     covariate_profiles = {name: profiles[name] for name in covariates}
@@ -141,15 +149,17 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     )
 
 
-def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
-    """The covariate as numbers, or None if it is categorical."""
+def _is_labelled(column: Column, data: Data) -> bool:
     labelled = {loose(name) for name in data.strata + data.segments + data.categorical}
-    if (
+    return (
         loose(column.name) in labelled
         or column.is_category
         or column.kind in (Kind.TIME, Kind.INSTANT)
-    ):
-        return None
+    )
+
+
+def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
+    """The covariate as numbers, or None if its text is categorical."""
     try:
         return as_numbers(source, column, data.decimal)
     except NotNumbersError as error:
@@ -190,9 +200,9 @@ def profile(
     for name, value in columns.items():
         known, low, high = ranges[name]
         low, high = low or 0.0, high or 0.0
-        if max(-low, high) > _LARGEST:
-            (rows,) = table.summarize([count_where(call("ABS", value) > number(_LARGEST))])
-            extreme = high if high > _LARGEST else low
+        if max(-low, high) > LARGEST:
+            (rows,) = table.summarize([count_where(call("ABS", value) > number(LARGEST))])
+            extreme = high if high > LARGEST else low
             raise ArmwiseError(
                 f"Column {quoted(name)} has an {'infinite' if math.isinf(extreme) else 'absurd'} "
                 f"value, {extreme:g}, in {counted(rows, 'row')}. "
@@ -227,13 +237,31 @@ def blank_outcome(column: str, rows: int, metric: str) -> str:
     )
 
 
-def _require_few_levels(table: Table, categories: Mapping[str, Expr]) -> None:
+def require_few_levels(table: Table, categories: Mapping[str, Expr], data: Data) -> dict[str, int]:
+    """How many labels each column has."""
     counts = table.summarize(list(map(count_distinct, categories.values())))
-    for name, levels in zip(categories, counts, strict=True):
-        if levels > MOST_LEVELS:
+    found = dict(zip(categories, counts, strict=True))
+    for name, levels in found.items():
+        role, most, remedy = "covariate", MOST_LEVELS, "turn the column into a number"
+        if name in data.segments:
+            role, most, remedy = "segment", MOST_SEGMENT_LEVELS, "remove it from data.segments"
+        elif name in data.strata:
+            role, remedy = "stratum", "remove it from data.strata"
+        if levels > most:
             raise ArmwiseError(
-                f"The covariate {quoted(name)} has {levels:,} different labels; the limit is "
-                f"{MOST_LEVELS:,}. Group them, or turn the column into a number."
+                f"The {role} column {quoted(name)} has {levels:,} different labels; the limit is "
+                f"{most:,}. Group them, or {remedy}."
+            )
+    return found
+
+
+def _require_few_in_all(spec: ExperimentSpec, levels: Mapping[str, int]) -> None:
+    for title, metric in spec.metrics.items():
+        total = sum(levels.get(name, 0) for name in spec.covariates_of(metric))
+        if total > MOST_LEVELS_IN_ALL:
+            raise ArmwiseError(
+                f"The strata and covariates of metrics.{title} have {total:,} labels in all; the "
+                f"limit is {MOST_LEVELS_IN_ALL:,}. Use fewer, or list them as predictors."
             )
 
 

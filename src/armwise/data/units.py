@@ -9,11 +9,12 @@ from sqlglot import exp
 from armwise.data.clock import Instants, as_instants
 from armwise.data.engine import Projection, Table
 from armwise.data.row_covariates import Covariates, per_unit_covariates
-from armwise.data.rows import MOST_ARMS, Numbers, Rows, own_metrics
+from armwise.data.rows import Numbers, Rows, own_metrics
 from armwise.data.sql import Expr, all_of, any_of, call, is_known, number, or_zero, when
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.spec.metric import Metric
 from armwise.text import quoted
 

@@ -10,10 +10,10 @@ from armwise.common.arms import match_label
 from armwise.common.arms_file import read_arms
 from armwise.common.factors import PolicyArm, levels_of, runs_of
 from armwise.common.inputs import Inputs
-from armwise.data.rows import MOST_ARMS
 from armwise.errors import ArmwiseError
 from armwise.factorial.design_choice import choose_fraction, space_of
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.stats.fractions.aliasing import omitted_pairs
 from armwise.stats.fractions.coding import Term
 from armwise.stats.fractions.fraction import Fraction

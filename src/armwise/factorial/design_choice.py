@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from armwise.common.factors import model_of
-from armwise.data.rows import MOST_ARMS
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.stats.fractions import fraction
 from armwise.stats.fractions.arrays import TAGUCHI
 from armwise.stats.fractions.fraction import Fraction

@@ -18,11 +18,11 @@ from armwise.planning.traffic import LONGEST
 from armwise.results.figures import amount, percent
 from armwise.results.plan import PlannedArm, Size, Sizing
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_PLANNED_UNITS
 from armwise.stats.noise import variance_error
 from armwise.stats.series.anomalies import WEEK
 from armwise.text import counted
 
-_MOST_UNITS = 10**12
 _UNSURE_VARIANCE = 0.15
 _NEAR_THE_END = 0.85  # of the days; before that, no look may pass for the final one
 
@@ -88,7 +88,7 @@ def given_size(units: int | None, days: int | None) -> Extent:
     if units is not None and days is not None:
         raise ArmwiseError("Both units and days are given, but each decides the other. Keep one.")
     return Extent(
-        None if units is None else whole_number("units", units, 2, _MOST_UNITS),
+        None if units is None else whole_number("units", units, 2, MOST_PLANNED_UNITS),
         None if days is None else whole_number("days", days, 1, LONGEST),
     )
 

@@ -7,17 +7,19 @@ from typing import Annotated
 from pydantic import Field
 
 from armwise.spec.fields import Flag, Name, Number, Positive, Section, Table
+from armwise.spec.limits import MOST_ARMS, at_most
 from armwise.spec.times import Moment
 from armwise.text import listed
 
 Fraction = Annotated[Number, Field(ge=0, le=1)]
+Split = Annotated[Table[Positive], at_most(MOST_ARMS, "arms")]
 
 
 class Phase(Section):
     """Units first exposed from `start` on are split like this; before any phase, by [split]."""
 
     start: Moment
-    split: Table[Positive]
+    split: Split
 
 
 class Assignment(Section):

@@ -7,11 +7,12 @@ from pydantic import Field, field_validator, model_validator
 
 from armwise.errors import ArmwiseError
 from armwise.spec.analysis import AnalysisSettings
-from armwise.spec.assignment import Assignment, Phase, check_assignment
+from armwise.spec.assignment import Assignment, Phase, Split, check_assignment
 from armwise.spec.bootstrap import Bootstrap
 from armwise.spec.events import Events, check_events
 from armwise.spec.factorial import Factorial, Levels, check_factorial
-from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Positive, Section, Table
+from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Table
+from armwise.spec.limits import MOST_EVENT_TABLES, MOST_METRICS, MOST_PHASES, MOST_SEGMENTS, at_most
 from armwise.spec.metric import Metric
 from armwise.spec.payback import Payback
 from armwise.spec.personalization import Personalization
@@ -36,7 +37,7 @@ class Data(Section):
     time: Name | None = None
     timezone: Name = "UTC"
     strata: Names = ()
-    segments: Names = ()
+    segments: Annotated[Names, at_most(MOST_SEGMENTS, "columns")] = ()
     categorical: Names = ()
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None
@@ -56,13 +57,13 @@ class ExperimentSpec(Section):
     name: Name = "experiment"
     seed: Annotated[int, Field(strict=True, ge=0)] = 0
     data: Data = Field(default_factory=Data)
-    split: Table[Positive] | None = None
-    phases: tuple[Phase, ...] = ()
+    split: Split | None = None
+    phases: Annotated[tuple[Phase, ...], at_most(MOST_PHASES, "phases")] = ()
     assignment: Assignment = Field(default_factory=Assignment)
-    events: Table[Events] = Field(default_factory=lambda: FrozenMap({}))
-    metrics: Table[Metric] = Field(default_factory=lambda: FrozenMap({}))
+    events: Annotated[Table[Events], at_most(MOST_EVENT_TABLES, "tables")] = FrozenMap({})
+    metrics: Annotated[Table[Metric], at_most(MOST_METRICS, "metrics")] = FrozenMap({})
     switchback: Switchback = Field(default_factory=Switchback)
-    factors: Table[Levels] = Field(default_factory=lambda: FrozenMap({}))
+    factors: Table[Levels] = FrozenMap({})
     factorial: Factorial = Field(default_factory=Factorial)
     payback: Payback | None = None
     personalization: Personalization = Field(default_factory=Personalization)

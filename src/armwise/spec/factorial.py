@@ -17,6 +17,7 @@ from armwise.spec.fields import (
     Share,
     Table,
 )
+from armwise.spec.limits import MOST_GROUPS, MOST_RULES, at_most
 from armwise.text import folded, joined, listed, loose, quoted, spelling, suggestion
 
 MOST_FACTORS, MOST_LEVELS = 127, 50
@@ -48,13 +49,13 @@ class Factorial(Section):
     array: Name | None = None
     noise: Names = ()
     held_out: Annotated[int, Field(strict=True, ge=0)] | None = None
-    interactions: tuple[Names, ...] = ()
-    forbid: tuple[Table[Level], ...] = ()
+    interactions: Annotated[tuple[Names, ...], at_most(MOST_RULES, "interactions")] = ()
+    forbid: Annotated[tuple[Table[Level], ...], at_most(MOST_RULES, "rules")] = ()
     control_share: Share | None = None
     table: Location | None = None
     features: Names = ()
-    groups: Annotated[Count, Field(ge=2, le=100)] = 10
-    mde: Table[Positive] = Field(default_factory=lambda: FrozenMap({}))
+    groups: Annotated[Count, Field(ge=2, le=MOST_GROUPS)] = 10
+    mde: Table[Positive] = FrozenMap({})
 
 
 def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: Factorial) -> None:

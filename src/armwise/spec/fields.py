@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializer
 
 from armwise.errors import ArmwiseError
+from armwise.spec.limits import LARGEST, MOST_COLUMNS, SMALLEST, at_most
 
 Value = TypeVar("Value")
 
@@ -56,6 +57,12 @@ def _as_path(value: object) -> object:
     return fspath(value) if isinstance(value, PathLike) else value
 
 
+def _of_usual_size(value: float) -> float:
+    if value and not SMALLEST <= abs(value) <= LARGEST:
+        raise ValueError(f"= {value:g} is absurd. Use a size from {SMALLEST:g} to {LARGEST:g}.")
+    return value
+
+
 Name = Annotated[str, Field(strict=True, min_length=1)]
 Label = Annotated[Name, BeforeValidator(_as_label)]
 Location = Annotated[Name, BeforeValidator(_as_path)]
@@ -63,10 +70,13 @@ Names = Annotated[
     tuple[Name, ...],
     BeforeValidator(_as_list),
     AfterValidator(lambda names: tuple(dict.fromkeys(names))),
+    at_most(MOST_COLUMNS, "names"),
 ]
 Number = Annotated[float, Field(strict=True)]
-Positive = Annotated[Number, Field(gt=0)]
-Share = Annotated[Number, Field(gt=0, lt=1)]
+USUAL_SIZE = AfterValidator(_of_usual_size)  # after any bounds, or the schema loses them
+Amount = Annotated[Number, USUAL_SIZE]
+Positive = Annotated[Number, Field(gt=0), USUAL_SIZE]
+Share = Annotated[Number, Field(gt=0, lt=1), USUAL_SIZE]
 Count = Annotated[int, Field(strict=True, gt=0)]
 Flag = Annotated[bool, Field(strict=True)]
 Table = Annotated[

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from armwise.spec.fields import Number, Section, Table
+from armwise.spec.limits import MOST_COLUMNS, at_most
 from armwise.text import quoted
 
 
@@ -63,4 +64,4 @@ def _as_table(given: object) -> object:
     return given
 
 
-Where = Annotated[Table[Condition], BeforeValidator(_as_table)]
+Where = Annotated[Table[Condition], BeforeValidator(_as_table), at_most(MOST_COLUMNS, "columns")]

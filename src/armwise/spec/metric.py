@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from armwise.spec.fields import Name, Names, Number, Positive, Section, Share
+from armwise.spec.fields import USUAL_SIZE, Amount, Name, Names, Number, Positive, Section, Share
 from armwise.spec.filters import Where
 from armwise.spec.times import Duration
 from armwise.text import joined
@@ -40,9 +40,9 @@ class Metric(Section):
     role: Role = "primary"
     mde: Positive | None = None
     relative_mde: Positive | None = None
-    baseline: Number | None = None
+    baseline: Amount | None = None
     std_dev: Positive | None = None
-    margin: Annotated[Number, Field(ge=0)] | None = None
+    margin: Annotated[Number, Field(ge=0), USUAL_SIZE] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:

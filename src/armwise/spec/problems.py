@@ -24,9 +24,9 @@ _EXPECTED = {
     "model_type": "a table of keys and values",
     "literal_error": "{expected}",
     "greater_than": "a number above {gt:g}",
-    "greater_than_equal": "a number of at least {ge:g}",
+    "greater_than_equal": "a number of at least {ge:,.15g}",
     "less_than": "a number below {lt:g}",
-    "less_than_equal": "a number of at most {le:g}",
+    "less_than_equal": "a number of at most {le:,.15g}",
     "callable_type": "a Python function",
 }
 _FIRST_LINE = 'Make design = "ab", "switchback" or "factorial" the first line.'

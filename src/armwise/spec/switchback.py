@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from armwise.spec.fields import Flag, Label, Location, Section
+from armwise.spec.limits import MOST_REGIONS, at_most
 from armwise.spec.times import LONGEST_DAYS, Duration, Moment
 from armwise.text import folded
 
@@ -19,11 +20,14 @@ def _distinct(regions: tuple[str, ...]) -> tuple[str, ...]:
     return regions
 
 
+Regions = Annotated[tuple[Label, ...], at_most(MOST_REGIONS, "regions"), AfterValidator(_distinct)]
+
+
 class Switchback(Section):
     window: Duration | None = None
     start: Moment | None = None
-    days: Annotated[int, Field(strict=True, gt=0, lt=LONGEST_DAYS + 1)] | None = None
-    regions: Annotated[tuple[Label, ...], AfterValidator(_distinct)] | None = None
+    days: Annotated[int, Field(strict=True, gt=0, le=LONGEST_DAYS)] | None = None
+    regions: Regions | None = None
     balance: Balance | None = None
     together: Flag = False
     burn_in: Duration = timedelta(0)

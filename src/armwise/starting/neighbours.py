@@ -6,10 +6,10 @@ from pathlib import Path
 
 from armwise.common.new_file import path_from
 from armwise.data.labels import as_labels
-from armwise.data.rows import MOST_ARMS
 from armwise.data.survey import open_survey
 from armwise.data.unknown_header import all_names
 from armwise.errors import ArmwiseError
+from armwise.spec.limits import MOST_ARMS
 from armwise.starting import vocabulary as names
 from armwise.starting.draft import Draft
 from armwise.starting.factors import Factors

@@ -18,12 +18,13 @@ from armwise.data.sources import open_source
 from armwise.errors import ArmwiseError
 from armwise.results.schedule import Window, Windows
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_REGIONS
 from armwise.spec.switchback import Balance
 from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.switchback.grid import Grid
-from armwise.switchback.log import MOST_REGIONS, regions_of
+from armwise.switchback.log import regions_of
 from armwise.text import quoted
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.

@@ -15,6 +15,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.switchback import Balance
 from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.panel import Layout
+from armwise.text import counted
 
 _SHORTEST_SLOT = 1_800
 # People write a window that ends at 02:00 as ending at 01:59.
@@ -55,8 +56,9 @@ class Grid:
         length = window.total_seconds()
         if len(regions) * days * DAY / length > MOST_UNITS:
             raise ArmwiseError(
-                f"Windows of {window} for {days:,} days in {len(regions):,} regions are more than "
-                f"{MOST_UNITS:,} units. Use a longer window, or fewer days."
+                f"Windows of {window} for {counted(days, 'day')} in "
+                f"{counted(len(regions), 'region')} are more than {MOST_UNITS:,} units. "
+                "Use a longer window, or fewer days."
             )
         if length % DAY:
             count = np.ceil((day_starts(origin, days)[-1] - origin.timestamp()) / length)
