@@ -191,6 +191,76 @@ def test_planning_from_history(agreed, command):
     agreed(body)
 
 
+@pytest.fixture
+def few_fit(monkeypatch):
+    """Only 200 units fit in memory, and each engine cuts its batches elsewhere."""
+    monkeypatch.setattr("armwise.data.sampling.MOST_UNITS", 200)
+    monkeypatch.setattr("armwise.data.engine._VALUES_AT_ONCE", 1_000)
+    monkeypatch.setattr("armwise.data.warehouses.postgres._ROWS_AT_ONCE", 77)
+
+
+@pytest.mark.usefixtures("few_fit")
+@pytest.mark.parametrize(("method", "unit"), [("bootstrap", None), ("buckets", "user")])
+def test_resampling_more_units_than_fit(agreed, method, unit):
+    metrics = {
+        "wait": {"mean": "wait"},
+        "median": {"quantile": "wait", "q": 0.5},
+        "spread": armwise.statistic(np.std, "wait"),
+    }
+    found = agreed(lambda put: ab(put(visits()), metrics, unit=unit).analyze(method=method))
+    assert "random parts" in found["effects"][2]["note"]
+
+
+@pytest.mark.usefixtures("few_fit")
+@pytest.mark.parametrize(("command", "unit"), [("simulate", "user"), ("plan", None)])
+def test_planning_from_more_units_than_fit(agreed, command, unit):
+    table = visits(4_000, 2_000)[["user", "wait", "score"]]
+    options = {"runs": 20, "methods": "adjusted"} if command == "simulate" else {}
+    metrics = {
+        "wait": {"mean": "wait", "mde": 1, "covariates": ["score"]},
+        "median": {"quantile": "wait", "q": 0.5, "role": "secondary"},
+    }
+
+    def body(put):
+        data = {"history": put(table if unit else table.drop(columns="user")), "unit": unit}
+        experiment = armwise.Experiment(design="ab", data=data, metrics=metrics)
+        return getattr(experiment, command)(**options)
+
+    assert sum("stands for the history" in note for note in agreed(body)["notes"]) == 2
+
+
+@pytest.mark.usefixtures("few_fit")
+def test_a_rule_for_more_units_than_fit(agreed, tmp_path):
+    table, out, written = shoppers(700), tmp_path / "out.csv", []
+    table["spend"] += 100 * (table["arm"] == "new") * np.sign(table["before"].rank() - 350)
+
+    def body(put):
+        metrics = {"spend": {"mean": "spend", "covariates": ["before", "country"]}}
+        experiment = ab(put(table), metrics, unit="user")
+        result = experiment.policy(models="linear", always=True, out=out)
+        written.append(pd.read_csv(out))
+        return result
+
+    assert agreed(body)["units"] < 300
+    assert written[0].equals(written[1])
+    assert (len(written[0]), written[0]["arm"].nunique()) == (700, 2)
+
+
+@pytest.mark.usefixtures("few_fit")
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_parallel_tests_in_one_engine_or_two(agreed, in_a_file):
+    table = shoppers(600)
+    other = table.assign(arm=np.where(table["user"] % 3, "new", "control"), again=table["spend"])
+
+    def body(put):
+        first = ab(put(table), {"spend": {"mean": "spend"}}, unit="user")
+        second = ab(None, {"again": {"mean": "again"}}, unit="user")
+        tests = [first, second.model_copy(update={"name": "second"})]
+        return armwise.parallel(tests, [None, other if in_a_file else put(other)])
+
+    assert [one["units"] for one in agreed(body)["interactions"]] == [600, 600]
+
+
 def test_odd_names_and_types(agreed):
     table, long = shoppers(), "é" * 40
     cents = [Decimal(f"{value:.2f}") for value in table["spend"]]

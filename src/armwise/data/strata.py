@@ -18,11 +18,8 @@ def by_extremity(table: Table, outcome: Outcome, covariates: Sequence[Expr]) -> 
     Squared distances within a stratum differ by a factor of e at most, so no tail is too heavy.
     """
     top, bottom = outcome.numerator, outcome.bottom
-    counted, value = table.where(outcome.presence_key), when(bottom.neq(number(0)), top / bottom)
-    tops, bottoms, largest, *means = counted.summarize(
-        [call("SUM", top), call("SUM", bottom), call("MAX", value)]
-        + [call("AVG", covariate) for covariate in covariates]
-    )
+    counted, averages = table.where(outcome.presence_key), (call("AVG", x) for x in covariates)
+    tops, bottoms, *means = counted.summarize([call("SUM", top), call("SUM", bottom), *averages])
     if not bottoms:
         return number(0)
     residual = top - number(tops / bottoms) * bottom
@@ -31,10 +28,8 @@ def by_extremity(table: Table, outcome: Outcome, covariates: Sequence[Expr]) -> 
     variances = counted.summarize([call("AVG", x * x) for x in centred])
     scores = [x / number(v**0.5 or 1) for x, v in zip(centred, variances, strict=True)]
     furthest = call("GREATEST", number(0), *(call("ABS", score) for score in scores))
-    distance = number(2) + call("FLOOR", number(2) * call("LN", number(1) + furthest))
+    distance = number(1) + call("FLOOR", number(2) * call("LN", number(1) + furthest))
     signed = when(scores[0] > number(_ROUNDING), distance, number(0) - distance)
-    # A plan shows the largest value.
-    signed = when(value >= number(largest), number(1), signed)
     return when(outcome.presence_key, signed, number(0))
 
 

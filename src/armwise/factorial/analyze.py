@@ -83,7 +83,12 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         segments=closer.segments,
         segment_tests=closer.segment_tests,
         checks=health,
-        notes=(*population.notes, *_notes(terms, bool(tests or not fits)), *look.notes),
+        notes=(
+            *population.notes,
+            *_notes(terms, bool(tests or not fits)),
+            *featured.notes,
+            *look.notes,
+        ),
         ranked_by=ranking_metric(spec),
         policy_count=terms.space.count,
         policies=tuple(candidate.record for candidate in candidates),

@@ -8,8 +8,10 @@ import numpy as np
 from armwise.common.checks import bonferroni
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
+from armwise.common.subsets import size_of
 from armwise.common.units import Population, open_history
 from armwise.data.features import Column, Raw, columns_for, encoded, features_in
+from armwise.data.sampling import Sampling
 from armwise.data.unit_arrays import UnitArrays, fetch_units
 from armwise.factorial.effects import ANY_POLICY
 from armwise.factorial.terms import Terms
@@ -31,6 +33,7 @@ _UNITS_PER_PRODUCT, _MOST_PRODUCTS = 20, 1_500
 class ByFeatures:
     validation: tuple[Validation, ...]
     checks: tuple[Check | None, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def by_features(
@@ -47,7 +50,7 @@ def by_features(
     metrics = [name for name in metrics if spec.metrics[name].role == "primary"] or metrics[:1]
     if not names or not metrics:
         return ByFeatures(tuple(tests))
-    arrays = fetch_units(population.units, list(population.shares), metrics, names)
+    arrays = _units(population, metrics, names, spec.seed)
     features = features_in(arrays)
     columns = columns_for(features)
     matrix = encoded(columns, features, len(arrays.arm))
@@ -62,7 +65,19 @@ def by_features(
         checks.append(
             _heterogeneity_check(arrays, matrix, [column.feature for column in columns], terms)
         )
-    return ByFeatures(validation, tuple(checks))
+    note = (
+        f"The checks by users' features use a random {len(arrays.arm):,} of the "
+        f"{size_of(population):,} units. Effects use them all."
+    )
+    is_sample = arrays.copies is not None and any(checks)
+    return ByFeatures(validation, tuple(checks), (note,) if is_sample else ())
+
+
+def _units(
+    population: Population, metrics: Sequence[str], names: Sequence[str], seed: int
+) -> UnitArrays:
+    sampling = Sampling.uniform(size_of(population), seed)
+    return fetch_units(population.units, list(population.shares), metrics, names, sampling=sampling)
 
 
 def _outcomes(arrays: UnitArrays, metric: str) -> tuple[Outcomes, Mask]:
@@ -81,7 +96,7 @@ def _trained_on_history(
     if inputs.history.source is None or not metrics:
         return {}
     with open_history(inputs) as history:
-        arrays = fetch_units(history.units, list(history.shares), metrics, names)
+        arrays = _units(history, metrics, names, inputs.spec.seed)
     past = features_in(arrays)
     if any(type(past.get(name)) is not type(values) for name, values in features.items()):
         # The history holds some feature as labels and the test as numbers, or the reverse.

@@ -31,7 +31,7 @@ def distribution_of(
         zeros=float(np.average(values == 0, weights=copies)),
         median=float(median),
         p99=float(p99),
-        largest=float(values.max()),
+        largest=float(values.max() if observed.largest is None else observed.largest),
         tail_share=_tail_share(sample),
         bin_edges=tuple(edges.tolist()),
         bin_units=tuple(counts.tolist()),

@@ -9,7 +9,7 @@ from armwise.common.units import EVERYONE, Population
 from armwise.data import sampling
 from armwise.data.arm_rows import MetricRows
 from armwise.data.sampling import Sampling
-from armwise.data.sql import Expr, call, count_rows, number
+from armwise.data.sql import Expr, all_of, call, count_rows, number, when
 from armwise.data.strata import by_extremity, by_nearness
 from armwise.data.summaries import summarize
 from armwise.data.unit_arrays import UnitArrays, fetch_units
@@ -30,7 +30,9 @@ class Observed:
     sample: Sample  # a quantile's is the ratio that stands in for it
     values: Floats  # of each unit that has one; for a quantile, of each row, in order
     unit: Indices | None = None  # of each of a quantile's rows
-    cells: Cells | None = None  # of all units, where `sample` holds only some
+    # Of all units, where `sample` holds only some:
+    cells: Cells | None = None
+    largest: float | None = None
 
     @property
     def copies(self) -> Indices:
@@ -51,7 +53,7 @@ def observe_all(
         covariates = population.covariates.get(name, units.covariates.usable_for(metric, spec))
         own = (only or {}).get(name, units)
         try:
-            observed[name] = observe(own, name, spec, covariates, with_cells=True)
+            observed[name] = observe(own, name, spec, covariates, exactly=True)
         except NotEstimableError as error:
             problems[name] = str(error)
     return observed, problems
@@ -62,27 +64,41 @@ def observe(
     name: str,
     spec: ExperimentSpec,
     covariates: Sequence[str],
-    with_cells: bool = False,
+    exactly: bool = False,
 ) -> Observed:
-    """All units or, of too many, a sample that stands for them all."""
+    """All units or, of too many, a sample that stands for them all.
+
+    With `exactly`, what a plan states of all units comes from them all even so.
+    """
     metric = spec.metrics[name]
     if metric.statistic:
         raise NotEstimableError("the variance of a statistic of your own is not known")
     if metric.within:
         units = _with_closed_windows(units, name)
     if metric.q is not None:
-        return _quantile(units, name, metric.q, covariates, spec.seed)
-    drawn = cells = None
+        observed = _quantile(units, name, metric.q, covariates, spec.seed)
+    else:
+        observed = _ratio(units, name, covariates, spec.seed)
+    if observed.sample.copies is None or not exactly:
+        return observed
+    if rows := units.row_values.get(name):
+        return replace(observed, largest=rows.table.summarize([call("MAX", rows.values[0])])[0])
+    top, bottom = units.outcomes[name].numerator, units.outcomes[name].bottom
+    value = when(all_of([units.outcomes[name].presence_key, bottom.neq(number(0))]), top / bottom)
+    cells = summarize(units, [EVERYONE], {name: covariates})[name].cells
+    return replace(observed, cells=cells, largest=units.table.summarize([call("MAX", value)])[0])
+
+
+def _ratio(units: Units, name: str, covariates: Sequence[str], seed: int) -> Observed:
+    drawn = None
     if _count(units) > sampling.MOST_UNITS:
         stratum, size = _extremity(units, name, covariates), _SAMPLED_SHARE * sampling.MOST_UNITS
-        drawn = Sampling.stratified(units.table, stratum, size, spec.seed)
-        if with_cells:
-            cells = summarize(units, [EVERYONE], {name: covariates})[name].cells
+        drawn = Sampling.stratified(units.table, stratum, size, seed)
     arrays = fetch_units(units, [EVERYONE], [name], covariates, sampling=drawn)
     own = arrays.outcomes[name]
     top, bottom = (np.where(own.present, part, 0.0) for part in (own.numerator, own.denominator))
     sample = replace(_described(arrays), numerator=top, denominator=bottom, present=own.present)
-    return Observed(sample, top[bottom != 0] / bottom[bottom != 0], cells=cells)
+    return Observed(sample, top[bottom != 0] / bottom[bottom != 0])
 
 
 def on_samples(observed: Mapping[str, Observed]) -> list[str]:
