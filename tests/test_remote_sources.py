@@ -8,6 +8,7 @@ import pytest
 
 import armwise
 from armwise.cli.main import main
+from armwise.text import without_passwords
 
 from support.tables import refusal, shoppers
 
@@ -40,6 +41,10 @@ def test_a_source_names_one_table_in_one_engine(source, problem):
         {"postgres": "postgresql://me:hunter2@db/shop"},
         {"postgres": "postgresql://db/shop?password=hunter2&sslpassword=hunter2"},
         {"postgres": r"host=db password='it\'s hunter2'"},
+        {"postgres": "host=db password=a&b;c\"d'hunter2 user=me"},
+        {"postgres": r"host=db password=my\ hunter2"},
+        {"postgres": "postgresql://me:my hunter2@db/shop"},
+        {"spark": "sc://db:443/;x-api-key=hunter2"},
         {"spark": "sc://db:443/;use_ssl=true;token=hunter2"},
     ],
 )
@@ -47,6 +52,18 @@ def test_an_experiment_does_not_show_its_password(source):
     own = experiment(source | {"table": "t"})
     assert "hunter2" not in f"{own!r} {own} {own.data.source}"
     assert "db" in repr(own)
+
+
+def test_an_experiment_file_keeps_its_quotes_but_not_its_password():
+    line = r"""source = { postgres = "host=db password=%s", table = "t" }"""
+    for password in (r"a\"b;c", r"'it\\'s mine'"):
+        assert without_passwords(line % password) == line % "***"
+
+
+def test_an_address_with_a_password_is_not_kept_as_a_path():
+    with pytest.raises(armwise.ArmwiseError, match="is an address") as error:
+        experiment("postgresql://me:hunter2@db/shop")
+    assert "hunter2" not in str(error.value)
 
 
 def test_an_address_is_needed(monkeypatch):

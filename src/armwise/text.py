@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 
 # Terminals obey these: control codes, and marks that reverse the direction of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD_IN_ADDRESS = re.compile(r"(://[^/\s:]*:)\S*(@)")
+_PASSWORD_IN_ADDRESS = re.compile(r'(://[^/\s:]*:)(?:\S*|[^\n"/]*)(@)')
+# Any character may be a password's, so it runs to a space, or to the quote that ends its string.
+# Every option of a Spark Connect address may be sent as a header, and so be a key.
 _PASSWORD_AS_OPTION = re.compile(
-    r"(?i)((?:\b(?:sslpassword|password|pwd)|;token)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&;\"]+)"
+    r"(?i)(\b(?:sslpassword|password|pwd)\s*=\s*|;token\s*=\s*|\bsc://[^\s;]*;)"
+    r"""(?:'(?:\\++.|[^'\n])*+'?|(?:\\++.|(?!["']+[,})\]]*(?:\s|$))\S)++)"""
 )
 
 

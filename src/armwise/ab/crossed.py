@@ -11,7 +11,6 @@ from armwise.common.phases import phase_number
 from armwise.common.units import Population
 from armwise.data.engine import Engine, Table
 from armwise.data.labels import as_labels
-from armwise.data.rows import MOST_ARMS
 from armwise.data.sources import Column
 from armwise.data.sql import Expr, as_double, as_text, column, count_rows, is_known
 from armwise.data.summaries import Summary, summarize
@@ -20,6 +19,7 @@ from armwise.data.units import Units
 from armwise.errors import ArmwiseError
 from armwise.results.parallel import Cell, Interaction
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.stats.fractions.model import Model
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, numbered

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from armwise.data.blocks import Blocks
 from armwise.data.engine import Projection, Table
-from armwise.data.rows import MOST_ARMS, Numbers
+from armwise.data.rows import Numbers
 from armwise.data.sampling import digest, in_parts, row_number
 from armwise.data.sql import (
     Expr,
@@ -26,6 +26,7 @@ from armwise.data.sql import (
     when,
 )
 from armwise.data.units import Outcome, RowValues, Units
+from armwise.spec.limits import MOST_ARMS
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.quantile_shares import Cut
 from armwise.stats.quantiles import Neighbourhood

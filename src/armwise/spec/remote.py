@@ -37,6 +37,8 @@ def _as_source(value: object, _: Any) -> str | Remote:
     """A union's own validation would report a fault once for each of its members."""
     if isinstance(value, Mapping | Remote):
         return Remote.model_validate(value)
+    if isinstance(value, str) and without_passwords(value) != value:
+        raise ValueError('is an address. Write it like { postgres = "ADDRESS", table = "name" }.')
     return _path().validate_python(value)
 
 

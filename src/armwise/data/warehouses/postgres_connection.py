@@ -1,5 +1,6 @@
 """Connecting to PostgreSQL, and saying why that or a query failed."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -15,6 +16,8 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_idle": 30,
     "keepalives_interval": 10,
 }
+# A password with a slash or an at sign, or without a host after it, ends up in one of these.
+_SHAPES = (("host", "[^@]*"), ("port", r"[\d, ]*"), ("dbname", "[^@]*"))
 _SETTINGS = {
     "standard_conforming_strings": "on",
     "extra_float_digits": "1",  # or doubles would be rounded on their way here
@@ -22,6 +25,10 @@ _SETTINGS = {
     "jit": "off",  # compiling hundreds of sums takes longer than adding them up
     "enable_nestloop": "off",  # derived tables have no statistics, and pass for a few rows
 }
+_INVALID = (
+    "The PostgreSQL address is not valid. Write it like postgresql://user@host:5432/name, "
+    "and put the password in PGPASSWORD or ~/.pgpass, or else percent-encode it."
+)
 _ONLY_READS = "armwise only reads: give one SELECT, which changes nothing."
 _REMEDIES: dict[type[psycopg.Error], str] = {
     errors.ReadOnlySqlTransaction: _ONLY_READS,
@@ -46,6 +53,8 @@ def transaction(address: str) -> Iterator[psycopg.Connection[Any]]:
             prepare_threshold=None,
             cursor_factory=psycopg.RawCursor,  # which leaves the % in a name alone
         )
+    except UnicodeError:  # from the host's name
+        raise EngineError(_INVALID) from None
     except psycopg.Error as error:
         raise EngineError(
             f"Cannot connect to PostgreSQL: {_cause(error)}. Check the address, the password, "
@@ -66,11 +75,8 @@ def _options(address: str) -> dict[str, Any]:
         options = psycopg.conninfo.conninfo_to_dict(address)
     except (psycopg.Error, UnicodeError):
         options = None
-    if options is None or any("@" in str(options.get(k)) for k in ("host", "port", "dbname")):
-        raise EngineError(
-            "The PostgreSQL address is not valid. Write it like postgresql://user@host:5432/name, "
-            "and put the password in PGPASSWORD or ~/.pgpass, or else percent-encode it."
-        )
+    if options is None or not all(re.fullmatch(v, str(options.get(k, ""))) for k, v in _SHAPES):
+        raise EngineError(_INVALID)
     return dict(options)
 
 
