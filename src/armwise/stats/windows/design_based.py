@@ -18,6 +18,8 @@ REDRAWS = 1_999
 _FOR_CARRYOVER, _TO_SEPARATE = 15, 50
 # With this many effective units in the smallest arm, a t-test does as well as redrawing.
 FOR_T_TEST = 1_000
+# And with this many, the arm holds its share of the busy units.
+_FOR_EVEN_LOAD = 50
 _CELLS_AT_ONCE = 4_000_000
 
 
@@ -68,6 +70,7 @@ class DesignBased:
         shares = randomizer.shares
         self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
         self.redraws = smallest * effective < FOR_T_TEST
+        self._allows_for_load = without is not None and smallest * effective < _FOR_EVEN_LOAD
 
     def effects(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect within its own window."""
@@ -140,9 +143,18 @@ class DesignBased:
             return plain
         observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
         score, spread = self._redrawn(arm, own[0], own[1], seed)
+        load = self._relative_load(solution.contrasts[:, arm - 1] > 0)
         return RedrawnEstimates(
-            plain.value, plain.std_error, plain.df, observed, score, spread, self._rarest
+            plain.value, plain.std_error, plain.df, observed, score, spread, self._rarest, load
         )
+
+    def _relative_load(self, treated: Mask) -> Floats | float:
+        """(runs,): how busy a treated row's unit is on average, as a share of any row's."""
+        if not self._allows_for_load:
+            return 1.0
+        size = self._panel.size
+        own = treated @ size**2 / np.maximum(treated @ size, 1e-300)
+        return np.asarray(own * size.sum() / (size @ size))
 
     def _loads(self, mixing: Floats, values: Floats) -> Floats:
         """(runs, arms - 1, units): what a contrast multiplies, in its window and the next."""

@@ -32,14 +32,20 @@ class RedrawnEstimates(Estimates):
 
     With gap = value - effect, a score is linear in the gap and its variance quadratic. The
     leading axes hold those coefficients. The observed score is the gap itself.
+
+    Redrawing tests an effect that is the same for every row. One that grows with a unit's rows
+    shows only `relative_load` times as large, so an effect must be ruled out both ways.
     """
 
     variance: Floats  # (3, runs)
     redrawn_score: Floats  # (2, runs, draws)
     redrawn_variance: Floats  # (3, runs, draws)
     rarest: float  # about the chance of any one schedule
+    relative_load: Floats | float  # of the arm's rows
 
     def p_value(self, effect: float | Floats = 0.0) -> Floats:
+        shown = effect * self.relative_load
+        effect = np.clip(self.value, np.minimum(effect, shown), np.maximum(effect, shown))
         tail = np.minimum(*self._tails(self.value - effect))
         ranked = np.minimum(2 * tail, 1)
         # Ranks cannot tell apart what lies beyond every redraw; corrections and checks need to.
