@@ -16,7 +16,7 @@ from armwise.results.payback import Payback
 from armwise.stats.comparison import ConstantError
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
-from armwise.stats.policies.contrasts import Ratio
+from armwise.stats.policies.contrasts import Ratio, contrasts
 from armwise.stats.policies.fit import Fit, fit
 from armwise.stats.policies.payback import periods
 
@@ -38,13 +38,28 @@ class PaybackFits:
         cost, margin, _ = (changes @ one.coefficients if one else zeros for one in fits)
         costs, margins, both = (one.spread(changes).variance if one else zeros for one in fits)
         df = self.margin.spread(changes).df if self.margin else zeros + np.inf
-        scores = -stdtrit(df, look.spec.analysis.alpha / 2) * stretch
-        figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, scores])
-        found = (periods(Ratio(*own[:-1]), own[-1], luck) for own in figures.T.tolist())
+        alpha = look.spec.analysis.alpha
+        # Payback comes sooner as the cost falls or the margin rises, and either may be skewed.
+        skewed = np.maximum(
+            _reaches(self.cost, changes, alpha), _reaches(self.margin, changes, alpha)[::-1]
+        )
+        scores = stretch * np.maximum(skewed, -stdtrit(df, alpha / 2))
+        figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, *scores])
+        found = (periods(Ratio(*own[:5]), (own[5], own[6]), luck) for own in figures.T.tolist())
         return [
             Payback(*(count and count * self.days for count in counts)) if change.any() else None
             for counts, change in zip(found, changes, strict=True)
         ]
+
+
+def _reaches(model: Fit | None, changes: Floats, alpha: float) -> Floats:
+    """(2, changes): how many standard errors each interval reaches below and above."""
+    reaches = np.zeros((2, len(changes)))
+    for index, change in enumerate(contrasts(model, changes, 0 * changes[0]) if model else []):
+        if change:
+            ends = np.array(change.interval(alpha))
+            reaches[:, index] = np.abs(ends - change.estimate) / change.std_error
+    return reaches
 
 
 def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:

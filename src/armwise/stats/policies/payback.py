@@ -6,9 +6,20 @@ from armwise.stats.policies.contrasts import Ratio
 
 
 def periods(
-    ratio: Ratio, score: float, luck: float = 0.0
+    ratio: Ratio, scores: tuple[float, float], luck: float = 0.0
 ) -> tuple[float | None, float | None, float | None]:
     """The estimate and the bounds of cost over margin; None stands for never.
+
+    Skew makes the bounds lie at different `scores`, in standard errors.
+    """
+    (_, low, _), (estimate, _, high) = (_periods(ratio, score, luck) for score in scores)
+    return (None, None, None) if low is None else (estimate, low, high)
+
+
+def _periods(
+    ratio: Ratio, score: float, luck: float
+) -> tuple[float | None, float | None, float | None]:
+    """The same with one score for both bounds.
 
     A period b is possible if cost - b * margin could be zero. A clear saving has nothing to earn
     back, unless the margin clearly falls. For the estimate, the margin loses `luck` errors.
