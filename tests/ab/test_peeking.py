@@ -9,7 +9,6 @@ import armwise
 from armwise.stats.sequential import Boundary
 
 from support.logs import experiment, shop
-from support.looks import ever_rejected, looks
 from support.tables import analyze, effect, shoppers
 
 
@@ -49,16 +48,22 @@ def test_a_test_has_not_ended_while_its_windows_are_open():
     assert armwise.Experiment(**running).analyze(seen, events={"orders": orders}).sequential
 
 
-@pytest.mark.parametrize("planned", [None, 10_000])
-def test_a_p_value_is_alpha_just_where_the_interval_reaches_zero(planned):
-    boundary = Boundary(0.05, planned)
+@pytest.mark.parametrize("plan", [(), (10_000,), (10_000, True), (4_000, True)])
+def test_a_p_value_is_alpha_just_where_the_interval_reaches_zero(plan):
+    boundary = Boundary(0.05, *plan)
     assert boundary.p_value(boundary.level(3_000), 3_000) == pytest.approx(0.05)
 
 
-def test_thirty_looks_keep_the_error_rate_that_naive_peeking_loses():
-    naive, *sequential, _ = ever_rejected(*looks("A/B, heavy-tailed spend at 90/10", 150))
-    assert naive > 0.1
-    assert max(sequential) <= 0.05
+@pytest.mark.parametrize("alpha", [0.01, 0.05, 0.2])
+def test_early_looks_add_little_to_the_ordinary_test_that_follows(alpha):
+    """Brownian motion, seen 30 times up to the planned size and 90 times after it."""
+    looks, boundary = np.arange(1, 121), Boundary(alpha, 30, ends_ordinary=True)
+    steps = np.random.default_rng(0).standard_normal((50_000, len(looks)), dtype="f4")
+    scores = np.abs(steps.cumsum(axis=1)) / np.sqrt(looks)
+    crossed = scores > [boundary.score(look) for look in looks]
+    is_clear_at_the_end = scores[:, 29] > stats.norm.isf(alpha / 2)
+    assert np.mean(crossed[:, :29].any(axis=1) & ~is_clear_at_the_end) < alpha / 15
+    assert alpha / 4 < crossed.any(axis=1).mean() < alpha
 
 
 def test_a_look_before_the_planned_size_is_sequential():
@@ -67,7 +72,7 @@ def test_a_look_before_the_planned_size_is_sequential():
     early = analyze(table, analysis={"planned_units": 8_000})
     (peek,) = early.effects
     assert (early.sequential, peek.estimate) == (True, plain.estimate)
-    stretch = Boundary(0.05, 8_000).score(2_000) / 1.96
+    stretch = Boundary(0.05, 8_000, ends_ordinary=True).score(2_000) / 1.96
     assert peek.ci_high - peek.ci_low == pytest.approx(
         stretch * (plain.ci_high - plain.ci_low), rel=0.01
     )

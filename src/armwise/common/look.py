@@ -121,4 +121,5 @@ class Look:
 
     @property
     def _boundary(self) -> Boundary:
-        return Boundary(self.stated.analysis.alpha, self.planned)
+        settings = self.stated.analysis
+        return Boundary(settings.alpha, self.planned, ends_ordinary=settings.sequential is None)

@@ -47,8 +47,9 @@ def deciding(tests: Sequence[Validation], look: Look) -> list[Validation]:
 
 
 def model_status(p_value: float, look: Look) -> Status:
-    status = status_of(p_value)
-    return "warn" if status == "pass" and p_value < look.stated.analysis.alpha else status
+    """Stricter than other checks, but only as far as this look can afford."""
+    status, alpha = status_of(p_value), look.stated.analysis.alpha
+    return "warn" if status == "pass" and look.p_value(p_value) < alpha else status
 
 
 def held_out_check(tests: Sequence[Tested], terms: Terms, look: Look) -> Check | None:

@@ -2,13 +2,17 @@
 
 The evidence against no effect is a mixture of normal likelihood ratios (Robbins). It is a
 martingale, so it ever passes 1 / alpha with a chance of at most alpha.
+
+Where an ordinary test follows at the planned size, an early stop adds to its errors unless that
+test would have agreed. So the boundary is then strict early, and eases toward the end as O'Brien
+and Fleming's does.
 """
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import lambertw, ndtr, ndtri
+from scipy.special import lambertw, log_ndtr, ndtr, ndtri
 
 from armwise.stats.moments import Floats
 
@@ -17,12 +21,15 @@ _ANY_SIZE = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7)
 # With one, a little of it lies on these shares of that size, so that very early looks still tell.
 _OF_PLANNED, _WEIGHTS = (1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6), (0.9, 0.04, 0.02, 0.02, 0.01, 0.01)
 _LARGEST_SCORE = 37.0
+# Before an ordinary test, the shares of alpha that go to the mixture and to the easing boundary.
+_MIXTURE_SHARE, _EASING_SHARE = 1 / 5, 2 / 3
 
 
 @dataclass(frozen=True)
 class Boundary:
     alpha: float
     planned_units: float | None = None  # where the intervals are narrowest; fixed in advance
+    ends_ordinary: bool = False  # whether the look at the planned size is an ordinary test
 
     def p_value(self, fixed_p: float, units: float) -> float:
         score = min(float(-ndtri(fixed_p / 2)), _LARGEST_SCORE)
@@ -45,7 +52,13 @@ class Boundary:
         ratio = self._variance_ratios(units)
         terms = (score**2 * ratio / (1 + ratio) - np.log1p(ratio)) / 2
         weights = _WEIGHTS if self.planned_units else 1 / len(terms)
-        return float(np.logaddexp.reduce(terms + np.log(weights)))
+        mixed = float(np.logaddexp.reduce(terms + np.log(weights)))
+        if not (self.ends_ordinary and self.planned_units):
+            return mixed
+        # By reflection, score * root(nearness) ever passes c with a chance below 6 ndtr(-c).
+        nearness = min(units, self.planned_units) / max(units, self.planned_units)
+        easing = -math.log(6) - float(log_ndtr(-score * math.sqrt(nearness)))
+        return max(mixed + math.log(_MIXTURE_SHARE), easing + math.log(_EASING_SHARE))
 
     def _variance_ratios(self, units: float) -> Floats:
         """Each mixing normal's variance over the estimate's."""
