@@ -14,7 +14,7 @@ from armwise.stats.resampling.percentile import Percentiles
 from armwise.stats.resampling.poisson import Resampler
 
 from support import resampling
-from support.resampling import FIGURES, World, covers, simulate, true_effect
+from support.resampling import FIGURES, World, covers, simulate, true_change
 from support.tables import analyze, effect, refusal, same_figures, shoppers
 
 RATIO = armwise.ratio("spend", "orders")
@@ -176,7 +176,7 @@ def test_intervals_cover_on_skewed_correlated_rows(world, q, runs):
             return resampling.quantile(rows, q, resampler)
         return resampling.mean_bootstrap(rows, resampler)
 
-    truth, found = true_effect(world, q), list(simulate(world, analyse, runs, 400))
+    truth, found = true_change(world, q)[0], list(simulate(world, analyse, runs, 400))
     assert len(found) == runs
     covered = np.mean([covers(one.interval(0.05), truth) for one in found])
     assert covered > 0.95 - 3 * np.sqrt(0.95 * 0.05 / runs)

@@ -8,7 +8,7 @@ from scipy.stats import bootstrap, norm
 import armwise
 
 from support import resampling
-from support.resampling import FIGURES, World, covers, simulate, true_effect
+from support.resampling import FIGURES, World, covers, simulate, true_change
 from support.tables import analyze, effect, same_figures
 
 MEDIAN = armwise.quantile("y", 0.5)
@@ -164,7 +164,7 @@ def test_intervals_cover_on_skewed_correlated_rows(world, q, adjust, most):
     assert len(found) > 390
     assert all(low < high for low, high in intervals)
     # Three Monte Carlo errors are 3.3 points.
-    assert 0.917 < np.mean([covers(one, true_effect(world, q)) for one in intervals]) <= most
+    assert 0.917 < np.mean([covers(one, true_change(world, q)[0]) for one in intervals]) <= most
 
 
 def test_rounding_noise_among_ties_is_no_step():

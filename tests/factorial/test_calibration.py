@@ -1,8 +1,11 @@
-"""Error rates by seeded simulation; docs/calibration.md has longer runs of every setting."""
+"""Error rates in cases that the settings of tests/calibration/ leave out."""
 
 import numpy as np
 import pytest
 
+import armwise
+from armwise.common.look import Look
+from armwise.factorial.validation import model_status
 from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import fit
 from armwise.stats.policies.groups import Outcomes
@@ -10,27 +13,12 @@ from armwise.stats.policies.heterogeneity import heterogeneity
 from armwise.stats.policies.winner import luck_of
 
 from support.arrays import Sample, cells_of
-from support.promotions import SETTINGS, SPACE, TERMS, rates
+from support.calibrate.payback import DAYS, Offer, paybacks_of
+from support.promotions import SETTINGS, SPACE, TERMS
 
 RUNS = 400
 # Three Monte Carlo errors.
 SLACK = 3 * (0.05 * 0.95 / RUNS) ** 0.5
-
-
-@pytest.mark.parametrize("setting", [SETTINGS[0], SETTINGS[-1]], ids=lambda setting: setting.title)
-def test_without_effects_every_test_holds_its_rate_and_the_winner_is_no_gain(setting):
-    found = rates(setting, RUNS)
-    for name in ("effects", "held_out", "groups", "slope", "heterogeneity"):
-        assert found[name] == pytest.approx(0.05, abs=SLACK), name
-    assert found.winner < 0.05 + SLACK
-    assert found.plain_bias > 0.9
-    assert abs(found.winner_bias) < 0.25
-
-
-def test_with_effects_on_a_rare_outcome_intervals_cover():
-    found = rates(SETTINGS[2], RUNS, with_effects=True)
-    assert found.effects == pytest.approx(0.05, abs=SLACK)
-    assert found.winner < 0.05 + SLACK
 
 
 def test_heterogeneity_holds_its_rate_with_a_rare_outcome_and_rare_labels():
@@ -57,3 +45,22 @@ def test_a_large_control_and_a_heavy_tail_give_few_false_winners():
         luck = luck_of(SPACE, run[0], change, model.coefficients, model.covariance, 0.05, 0)
         wins.append(gain.estimate > 0 and luck.p_value(gain, 1) < 0.05)
     assert np.mean(wins) < 0.04
+
+
+def test_with_a_fixed_cost_payback_reaches_as_far_as_the_skewed_margin_does():
+    offer, change = Offer(SETTINGS[4], is_redeemed=False), TERMS[7] - TERMS[0]
+    fits = paybacks_of(*offer.sample(np.random.default_rng(0), has_effect=True))
+    (margin,) = contrasts(fits.margin, change[None], TERMS[0])
+    most = margin.interval(0.05)[1]
+    assert most > margin.estimate + 2.1 * margin.std_error
+    (found,) = fits.of(change[None], Look.at(armwise.Experiment(design="ab"), 1))
+    assert found.low == pytest.approx(DAYS * (change[1:] @ offer.costs) / most)
+
+
+def test_an_early_look_does_not_spend_alpha_on_a_warning_about_the_model():
+    spec = armwise.Experiment(design="ab", analysis={"planned_units": 1_000})
+    early, last = (
+        [model_status(p_value, Look.at(spec, units)) for p_value in (0.03, 0.005, 0.0005)]
+        for units in (500, 1_000)
+    )
+    assert (early, last) == (["pass", "warn", "fail"], ["warn", "warn", "fail"])

@@ -7,15 +7,7 @@ import pandas as pd
 
 import armwise
 from armwise.stats.fractions.model import Model
-from armwise.stats.policies.contrasts import contrasts
-from armwise.stats.policies.fit import fit
-from armwise.stats.policies.groups import Outcomes, compare_in_groups, out_of_fold
-from armwise.stats.policies.heterogeneity import heterogeneity
-from armwise.stats.policies.lack_of_fit import ArmValues, misfit
 from armwise.stats.policies.space import PolicySpace
-from armwise.stats.policies.winner import luck_of
-
-from support.arrays import Sample, cells_of
 
 FACTORS = {
     "timing": ["upfront", "spread"],
@@ -33,7 +25,6 @@ HELD_OUT = np.arange(9) == 8
 MODEL = Model((2, 3, 2, 2))
 SPACE, TERMS = PolicySpace(MODEL), MODEL.matrix(RUNS)
 EFFECTS = np.array([0.6, 0.5, -0.3, 0.0, -0.4])
-ALPHA = 0.05
 
 
 def promotion(units=3_600, seed=0, effects=EFFECTS, noise=1.0):
@@ -105,42 +96,14 @@ SETTINGS = [
     Setting("Normal, 4,500 users", 4_500, 10, 0.3, _normal),
     Setting("Normal, 180 users", 180, 10, 1, _normal),
     Setting("Conversion of 2%, 9,000 users", 9_000, 0.02, 0.01, _rare),
-    Setting("Heavy-tailed spend, 90% zeros, 9,000 users", 9_000, 5, 2, _spend),
-    Setting("The same, unequal arms", 9_000, 5, 2, _spend, (8, 8, 4, 4, 4, 4, 1, 1, 1)),
+    Setting("Spend, 90% zeros, 9,000 users", 9_000, 5, 2, _spend),
+    Setting(
+        "Spend, 90% zeros, 9,000 users in arms up to 8:1",
+        9_000,
+        5,
+        2,
+        _spend,
+        (8, 8, 4, 4, 4, 4, 1, 1, 1),
+    ),
     Setting("Mean over unequal, correlated rows, 900 users", 900, 10, 1, _baskets),
 ]
-
-
-def one_run(setting, rng, effects):
-    """Whether each test rejected, whether intervals missed, and the winner's errors."""
-    arm, top, bottom, x = setting.sample(rng, effects)
-    cells = cells_of(Sample(arm, top, bottom, [x[:, 0]]))
-    model, own = fit(cells, TERMS * ~HELD_OUT[:, None]), fit(cells, np.eye(9))
-    values = ArmValues.of(own)
-    units = Outcomes(arm, top, bottom)
-    groups = compare_in_groups(units, out_of_fold(x, units.linear, rng), TERMS, HELD_OUT, 10, rng)
-    varies = heterogeneity(units.take(arm < 8), TERMS[:, 1:], x[arm < 8])
-    intervals = [found.interval(ALPHA) for found in contrasts(model, np.eye(6)[1:], TERMS[0])]
-
-    run = next(run for run in SPACE.best(model.coefficients, 2) if run.any())
-    change = MODEL.matrix(run[None])[0] - TERMS[0]
-    (gain,), truth = contrasts(model, change[None], TERMS[0]), change[1:] @ effects
-    luck = luck_of(SPACE, run, change, model.coefficients, model.covariance, ALPHA, 0)
-    low, high = gain.estimate - luck.reach(gain, 1, ALPHA), gain.interval(ALPHA)[1]
-    return {
-        "effects": np.mean(
-            [not a <= true <= b for (a, b), true in zip(intervals, effects, strict=True)]
-        ),
-        "held_out": misfit(values, TERMS).p_value < ALPHA,
-        "groups": groups.misfit.p_value < ALPHA if groups else np.nan,
-        "slope": groups.slope[2] < ALPHA if groups and groups.slope else np.nan,
-        "heterogeneity": varies.test.p_value < ALPHA,
-        "winner": not low <= truth <= high,
-        "plain_bias": (gain.estimate - truth) / gain.std_error,
-        "winner_bias": (gain.estimate - luck.bias - truth) / gain.std_error,
-    }
-
-
-def rates(setting, runs, with_effects=False):
-    rng, effects = np.random.default_rng(0), EFFECTS * setting.step * with_effects
-    return pd.DataFrame([one_run(setting, rng, effects) for _ in range(runs)]).mean()

@@ -3,7 +3,7 @@
 ab/test_quantiles.py and ab/test_bootstrap.py show that this gives what the engine gives.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from armwise.stats.adjusted import adjusted
 from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import numbered
 from armwise.stats.quantile_shares import Cut, compare_quantiles
 from armwise.stats.quantiles import Neighbourhood
 from armwise.stats.resampling.adjustment import adjustments
@@ -21,7 +22,7 @@ from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 
 from support.arrays import Sample, cells_of
 
-PAIR = (1, 0)
+PAIR, BUCKETS = (1, 0), 4_096
 # A bootstrap has no df.
 FIGURES = ("control_value", "estimate", "std_error", "ci_low", "ci_high", "p_value", "lift_low")
 
@@ -53,6 +54,10 @@ class World:
     zeros: float = 0.0  # their share of the rows
     step: float = 0.0  # values are rounded down to multiples of it
 
+    @property
+    def untreated(self):
+        return replace(self, lift=0.0)
+
     def draw(self, rng, units=None, share=None):
         units = units or self.units
         arm = (np.arange(units) < units * (self.share if share is None else share)).astype(int)
@@ -70,14 +75,14 @@ class World:
 
 
 @cache
-def true_effect(world, q=None):
-    """On the mean or a quantile, from the same million units in each arm."""
+def true_change(world, q=None):
+    """The effect on the mean or a quantile and its lift, from the same units in each arm."""
     if not world.lift:
-        return 0.0
-    treated, control = (world.draw(np.random.default_rng(0), 10**6, s).value for s in (1, 0))
-    if q is None:
-        return treated.mean() - control.mean()
-    return np.quantile(treated, q) - np.quantile(control, q)
+        return 0.0, 0.0
+    units = round(2e6 / world.rows)
+    arms = (world.draw(np.random.default_rng(0), units, share).value for share in (1, 0))
+    treated, control = (np.quantile(own, q) if q else own.mean() for own in arms)
+    return treated - control, treated / control - 1 if control else None
 
 
 def _cells(rows, values, adjust):
@@ -94,11 +99,20 @@ def _blocks(rows, top, bottom, arm, fit):
     return np.column_stack(columns)[rows.arm == arm]
 
 
-def mean_bootstrap(rows, resampler, adjust=False):
+def mean_bootstrap(rows, resampler, adjust=False, bucket=None):
+    """With each unit's `bucket`, it is those that are resampled."""
+
+    def blocks(arm, fit):
+        own = _blocks(rows, top, bottom, arm, fit)[:, :2]
+        if bucket is None:
+            return own
+        block = numbered(bucket[rows.arm == arm])
+        return np.column_stack([np.bincount(block, column) for column in own.T])
+
     cells, top, bottom = _cells(rows, rows.value, adjust)
     guard = adjusted(cells, *PAIR).difference
     draws = [
-        ratio_draws(fit.value, _blocks(rows, top, bottom, arm, fit)[:, :2], resampler.branch(arm))
+        ratio_draws(fit.value, blocks(arm, fit), resampler.branch(arm))
         for arm, fit in zip(PAIR, adjustments(cells, *PAIR), strict=True)
     ]
     return Bootstrap(guard, *draws)

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from support.looks import ever_rejected, switchback_looks
 from support.markets import deliveries, switchback
 
 
@@ -22,9 +21,3 @@ def test_a_look_before_the_last_day_is_sequential_and_has_a_path():
     assert peek.path[3].estimate == pytest.approx(fourth.estimate, rel=1e-3)
     # The two intervals come from different redraws of the schedule, far out in their tail.
     assert peek.path[3].ci_low == pytest.approx(fourth.ci_low, abs=fourth.std_error / 3)
-
-
-def test_thirty_looks_keep_the_error_rate_that_naive_peeking_loses():
-    naive, *sequential, _ = ever_rejected(*switchback_looks(200))
-    assert naive > 0.15
-    assert max(sequential) <= 0.05

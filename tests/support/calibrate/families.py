@@ -1,0 +1,13 @@
+"""Every study, by the name that `--only` takes."""
+
+from support.calibrate import ab, factorial, looks, parallel, payback, policy, resampled, switchback
+
+FAMILIES = {
+    module.__name__.rpartition(".")[2]: module.STUDIES
+    for module in (ab, resampled, switchback, factorial, payback, parallel, looks, policy)
+}
+
+
+def scores_of(family, index):
+    """A study holds closures, so another process is told where to find it."""
+    return FAMILIES[family][index].scores()

@@ -1,0 +1,61 @@
+"""Two tests on the same units. Each has an effect of its own, even where they do not interact."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from armwise.stats.fractions.model import Model
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.policies.contrasts import contrasts
+from armwise.stats.policies.fit import fit
+from armwise.stats.policies.lack_of_fit import ArmValues, misfit
+
+from support.arrays import Sample, cells_of
+from support.calibrate import samples
+from support.calibrate.scoring import ALPHA, Outcome, Study, misses
+
+INTERACTION = "Parallel tests"
+_ADDITIVE = Model((2, 2))
+_TERMS = _ADDITIVE.matrix(_ADDITIVE.policies())
+
+
+def crossed(setting, rng, lifts):
+    """A sample whose arm is the pair of arms, and each pair's value had all its units got it."""
+    first, second = rng.random((2, setting.units)) < setting.share
+    pair, seed = 2 * first + second, rng.integers(2**32)
+    worlds = [
+        Sample(pair, *setting.outcomes(np.random.default_rng(seed), np.full(len(pair), lift)))
+        for lift in lifts
+    ]
+    rows = len(pair) if worlds[0].denominator is None else worlds[0].denominator.sum()
+    seen = np.choose(pair, [world.numerator for world in worlds])
+    return replace(worlds[0], numerator=seen), [world.numerator.sum() / rows for world in worlds]
+
+
+def interaction_of(sample):
+    """The p-value, and each pair's value."""
+    own = fit(cells_of(sample), np.eye(4))
+    return misfit(ArmValues.of(own), _TERMS).p_value, contrasts(own, np.eye(4), np.zeros(4))
+
+
+def _run(setting, rng, has_effect):
+    sample, truths = crossed(setting, rng, setting.lift * np.array([0, 1, 1, 2 + has_effect]))
+    try:
+        p_value, values = interaction_of(sample)
+    except NotEstimableError:
+        return {INTERACTION: Outcome()}
+    if not has_effect:
+        return {INTERACTION: Outcome(p_value < ALPHA)}
+    pairs = zip(values, truths, strict=True)
+    return {INTERACTION: Outcome([misses(own.interval(ALPHA), true) for own, true in pairs])}
+
+
+SETTINGS = [
+    samples.conversion(0.5, units=8_000),
+    samples.spend(0.2),
+    samples.revenue(0.1),
+    samples.whales(0.5, spread=1.5),
+    samples.clusters(60, 0.5, spread=1, icc=0.3, lift=0.1),
+]
+STUDIES = [Study.of_runs(setting.title, partial(_run, setting)) for setting in SETTINGS]

@@ -1,0 +1,93 @@
+"""The switchback default.
+
+Its predictor is tuned on the outcomes, which takes most of its time. Without an effect those are
+the same under any schedule, so a market's schedules share one tuning, exactly. With an effect they
+share the tuning on its control outcomes, unless the setting is "retuned" for every run.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from support.calibrate.markets import Market
+from support.calibrate.scoring import ALPHA, Outcome, Study
+
+SWITCHBACK = "Switchbacks"
+_SCHEDULES_PER_MARKET = 40
+
+
+def runs_of(market, rows, tuned, arms):
+    """These schedules' outcomes, where `tuned` is from the rows' control outcomes."""
+    _, measure, known = tuned
+    gains = np.bincount(rows.unit, rows.gain, len(known)) / rows.bottom.mean()
+    runs = measure.under(np.where(known, arms, -1), 2)
+    return replace(runs, total=runs.total + gains * market.doses(arms))
+
+
+def estimates_of(market, default, runs, seed):
+    """With carryover, the effect that a launch brings."""
+    return (default.totals if market.effect == "carryover" else default.effects)(runs, seed)[0]
+
+
+def _missed(market, tuned, runs, truth, rng):
+    default, measure, _ = tuned
+    # The interval holds the effects that this p-value does not reject.
+    p_value = estimates_of(market, default, runs, rng.integers(2**32)).p_value(truth)
+    is_given = market.randomizer.has_enough(runs.arms, measure.panel.filled) & ~np.isnan(p_value)
+    return {SWITCHBACK: Outcome(np.where(is_given, p_value < ALPHA, np.nan))}
+
+
+def _simulate(market, is_retuned, rng, has_effect, count):
+    at_once = 1 if is_retuned and has_effect else _SCHEDULES_PER_MARKET
+    for _ in range(count // at_once):
+        rows, arms = market.draw(rng, has_effect), market.randomizer.draw(rng, at_once)
+        if at_once > 1:
+            tuned = market.tuned(rows)
+            runs = runs_of(market, rows, tuned, arms)
+        else:
+            tuned = _, measure, known = market.tuned(market.seen(rows, arms[0]))
+            runs = measure.under(np.where(known, arms, -1), 2)
+        yield _missed(market, tuned, runs, market.truth(rows), rng)
+
+
+MARKETS = {
+    "A trend and long-lasting shocks": Market(trend=0.3, persistence=0.95),
+    "An effect by load": Market(effect="load", size_spread=0.7),
+    "An effect by load, balanced in windows": Market(
+        effect="load", size_spread=0.7, balance="window"
+    ),
+    "Heavy tails": Market(outcome="heavy"),
+    "Heavy tails, a small arm": Market(outcome="heavy", share=0.05),
+    "A sum with heavy tails": Market(outcome="total", share=0.2),
+    "0.5% conversion": Market(outcome="converted", rate=12),
+    "0.5% conversion, a small arm": Market(outcome="converted", rate=12, share=0.2),
+    "A ratio, and a covariate that is 30% blank": Market(outcome="ratio", blanks=0.3, share=0.2),
+    "Many empty windows, very unequal units": Market(rate=0.5, size_spread=1.2),
+    "Very unequal units, an effect by load": Market(1, share=0.2, size_spread=1.2, effect="load"),
+    "A sum over few, very unequal units": Market(1, 5, share=0.2, size_spread=1.2, outcome="total"),
+    "Carryover": Market(effect="carryover"),
+    "Carryover, balanced in region-days": Market(effect="carryover", balance="region-day"),
+    "Enough units for a t-test": Market(regions=16, days=28, rate=2, trend=0.1),
+}
+RETUNED = {
+    "Few units": Market(regions=1, days=2, hours=3),
+    "Few, very unequal units, an effect by load": Market(
+        1, 3, share=0.2, size_spread=1.2, effect="load"
+    ),
+    "Twice the volume at rush hours": Market(2, 2, effect="volume"),
+    "Heavy tails, a covariate": Market(2, 4, outcome="heavy", blanks=0.0),
+}
+
+
+def _study(what, market, is_retuned):
+    split = f"{100 * (1 - market.share):.0f}/{100 * market.share:.0f}"
+    title = f"{what}; {len(market.grid.start):,} units, {split}" + ", retuned" * is_retuned
+    return Study(title, partial(_simulate, market, is_retuned))
+
+
+STUDIES = [
+    _study(what, market, markets is RETUNED)
+    for markets in (MARKETS, RETUNED)
+    for what, market in markets.items()
+]
