@@ -221,7 +221,7 @@ def changed_cell(column, value):
             changed_cell("spend", "pending"),
             '"spend" should hold numbers, but has text such as "pending"',
         ),
-        (changed_cell("spend", "12%"), '"12%" in 1 row'),
+        (changed_cell("spend", "12%"), 'mixes percentages like "12%"'),
         (changed_cell("spend", "inf"), '"spend" has an infinite value'),
         (changed_cell("spend", "NaN"), '"spend" is blank in 1 row'),
         (changed_cell("spend", "1,5"), "spells numbers in different ways"),
@@ -232,7 +232,7 @@ def changed_cell(column, value):
         (CLEAN + "400,control,1,DE,1,1,200.50\n", "Line: 402"),
         (USERS.assign(note="").to_csv(index=False) + "400,control,1,DE,1,1,200.50,\n", "Line: 402"),
         (
-            USERS.assign(before=USERS.before.map("{}%".format)).to_csv(),
+            USERS.assign(before=USERS.before.map("{} kg".format)).to_csv(),
             '"before" should hold numbers',
         ),
         (CLEAN + "400,control,1", "Line: 402"),

@@ -398,7 +398,7 @@ def test_zoned_nanoseconds_in_parquet_are_instants(tmp_path):
         (ROWS["at"].dt.date, {}, "dates without times"),
         (ROWS["at"].astype(str) + " BST", {}, "with an offset"),
         (ROWS["at"].dt.strftime("%d/%m/%Y %H:%M"), {}, "day or the month first"),
-        (ROWS["at"].dt.strftime("%d/%m/%y %H:%M"), {}, "cannot be read as one"),
+        (ROWS["at"].dt.strftime("%d/%m/%y %H:%M"), {}, "or even the year"),
         (ROWS.window, {}, "in the year 1970"),
         (ROWS["at"], {"start": "2027-01-01"}, "the rows run from 2026-05-04"),
         (ROWS["at"], {"regions": ["Paris"]}, 'the test is in "Paris"'),

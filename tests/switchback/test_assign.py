@@ -153,7 +153,7 @@ def test_the_data_are_never_overwritten(tmp_path):
         ({"regions": None}, "switchback.regions is missing"),
         ({"regions": ["SF", "sf"]}, "each region once"),
         ({"balance": "day"}, '"region-day"'),
-        ({"window": "1s", "days": 365}, "more than 1,000,000 units"),
+        ({"window": "1s", "days": 365}, "more than 500,000 units"),
         ({"data": {"unit": "user"}}, "data.unit does not apply"),
     ],
 )

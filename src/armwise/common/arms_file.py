@@ -1,5 +1,6 @@
 """A factorial experiment's arms as a table of arm, a column per factor, share and held_out."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,11 +12,11 @@ from armwise.common.arms import match_label
 from armwise.common.factors import PolicyArm, Run, levels_of
 from armwise.data.labels import as_labels
 from armwise.data.numbers import as_numbers
-from armwise.data.rows import MOST_ARMS
 from armwise.data.sources import open_source
 from armwise.data.table_file import write_table
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.text import listed, quoted, spelling, suggestion
 
 _TABLE = "the arms table"
@@ -27,7 +28,8 @@ def read_arms(spec: ExperimentSpec, path: str | Path, folder: Path) -> list[Poli
     wanted = dict.fromkeys(("arm", *spec.factors, "share", "held_out"), header)
     with open_source(path, wanted, spec.data.timezone, folder, "factorial.table") as source:
         values = [as_labels(source.columns[name]) for name in ("arm", *spec.factors)]
-        values += [as_numbers(source, source.columns[key], None) for key in ("share", "held_out")]
+        figures = (source.columns[name] for name in ("share", "held_out"))
+        values += [as_numbers(source, figure, spec.data.decimal) for figure in figures]
         found = source.table.fetch(values, most=MOST_ARMS + 1)
     rows = list(zip(*(column.tolist() for column in found), strict=True))
     if not 2 <= len(rows) <= MOST_ARMS:
@@ -68,7 +70,7 @@ def run_of(
     """
     control = spelling(spec.data.control or "control")
     found = [
-        cell and match_label(cell, levels)
+        cell and (match_label(cell, levels) or match_label(_with_point(cell), levels))
         for cell, levels in zip(cells, spec.factors.values(), strict=True)
     ]
     labels = {spelling(cell) for cell in cells if cell}
@@ -91,3 +93,8 @@ def run_of(
             )
         run.append(levels.index(level))
     return tuple(run)
+
+
+def _with_point(level: str) -> str:
+    """A spreadsheet may save the level 0.05 as 0,05. The comma of 1,000 stays."""
+    return re.sub(r"^(-?0|-?\d+(?!,\d{3}$)),(\d+)$", r"\1.\2", level)

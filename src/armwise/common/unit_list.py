@@ -14,6 +14,7 @@ from armwise.common.hashing import unit_key
 from armwise.data.clock import as_instants
 from armwise.data.engine import Kind
 from armwise.data.labels import as_labels
+from armwise.data.rows import require_few_levels
 from armwise.data.sources import Column, Source, open_source
 from armwise.data.sql import Expr, count_rows
 from armwise.data.times import as_times
@@ -57,7 +58,9 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
     wanted = {data.unit: "data.unit"} | wanted
     with open_source(units, wanted, data.timezone, Path(), "--units") as source:
         unit = source.columns[data.unit]
-        values = [id_values(unit), *(as_labels(source.columns[name]) for name in strata)]
+        levels = {name: as_labels(source.columns[name]) for name in strata}
+        require_few_levels(source.table, levels, data)
+        values = [id_values(unit), *levels.values()]
         if spec.phases and data.time:
             times = as_times(source.table, source.columns[data.time], data.dates)
             values += [as_instants(source.table, times, ZoneInfo(data.timezone), data.time).seconds]

@@ -39,7 +39,7 @@ def as_instants(table: Table, times: Times, zone: ZoneInfo, name: str) -> Instan
         raise ArmwiseError(
             f"Column {quoted(name)} holds a time in the year {year:.0f}. "
             "Remove placeholder dates, and write times like 2026-03-31 14:05:00 or as epoch "
-            "numbers of one unit, not as a spreadsheet's day numbers."
+            "numbers of one unit."
         )
     if not times.on_the_wall:
         return Instants(times.seconds, times.first, times.last, (), dates_only=False)

@@ -13,11 +13,13 @@ from typing import IO, cast
 
 import chardet
 
+from armwise.data.duck import is_out_of_room
+from armwise.data.formulas import unescaped
 from armwise.errors import ArmwiseError
 from armwise.text import loose, quoted
 
 _HEAD_BYTES = 1 << 20
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = ",;\t|"
 LINES_SEARCHED = 50
 
@@ -39,7 +41,10 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
     try:
         with _open(path) as file:
             head = file.read(_HEAD_BYTES)
-        found = chardet.detect(head, include_encodings=_ENCODINGS, max_bytes=_HEAD_BYTES)
+            if tidy and head.isascii():
+                # Only these lines can tell the encoding.
+                head += b"".join(islice((x for x in file if not x.isascii()), LINES_SEARCHED))
+        found = chardet.detect(head, include_encodings=_ENCODINGS, max_bytes=len(head) + 1)
         encoding = (found["encoding"] or "utf-8").lower()
         lines = list(islice(io.StringIO(head.decode(encoding, "ignore"), None), LINES_SEARCHED))
         if not "".join(lines).strip():
@@ -51,6 +56,8 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
         _copy_tidily(path, encoding.replace("ascii", "utf-8"), layout, scratch / path.name)
         return scratch / path.name, layout
     except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
+        if is_out_of_room(error):
+            raise
         raise ArmwiseError(
             f"Cannot read {quoted(path.name)}: {error}. Save it again as UTF-8 CSV."
         ) from None
@@ -80,21 +87,21 @@ def _find_header(lines: list[str], wanted: Collection[str]) -> Layout:
     """The first line, and its delimiter, that names the most wanted columns, if any are."""
     names = {loose(name) for name in wanted}
 
-    def cells(line: str, delimiter: str) -> tuple[str, ...]:
-        start = line[: csv.field_size_limit()]
-        return tuple(next(csv.reader([start], delimiter=delimiter, skipinitialspace=True)))
+    def record(start: int, delimiter: str) -> Layout:
+        # A quoted name may span lines.
+        own = io.StringIO("".join(lines[start:])[: csv.field_size_limit()])
+        reader = csv.reader(own, delimiter=delimiter, skipinitialspace=True)
+        cells = tuple(map(unescaped, next(reader)))
+        return Layout(delimiter, start + reader.line_num, cells)
 
     def fit(layout: Layout) -> tuple[int, int]:
         titles = [loose(cell) for cell in layout.header if cell.strip()]
         return len(names.intersection(titles)), len(titles)
 
-    layouts = (
-        Layout(delimiter, number, cells(line, delimiter))
-        for number, line in enumerate(lines, 1)
-        for delimiter in _DELIMITERS
-    )
+    layouts = (record(start, mark) for start in range(len(lines)) for mark in _DELIMITERS)
     best = max(layouts, key=fit) if wanted else _likely_header(list(layouts))
-    rows = [cells(line, best.delimiter) for line in lines[best.skip :] if line.strip()]
+    below = (start for start in range(best.skip, len(lines)) if lines[start].strip())
+    rows = [record(start, best.delimiter).header for start in below]
     if rows and all(row[len(best.header) :] == ("",) for row in rows):
         # Some exports end every row but the header with a delimiter.
         return replace(best, header=(*best.header, ""))

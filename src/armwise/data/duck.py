@@ -1,11 +1,13 @@
 """The embedded engine."""
 
+import errno
+import os
 import re
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 import duckdb
@@ -13,9 +15,11 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Kind
+from armwise.data.interrupting import interruptibly
 from armwise.data.shown_sql import shown
 from armwise.data.sql import Expr, text
 from armwise.errors import ArmwiseError
+from armwise.text import quoted
 
 _KINDS = {
     r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,0\)": Kind.INTEGER,
@@ -26,10 +30,12 @@ _KINDS = {
     r"DATE|TIMESTAMP[A-Z_ ]*": Kind.TIME,
 }
 _SETTINGS: dict[str, Any] = {
+    "async_threads": 0,  # they reserve much address space, and serve remote files only
     "autoinstall_known_extensions": False,
     "preserve_insertion_order": False,
     "python_enable_replacements": False,
 }
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class UnreadableError(ArmwiseError):
@@ -68,12 +74,20 @@ class DuckDB:
         return table
 
     def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
-        return self.keep(exp.select(exp.Star()).from_(self.register(dict(columns))))
+        arrays = self.register(dict(columns))
+        table = self.keep(exp.select(exp.Star()).from_(arrays))
+        self._connection.unregister(arrays.name)  # or the arrays would stay in memory
+        return table
 
     def write(self, query: exp.Select, path: Path, as_parquet: bool) -> None:
-        with _reported():
-            rows = self._connection.sql(shown(query.sql("duckdb", identify=True)))
+        sql = shown(query.sql("duckdb", identify=True))
+
+        def copy() -> None:
+            rows = self._connection.sql(sql)
             (rows.write_parquet if as_parquet else rows.write_csv)(str(path), use_tmp_file=False)
+
+        with _reported():
+            interruptibly(copy, self._connection.interrupt)
 
     def parquet_schema(self, pattern: str) -> tuple[tuple[str, str], ...]:
         """The names and exact types of the columns that a file stores."""
@@ -81,7 +95,7 @@ class DuckDB:
             file = self._connection.read_parquet(pattern, hive_partitioning=False)
             return tuple(zip(file.columns, map(str, file.types), strict=True))
 
-    def register(self, frame: object) -> Expr:
+    def register(self, frame: object) -> exp.Table:
         """Make a pandas frame or an Arrow stream a table."""
         table = self._new_table()
         with _reported():
@@ -92,22 +106,36 @@ class DuckDB:
         return exp.table_(f"table{next(self._numbers)}")
 
     def _run(self, statement: Expr) -> list[Any]:
+        sql = shown(statement.sql("duckdb", identify=True))
+        own = self._connection
         with _reported():
-            result = self._connection.execute(shown(statement.sql("duckdb", identify=True)))
-            return list(result.fetchnumpy().values())
+            found = interruptibly(lambda: own.execute(sql).fetchnumpy(), own.interrupt)
+        return list(found.values())
 
 
 @contextmanager
 def embedded(timezone: str) -> Iterator[DuckDB]:
     """A database that leaves nothing behind. Times without an offset are in `timezone`."""
-    with (
-        TemporaryDirectory(prefix="armwise-") as scratch,
-        duckdb.connect(config=_SETTINGS | {"temp_directory": scratch}) as connection,
-    ):
-        connection.execute("SET enable_progress_bar = false")
-        with _reported():
-            connection.execute(f"SET TimeZone = {text(timezone).sql('duckdb')}")
-        yield DuckDB(connection, Path(scratch))
+    try:
+        with (
+            TemporaryDirectory(prefix="armwise-") as scratch,
+            duckdb.connect(config=_SETTINGS | {"temp_directory": scratch}) as connection,
+        ):
+            with _reported():
+                connection.execute("SET enable_progress_bar = false")
+                connection.execute(f"SET TimeZone = {text(timezone).sql('duckdb')}")
+            yield DuckDB(connection, Path(scratch))
+    except OSError as error:
+        if not is_out_of_room(error):
+            raise
+        raise ArmwiseError(
+            f"Cannot write in the temporary folder {quoted(gettempdir())}: {error.strerror}. "
+            "Make room there, or set TMPDIR to another folder."
+        ) from None
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in _NO_ROOM
 
 
 def _kind_of(type_name: str) -> Kind:
@@ -119,7 +147,16 @@ def _kind_of(type_name: str) -> Kind:
 def _reported() -> Iterator[None]:
     try:
         yield
+    except duckdb.OutOfMemoryException:
+        raise MemoryError from None
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
     except duckdb.Error as error:
+        for code in _NO_ROOM if isinstance(error, duckdb.IOException) else ():
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code)) from None
         # DuckDB goes on to suggest its own options, which a user cannot set.
         cause = re.split(r"Possible (?:fix|solution)|\n\s*LINE \d|\n\n", str(error), flags=re.I)[0]
         cause = ". ".join(line.rstrip(". ")[:300] for line in cause.splitlines() if line.strip())
@@ -127,5 +164,8 @@ def _reported() -> Iterator[None]:
             cause += f", in {Path(file[1]).name}"
         remedy = "Check the table's types, or save it as CSV or Parquet."
         if "CSV" in cause:
-            remedy = "Mend that line, and put quotes around cells that hold the separator."
+            remedy = (
+                "Mend that line: put quotes around cells that hold the separator, and remove "
+                "notes from below the table."
+            )
         raise UnreadableError(f"Cannot read the table: {cause}. {remedy}") from None

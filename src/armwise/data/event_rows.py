@@ -22,11 +22,11 @@ from armwise.data.sql import (
     is_known,
     trimmed,
 )
-from armwise.data.times import as_times
+from armwise.data.times import as_times, without_offset
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
-from armwise.text import counted
+from armwise.text import counted, quoted
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,6 @@ def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
 
 def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     data, events, metrics = spec.data, spec.events[name], _metrics_on(spec, name)
-    # Every check below scans the table, and a text file would be parsed again each time.
-    if any(column.is_delimited for column in source.columns.values()):
-        source = replace(source, table=source.table.kept())
     if not source.table.summarize([count_rows()])[0]:
         raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
     filters, notes = filters_of(source, metrics, data.decimal)
@@ -73,6 +70,12 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         table = table.where(any_of([is_known(trimmed(as_text(time.value))), *filters.values()]))
     zone, typed = ZoneInfo(events.timezone or data.timezone), Projection("event")
     times = as_times(table, time, data.dates)
+    # Among times with an offset, the engine places one that has none, and it knows one zone.
+    if zone.key != data.timezone and (local := without_offset(table, time, times)):
+        raise ArmwiseError(
+            f"Column {quoted(time.name)} has times with an offset, and others like "
+            f"{quoted(local)} without. Give them all one."
+        )
     unit = typed.add(as_ids(source.columns[str(events.unit or data.unit)]))
     times = replace(times, seconds=typed.add(times.seconds))
     values = {

@@ -2,7 +2,7 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -11,15 +11,16 @@ from sqlglot import exp
 from armwise.data import delimited
 from armwise.data.duck import DuckDB, UnreadableError
 from armwise.data.engine import Table
-from armwise.data.names import as_stored, pick
-from armwise.data.sql import Expr, any_of, as_text, column, is_known, text, trimmed
-from armwise.data.workbook import workbook_as_csv
+from armwise.data.names import as_stored, locate, pick
+from armwise.data.sql import Expr, as_text, call, column, matches, text, when
+from armwise.data.stray_rows import may_be_stray, without_strays
+from armwise.data.workbook import LIKE_THOUSANDS, workbook_as_csv
 from armwise.errors import ArmwiseError
 from armwise.text import listed, loose, quoted
 
 PARQUET = (".parquet", ".pq", ".parq")
 _WORKBOOKS, _JSON = (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
-_UNREAD = (".zip", ".feather", ".pkl", *PARQUET)
+_UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".feather", ".pkl", *PARQUET)
 
 
 def read_files(
@@ -54,20 +55,33 @@ def as_delimited(engine: DuckDB, path: Path, wanted: Collection[str]) -> Path:
     if suffix in _WORKBOOKS:
         workbook_as_csv(path, wanted, copy)
     else:
-        _json_as_csv(engine, path, copy)
+        _json_as_csv(engine, path, wanted, copy)
     return copy
 
 
-def _json_as_csv(engine: DuckDB, path: Path, copy: Path) -> None:
-    """Every record is searched for keys, and values stay text, so that none is retyped."""
-    names = _read(engine, "read_json", [path], sample_size=-1, maximum_depth=1).columns()
-    table = _read(engine, "read_json", [path], columns=_as_texts(names))
-    engine.write(table.query([exp.Star()]), copy, as_parquet=False)
+def _json_as_csv(engine: DuckDB, path: Path, wanted: Collection[str], copy: Path) -> None:
+    """Every record is searched for keys, and no value is retyped."""
+    found = _read(engine, "read_json", [path], sample_size=-1, maximum_depth=1)
+    names = list(found.columns())
+    for name, key in zip(names, as_stored(found), strict=True):
+        if name != key and loose(key) in map(loose, wanted):
+            raise ArmwiseError(
+                f"{quoted(path.name)} spells the key {quoted(key)} in more than one letter case. "
+                "Rename all but one, or spell them alike."
+            )
+    values = []
+    for name in names:
+        value = exp.JSONExtractScalar(this=column(name), expression=text("$"))
+        stored = as_text(column(name))
+        padded = when(matches(stored, LIKE_THOUSANDS), call("CONCAT", stored, "0"), value)
+        values.append(padded.as_(name, quoted=True))
+    table = _read(engine, "read_json", [path], columns=_typed(names, "JSON"))
+    engine.write(table.query(values), copy, as_parquet=False)
 
 
-def _as_texts(names: Iterable[str]) -> Expr:
+def _typed(names: Iterable[str], kind: str) -> Expr:
     types = (
-        exp.PropertyEQ(this=exp.to_identifier(name, quoted=True), expression=text("VARCHAR"))
+        exp.PropertyEQ(this=exp.to_identifier(name, quoted=True), expression=text(kind))
         for name in names
     )
     return exp.Struct(expressions=list(types))
@@ -168,9 +182,21 @@ def _delimited(
             # Were an empty cell null, a row with one too many would pass, its cells shifted.
             nullstr="\x01",
             compression=layout.compression,
-            columns=_as_texts(f"f{i}" for i in range(len(layout.header))),
+            columns=_typed((f"f{i}" for i in range(len(layout.header))), "VARCHAR"),
         )
-        parts.append(pick(table, wanted, layout.header, quoted(files[0].name)))
-    table = _stacked(engine, parts)
-    filled = any_of(is_known(trimmed(column(name))) for name in table.columns())
-    return table.derive(table.query([exp.Star()], where=filled)).kept(), next(iter(examples))
+        parts.append(_data_rows(table, wanted, layout.header, files))
+    return _stacked(engine, parts), next(iter(examples))
+
+
+def _data_rows(
+    table: Table, wanted: Mapping[str, str], header: Sequence[str], files: list[Path]
+) -> exp.Select:
+    """The wanted columns, parsed once. Only a file that may have stray rows is parsed in full."""
+    title = quoted(files[0].name)
+    rows = pick(table, wanted, header, title)
+    doubt = may_be_stray(header, locate(wanted, header, title)).as_("doubt")
+    kept = table.derive(rows.select(doubt)).kept()
+    if kept.has(column("doubt")):
+        table = without_strays(table, header, len(files), title)
+        kept = table.derive(pick(table, wanted, header, title)).kept()
+    return kept.query([column(name) for name in rows.named_selects])

@@ -3,8 +3,12 @@
 import math
 
 from armwise.data.engine import Kind
+from armwise.data.formulas import ESCAPED
 from armwise.data.sources import Column
-from armwise.data.sql import Expr, as_text, call, number, replaced, text, trimmed, when
+from armwise.data.sql import Expr, as_text, call, matches, number, replaced, text, trimmed, when
+
+_KEPT_AS_TEXT = '^="([^"]*)"$'  # how an export keeps a spreadsheet from making 007 a number
+_TIDY = "[^'=\\s\u00a0](?:.*[^\\s\u00a0])?"
 
 
 def as_labels(column: Column) -> Expr:
@@ -14,8 +18,9 @@ def as_labels(column: Column) -> Expr:
     label = trimmed(as_text(column.value))
     if not column.is_delimited:
         return label
-    # In the CSV files that armwise writes, an apostrophe keeps a label like =1+1 text.
-    return when(label.like(text("'%")), replaced(label, r"^'('*[=+\-@])", r"\1"), label)
+    label = replaced(replaced(label, _KEPT_AS_TEXT, r"\1"), ESCAPED, r"\1")
+    # Trimming and replacing are slow, and few cells need them.
+    return when(matches(column.value, _TIDY), column.value, label)
 
 
 def as_ids(column: Column) -> Expr:
@@ -25,4 +30,6 @@ def as_ids(column: Column) -> Expr:
         return column.value
     # One export may write the id 7 as 7.0, and another as 7.
     label = as_labels(column)
-    return when(label.like(text("%.0")), replaced(label, r"^(\d+)\.0$", r"\1"), label)
+    return when(
+        as_text(column.value).like(text("%.0%")), replaced(label, r"^(\d+)\.0$", r"\1"), label
+    )

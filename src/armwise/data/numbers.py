@@ -1,6 +1,7 @@
 """Reading a column as numbers, however people spelled them."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from sqlglot import exp
@@ -15,7 +16,7 @@ from armwise.data.sql import (
     as_text,
     call,
     count_distinct,
-    count_where,
+    count_rows,
     is_blank,
     is_known,
     matches,
@@ -31,11 +32,16 @@ from armwise.spec.experiment import DecimalMark
 from armwise.text import counted, listed, quoted
 
 BLANK_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
-_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
-# A few values like "64 GB" are labels; many like "12%" are numbers with their unit.
+_TRUE = ("true", "t", "yes", "y", "on", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
+_FALSE = ("false", "f", "no", "n", "off", "0", "falsch", "faux", "falso")
+# A few values like "64 GB" are labels; many like "12 kg" are numbers with their unit.
 _MOST_NAMED_SIZES = 20
-_CURRENCY = "[$€£¥₹]"
-_SPACE = " \u00a0\u202f"
+_CURRENCY = (
+    "(?:[A-Z]{0,3}[$]|[€£¥₹₩₽₺₪₫₱₦₴฿]|kr|zł|Kč"
+    "|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK)"
+)
+_ROWS = "repeats"
+_SPACE = " \u00a0\u2009\u202f"
 
 
 class NotNumbersError(ArmwiseError):
@@ -80,8 +86,8 @@ def stored_ranges(source: Source, names: Sequence[str]) -> dict[str, tuple[int, 
 
 
 def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:
-    table, raw = source.table, as_text(column.value)
-    cell = trimmed(raw)
+    raw = as_text(column.value)
+    cell, table = trimmed(raw), source.table
     filled = exp.not_(call("LOWER", cell).isin(*BLANK_WORDS))
 
     def misfit(value: Expr) -> str | None:
@@ -93,21 +99,43 @@ def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> E
         if decimal is None and (doubtful := _maybe_thousands(source, cell)):
             raise _ambiguous(column, doubtful)
         return plain
+    # What follows is slow, so each distinct cell is tried once.
+    counted_cells = table.query(
+        [column.value, count_rows().as_(_ROWS, quoted=True)], by=[column.value]
+    )
+    table = table.derive(counted_cells).kept()
     if misfit(_truth(cell)) is None:
-        return _truth(cell)
+        return _truths(table, raw, cell)
     readings = [_spelled(cell, mark) for mark in ((decimal,) if decimal else (".", ","))]
     fitting = [reading for reading in readings if misfit(reading) is None]
+    # One table of an experiment may come from a spreadsheet, and the next from a program.
+    may_be_plain = decimal != "," or not source.decimal_comma_likely
+    if not fitting and may_be_plain and misfit(plain) is None:
+        return plain
     if not fitting:
-        raise _not_numbers(table, column, filled, [*readings, *([plain] if decimal != "," else [])])
-    if doubtful := table.example(cell, fitting[0].neq(fitting[-1])):
+        raise _not_numbers(table, column, filled, readings + [plain] * may_be_plain, decimal)
+    if len(fitting) > 1 and (doubtful := table.example(cell, fitting[0].neq(fitting[1]))):
         raise _ambiguous(column, doubtful)
-    signs = set(table.tally(replaced(cell, f"[^{_CURRENCY[1:]}", ""), most=10)) - {None, ""}
-    if len(signs) > 1:
+    _require_one_unit(table, column, cell, fitting[0])
+    return fitting[0]
+
+
+def _require_one_unit(table: Table, column: Column, cell: Expr, value: Expr) -> None:
+    unit = f"^.*?({_CURRENCY}|%).*$"
+    marked = matches(cell, unit)
+    units = sorted(table.where(marked).tally(replaced(cell, unit, r"\1"), most=10))
+    if len(units) > 1:
         raise ArmwiseError(
-            f"Column {quoted(column.name)} mixes the currencies {listed(sorted(signs))}. "
+            f"Column {quoted(column.name)} mixes the currencies or units {listed(units)}. "
             "Convert it to one."
         )
-    return fitting[0]
+    bare = all_of([exp.not_(marked), value.neq(number(0))])
+    if units == ["%"] and (example := table.example(cell, bare)):
+        raise ArmwiseError(
+            f"Column {quoted(column.name)} mixes percentages like "
+            f"{quoted(table.example(cell, marked))} with numbers like {quoted(example)}. "
+            "Write them all one way."
+        )
 
 
 def _truth(cell: Expr) -> Expr:
@@ -115,11 +143,21 @@ def _truth(cell: Expr) -> Expr:
     return when(word.isin(*_TRUE), number(1), when(word.isin(*_FALSE), number(0)))
 
 
+def _truths(cells: Table, raw: Expr, cell: Expr) -> Expr:
+    """Comparing a row with the few spellings in use is quicker than tidying it."""
+    value = exp.case()
+    spellings, truths = cells.fetch([raw, _truth(cell)], most=cells.summarize([count_rows()])[0])
+    for spelling, truth in zip(spellings.tolist(), truths.tolist(), strict=True):
+        value = value if truth is None else value.when(raw.eq(text(spelling)), number(truth))
+    return value if value.args["ifs"] else as_double(exp.null())
+
+
 def _spelled(cell: Expr, decimal: DecimalMark) -> Expr:
-    """Numbers with this decimal mark, and perhaps thousands marks, a currency or brackets."""
-    marks = f"[{',' if decimal == '.' else '.'}'\u2019{_SPACE}]"
-    bare = replaced(cell, f"[{_SPACE}]*{_CURRENCY}[{_SPACE}]*", "")
-    bare = replaced(replaced(bare, r"^\((.*)\)$", r"-\1"), "\u2212", "-")
+    """Numbers with this decimal mark, and perhaps thousands marks, a unit or a ledger's minus."""
+    marks, space = f"[{',' if decimal == '.' else '.'}'\u2019{_SPACE}]", f"[{_SPACE}]*"
+    bare = replaced(replaced(cell, "[\u2212\u2013]", "-"), f"{space}%$", "e-2")
+    bare = replaced(bare, rf"^([-+(]?){_CURRENCY}{space}|{space}{_CURRENCY}(\)?)$", r"\1\2")
+    bare = replaced(bare, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{marks}\d{{2,3}})*{marks}\d{{3}}"
     fraction = rf"[{decimal}]\d*"
     pattern = rf"[-+]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][-+]?\d+)?"
@@ -148,7 +186,9 @@ def _ambiguous(column: Column, cell: str) -> ArmwiseError:
     )
 
 
-def _not_numbers(table: Table, column: Column, filled: Expr, readings: list[Expr]) -> ArmwiseError:
+def _not_numbers(
+    table: Table, column: Column, filled: Expr, readings: list[Expr], decimal: DecimalMark | None
+) -> ArmwiseError:
     cell = trimmed(as_text(column.value))
     word = all_of([filled, *map(is_blank, readings)])
     stray = all_of([word, is_blank(_truth(cell))])
@@ -156,7 +196,7 @@ def _not_numbers(table: Table, column: Column, filled: Expr, readings: list[Expr
     measure = matches(cell, r"[-+]?\d[\d.,]* ?(?:%|[A-Za-z]{1,3})")
     rows, words, measures, values, example = table.summarize(
         [
-            count_where(word),
+            as_double(call("SUM", when(word, exp.column(_ROWS, quoted=True)))),
             count_distinct(when(word, cell)),
             count_distinct(when(all_of([word, measure]), cell)),
             count_distinct(when(filled, cell)),
@@ -168,6 +208,11 @@ def _not_numbers(table: Table, column: Column, filled: Expr, readings: list[Expr
         return ArmwiseError(
             f"Column {quoted(column.name)} spells numbers in different ways, such as "
             f"{listed(sorted(misfits - {None}))}. Write them all with one decimal mark."
+        )
+    if decimal and re.fullmatch(r"[-+]?\d+[.,]\d+", example):
+        return ArmwiseError(
+            f"Column {quoted(column.name)} has {quoted(example)}, but data.decimal is "
+            f"{quoted(decimal)}. Write all its numbers with that mark, or remove the setting."
         )
     return NotNumbersError(
         f"Column {quoted(column.name)} should hold numbers, but has text such as "

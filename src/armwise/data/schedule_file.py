@@ -21,7 +21,7 @@ from armwise.spec.experiment import Data
 from armwise.stats.moments import Floats
 from armwise.text import quoted
 
-MOST_UNITS = 1_000_000
+MOST_UNITS = 500_000
 ONE_REGION = "all"
 _COLUMNS = ("region", "start", "end", "arm")
 
@@ -54,7 +54,8 @@ def read_schedule(path: str | Path, folder: Path, data: Data, regional: bool) ->
     if len(starts) > MOST_UNITS:
         raise ArmwiseError(f"The schedule has more than {MOST_UNITS:,} rows. Use longer windows.")
     if np.ma.is_masked(regions) or np.ma.is_masked(arms):
-        raise ArmwiseError(f"The schedule {quoted(path)} has a blank region or arm. Fill it in.")
+        blank = "region" if np.ma.is_masked(regions) else "arm"
+        raise ArmwiseError(f"The schedule {quoted(path)} has a blank {blank}. Fill it in.")
     return StoredSchedule(*map(np.asarray, (regions, starts, ends, arms)))
 
 

@@ -1,5 +1,6 @@
 """Reading a column as times, however people spelled them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from armwise.data.engine import Kind, Table
 from armwise.data.sources import Column
 from armwise.data.sql import (
     Expr,
+    all_of,
     as_double,
     as_text,
     call,
@@ -19,24 +21,19 @@ from armwise.data.sql import (
     matches,
     number,
     replaced,
-    text,
     trimmed,
     try_cast,
-    when,
 )
+from armwise.data.written_times import epoch, lacks_zone, written_readings
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import DateOrder
 from armwise.text import counted, quoted
 
-_YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
-_AS_ISO: dict[DateOrder, str] = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2"}
-_IN_WORDS = [
-    f"{day}{clock}"
-    for day in ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
-    for clock in (" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M", "")
-]
-# Abbreviations are left out: BST may be British or Bangladesh time, and CST one of three.
-_ZONE = r"(?:Z|UTC|GMT|[-+]\d[\d:]*|[A-Za-z]+/[\w/+-]+)"
+_DAY = 86_400
+# A spreadsheet counts days from 1899. These are 2009 to 2050, and 1970.
+_SERIAL_DAYS, _SERIAL_EPOCH = (40_000, 55_000), 25_569
+_COMPACT_DAY = r"20\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_COMPACT = rf"{_COMPACT_DAY}(?:(?:[01]\d|2[0-3])(?:[0-5]\d){{0,2}})?"
 
 
 @dataclass(frozen=True)
@@ -48,8 +45,61 @@ class Times:
 
 
 def as_times(table: Table, column: Column, dates: DateOrder | None) -> Times:
+    if column.kind in (Kind.TIME, Kind.INSTANT):
+        on_the_wall = column.kind is Kind.TIME
+        return _only_reading(table, column, [epoch(column.value)], on_the_wall)
+    if column.kind in (Kind.INTEGER, Kind.FLOAT):
+        return _from_numbers(table, column, as_double(column.value))
+    raw = as_text(column.value)
+    cell, value = trimmed(raw), try_cast(raw, "DOUBLE")
+    if not table.has(is_known(cell)) or table.has(all_of([is_blank(value), is_known(cell)])):
+        return _only_reading(table, column, *written_readings(table, raw, dates), dates)
+    if not table.has(exp.not_(matches(cell, r"\d\.\d{1,5}E\+\d+"))):
+        raise ArmwiseError(
+            f"Column {quoted(column.name)} holds times like "
+            f"{quoted(table.example(cell, is_known(cell)))}, which have lost digits. "
+            "Export them again in full."
+        )
+    return _from_numbers(table, column, value)
+
+
+def without_offset(table: Table, column: Column, times: Times) -> str | None:
+    """A cell that has no offset, if others have one."""
+    raw = as_text(column.value)
+    if times.on_the_wall or column.kind is not Kind.TEXT:
+        return None
+    is_written = is_blank(try_cast(raw, "DOUBLE"))
+    found: str | None = table.example(raw, all_of([is_written, lacks_zone(table, raw)]))
+    return found
+
+
+def _from_numbers(table: Table, column: Column, value: Expr) -> Times:
+    found = _only_reading(table, column, [value], on_the_wall=False)
+    first, last = found.first, found.last
+    if _SERIAL_DAYS[0] <= first <= last <= _SERIAL_DAYS[1]:
+        seconds = call("ROUND", exp.paren(value - number(_SERIAL_EPOCH)) * number(_DAY))
+        return _only_reading(table, column, [seconds], on_the_wall=True)
+    if all(re.fullmatch(rf"{_COMPACT}\.0", str(float(end))) for end in (first, last)):
+        digits = as_text(try_cast(value, "BIGINT"))
+        if not table.has(exp.not_(matches(digits, _COMPACT))):
+            padded = replaced(digits, r"^(\d+)$", r"\1 000000")
+            parts = r"^(\d{4})(\d\d)(\d\d) ?(\d\d) ?(\d\d) ?(\d\d).*"
+            moment = try_cast(replaced(padded, parts, r"\1-\2-\3 \4:\5:\6"), "TIMESTAMPNTZ")
+            return _only_reading(table, column, [epoch(moment)], on_the_wall=True)
+    # Epoch numbers may count thousandths, millionths or billionths of a second.
+    scale = next((scale for scale in (1, 1e3, 1e6) if last < 1e11 * scale), 1e9)
+    return found if scale == 1 else Times(value / number(scale), False, first / scale, last / scale)
+
+
+def _only_reading(
+    table: Table,
+    column: Column,
+    readings: list[Expr],
+    on_the_wall: bool,
+    dates: DateOrder | None = None,
+) -> Times:
+    """The one way in which every cell can be read."""
     cell = trimmed(as_text(column.value))
-    readings, on_the_wall = _readings(table, column, cell, dates)
     found = _stored_span(table, column) or table.summarize(
         [
             measure
@@ -58,66 +108,31 @@ def as_times(table: Table, column: Column, dates: DateOrder | None) -> Times:
         ]
     )
     misfits = found[::3]
-    best = misfits.index(min(misfits))
+    best = misfits.index(min(misfits[:2]))  # a third reading, year first, only casts doubt
     if misfits[best]:
         example = table.example(cell, is_blank(readings[best]))
+        order = f" with dates = {quoted(dates)}" if dates and example else ""
         raise ArmwiseError(
             f"Column {quoted(column.name)} should hold times, but {counted(misfits[best], 'row')} "
-            f"cannot be read as one, such as {quoted(example) if example else 'a blank'}. "
+            f"cannot be read as one{order}, such as {quoted(example) if example else 'a blank'}. "
             "Write times like 2026-03-31 14:05:00, with an offset like +01:00 if they need one."
         )
-    if misfits.count(0) > 1 and (doubtful := table.example(cell, readings[0].neq(readings[1]))):
-        raise ArmwiseError(
-            f"Column {quoted(column.name)} is ambiguous: {quoted(doubtful)} may give the day or "
-            'the month first. Under [data], set dates = "day-first" or dates = "month-first".'
-        )
+    for other, misfit in zip(readings[best + 1 :], misfits[best + 1 :], strict=True):
+        if not misfit and (doubtful := table.example(cell, readings[best].neq(other))):
+            year = ", or even the year, which then needs four digits" * (len(readings) > 2)
+            raise ArmwiseError(
+                f"Column {quoted(column.name)} is ambiguous: {quoted(doubtful)} may give the day "
+                f'or the month first{year}. Under [data], set dates = "day-first" or '
+                'dates = "month-first".'
+            )
     first, last = (value or 0.0 for value in found[3 * best + 1 : 3 * best + 3])
-    # Epoch numbers may count thousandths, millionths or billionths of a second.
-    scale = next((scale for scale in (1, 1e3, 1e6) if last < 1e11 * scale), 1e9)
-    seconds = readings[best] if scale == 1 else readings[best] / number(scale)
-    return Times(seconds, on_the_wall, first / scale, last / scale)
+    return Times(readings[best], on_the_wall, first, last)
 
 
 def _stored_span(table: Table, column: Column) -> list[Any] | None:
     """The blanks, first and last of stored times, which a Parquet file's footer holds."""
     if column.kind not in (Kind.TIME, Kind.INSTANT):
         return None
-    ends = [_epoch(call(how, column.value)) for how in ("MIN", "MAX")]
+    ends = [epoch(call(how, column.value)) for how in ("MIN", "MAX")]
     found = table.summarize([count_rows() - call("COUNT", column.value), *ends])
     return None if found[0] or None in found else found
-
-
-def _readings(
-    table: Table, column: Column, cell: Expr, dates: DateOrder | None
-) -> tuple[list[Expr], bool]:
-    """The ways in which the column could be read, and whether those are on the wall clock."""
-    if column.kind in (Kind.TIME, Kind.INSTANT):
-        return [_epoch(column.value)], column.kind is Kind.TIME
-    if column.kind in (Kind.INTEGER, Kind.FLOAT):
-        return [as_double(column.value)], False
-    if table.example(cell, is_known(cell)) and not table.example(
-        cell, exp.and_(is_known(cell), is_blank(try_cast(cell, "DOUBLE")))
-    ):
-        return [try_cast(cell, "DOUBLE")], False
-    on_the_wall = not table.example(cell, matches(cell, rf".*:\d\d(?:\.\d+)? ?{_ZONE}"))
-    texts = [cell]
-    if table.example(cell, matches(cell, f"{_YEAR_LAST[1:]}.*")):
-        texts = [replaced(cell, _YEAR_LAST, _AS_ISO[o]) for o in ((dates,) if dates else _AS_ISO)]
-    return [_epoch(_parsed(iso, on_the_wall)) for iso in texts], on_the_wall
-
-
-def _parsed(iso: Expr, on_the_wall: bool) -> Expr:
-    # Without the patterns, 03/04/25 would be read as a day in the year 3, and 3 PM as 3.
-    plain = r"\d{4}[-/]\d[\d/ :.T-]*"
-    if not on_the_wall:
-        joined = replaced(iso, r" ([-+]\d[\d:]*)$", r"\1")
-        return when(matches(iso, f"{plain}{_ZONE}?"), try_cast(joined, "TIMESTAMPTZ"))
-    spaced = replaced(replaced(iso, "[-/, ]+", " "), r"(?i)(\d)([AP]M)$", r"\1 \2")
-    formats = exp.Array(expressions=list(map(text, _IN_WORDS)))
-    in_words = exp.Anonymous(this="TRY_STRPTIME", expressions=[spaced, formats])
-    dated = matches(iso, r".*\d{4}.*")
-    return when(matches(iso, plain), try_cast(iso, "TIMESTAMPNTZ"), when(dated, in_words))
-
-
-def _epoch(moment: Expr) -> Expr:
-    return exp.TimeToUnix(this=moment.copy())

@@ -14,7 +14,7 @@ KEY = "the table's path"
 def all_names(pattern: str) -> list[str]:
     """The names by which an experiment could ask for a column: none blank or repeated."""
     path = paths_of(pattern, Path(), KEY)[0]
-    names = column_names(pattern, (), Path(), KEY)
+    names = [name.strip() for name in column_names(pattern, (), Path(), KEY)]
     if path.suffix.lower() in PARQUET:
         folders = [part.split("=")[0] for part in path.parent.parts if "=" in part]
         names += [name for name in folders if name not in names and not Path(pattern).is_file()]
@@ -24,4 +24,4 @@ def all_names(pattern: str) -> list[str]:
                 f"{quoted(path.name)} seems to have no header: it starts with "
                 f"{quoted(', '.join(names), 60)}. Add a first line that names the columns."
             )
-    return [name for name in names if name.strip() and names.count(name) == 1]
+    return [name for name in names if name and names.count(name) == 1]
