@@ -12,7 +12,6 @@ from armwise.api.result import Schedule
 from armwise.common.assigner import Assigner
 from armwise.errors import ArmwiseError
 from armwise.results.design import DesignArm
-from armwise.text import quoted
 
 _Prepared = tuple[Assigner, dict[str, DesignArm]]
 # By the experiment's identity: kept on the experiment, it would pass to changed copies.
@@ -31,7 +30,9 @@ class Assigning(Located):
         """
         from armwise.common.outputs import output_path
 
-        path = None if out is None else output_path(out, self, self._folder, [units])
+        path, others = None, self._other_files(units)
+        if out is not None:
+            path = output_path(out, self, self._folder, others, is_design=units is None)
         if units is not None:
             return self._assign_units(units, path, force)
         if self.design == "ab":
@@ -72,10 +73,8 @@ class Assigning(Located):
             assigner, arms = self._prepared()
             found = allocate(self, list(arms.values()), assigner, units, path, force)
             return Assignments.of(found.summary, found.columns)
-        from armwise.factorial.assign import assign_arms, is_arms_table
+        from armwise.factorial.assign import assign_arms
 
-        if is_arms_table(self._inputs(), path):
-            raise ArmwiseError(f"{quoted(path)} is factorial.table. Choose another name for units.")
         design = assign_arms(self._inputs(), None, force)
         assigner = Assigner(self, {arm.arm: arm.share for arm in design.arms})
         found = allocate(self, design.arms, assigner, units, path, force)

@@ -20,6 +20,10 @@ class Located(ExperimentSpec):
     _folder: Path = PrivateAttr(default=Path())
     _file: tuple[str, str] | None = PrivateAttr(default=None)  # its name and text
 
+    def _other_files(self, *tables: object) -> tuple[object, ...]:
+        """What no output may replace, besides the tables that the experiment names."""
+        return (*tables, self._file and self._folder / self._file[0])
+
     def _inputs(self, events: EventTables = None, **tables: object) -> Inputs:
         """`tables` stand in for keys of [data], and `events` for the event tables."""
         if not isinstance(events, Mapping | None):

@@ -1,7 +1,6 @@
 """How a result was asked for, so that its page can say how to get it again."""
 
 import inspect
-import os
 import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -53,8 +52,14 @@ def recorded(command: str) -> Callable[[Callable[Arguments, Found]], Callable[Ar
 
         @wraps(function)
         def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Found:
-            with one_session():
-                result = function(*arguments, **keywords)
+            try:
+                with one_session():
+                    result = function(*arguments, **keywords)
+            except MemoryError:
+                raise ArmwiseError(
+                    f"There is not enough memory to {command} this experiment. Use fewer metrics, "
+                    "covariates or labels at once, or allow more memory."
+                ) from None
             (_, subject), *rest = signature.bind(*arguments, **keywords).arguments.items()
             given = {k: v for k, v in rest if not _is_default(v, signature.parameters[k].default)}
             experiments = [subject] if isinstance(subject, Located) else list(subject)
@@ -66,25 +71,18 @@ def recorded(command: str) -> Callable[[Callable[Arguments, Found]], Callable[Ar
     return decorate
 
 
-def page_path(page: object, experiments: Iterable[Located], inputs: Iterable[object] = ()) -> Path:
+def page_path(
+    page: str | PathLike[str], experiments: Sequence[Located], inputs: Iterable[object] = ()
+) -> Path:
     """`page` as a path that can be written, and that no input has."""
     from armwise.common.outputs import output_path
 
-    if not isinstance(page, str | PathLike):
-        raise ArmwiseError(f'report takes a path such as "page.html", not {quoted(page)}.')
-    path, inputs = Path(page).expanduser(), list(inputs)
-    for own in experiments:
-        named = (own._file and own._file[0], own.switchback.schedule, own.factorial.table)
-        others = [own._folder / name for name in named if name]
-        output_path(page, own, own._folder, [*inputs, *others], _SUFFIXES)
-    if not os.access(path.parent / ".", os.W_OK) or not path.parent.is_dir():
-        raise ArmwiseError(
-            f"Cannot write {quoted(path)}: {quoted(path.parent)} is not a folder that can be "
-            "written to. Create it, or choose another."
-        )
-    if os.path.isdir(path):  # noqa: PTH112, as Path.is_dir raises on a name that is too long
-        raise ArmwiseError(f"Cannot write {quoted(path)}, which is a folder. Choose another name.")
-    return path
+    inputs = list(inputs)
+    paths = [
+        output_path(page, own, own._folder, own._other_files(*inputs), _SUFFIXES)
+        for own in experiments or [Located(design="ab")]
+    ]
+    return paths[0]
 
 
 def _is_default(value: object, default: object) -> bool:
@@ -105,6 +103,7 @@ def record(
         else:
             options += [flag] if value is True else [flag, words]
     tables = [given.get(key) for key in (*_PYTHON_ONLY, "units", "score")]
+    tables += given["data"] if isinstance(given.get("data"), list | tuple) else []
     origin = Origin(experiments, command, options, remarks, list(_paths(tables)))
     # No field, so that it stays out of the document and of comparisons.
     object.__setattr__(result, "_origin", origin)
@@ -130,6 +129,8 @@ def _paths(tables: Iterable[object]) -> Iterator[Path]:
     for table in tables:
         if isinstance(table, str | PathLike):
             yield Path(table).expanduser().absolute()
+        elif isinstance(table, Mapping):
+            yield from _paths(table.values())
 
 
 def _file(experiment: Located) -> tuple[str, str]:

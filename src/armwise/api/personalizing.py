@@ -32,14 +32,13 @@ class Personalizing(Located):
         experiment's units, or for the table `score`. `confirm` takes the experiment file of the
         confirming test. `progress` is called with the share that is done.
         """
+        from armwise.common.new_file import require_new
         from armwise.common.outputs import output_path
-        from armwise.personalization.confirming import require_new, write_confirming_test
+        from armwise.personalization.confirming import write_confirming_test
         from armwise.personalization.policy import Request, personalize
 
         inputs, settings = self._inputs(events, source=data), self.personalization
-        tables = (*inputs.given.values(), score)
-        if self.factorial.table:
-            tables += (inputs.home / self.factorial.table,)
+        tables = self._other_files(*inputs.given.values(), score)
         if out is not None:
             output_path(out, self, inputs.home, tables)
         elif score is not None:

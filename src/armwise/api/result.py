@@ -35,7 +35,7 @@ class Shown(Document):
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write the result as one HTML file that needs no network, and return its path."""
-        from armwise.data.table_file import drafted
+        from armwise.data.whole_file import drafted
 
         page = page_path(path, self._origin.experiments, self._origin.paths)
         with drafted(page) as draft:

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Annotated
 
 from cyclopts import CycloptsError, Parameter
@@ -14,6 +14,7 @@ from armwise.cli import analyze, assign, demo, forecast, init, plan, policy, sch
 from armwise.cli.app import app
 from armwise.data.shown_sql import show_sql
 from armwise.errors import ArmwiseError
+from armwise.text import quoted
 
 BAD_INPUT = 2
 _IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, policy, schema)
@@ -38,11 +39,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A label that the terminal cannot encode must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(app.meta(arguments, exit_on_error=False, print_error=False) or 0)
+        status = int(app.meta(arguments, exit_on_error=False, print_error=False) or 0)
+        sys.stdout.flush()
+        return status
     except BrokenPipeError:
-        # The reader, such as head, has what it wanted; closing the stream would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as head, has what it wanted.
+        _drop_output()
         return 0
+    except OSError as error:
+        _drop_output()
+        where = f" at {quoted(error.filename)}" if error.filename else ""
+        problem = ArmwiseError(f"Cannot read or write{where}: {error.strerror or error}.")
     except CycloptsError as error:
         problem = ArmwiseError(f"{error} See armwise --help.")
     except ArmwiseError as error:
@@ -50,3 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for line in str(problem).splitlines():
         print(f"error: {line}", file=sys.stderr)
     return BAD_INPUT
+
+
+def _drop_output() -> None:
+    """Closing a stream that has failed would fail again."""
+    with suppress(io.UnsupportedOperation):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

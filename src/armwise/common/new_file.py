@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from armwise.data.whole_file import drafted, require_writable
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
 
@@ -18,13 +19,18 @@ def path_from(folder: Path, path: Path) -> str:
         return real.as_posix()
 
 
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise ArmwiseError(f"{quoted(path)} exists already. Choose another name, or delete it.")
+    require_writable(path)
+
+
 def write_new(path: Path, lines: Iterable[str]) -> None:
     """Write a text file, but never over another."""
     try:
         content = "".join(f"{line}\n" for line in lines).encode()
-        with path.open("xb") as file:
-            file.write(content)
     except UnicodeError:
         raise ArmwiseError(f"Cannot write {quoted(path)}: a file name is not UTF-8.") from None
-    except OSError as error:
-        raise ArmwiseError(f"Cannot write {quoted(path)}: {error.strerror}.") from None
+    require_new(path)
+    with drafted(path) as draft:
+        draft.write_bytes(content)

@@ -1,10 +1,14 @@
 """Where a command may write."""
 
-from collections.abc import Collection, Iterable
+import glob
+import os
+from collections.abc import Collection, Iterable, Iterator
+from fnmatch import fnmatch
 from os import PathLike
 from pathlib import Path
 
 from armwise.data.table_file import SUFFIXES
+from armwise.data.whole_file import require_writable
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import joined, quoted
@@ -16,20 +20,56 @@ def output_path(
     home: Path,
     inputs: Iterable[object] = (),
     suffixes: Collection[str] = SUFFIXES,
+    is_design: bool = False,
 ) -> Path:
-    """`out` as a path, if it is none of the experiment's tables or of the other `inputs`."""
+    """`out` as a path that can be written, and is none of the experiment's tables or `inputs`.
+
+    Only the design itself may go where the schedule or the arms table is.
+    """
+    if not isinstance(out, str | PathLike):
+        raise ArmwiseError(f"Writing takes a path, not a {type(out).__name__}.")
     path = Path(out).expanduser()
     if path.suffix.lower() not in suffixes:
         raise ArmwiseError(
             f"Cannot write {quoted(path)}. End its name in {joined(suffixes, 'or')}."
         )
+    require_writable(path)
     data = spec.data
     stated = [data.source, data.history, data.summary, *(e.source for e in spec.events.values())]
-    patterns = [home / Path(name).expanduser() for name in stated if isinstance(name, str)]
-    patterns += [Path(item).expanduser() for item in inputs if isinstance(item, str | PathLike)]
-    # A glob would read the new file as data next time.
-    if any(
-        path.resolve() == p.resolve() or path.resolve().match(str(p.resolve())) for p in patterns
-    ):
-        raise ArmwiseError(f"{quoted(path)} holds the experiment's data. Choose another name.")
+    stated += [] if is_design else [spec.switchback.schedule, spec.factorial.table]
+    for folder, names in ((home, stated), (Path(), inputs)):
+        for name in names:
+            if isinstance(name, str | PathLike) and _reads(folder, Path(name).expanduser(), path):
+                raise ArmwiseError(
+                    f"{quoted(path)} holds the experiment's data, or would be read as such: it "
+                    f"matches {quoted(name)}. Choose another name."
+                )
     return path
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    """Whatever the links and the spelling, and whether or not they exist yet."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _reads(folder: Path, pattern: Path, path: Path) -> bool:
+    """Whether a source takes in the file, now or once it is written."""
+    if any(is_same_file(path, found) for found in (folder / pattern, *_matches(folder, pattern))):
+        return True
+    above = pattern if pattern.name == "**" else pattern.parent
+    # A glob lists the folders below a ** that stands first, but not the one that it starts from.
+    top = Path(*(part for part in above.parts if part != "**"))
+    places = [*_matches(folder, above), *_matches(folder, top)]
+    return any(
+        fnmatch(own.name, pattern.name) and is_same_file(own.parent, place)
+        for own in (path, Path(os.path.realpath(path)))
+        for place in places
+    )
+
+
+def _matches(folder: Path, pattern: Path) -> Iterator[Path]:
+    names = glob.iglob(str(pattern), root_dir=folder, recursive=True)  # noqa: PTH207
+    return (folder / name for name in names)

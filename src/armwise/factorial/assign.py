@@ -8,6 +8,7 @@ from pathlib import Path
 from armwise.common.arms_file import read_arms, write_arms
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
+from armwise.common.outputs import is_same_file
 from armwise.errors import ArmwiseError
 from armwise.factorial.design import construct, planned_design, table_path
 from armwise.factorial.design_record import describe
@@ -19,7 +20,8 @@ from armwise.text import quoted
 def assign_arms(inputs: Inputs, out: Path | None, force: bool) -> FactorialDesign:
     """The stored design, or a new one if none is stored or `out` is where it is stored."""
     spec = inputs.spec
-    is_own = is_arms_table(inputs, out)
+    table = table_path(inputs)
+    is_own = bool(out and table and is_same_file(out, table))
     design = construct(spec) if is_own else planned_design(inputs)
     record = describe(spec, design)
     if out is None:
@@ -35,11 +37,6 @@ def assign_arms(inputs: Inputs, out: Path | None, force: bool) -> FactorialDesig
         return record
     advice = "To fix these arms for the test, name the new file as table under [factorial]."
     return replace(record, notes=(*record.notes, advice))
-
-
-def is_arms_table(inputs: Inputs, path: Path | None) -> bool:
-    table = table_path(inputs)
-    return bool(path and table and path.resolve() == table.resolve())
 
 
 def _holds(spec: ExperimentSpec, path: Path, arms: Sequence[PolicyArm]) -> bool:

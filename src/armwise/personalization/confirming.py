@@ -4,18 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from armwise.common.new_file import path_from, write_new
-from armwise.errors import ArmwiseError
 from armwise.results.personalization import Personalized
 from armwise.spec.as_toml import as_toml
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import loose, printable, quoted
 
 _KEPT_DATA = {"unit", "time", "timezone", "strata", "categorical", "decimal", "dates"}
-
-
-def require_new(path: Path) -> None:
-    if path.exists():
-        raise ArmwiseError(f"{quoted(path)} exists already. Choose another name, or delete it.")
 
 
 def write_confirming_test(

@@ -23,12 +23,22 @@ _EXAMPLES = {
 }
 _ENDINGS = (".toml", ".csv", "_history.csv", ".html")
 _USERS, _ARMS = "users.csv", "offers_arms.csv"
+_NAMES = [_USERS, _ARMS, *(name + ending for name in _EXAMPLES for ending in _ENDINGS)]
 
 
-def write_demo(folder: Path) -> Iterator[tuple[Result, Path]]:
-    """Each example's analysis and page, as soon as they are written."""
+def write_demo(folder: Path) -> list[tuple[Result, Path]]:
+    """Each example's analysis and page."""
     _make_room(folder)
-    write_schema_in(folder)
+    try:
+        return list(_examples(folder))
+    except BaseException:
+        # Half a demo would stand in the way of the next try.
+        for name in _NAMES:
+            (folder / name).unlink(missing_ok=True)
+        raise
+
+
+def _examples(folder: Path) -> Iterator[tuple[Result, Path]]:
     write_table({"user_id": np.arange(200_000, 202_000)}, folder / _USERS)
     for name, table in _EXAMPLES.items():
         file = folder / f"{name}.toml"
@@ -41,11 +51,11 @@ def write_demo(folder: Path) -> Iterator[tuple[Result, Path]]:
         write_table(table(rng, experiment), folder / f"{name}.csv")
         result = experiment.analyze()
         yield result, result.report(file.with_suffix(".html"))
+    write_schema_in(folder)
 
 
 def _make_room(folder: Path) -> None:
-    names = [_USERS, _ARMS, *(name + ending for name in _EXAMPLES for ending in _ENDINGS)]
-    if taken := [name for name in names if os.path.lexists(folder / name)]:
+    if taken := [name for name in _NAMES if os.path.lexists(folder / name)]:
         raise ArmwiseError(
             f"{quoted(folder)} already holds {listed(sorted(taken), most=3)}. "
             "Name another folder, as in: armwise demo second-demo"

@@ -1,5 +1,6 @@
 """Writing the first experiment file for a table."""
 
+import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from armwise.common.new_file import write_new
 from armwise.data.survey import open_survey
+from armwise.data.whole_file import require_writable
 from armwise.errors import ArmwiseError
 from armwise.results.records import Document
 from armwise.starting.draft import FILL_IN, Remark
@@ -32,8 +34,9 @@ def write_first_file(data: str, out: Path | None = None) -> FirstFile:
     path = (out or Path(f"{stem_of(table)}.toml")).expanduser()
     if path.suffix.lower() != ".toml":
         raise ArmwiseError(f"Cannot write {quoted(path)}. End the name after --out in .toml.")
-    if path.exists():
+    if os.path.lexists(path):
         raise ArmwiseError(f"{quoted(path)} exists already. Give another name with --out.")
+    require_writable(path)
     with open_survey(data) as survey:
         guess = Guess(survey, table, path.parent)
     sections = guess.draft.sections
@@ -42,8 +45,8 @@ def write_first_file(data: str, out: Path | None = None) -> FirstFile:
     advice = f'Replace each "{FILL_IN}", and read' if to_fill else "Read"
     lines = [POINTER, f"# Guessed by armwise init. {advice} the lines marked CHECK."]
     lines += [line for section in sections for line in section.text()]
-    write_new(path, lines)
     write_schema_in(path.parent)
+    write_new(path, lines)
     settings = tomllib.loads("\n".join(lines))
     command = "plan" if guess.is_history else "analyze"
     return FirstFile(str(path), guess.design, survey.rows, settings, to_fill, to_check, command)
