@@ -194,8 +194,10 @@ def test_strata_are_balanced_whatever_the_order_of_rows():
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_units_in_tiny_strata_still_have_each_arms_chance(size):
-    frame = pd.DataFrame({"user": range(9_000), "store": np.arange(9_000) // size})
-    firsts = Counter(experiment({"strata": ["store"]}).assign(frame).to_pandas().arm[::size])
+    city, store = np.divmod(np.arange(9_000) // size, 100)
+    frame = pd.DataFrame({"user": range(9_000), "city": city, "store": store})
+    table = experiment({"strata": ["city", "store"]}).assign(frame).to_pandas()
+    firsts = Counter(table.arm[::size])
     expected = [90 // size * weight for weight in SPLIT.values()]
     assert stats.chisquare([firsts[arm] for arm in SPLIT], expected).pvalue > 0.001
 
