@@ -74,6 +74,13 @@ def test_a_wrong_password_is_not_repeated(source, password, problem):
     assert "secret" not in repr(error.value)
 
 
+@pytest.mark.parametrize("address", ["postgresql://127.0.0.1:secret/shop", "host=127.0.0..1"])
+def test_an_address_without_its_host_is_not_repeated(address):
+    message = refusal({"postgres": address, "table": "t"})
+    assert "address is not valid" in message
+    assert "secret" not in message
+
+
 def test_what_cannot_be_found_is_named(source):
     closed = f"postgresql://127.0.0.1:{free_port()}/shop"
     assert "Cannot connect to PostgreSQL" in refusal(source | {"postgres": closed})
@@ -123,13 +130,32 @@ def test_rows_that_change_meanwhile_are_not_seen(source, monkeypatch):
     assert execute(address, f"SELECT MAX(spend) FROM {table}") == [(0,)]
 
 
+def end_connection(address):
+    own = "FROM pg_stat_activity WHERE application_name = 'armwise'"
+    execute(address, f"SELECT pg_terminate_backend(pid, 5000) {own}")
+
+
 def test_a_lost_connection_gives_no_result(source, monkeypatch):
-    end = (
-        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
-        "WHERE application_name = 'armwise'"
-    )
-    after_first_fetch(monkeypatch, lambda: execute(source["postgres"], end))
+    after_first_fetch(monkeypatch, lambda: end_connection(source["postgres"]))
     assert "The connection to PostgreSQL was lost" in refusal(source)
+
+
+def test_a_connection_lost_between_batches_gives_no_result_or_file(source, monkeypatch, tmp_path):
+    stream = Postgres.stream
+
+    def interrupted(self, query, rows):
+        batches = stream(self, query, 50)
+        yield next(batches)
+        end_connection(source["postgres"])
+        yield from batches
+
+    monkeypatch.setattr(Postgres, "stream", interrupted)
+    assert "The connection to PostgreSQL was lost" in refusal(source, method="bootstrap")
+    metrics = {"spend": {"mean": "spend", "covariates": ["before"]}}
+    experiment = armwise.Experiment(design="ab", data={"arm": "arm"}, metrics=metrics)
+    with pytest.raises(armwise.ArmwiseError, match="The connection to PostgreSQL was lost"):
+        experiment.policy(USERS, models="linear", score=source, out=tmp_path / "new.csv")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_failure_in_an_optional_step_fails_the_plan(source):

@@ -89,6 +89,36 @@ def test_spark_connect_and_losing_it(spark_and_address, tmp_path, monkeypatch):
     assert "The connection to Spark was lost" in refusal(source)
 
 
+def test_batches_keep_their_order_over_partitions_and_leave_no_cache(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("armwise.data.engine._VALUES_AT_ONCE", 150)
+    own = spark.newSession()
+    own.conf.set("spark.sql.shuffle.partitions", "3")
+    metrics = {"spend": {"mean": "spend", "covariates": ["before"]}}
+    data = {"arm": "arm", "unit": "user"}
+    policy = armwise.Experiment(design="ab", data=data, metrics=metrics).policy(
+        USERS, models="linear"
+    )
+    cached = spark.sparkContext._jsc.getPersistentRDDs().size()
+    found = policy.recommend(own.read.parquet(in_file(tmp_path, USERS[::-1])))
+    assert found.to_pandas().equals(policy.recommend(USERS).to_pandas())
+    assert spark.sparkContext._jsc.getPersistentRDDs().size() == cached
+
+
+def test_a_session_lost_between_batches_gives_no_result(spark_and_address, tmp_path, monkeypatch):
+    stream = Spark.stream
+
+    def released(self, query, rows):
+        batches = stream(self, query, 50)
+        yield next(batches)
+        self._session.client.release_session()
+        yield from batches
+
+    monkeypatch.setattr(Spark, "stream", released)
+    query = f"SELECT * FROM parquet.`{in_file(tmp_path, USERS)}`"
+    source = {"spark": spark_and_address[1], "query": query}
+    assert "The connection to Spark was lost" in refusal(source, method="bootstrap")
+
+
 def test_a_task_that_fails_gives_no_result(spark):
     query = "SELECT 'control' AS arm, 1 / (id - 3) AS spend FROM range(5)"
     assert "DIVIDE_BY_ZERO" in refusal({"spark": spark, "query": query})

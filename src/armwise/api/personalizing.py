@@ -53,12 +53,12 @@ class Personalizing(Located):
             always or settings.always,
             progress or (lambda share: None),
         )
-        result, recommender, people = personalize(inputs, request)
-        advisor, notes = Advisor(recommender, people, inputs.home, tables), list(result.notes)
+        result, recommender, everyone = personalize(inputs, request)
+        advisor, notes = Advisor(recommender, everyone, inputs.home, tables), list(result.notes)
         if out is not None:
-            written = advisor.recommend(score, out)
-            units = counted(len(written), "unit")
-            notes += [*written.notes, f"Wrote {result.recommended} for {units} to {quoted(out)}."]
+            count, on_units = advisor.write(score, out)
+            units = counted(count, "unit")
+            notes += [*on_units, f"Wrote {result.recommended} for {units} to {quoted(out)}."]
         if isinstance(test, Path):
             notes.append(write_confirming_test(self, inputs.home, result, test))
         return Policy(replace(result, notes=tuple(notes)), advisor)

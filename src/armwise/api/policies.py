@@ -1,18 +1,22 @@
 """A learned policy, and the recommendations that it gives."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.api.base import Out
 from armwise.api.result import Shown, Tables
 from armwise.api.tables import Rows
+from armwise.data.warehouses.sessions import one_session
 from armwise.report import personalization, terminal
 from armwise.results.personalization import Personalized
 from armwise.text import counted, printable
 
 if TYPE_CHECKING:
-    from armwise.personalization.recommending import Columns, People, Recommender
+    from armwise.personalization.policy import Everyone
+    from armwise.personalization.recommending import Columns, Recommender
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,20 +42,38 @@ class Recommendations:
 @dataclass(frozen=True)
 class Advisor:
     recommender: "Recommender"
-    people: "People"  # the experiment's
+    everyone: "Everyone"
     home: Path
     tables: tuple[object, ...]  # those passed in, which must not be written over
 
     def recommend(self, users: object, out: Out) -> Recommendations:
-        from armwise.common.outputs import output_path
+        from armwise.data.engine import concatenated
         from armwise.data.table_file import write_table
 
-        people = self.people if users is None else self.recommender.read(users)
-        columns = self.recommender.table(people)
+        notes: list[str] = []
+        with one_session():
+            batches = list(self._batches(users, notes))
+        columns = {name: concatenated([own[name] for own in batches]) for name in batches[0]}
         if out is not None:
-            spec = self.recommender.spec
-            write_table(columns, output_path(out, spec, self.home, [*self.tables, users]))
-        return Recommendations(columns, people.notes)
+            write_table(columns, self._path(users, out))
+        return Recommendations(columns, tuple(notes))
+
+    def write(self, users: object, out: str | PathLike[str]) -> tuple[int, list[str]]:
+        """In bounded memory. Returns the number of units, and the notes on them."""
+        from armwise.data.table_file import write_batches
+
+        notes: list[str] = []
+        return write_batches(self._batches(users, notes), self._path(users, out)), notes
+
+    def _batches(self, users: object, notes: list[str]) -> Iterator["Columns"]:
+        for people in self.everyone() if users is None else self.recommender.read(users):
+            notes[:] = people.notes
+            yield self.recommender.table(people)
+
+    def _path(self, users: object, out: str | PathLike[str]) -> Path:
+        from armwise.common.outputs import output_path
+
+        return output_path(out, self.recommender.spec, self.home, [*self.tables, users])
 
 
 class Policy(Shown, Personalized):

@@ -27,6 +27,7 @@ def health_checks(spec: ExperimentSpec, study: Study) -> tuple[Check, ...]:
 def _sample_ratio(spec: ExperimentSpec, study: Study, phase: int) -> Check | None:
     shares = phase_shares(spec, {arm.name: arm.share for arm in study.arms}, phase)
     counts = np.bincount(study.arm[study.phase == phase], minlength=len(shares)).tolist()
+    counts = counts if study.whole is None else study.whole[phase].tolist()
     arms = [
         Arm(arm=name, units=count, planned_share=share)
         for (name, share), count in zip(shares.items(), counts, strict=True)

@@ -1,7 +1,8 @@
 """Personalisation, from an experiment's table to a rule and its worth."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from armwise.common.requirements import require_choice, require_metrics
 from armwise.errors import ArmwiseError
 from armwise.personalization.health import health_checks
 from armwise.personalization.models import families_for, model_losses, require_models
-from armwise.personalization.recommending import People, Recommender
+from armwise.personalization.recommending import Recommender
 from armwise.personalization.segments import segments_of
-from armwise.personalization.study import Study, read_study
+from armwise.personalization.study import People, Study, everyone, read_study
 from armwise.personalization.training import training_for
 from armwise.personalization.verdict import decide
 from armwise.personalization.worth import worth_of
@@ -32,9 +33,16 @@ class Request:
     progress: Callable[[float], None]
 
 
-def personalize(inputs: Inputs, request: Request) -> tuple[Personalized, Recommender, People]:
+Everyone = Callable[[], Iterable[People]]  # the experiment's units, in batches
+
+
+def personalize(inputs: Inputs, request: Request) -> tuple[Personalized, Recommender, Everyone]:
     metric = _checked_metric(inputs.spec, request)
-    return learn(inputs.spec, read_study(inputs, metric), metric, request)
+    study = read_study(inputs, metric)
+    result, recommender, people = learn(inputs.spec, study, metric, request)
+    if study.whole is None:
+        return result, recommender, partial(list, [people])
+    return result, recommender, partial(everyone, inputs, list(study.features))
 
 
 def learn(

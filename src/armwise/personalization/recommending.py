@@ -1,7 +1,9 @@
 """Giving units their recommendation, be they the experiment's or new ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,31 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from armwise.data.engine import Projection
+from armwise.data.engine import Projection, Table
 from armwise.data.features import Column, Indicator, Number, Raw, encoded, respelled
 from armwise.data.labels import as_ids, as_labels
 from armwise.data.numbers import as_numbers
+from armwise.data.sampling import MOST_UNITS
 from armwise.data.sources import open_source
-from armwise.data.sql import count_distinct, count_rows, count_where, is_blank
+from armwise.data.sql import (
+    Expr,
+    any_of,
+    count_distinct,
+    count_rows,
+    count_where,
+    is_blank,
+    is_known,
+    number,
+)
 from armwise.data.unit_arrays import Labels
 from armwise.errors import ArmwiseError
 from armwise.personalization.menu import Item
+from armwise.personalization.study import People
 from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.learning import sample
 from armwise.stats.learning.crossfit import Rule
 from armwise.stats.learning.direct import RegressorError, cells_of
-from armwise.stats.learning.sample import Points, Table
+from armwise.stats.learning.sample import Points
 from armwise.stats.moments import Indices
 from armwise.text import counted, listed, loose, quoted
 
@@ -31,19 +45,11 @@ Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class People:
-    count: int
-    id: NDArray[Any] | None
-    features: Mapping[str, Raw]
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Recommender:
     spec: ExperimentSpec
     rule: Rule
     columns: Sequence[Column]
-    centres: Table
+    centres: sample.Table
     items: Sequence[Item]
 
     def choose(self, people: People) -> Indices:
@@ -69,8 +75,8 @@ class Recommender:
         table[name] = np.array([i.name if i.launched else None for i in self.items], object)[option]
         return table
 
-    def read(self, table: object) -> People:
-        """New units. Each feature is a number or a label as it was in the experiment."""
+    def read(self, table: object) -> Iterator[People]:
+        """New units, in batches. Each feature is a number or a label, as in the experiment."""
         data = self.spec.data
         known = {c.feature: c.known if isinstance(c, Indicator) else () for c in self.columns}
         wanted = ({data.unit: "data.unit"} if data.unit else {}) | dict.fromkeys(known, "features")
@@ -88,17 +94,24 @@ class Recommender:
                 unit = values[0]
                 counts = [count_rows(), count_distinct(unit), count_where(is_blank(unit))]
                 _require_units(data.unit, *rows.summarize(counts))
-            query = rows.query([value.as_(f"r{i}") for i, value in enumerate(values)])
-            found = rows.engine.fetch(query.order_by(*(values[:1] if data.unit else values)))
-        if not (count := len(found[0])):
-            raise ArmwiseError("The table to score has no rows. Check the export or the query.")
-        ids = found.pop(0) if data.unit else None
-        features = {
-            name: _as_feature(own, labels)
-            for (name, labels), own in zip(known.items(), found, strict=True)
-        }
-        notes = dict.fromkeys(note for c in self.columns for note in _surprises(c, features, count))
-        return People(count, ids, features, tuple(notes))
+            (count,) = rows.summarize([count_rows()])
+            if not count:
+                raise ArmwiseError("The table to score has no rows. Check the export or the query.")
+            named = dict(zip(known, values[bool(data.unit) :], strict=True))
+            surprises = (_surprise(c, rows, named[c.feature], count) for c in self._watched)
+            notes = tuple(filter(None, surprises))
+            for found in rows.stream(values, values[:1] if data.unit else values):
+                size, ids = len(found[0]), found.pop(0) if data.unit else None
+                features = {
+                    name: _as_feature(own, labels)
+                    for (name, labels), own in zip(known.items(), found, strict=True)
+                }
+                yield People(size, ids, features, notes)
+
+    @property
+    def _watched(self) -> Iterator[Column]:
+        """Each feature's first column."""
+        return (next(own) for _, own in groupby(self.columns, attrgetter("feature")))
 
 
 def _require_units(name: str, rows: int, units: int, blanks: int) -> None:
@@ -124,20 +137,26 @@ def _as_array(values: Raw) -> NDArray[Any]:
     return np.array(values.levels, object)[values.level] if isinstance(values, Labels) else values
 
 
-def _surprises(column: Column, features: Mapping[str, Raw], count: int) -> Iterator[str]:
-    values, name = features[column.feature], quoted(column.feature)
-    if isinstance(values, Labels):
-        assert isinstance(column, Indicator)
-        if new := [i for i, label in enumerate(values.levels) if label not in column.known]:
-            labels = listed(sorted(values.levels[index] or "" for index in new), most=5)
-            units = counted(np.isin(values.level, new).sum(), "unit")
-            yield f"{name} counts as average for {units}: the experiment never saw {labels}."
-    elif np.isnan(values).all():
-        yield f"{name} is blank for every unit."
-    elif isinstance(column, Number):
-        outside = ((values < column.low) | (values > column.high)).sum()
+def _surprise(column: Column, rows: Table, value: Expr, count: int) -> str | None:
+    name = quoted(column.feature)
+    if isinstance(column, Indicator) and column.known:
+        counts = rows.tally(value, MOST_UNITS)
+        labels = respelled(Labels(tuple(counts), np.arange(len(counts))), column.known).levels
+        pairs = zip(labels, counts.values(), strict=True)
+        new = [(label, size) for label, size in pairs if label not in column.known]
+        if not new:
+            return None
+        unseen = listed(sorted(label or "" for label, _ in new), most=5)
+        units = counted(sum(size for _, size in new), "unit")
+        return f"{name} counts as average for {units}: the experiment never saw {unseen}."
+    if not rows.has(is_known(value)):
+        return f"{name} is blank for every unit."
+    if isinstance(column, Number):
+        is_outside = any_of([value < number(column.low), value > number(column.high)])
+        (outside,) = rows.summarize([count_where(is_outside)])
         if outside > _MOST_OUTSIDE * count:
-            yield (
+            return (
                 f"{name} is outside the experiment's usual range, {column.low:,.6g} to "
                 f"{column.high:,.6g}, for {counted(outside, 'unit')}. Check its units."
             )
+    return None

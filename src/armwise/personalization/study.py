@@ -1,6 +1,6 @@
-"""An experiment's units in memory, with their features, phases and health."""
+"""An experiment's units in memory, or a sample, with their features, phases and health."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -12,11 +12,13 @@ from armwise.common.enrolment import enrolment_of, steady_split
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
 from armwise.common.phases import in_phases, phase_number, phase_starts
+from armwise.common.subsets import size_of
 from armwise.common.unit_checks import multiple_arms
 from armwise.common.units import Population, open_experiment
 from armwise.data.features import Raw, features_in
-from armwise.data.sql import number
-from armwise.data.unit_arrays import Values, fetch_units
+from armwise.data.sampling import Sampling
+from armwise.data.sql import as_double, count_rows, is_known, number
+from armwise.data.unit_arrays import UnitArrays, Values, fetch_units, position_among, stream_units
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
@@ -24,6 +26,14 @@ from armwise.stats.moments import Indices
 from armwise.text import quoted
 
 _STATE_PHASES = "If that was meant, give each split of an A/B test its start under [[phases]]."
+
+
+@dataclass(frozen=True)
+class People:
+    count: int
+    id: NDArray[Any] | None
+    features: Mapping[str, Raw]
+    notes: tuple[str, ...] = ()  # on the whole table that they are a batch of
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Study:
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
+    whole: Indices | None = None  # (phases, arms): the experiment's units, if these are a sample
 
 
 def read_study(inputs: Inputs, metric: str) -> Study:
@@ -55,6 +66,8 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         # One set serves all metrics, so it lacks the totals that some of them must not use.
         covariates = {name for names in population.covariates.values() for name in names}
         covariates -= {*stated, *units.covariates.follow_rows}
+        size = size_of(population)
+        sampling = Sampling.uniform(size, spec.seed)
         found = fetch_units(
             units,
             list(population.shares),
@@ -62,19 +75,19 @@ def read_study(inputs: Inputs, metric: str) -> Study:
             [*stated, *sorted(covariates)],
             with_id=True,
             extra=[phase_number(spec, population)] if spec.phases else [],
+            sampling=sampling,
         )
+        whole = _counts(spec, population) if sampling else None
         features: dict[str, Raw] = {}
         for name in stated:
-            if name in found.categories:
-                features[name] = found.categories[name]
-            elif _is_as_in_rows(population, name, found.numeric[name]):
-                features[name] = found.numeric[name][:, 0]
+            if name in found.categories or _is_as_in_rows(population, name, found.numeric[name]):
+                features[name] = _feature(found, name)
             else:
                 notes.append(_left_out(spec, name))
         parts = in_phases(spec, population).values()
         enrolments = [enrolment_of(part, spec.data.timezone) for part in parts]
         checks = (
-            multiple_arms(units.crossing, len(found.arm), has_unit=spec.data.unit is not None),
+            multiple_arms(units.crossing, size, has_unit=spec.data.unit is not None),
             steady_split(enrolments, _STATE_PHASES),
             *population.checks,
         )
@@ -86,6 +99,11 @@ def read_study(inputs: Inputs, metric: str) -> Study:
             categories={k: v for k, v in found.categories.items() if k in covariates},
         )
     )
+    if sampling:
+        notes.append(
+            f"The rule is learned and valued on a random {len(found.arm):,} of the {size:,} units, "
+            "and the intervals are for that many."
+        )
     if not spec.features:
         notes.append(f"No features are set, so those of {metric} stand in: its covariates.")
     levels = enumerate(population.shares.items())
@@ -102,7 +120,29 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         tuple(check for check in checks if check),
         tuple(notes),
         population.launched.unplanned if population.launched else (),
+        whole,
     )
+
+
+def everyone(inputs: Inputs, features: Sequence[str]) -> Iterator[People]:
+    """All the experiment's units, read again, in batches."""
+    with open_experiment(inputs) as population:
+        for found in stream_units(population.units, list(population.shares), features):
+            own = {name: _feature(found, name) for name in features}
+            yield People(len(found.arm), found.id, own)
+
+
+def _feature(found: UnitArrays, name: str) -> Raw:
+    return found.categories[name] if name in found.categories else found.numeric[name][:, 0]
+
+
+def _counts(spec: ExperimentSpec, population: Population) -> Indices:
+    counts = np.zeros((len(spec.phases) + 1, len(population.shares)), np.intp)
+    arm = position_among(population.units.arm, list(population.shares))
+    keys, table = [as_double(phase_number(spec, population)), arm], population.units.table
+    phases, arms, sizes = table.where(is_known(arm)).fetch([count_rows()], keys, counts.size)
+    counts[phases.astype(np.intp), arms] = sizes
+    return counts
 
 
 def _is_as_in_rows(population: Population, name: str, values: NDArray[Any]) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from armwise.common.units import EVERYONE, Population
 from armwise.data import sampling
 from armwise.data.arm_rows import MetricRows
+from armwise.data.engine import Table
 from armwise.data.sampling import Sampling
 from armwise.data.sql import Expr, all_of, call, count_rows, number, when
 from armwise.data.strata import by_extremity, by_nearness
@@ -82,11 +83,11 @@ def observe(
     if observed.sample.copies is None or not exactly:
         return observed
     if rows := units.row_values.get(name):
-        return replace(observed, largest=rows.table.summarize([call("MAX", rows.values[0])])[0])
+        return replace(observed, largest=_largest(rows.table, rows.values[0]))
     top, bottom = units.outcomes[name].numerator, units.outcomes[name].bottom
     value = when(all_of([units.outcomes[name].presence_key, bottom.neq(number(0))]), top / bottom)
     cells = summarize(units, [EVERYONE], {name: covariates})[name].cells
-    return replace(observed, cells=cells, largest=units.table.summarize([call("MAX", value)])[0])
+    return replace(observed, cells=cells, largest=_largest(units.table, value))
 
 
 def _ratio(units: Units, name: str, covariates: Sequence[str], seed: int) -> Observed:
@@ -110,6 +111,12 @@ def on_samples(observed: Mapping[str, Observed]) -> list[str]:
     ]
 
 
+def _largest(table: Table, value: Expr) -> float | None:
+    # Without the mean, DuckDB would answer from a Parquet footer, which cannot rule out NaN.
+    largest: float | None = table.summarize([call("MAX", value), call("AVG", value)])[0]
+    return largest
+
+
 def _count(units: Units) -> int:
     return int(units.table.summarize([count_rows()])[0])
 
@@ -129,7 +136,7 @@ def _with_closed_windows(units: Units, name: str) -> Units:
         assert units.id is not None
         assert rows.id is not None
         counted = units.id.isin(query=rows.table.query([rows.id]))
-    (latest,) = units.table.where(counted).summarize([call("MAX", units.exposed.seconds)])
+    latest = _largest(units.table.where(counted), units.exposed.seconds)
     return units.over(units.table.where(units.exposed.seconds <= number(latest or 0)))
 
 

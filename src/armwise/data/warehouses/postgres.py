@@ -116,7 +116,7 @@ class Postgres:
         if self._uploaded > _MOST_UPLOADED:
             raise ArmwiseError(
                 f"This analysis would send PostgreSQL more than {_MOST_UPLOADED:,} values with "
-                "each query. Use covariates in place of predictors, and analyse tests one by one."
+                "each query. Use covariates, not predictors, and keep parallel tests in one place."
             )
         kinds = {name: kind_of_array(values) for name, values in columns.items()}
         arrays = tuple((_as_literal(columns[name]), kind) for name, kind in kinds.items())
