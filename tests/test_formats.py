@@ -64,3 +64,11 @@ def test_init_reads_a_workbook(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shoppers().to_excel("test.xlsx", index=False, startrow=1)
     assert (main(["init", "test.xlsx"]), main(["analyze", "test.toml"])) == (0, 0)
+
+
+@pytest.mark.parametrize("style", ["%d-%b-%y", "%B %d, %Y", "%Y%m%d"])
+def test_init_knows_dates_in_the_forms_that_analyze_reads(style, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shoppers().assign(date=USERS["at"].dt.strftime(style)).to_csv("test.csv", index=False)
+    assert main(["init", "test.csv"]) == 0
+    assert armwise.load("test.toml").data.time == "date"

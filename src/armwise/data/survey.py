@@ -34,6 +34,7 @@ from armwise.text import natural_order
 MOST_LABELS = 130
 _MOST_SAMPLED, _FEWEST_SAMPLED, _SAMPLED_CELLS = 50_000, 5_000, 1_000_000
 _DATE = r"\d{4}[-/]\d\d?[-/]\d.*|\d\d?[-/.]\d\d?[-/.]\d{2}.*|.{0,3}[A-Za-z]{3}.{1,12}\d{4}\b.*:.*"
+_DATE += r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d.*|(?:[A-Za-z]+,? ){1,2}\d\d?,? \d{4}.*|\d{4}\.\d\d\.\d.*"
 
 
 @dataclass(frozen=True, eq=False)

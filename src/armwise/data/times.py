@@ -73,13 +73,26 @@ def without_offset(table: Table, column: Column, times: Times) -> str | None:
     return found
 
 
+def spans_dates(first: float, last: float) -> bool:
+    """Whether numbers in this range are a spreadsheet's days, or dates like 20260413."""
+    return _are_serial(first, last) or _are_compact(first, last)
+
+
+def _are_serial(first: float, last: float) -> bool:
+    return _SERIAL_DAYS[0] <= first <= last <= _SERIAL_DAYS[1]
+
+
+def _are_compact(first: float, last: float) -> bool:
+    return all(re.fullmatch(rf"{_COMPACT}\.0", str(float(end))) for end in (first, last))
+
+
 def _from_numbers(table: Table, column: Column, value: Expr) -> Times:
     found = _only_reading(table, column, [value], on_the_wall=False)
     first, last = found.first, found.last
-    if _SERIAL_DAYS[0] <= first <= last <= _SERIAL_DAYS[1]:
+    if _are_serial(first, last):
         seconds = call("ROUND", exp.paren(value - number(_SERIAL_EPOCH)) * number(_DAY))
         return _only_reading(table, column, [seconds], on_the_wall=True)
-    if all(re.fullmatch(rf"{_COMPACT}\.0", str(float(end))) for end in (first, last)):
+    if _are_compact(first, last):
         digits = as_text(try_cast(value, "BIGINT"))
         if not table.has(exp.not_(matches(digits, _COMPACT))):
             padded = replaced(digits, r"^(\d+)$", r"\1 000000")

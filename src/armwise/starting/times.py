@@ -6,7 +6,7 @@ import numpy as np
 
 from armwise.data.sql import count_where, is_blank
 from armwise.data.survey import Profile, Survey
-from armwise.data.times import Times, as_times
+from armwise.data.times import Times, as_times, spans_dates
 from armwise.errors import ArmwiseError
 from armwise.starting import vocabulary as names
 from armwise.starting.draft import Section
@@ -27,9 +27,12 @@ def holds_times(item: Profile) -> bool:
     if item.is_time or item.numbers is None or not names.says(item.name, names.TIME):
         return item.is_time
     known = item.numbers[~np.isnan(item.numbers)]
-    return bool(known.size) and any(
-        known.min() > _EARLIEST * scale and known.max() < _LATEST * scale
-        for scale in (1, 1e3, 1e6, 1e9)
+    if not known.size:
+        return False
+    first, last = known.min(), known.max()
+    scales = (1, 1e3, 1e6, 1e9)
+    return spans_dates(first, last) or any(
+        _EARLIEST < first / s <= last / s < _LATEST for s in scales
     )
 
 
