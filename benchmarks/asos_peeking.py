@@ -34,7 +34,8 @@ def followed(series: pd.DataFrame, planned: bool) -> dict[str, object] | None:
     (effect,) = experiment.analyze(summary=as_summary(series)).effects
     if effect.p_value is None:
         return None
-    stop = next((at for at in effect.path if at.p_value is not None and at.p_value < 0.05), None)
+    early = (at for at in effect.path[:-1] if at.p_value is not None)
+    stop = next((at for at in early if at.p_value < 0.05), None)
     return {
         "experiment": last.experiment_id,
         "days": last.time_since_start,

@@ -15,7 +15,10 @@ from armwise.stats.windows.panel import Runs
 from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand
 from armwise.text import counted
 
-_NO_FIT = "There is no estimate: the arms cannot be told apart from the method's other terms."
+_NO_FIT = (
+    "There is no estimate: the arms cannot be told apart from the method's other terms, or those "
+    "leave no noise to measure."
+)
 _NO_INTERVAL = "The interval is open: so few schedules were possible that none is rare."
 
 

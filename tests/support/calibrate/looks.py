@@ -27,7 +27,7 @@ WAYS = {
     "Daily looks, `sequential` without one": (True, False),
 }
 # A look is analysed only if a plain z gets this far toward its boundary. A test checks that.
-NEAR = 0.6
+NEAR = 0.7
 _SCHEDULES_PER_MARKET = 250
 
 
