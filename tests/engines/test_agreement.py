@@ -232,7 +232,8 @@ def test_planning_from_more_units_than_fit(agreed, command, unit):
 @pytest.mark.usefixtures("few_fit")
 def test_a_rule_for_more_units_than_fit(agreed, tmp_path):
     table, out, written = shoppers(700), tmp_path / "out.csv", []
-    table["spend"] += 100 * (table["arm"] == "new") * np.sign(table["before"].rank() - 350)
+    likes = np.sign(table["before"].rank() - 350)
+    table["spend"] += (table["arm"] == "new") * 5 * table["spend"].std() * likes
 
     def body(put):
         metrics = {"spend": {"mean": "spend", "covariates": ["before", "country"]}}

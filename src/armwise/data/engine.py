@@ -52,12 +52,15 @@ class Table:
     def uploaded(cls, engine: Engine, batches: Iterable[Mapping[str, NDArray[Any]]]) -> "Table":
         """The rows of one batch or more, of which only one at a time is held here."""
         parts = [cls(engine, engine.upload(batch)).query([exp.Star()]) for batch in batches]
+        if len(parts) == 1:
+            return cls(engine, parts[0].subquery("batch"))
         while len(parts) > 1:  # in pairs, since a chain of hundreds is too deep to print
             pairs = zip(parts[::2], parts[1::2], strict=False)
             unions = (exp.union(*pair, distinct=False, copy=False) for pair in pairs)
             odd = parts[len(parts) // 2 * 2 :]
             parts = [*(exp.select("*").from_(own.subquery("pair")) for own in unions), *odd]
-        return cls(engine, parts[0].subquery("batches"))
+        # To sort a union, DuckDB holds memory for each of its members.
+        return cls(engine, engine.keep(parts[0]))
 
     def columns(self) -> dict[str, Kind]:
         return self.engine.describe(self.query([exp.Star()]))
