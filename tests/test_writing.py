@@ -99,7 +99,7 @@ def test_no_output_replaces_the_experiment_file(option):
 def test_units_never_replace_the_arms_table():
     experiment = factorial(table="arms.csv")
     experiment.assign(out="arms.csv")
-    with pytest.raises(armwise.ArmwiseError, match='matches "arms\\.csv"'):
+    with pytest.raises(armwise.ArmwiseError, match=r"is factorial\.table"):
         experiment.assign("users.csv", out="logs/../arms.csv", force=True)
 
 

@@ -34,16 +34,18 @@ def output_path(
             f"Cannot write {quoted(path)}. End its name in {joined(suffixes, 'or')}."
         )
     require_writable(path)
-    data = spec.data
-    stated = [data.source, data.history, data.summary, *(e.source for e in spec.events.values())]
-    stated += [] if is_design else [spec.switchback.schedule, spec.factorial.table]
-    for folder, names in ((home, stated), (Path(), inputs)):
-        for name in names:
-            if isinstance(name, str | PathLike) and _reads(folder, Path(name).expanduser(), path):
-                raise ArmwiseError(
-                    f"{quoted(path)} holds the experiment's data, or would be read as such: it "
-                    f"matches {quoted(name)}. Choose another name."
-                )
+    stated = {f"data.{key}": getattr(spec.data, key) for key in ("source", "history", "summary")}
+    stated |= {f"events.{name}.source": events.source for name, events in spec.events.items()}
+    if not is_design:
+        stated["switchback.schedule"] = spec.switchback.schedule
+        stated["factorial.table"] = spec.factorial.table
+    read = [(key, home, name) for key, name in stated.items()]
+    for key, folder, name in read + [("an input", Path(), name) for name in inputs]:
+        if isinstance(name, str | PathLike) and _reads(folder, Path(name).expanduser(), path):
+            raise ArmwiseError(
+                f"{quoted(path)} holds the experiment's data, or would be read as such: "
+                f"{quoted(name)} is {key}. Choose another name."
+            )
     return path
 
 
