@@ -1,7 +1,7 @@
 """The methods, as `analyze` and `simulate` both run them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -11,7 +11,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Mask
+from armwise.stats.moments import ROUNDING, Mask
 from armwise.stats.windows import regression
 from armwise.stats.windows.design_based import DesignBased
 from armwise.stats.windows.estimates import Estimates
@@ -115,7 +115,13 @@ class Methods:
             "randomization": lambda: self.plain.effects(runs, seed),
             "row": lambda: regression.row(panel, runs),
         }
-        return methods[method]()
+        # Where the arms and covariates explain everything, what is left is rounding error.
+        means = runs.means(panel)
+        rounding = np.sqrt(ROUNDING * (means**2).sum(axis=1)) / means.shape[1]
+        return [
+            replace(fit, std_error=np.where(fit.std_error > rounding, fit.std_error, np.nan))
+            for fit in methods[method]()
+        ]
 
     def unadjusted(self, runs: Runs) -> list[Estimates]:
         """The plain difference over rows, which adjustment is measured against."""

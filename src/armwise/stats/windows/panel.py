@@ -8,6 +8,8 @@ import numpy as np
 from armwise.stats.design import independent
 from armwise.stats.moments import ROUNDING, Floats, Indices, Mask
 
+_VAST = 1e12
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -85,17 +87,14 @@ def effective_count(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights or 1))
 
 
-def solve(matrices: Floats, right: Floats) -> Floats:
-    """Solve a stack of systems. A singular one gives NaN, and does not stop the rest."""
+def inverse(matrices: Floats) -> Floats:
+    """Invert a stack of matrices. A singular one gives NaN, and does not stop the rest."""
     size = np.sqrt(np.abs(np.einsum("...ii->...i", matrices)))
     size = np.where(size > 0, size, 1)
-    scaled = matrices / (size[..., :, None] * size[..., None, :])
-    sound = (np.linalg.slogdet(scaled)[1] > -8 * matrices.shape[-1] - 8)[..., None, None]
-    solved = np.linalg.solve(
-        np.where(sound, scaled, np.eye(size.shape[-1])), right / size[..., None]
-    )
-    return np.where(sound, solved / size[..., None], np.nan)
-
-
-def inverse(matrices: Floats) -> Floats:
-    return solve(matrices, np.eye(matrices.shape[-1]))
+    scale = size[..., :, None] * size[..., None, :]
+    scaled = matrices / scale
+    has_one = np.isfinite(np.linalg.slogdet(scaled)[1])[..., None, None]
+    inverted = np.linalg.inv(np.where(has_one, scaled, np.eye(size.shape[-1])))
+    # Rounding gives most singular matrices an inverse, but a vast one.
+    is_sound = np.abs(inverted).max(axis=(-2, -1), keepdims=True, initial=0) < _VAST
+    return np.where(has_one & is_sound, inverted / scale, np.nan)

@@ -7,7 +7,7 @@ import numpy as np
 
 from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.estimates import Estimates, each_arm
-from armwise.stats.windows.panel import Panel, Runs, inverse, solve
+from armwise.stats.windows.panel import Panel, Runs, inverse
 
 _RESAMPLES = 1_000
 _FEWEST_BLOCKS = 14
@@ -119,9 +119,8 @@ def cluster(panel: Panel, runs: Runs) -> list[Estimates]:
     own, shared = (stretched * pulled).sum(axis=2), (pulled**2).sum(axis=2)
     by_arm = pulled.transpose(0, 3, 1, 2)
     spread = (own**2 - 2 * own * shared).sum(axis=1) + ((by_arm.mT @ by_arm) ** 2).sum(axis=(2, 3))
-    return each_arm(
-        coefficients[:, model.arms], variances, (own - shared).sum(axis=1) ** 2 / spread
-    )
+    df = (own - shared).sum(axis=1) ** 2 / np.where(spread > 0, spread, np.nan)
+    return each_arm(coefficients[:, model.arms], variances, df)
 
 
 def _stretch(leverage: Floats) -> Floats:
@@ -180,7 +179,7 @@ def block_bootstrap(panel: Panel, runs: Runs, seed: int) -> list[Estimates]:
     sums[..., slopes, slopes] += 1e-9 * sums[..., :1, 0]
     # A resample that lacks an arm has no estimate, and is passed over.
     resampled = np.ma.masked_invalid(
-        solve(sums[..., :terms], sums[..., terms:])[:, :, model.arms, 0]
+        (inverse(sums[..., :terms]) @ sums[..., terms:])[:, :, model.arms, 0]
     )
     variances = resampled.var(axis=1).filled(np.nan) * blocks / max(blocks - 1, 1)
     return each_arm(model.fit(model.size)[0][:, model.arms], variances, blocks - 1)
