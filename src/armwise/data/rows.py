@@ -25,8 +25,7 @@ from armwise.data.sql import (
 )
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
-from armwise.spec.limits import LARGEST
-from armwise.spec.limits import MOST_ARMS as MOST_ARMS
+from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
 from armwise.spec.metric import Metric
 from armwise.text import counted, loose, quoted
 
@@ -207,6 +206,11 @@ def profile(
                 f"Column {quoted(name)} has an {'infinite' if math.isinf(extreme) else 'absurd'} "
                 f"value, {extreme:g}, in {counted(rows, 'row')}. "
                 "Correct those cells or leave them blank."
+            )
+        if 0 < max(-low, high) < SMALLEST:
+            raise ArmwiseError(
+                f"Column {quoted(name)} has no value further from zero than {max(-low, high):g}, "
+                "which is too small to compute with. Give it in a smaller unit."
             )
         profiles[name] = Numbers(value, count - known, low, high)
     return profiles

@@ -20,6 +20,7 @@ from armwise.stats.policies.fit import Fit, fit
 
 METHOD = "adjusted"
 ANY_POLICY = "any policy"
+_NO_NOISE = "There is no estimate: the model fits these arms exactly, so their noise is unknown."
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def fit_all(population: Population, look: Look, terms: Terms) -> Fitted:
             if found:
                 comparison = Comparison(found, share, fits[name].dropped)
                 effect = compared(effect, comparison, look.spec.analysis.alpha)
-            effects.append(with_notes(effect, left_out))
+            effects.append(with_notes(effect, None if found else _NO_NOISE, left_out))
     return Fitted(summaries, fits, effects)
 
 

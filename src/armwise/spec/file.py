@@ -22,7 +22,7 @@ def read_settings(path: Path) -> dict[str, Any]:
             f"The experiment file {quoted(path)} is not UTF-8 text. "
             "Give the path of a .toml file that is saved as UTF-8."
         ) from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # also endless digits or brackets
         raise ArmwiseError(
             f"The experiment file {quoted(path)} is not valid TOML: {error}. "
             'Settings look like key = "text", in straight quotes, with / in paths.'

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from armwise.errors import ArmwiseError
-from armwise.text import joined, suggestion
+from armwise.text import joined, suggestion, without_passwords
 
 _LIST = 'a list of names, such as ["a", "b"]'
 _EXPECTED = {
@@ -29,6 +29,7 @@ _EXPECTED = {
     "less_than_equal": "a number of at most {le:,.15g}",
     "callable_type": "a Python function",
 }
+_LONGEST_QUOTED = 200
 _FIRST_LINE = 'Make design = "ab", "switchback" or "factorial" the first line.'
 
 
@@ -86,6 +87,11 @@ def _section_in(annotation: Any) -> type[BaseModel] | None:
 
 
 def _as_written(value: object) -> str:
-    if isinstance(value, str | int | float | list | tuple | None):
-        return json.dumps(value, ensure_ascii=False, default=lambda item: type(item).__name__)
-    return f"a {type(value).__name__}"
+    if not isinstance(value, str | int | float | list | tuple | None):
+        return f"a {type(value).__name__}"
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=lambda item: type(item).__name__)
+    except ValueError:  # Python will not write out a number of thousands of digits
+        return "an endless value"
+    text = without_passwords(text)
+    return text if len(text) <= _LONGEST_QUOTED else f"{text[:_LONGEST_QUOTED]}..."
