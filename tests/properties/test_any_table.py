@@ -1,0 +1,58 @@
+"""Any small table gives a sound result or an ArmwiseError."""
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import armwise
+
+from support.odd_cases import DESIGNS, Case, cases
+from support.sound import result_or_refusal
+
+pytestmark = pytest.mark.usefixtures("short_plans")
+MEAN = {"mean": "y", "missing": "zero"}
+ADJUSTED = MEAN | {"covariates": ["x"]}
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@settings(max_examples=12, phases=[Phase.generate])
+@given(data=st.data())
+def test_analyze(design, data):
+    result_or_refusal(data.draw(cases(design, "analyze")).run, page=data.draw(st.booleans()))
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@settings(max_examples=5, phases=[Phase.generate])
+@given(data=st.data(), command=st.sampled_from(["simulate", "forecast", "plan", "policy"]))
+def test_the_other_commands(design, data, command):
+    result_or_refusal(data.draw(cases(design, command)).run)
+
+
+def has_no_estimate(case):
+    effect, *_ = result_or_refusal(case.run).effects
+    return (effect.estimate, effect.p_value) == (None, None) and "no estimate" in effect.note
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("table", [{"y": "rounded"}, {"y": "by arm"}, {"x": "y"}], ids=str)
+def test_rounding_error_is_not_taken_for_noise(design, table):
+    # With the outcome as its covariate, a switchback's default still has noise left.
+    options = {"method": "cluster"} if design == "switchback" and "x" in table else {}
+    assert has_no_estimate(Case(design, "analyze", ADJUSTED, {"rows": 200} | table, {}, options))
+
+
+@pytest.mark.parametrize("method", ["cluster", "wls", "block-bootstrap"])
+def test_a_switchback_regression_on_a_covariate_that_is_the_arm(method):
+    metric, table = MEAN | {"covariates": ["x", "group"]}, {"rows": 400, "group": "by arm"}
+    assert has_no_estimate(Case("switchback", "analyze", metric, table, {}, {"method": method}))
+
+
+def test_a_factorial_contrast_without_variance_has_a_note():
+    metric = {"ratio": ["y", "z"], "covariates": ["x", "group"]}
+    table = {"seed": 7, "group": "own", "per_unit": 3, "y": "signs", "z": "tiny", "x": "flags"}
+    assert has_no_estimate(Case("factorial", "analyze", metric, table, {"data": {"unit": "user"}}))
+
+
+def test_values_whose_squares_vanish_are_refused():
+    with pytest.raises(armwise.ArmwiseError, match="too small to compute with"):
+        Case("factorial", "analyze", MEAN, {"y": "vanishing"}).run()
