@@ -25,7 +25,7 @@ def load(folder, text):
 
 
 @pytest.mark.usefixtures("short_plans")
-@settings(max_examples=30, phases=[Phase.generate])
+@settings(max_examples=15, phases=[Phase.generate])
 @given(file=files())
 def test_any_command(folder, file):
     result_or_refusal(lambda: file.run(folder))

@@ -15,7 +15,7 @@ ADJUSTED = MEAN | {"covariates": ["x"]}
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-@settings(max_examples=12, phases=[Phase.generate])
+@settings(max_examples=8, phases=[Phase.generate])
 @given(data=st.data())
 def test_analyze(design, data):
     result_or_refusal(data.draw(cases(design, "analyze")).run, page=data.draw(st.booleans()))

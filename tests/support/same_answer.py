@@ -78,9 +78,9 @@ _NAMING = ("metric", "arm", "factor", "level", "segment", "name", "method", "rul
 def figures(value, path=()):
     """Every number of a document, by the names of the entries that hold it."""
     if isinstance(value, dict):
-        # A factor's effect has a sentence for its arm, such as "f = on".
-        names = value | {"arm": None} if "factor" in value else value
-        path += tuple(str(names[key]) for key in _NAMING if key in names)
+        names = (str(value[key]) for key in _NAMING if key in value)
+        # A factorial's effects also have a phrase for an arm, such as "f = on".
+        path += tuple(name for name in names if " = " not in name)
         return {k: v for key, own in value.items() for k, v in figures(own, (*path, key)).items()}
     if not isinstance(value, list | tuple):
         return {} if isinstance(value, str) or path[-1] == "relative_time" else {path: value}
