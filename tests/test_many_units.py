@@ -202,3 +202,15 @@ def test_a_rule_from_a_sample_is_given_to_every_unit(bounded, tmp_path):
     bounded(lambda: own.policy(users(), score=users()[::-1], out=scored))
     assert pd.read_parquet(scored).arm.tolist() == given.arm.tolist()
     assert bounded(found.recommend).columns["arm"].tolist() == given.arm.tolist()
+
+
+@pytest.mark.usefixtures("no_error_rate")
+def test_a_cap_that_was_only_advice_does_not_cost_the_plan(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    expected = experiment("spend").plan(users()[:500]).units
+    monkeypatch.setattr("armwise.data.caps._bounds", exhausted)
+    found = experiment("spend").plan(users()[:500])
+    assert found.units == expected
+    assert "for lack of memory" in " ".join(found.notes)

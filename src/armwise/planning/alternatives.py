@@ -54,6 +54,8 @@ def alternatives_of(inputs: Inputs) -> Alternatives:
         return _tried(inputs, unused_columns(inputs, header)) if header else Alternatives()
     except ArmwiseError as error:
         return Alternatives(notes=(f"No other covariates or caps were tried. {error.args[0]}",))
+    except MemoryError:  # a cap's exact quantile cannot spill to disk
+        return Alternatives(notes=("No other covariates or caps were tried, for lack of memory.",))
 
 
 def _tried(inputs: Inputs, columns: list[str]) -> Alternatives:
