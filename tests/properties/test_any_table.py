@@ -53,6 +53,12 @@ def test_a_factorial_contrast_without_variance_has_a_note():
     assert has_no_estimate(Case("factorial", "analyze", metric, table, {"data": {"unit": "user"}}))
 
 
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_total_of_outcomes_that_are_all_dropped(design):
+    metric, table = {"sum": "y", "missing": "drop"}, {"rows": 400, "y": "blank"}
+    assert has_no_estimate(Case(design, "analyze", metric, table))
+
+
 def test_values_whose_squares_vanish_are_refused():
     with pytest.raises(armwise.ArmwiseError, match="too small to compute with"):
         Case("factorial", "analyze", MEAN, {"y": "vanishing"}).run()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,9 +57,11 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
 def as_effect(value: object) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not (isinstance(value, Real) and -LARGEST <= value <= LARGEST):
+    # Compared before it is converted, as a whole number can be too large for a float.
+    is_usual = isinstance(value, Real) and abs(cast(float, value)) <= LARGEST
+    if isinstance(value, bool) or not is_usual:
         raise ArmwiseError(f"effect is {value!r}. Use a number in the metric's units.")
-    return float(value)
+    return float(cast(float, value))
 
 
 def planned_effect(metric: Metric, level: float) -> float | None:

@@ -68,6 +68,8 @@ def per_unit(
     moments: Moments, offset: float, layout: Layout, active: Mask, counted: Mask
 ) -> Measure:
     """Each unit's total. A `counted` unit without rows is a zero."""
+    if not moments.count[counted].any():
+        raise NotEstimableError("There is no estimate: every outcome is blank.")
     size = counted.astype(float)
     totals = moments.count * (moments.mean[:, NUMERATOR] + offset)
     level = float(totals.sum() / size.sum())
