@@ -162,9 +162,10 @@ def switchback(**data):
         ("2026-03-06", lambda at: at.dt.tz_localize(None)),
         ("2026-10-30", lambda at: at),
         ("2026-10-30", lambda at: at.dt.strftime("%Y-%m-%dT%H:%M:%S%z")),
+        ("2026-10-30", lambda at: at.dt.strftime("%Y-%m-%d %H:%M%z")),
         ("2026-10-30", lambda at: at.dt.strftime("%d/%m/%Y %H:%M")),
     ],
-    ids=["spring-wall", "autumn-instants", "autumn-offsets", "autumn-text"],
+    ids=["spring-wall", "autumn-instants", "autumn-offsets", "autumn-minutes", "autumn-text"],
 )
 def test_a_switchback_across_a_clock_change(agreed, start, stored):
     table = deliveries(start).assign(at=lambda rows: stored(rows["at"]))

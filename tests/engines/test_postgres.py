@@ -171,7 +171,8 @@ def test_a_failure_in_an_optional_step_fails_the_plan(source):
 
 
 def test_what_postgres_cannot_compute_is_refused(postgres):
-    tiny = in_postgres(postgres, USERS.assign(spend=USERS["spend"] * 1e-200))
+    spend = [1, -1, *(USERS["spend"][2:] * 1e-200)]
+    tiny = in_postgres(postgres, USERS.assign(spend=spend))
     assert "Rescale" in refusal(tiny)
     for cell, problem in [("2026-02-30 10:00", "Correct that time"), ("2 March 2026", "Write ti")]:
         assert problem in refusal(in_postgres(postgres, USERS.assign(at=cell)), time="at")

@@ -119,6 +119,11 @@ def test_a_session_lost_between_batches_gives_no_result(spark_and_address, tmp_p
     assert "The connection to Spark was lost" in refusal(source, method="bootstrap")
 
 
+def test_a_day_that_does_not_exist_is_refused_as_in_a_file(spark, tmp_path):
+    table = USERS.assign(at="2026-02-30 10:00")
+    assert refusal(in_spark(spark, tmp_path, table), time="at") == refusal(table, time="at")
+
+
 def test_a_task_that_fails_gives_no_result(spark):
     query = "SELECT 'control' AS arm, 1 / (id - 3) AS spend FROM range(5)"
     assert "DIVIDE_BY_ZERO" in refusal({"spark": spark, "query": query})

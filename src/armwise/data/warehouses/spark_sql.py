@@ -31,7 +31,9 @@ class SparkRewriter(Rewriter):
 
     def parsed(self, cell: Expr, kind: Kind) -> Expr:
         cell = cell if kind is Kind.FLOAT else function("REPLACE", cell, text("/"), text("-"))
-        return exp.TryCast(**cast(cell, _TYPES[kind]).args)
+        if kind is Kind.INSTANT:  # Spark reads a zone only after seconds
+            cell = replacing(cell, r"^(\S+[ T]\d+:\d\d)([^:])", "$1:00$2")
+        return exp.TryCast(**cast(cell, _TYPES[kind]).args, safe=True)
 
     def spelled(self, value: Expr, kind: Kind | None) -> Expr:
         label = cast(value, "STRING")
