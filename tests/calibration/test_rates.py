@@ -10,9 +10,9 @@ from armwise.stats.balance import covariate_tests
 from armwise.stats.classic import cuped, linearized, welch
 
 from support.arrays import cells_of
-from support.calibrate import ab, factorial, looks, samples
+from support.calibrate import ab, factorial, looks, page, samples
 from support.calibrate.families import FAMILIES
-from support.calibrate.scoring import ALPHA, Mean
+from support.calibrate.scoring import ALPHA, Mean, Outcome, Study
 
 
 def noise(runs):
@@ -143,3 +143,27 @@ def test_results_that_move_together_count_once_in_the_monte_carlo_error():
     alone = Mean.of([1] * 5 + [0] * 95)
     assert (alone.value, alone.error) == pytest.approx((0.05, noise(100) / 3))
     assert Mean.of([[1, 1, np.nan]] * 5 + [[0, 0, np.nan]] * 95) == alone
+
+
+@pytest.mark.parametrize(
+    ("errors", "is_fault"), [((13, 13), False), ((14, 0), True), ((0, 15), True)]
+)
+def test_a_fault_is_found_and_written_to_the_page(errors, is_fault):
+    def simulate(rng, has_effect, runs):
+        erred = [*(np.arange(200) < errors[has_effect]), *[np.nan] * 50]
+        return [{ab.CAP: Outcome(own)} for own in erred]
+
+    score, before = Study("Made up", simulate).scores()[ab.CAP], page.PAGE.read_text("utf-8")
+    assert (score.is_fault, score.null.declined) == (is_fault, 0.2)
+    after = page.rewritten(before, ab.CAP, [score])
+    assert ("| Made up **Fault** |" in after) == is_fault
+    assert "cap 0.95" in before
+    assert "cap 0.95" not in after
+    assert after.count("\n#") == before.count("\n#")
+
+
+def test_the_page_has_every_setting_and_no_fault():
+    text = page.PAGE.read_text("utf-8")
+    titles = [study.title for studies in FAMILIES.values() for study in studies]
+    assert [title for title in titles if f"| {title} |" not in text] == []
+    assert "**Fault**" not in text
