@@ -233,8 +233,12 @@ def test_a_statistic_that_cannot_be_resampled_gets_a_note(function, units, words
         (armwise.statistic(lambda a, b: 0.0, "spend"), "failed with TypeError"),
         (armwise.statistic(np.sort, "spend"), "return one number"),
         (armwise.statistic(np.sum, "spend"), "the larger arm would win"),
-        (armwise.statistic(np.mean, "spend", covariates=["before"]), "cannot be adjusted"),
     ],
 )
 def test_a_faulty_statistic_is_refused(metric, words):
     assert words in refusal(shoppers(), metric)
+
+
+def test_a_statistic_takes_no_covariates():
+    with pytest.raises(armwise.ArmwiseError, match="cannot be adjusted"):
+        armwise.statistic(np.mean, "spend", covariates=["before"])

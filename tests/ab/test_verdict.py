@@ -41,6 +41,7 @@ def guardrail(**options):
             "rule out changes below -0.10 (-1.0%) and above +0.30 (+3.0%)",
         ),
         (0.1, {"mde": 0.4}, "no_clear_answer", "smaller than the 0.4 that was planned for"),
+        (0.1, {"relative_mde": 0.04}, "no_clear_answer", "smaller than the 0.4 that was planned"),
         (0.5, {"role": "secondary"}, "no_clear_answer", "no metric is primary"),
         (0.0, guardrail(margin=0.3), "ship", "stays within its margin of 0.3"),
         (0.0, guardrail(), "no_clear_answer", "could still change by -0.20"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import armwise
+from armwise.common.inputs import Inputs
 from armwise.common.units import open_experiment
 from armwise.data import predictions
 from armwise.data.unit_arrays import fetch_units
@@ -115,7 +116,7 @@ def test_a_switchback_predicts_rows():
 
 def test_a_days_outcomes_never_reach_its_own_predictions(tmp_path):
     def covariate(rows):
-        trial = read_trial(switchback(BY_DISTANCE), rows, tmp_path, tmp_path)
+        trial = read_trial(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
         return trial, trial.observed.metrics["minutes"].moments.mean[:, 2]
 
     rows = curved()
@@ -131,5 +132,5 @@ def test_a_days_outcomes_never_reach_its_own_predictions(tmp_path):
 def test_a_switchback_checks_its_predictors(tmp_path):
     rows = deliveries(days=10)
     rows["distance"] += rows["arm"] == "new"
-    trial = read_trial(switchback(BY_DISTANCE), rows, tmp_path, tmp_path)
+    trial = read_trial(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
     assert predictor_balance(switchback(BY_DISTANCE), trial).status != "pass"

@@ -12,6 +12,7 @@ from scipy import stats
 
 import armwise
 from armwise import ArmwiseError
+from armwise.common.inputs import Location
 from armwise.planning.switchback import designs, error_rate
 from armwise.planning.switchback.history import read_past
 from armwise.stats.sequential import Boundary
@@ -137,7 +138,7 @@ def test_slices_pool_to_the_units_that_analyze_reads_across_a_change_of_the_cloc
     )
     past, own = read_past(spec._inputs(None, history=rows)), designs.own_design(spec)
     period = past.slices.period
-    with open_log(spec, rows, Path(), "data.history", None) as log:
+    with open_log(spec, Location(rows, Path(), "data.history")) as log:
         direct = observe(spec, log, Grid.regular(past.regions, period.origin, own.window, 14))
     cut = past.slices.cut(own).observed
     ours, theirs = (one.metrics["m"].moments.take(cut.active) for one in (cut, direct))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import armwise
+from armwise.common.inputs import Location
 from armwise.common.look import Look
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.switchback.grid import Grid
@@ -111,7 +112,7 @@ def clear_results(planned, plan, rows, effect, schedules, seed):
         }
     )
     rows = rows.assign(early=1.0 * ((rows["at"] - START) % window < delay))
-    with open_log(spec, rows, Path(), "data.history", None) as log:
+    with open_log(spec, Location(rows, Path(), "data.history")) as log:
         origin = START.tz_localize("UTC").to_pydatetime()
         observed = observe(spec, log, Grid.regular(sorted(log.labels), origin, window, plan.days))
     known, shares = np.ones(len(observed.rows), bool), np.array([a.share for a in plan.arms])

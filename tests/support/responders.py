@@ -7,6 +7,7 @@ import pandas as pd
 
 import armwise
 from armwise.common.factors import PolicyArm
+from armwise.common.look import Look
 from armwise.data.unit_arrays import Values
 from armwise.personalization.policy import Request, learn
 from armwise.personalization.study import Study
@@ -41,7 +42,8 @@ class World:
         outcomes = {"y": Values(self.table.y.to_numpy(), np.ones(size), np.full(size, True))}
         features = {name: self.table[name].to_numpy() for name in spec.features}
         phase, users = np.zeros(size, int), np.arange(size)
-        study = Study(arms, self.arm, (None,), phase, users, outcomes, features, {}, (), ())
+        look = Look.at(spec, size)
+        study = Study(arms, self.arm, (None,), phase, users, outcomes, features, {}, (), (), look)
         request = Request(None, (), unlaunched=False, always=True, progress=lambda share: None)
         result, recommender, people = learn(spec, study, "y", request)
         return result, recommender.table(people)["arm"]

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from armwise.ab import resampled
 from armwise.ab.effects import CONTROL, METHODS, effects_on
+from armwise.ab.inferred import RESAMPLING
 from armwise.ab.phases import combined
 from armwise.common import unit_checks
 from armwise.common.checks import sample_ratio, worst_of
@@ -42,7 +43,7 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
 
 
 def require_method(method: str) -> None:
-    require_choice(method, [*METHODS, *resampled.RESAMPLING], "an A/B method")
+    require_choice(method, [*METHODS, *RESAMPLING], "an A/B method")
 
 
 def analyze_population(spec: ExperimentSpec, population: Population, method: str) -> Analysis:

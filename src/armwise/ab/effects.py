@@ -19,6 +19,7 @@ METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
     "cuped": lambda summary, arm: cuped(summary.cells, arm, CONTROL),
     "linearized": lambda summary, arm: linearized(summary.cells, arm, CONTROL),
 }
+WITHOUT_COVARIATES = ("welch", "linearized")
 
 
 def effects_on(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from armwise.ab.effects import WITHOUT_COVARIATES
 from armwise.ab.inferred import RESAMPLING, resampled_or_not, resampler_of
 from armwise.common.effects import (
     blank_effect,
@@ -27,8 +28,6 @@ from armwise.stats.resampling.bootstrap import Bootstrap
 from armwise.stats.resampling.parts import summed
 from armwise.stats.resampling.quantile import quantile_totals, quantiles_from
 
-_WITHOUT_COVARIATES = ("welch", "linearized")
-
 
 def quantile_effects(
     name: str,
@@ -40,7 +39,7 @@ def quantile_effects(
 ) -> list[Effect]:
     units, labels = population.units, [arm.arm for arm in arms]
     covariates = population.covariates.get(name)
-    if method in _WITHOUT_COVARIATES:
+    if method in WITHOUT_COVARIATES:
         method, covariates = "unadjusted", []
     elif covariates is None:
         covariates = units.covariates.usable_for(spec.metrics[name], spec)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from armwise.ab.inferred import RESAMPLING, resampled_or_not, resampler_of
+from armwise.ab.inferred import resampled_or_not, resampler_of
 from armwise.ab.quantiles import quantile_effects
 from armwise.ab.statistics import statistic_effects
 from armwise.common.effects import (
@@ -25,8 +25,6 @@ from armwise.stats.resampling.adjustment import adjustments
 from armwise.stats.resampling.bootstrap import Bootstrap
 from armwise.stats.resampling.parts import summed
 from armwise.stats.resampling.poisson import quotients
-
-__all__ = ["RESAMPLING", "effects_on"]
 
 
 def effects_on(

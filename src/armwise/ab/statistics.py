@@ -32,12 +32,6 @@ def statistic_effects(
     units: Units,
     arms: Sequence[Arm],
 ) -> list[Effect]:
-    metric = spec.metrics[name]
-    if metric.covariates or metric.predictors or metric.before:
-        raise ArmwiseError(
-            f"metrics.{name} is your own statistic, which cannot be adjusted for covariates. "
-            "Remove them, or pass them to the function as columns."
-        )
     rows = MetricRows.of(units, units.row_values[name])
     samples = [_sample(_checked(name, function), rows, arm.arm, spec.seed) for arm in arms]
     values = [_value(name, sample) for sample in samples]

@@ -96,8 +96,7 @@ class Planning(Located):
             raise ArmwiseError("units does not apply to a switchback. Set switchback.days instead.")
         from armwise.switchback.simulate import simulate as simulate_switchback
 
-        where = inputs.history
-        return Simulation(**vars(simulate_switchback(self, where.source, where.folder, options)))
+        return Simulation(**vars(simulate_switchback(inputs, options)))
 
 
 def _names(methods: object) -> list[str]:

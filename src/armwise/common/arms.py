@@ -9,7 +9,7 @@ from armwise.text import listed, natural_order, quoted, spelling, suggestion
 
 def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
     """The arms before there are any data: [split], or else two equal ones."""
-    control = spec.data.control or "control"
+    control = spec.data.control_name
     return dict(spec.split or {control: 1.0, "new" if control == "treatment" else "treatment": 1.0})
 
 

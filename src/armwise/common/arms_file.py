@@ -68,7 +68,7 @@ def run_of(
 
     The control's cells hold its label. They may be blank if the row's arm or the file names it.
     """
-    control = spelling(spec.data.control or "control")
+    control = spelling(spec.data.control_name)
     found = [
         cell and (match_label(cell, levels) or match_label(_with_point(cell), levels))
         for cell, levels in zip(cells, spec.factors.values(), strict=True)

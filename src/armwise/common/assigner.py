@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Mapping
 from datetime import date, datetime, time
-from zoneinfo import ZoneInfo
 
 from armwise.common.hashing import Split, digest, draw, salt, unit_key
 from armwise.errors import ArmwiseError
@@ -27,7 +26,7 @@ class Assigner:
         self.strata = () if settings.stratify is False else spec.data.strata
         self.splits = [Split.of(split) for split in (weights, *(p.split for p in spec.phases))]
         self.arms = self.splits[0].arms
-        self._zone = ZoneInfo(spec.data.timezone)
+        self._zone = spec.data.zone
         self._starts = [in_zone(phase.start, self._zone).timestamp() for phase in spec.phases]
         self._salt, self._traffic = salt("unit", spec.name, spec.seed), settings.traffic
         self._layer_salt, self._slice = salt("layer", settings.layer), settings.slice

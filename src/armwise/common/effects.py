@@ -11,6 +11,8 @@ from armwise.stats.comparison import Comparison, ConstantError
 from armwise.stats.inference import Inference, NotEstimableError
 from armwise.text import counted, listed, quoted
 
+DEFAULT = "adjusted"  # the method, in every design
+
 
 def blank_effect(
     name: str,
@@ -88,3 +90,9 @@ def compared(effect: AnyEffect, comparison: Comparison, alpha: float) -> AnyEffe
 def left_out_note(units: Units, metric: str, kept: int) -> str | None:
     count = sum(units.per_arm.values()) - kept
     return f"Left out: {counted(count, 'unit')} {units.left_out_as(metric)}." if count else None
+
+
+def row_estimand(metric: Metric) -> str:
+    """The estimand of a metric that weighs all rows alike."""
+    kind = "ratio of totals" if metric.ratio else "quantile" if metric.quantile else "mean"
+    return f"per row: the change in the {'statistic' if metric.statistic else kind} over all rows"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import date
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from armwise.data.event_rows import event_columns, read_events
 from armwise.data.sources import open_source
 from armwise.errors import ArmwiseError
 from armwise.spec.metric import Metric
-from armwise.spec.times import in_zone
 from armwise.stats.moments import Mask
 from armwise.stats.series.anomalies import find_anomalies
 
@@ -47,7 +45,7 @@ class EventOutage:
 def event_outages(inputs: Inputs) -> dict[str, EventOutage]:
     """By event table. Call it after the tables were read, which reports what is wrong in them."""
     spec, found = inputs.spec, {}
-    zone = ZoneInfo(spec.data.timezone)
+    zone = spec.data.zone
     for name in dict.fromkeys(item.events for item in spec.metrics.values() if item.events):
         where, wanted = inputs.events(name), event_columns(spec, name)
         try:
@@ -56,8 +54,7 @@ def event_outages(inputs: Inputs) -> dict[str, EventOutage]:
                 days = read_days(events.table, events.time, zone)
         except ArmwiseError:  # a stream, which can be read only once
             continue
-        stated = [(in_zone(day, zone).date() - days.first).days for day in spec.planning.outages]
-        listed = np.isin(np.arange(len(days.rows)), stated)
+        listed = days.among(spec.planning.outages)
         # A listed day may be an outage of the exposures alone, or one of only some hours.
         lost = days.missing | (listed & find_anomalies(days.rows).is_anomalous)
         if lost.any():

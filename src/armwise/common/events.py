@@ -122,8 +122,8 @@ def _period(
     latest = max(exposures.end, *(events.activity.end for events in tables))
     # The time of the experiment's export says nothing about how far its history reaches.
     if stated is None or (is_history and latest < stated):
-        return _Period(units.exposed, exposures.start, latest, False, ZoneInfo(spec.data.timezone))
-    return _Period(units.exposed, exposures.start, stated, True, ZoneInfo(spec.data.timezone))
+        return _Period(units.exposed, exposures.start, latest, False, spec.data.zone)
+    return _Period(units.exposed, exposures.start, stated, True, spec.data.zone)
 
 
 def _require_fitting_windows(events: EventRows, line: Timeline, exposed: Instants) -> None:

@@ -10,7 +10,7 @@ from armwise.common.arms import match_label
 from armwise.common.arms_file import read_arms, run_of
 from armwise.common.factors import PolicyArm, Run, levels_of
 from armwise.common.inputs import Inputs
-from armwise.data.engine import Kind, Table
+from armwise.data.engine import NO_ROWS, Kind, Table
 from armwise.data.labels import as_labels
 from armwise.data.rows import rows_per_label
 from armwise.data.sources import Column, Source
@@ -62,7 +62,7 @@ def launched_arms(source: Source, inputs: Inputs) -> tuple[Launched, Source, Col
 
 def _with_names(table: Table, labels: list[Expr], found: _Found) -> Table:
     if not found:
-        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+        raise ArmwiseError(NO_ROWS)
     cells = np.array([[cell or "" for cell in own] for own, *_ in found], dtype=object).T.copy()
     keys = {f"launched{index}": own for index, own in enumerate(cells)}
     names = np.array([name for _, name, _ in found], dtype=object)
@@ -75,7 +75,7 @@ def _with_names(table: Table, labels: list[Expr], found: _Found) -> Table:
 def _by_name(
     spec: ExperimentSpec, table: Table, labels: list[Expr], planned: list[PolicyArm]
 ) -> tuple[list[PolicyArm], _Found]:
-    arms, control = {arm.name: arm for arm in planned}, spec.data.control or "control"
+    arms, control = {arm.name: arm for arm in planned}, spec.data.control_name
     found: _Found = []
     for seen, count in rows_per_label(
         table, labels[0], "arm", str(spec.data.arm), MOST_ARMS
@@ -127,5 +127,5 @@ def _one_per_run(
     for number, run in enumerate(runs, 1):
         arms[run] = PolicyArm(f"arm{number:0{digits}}", run, 1 / len(runs))
     if None in seen:
-        arms.setdefault(None, PolicyArm(spec.data.control or "control", None, 0.0))
+        arms.setdefault(None, PolicyArm(spec.data.control_name, None, 0.0))
     return arms

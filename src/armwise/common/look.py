@@ -72,6 +72,8 @@ class Look:
             effect = replace(effect, p_value=self.p_value(effect.p_value))
         reading, prior = self.reading(effect), self.stated.analysis.prior
         scale = abs(effect.control_value or 0.0)
+        if metric := self.stated.metrics.get(effect.metric):
+            effect = replace(effect, mde=metric.mde_at(scale))
         if reading is None or (prior and not scale):
             return effect
         if effect.direction < 0:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import TypeVar
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def stages_of(
         points = int(np.clip(_UNITS_IN_ALL // size_of(population), _FEWEST_POINTS, _POINTS))
     stages: dict[date | float, tuple[Look, Sequence[Effect]]] = {}
     for day in evenly(enrolment.days, points):
-        end = datetime.combine(day + timedelta(1), time(), ZoneInfo(look.stated.data.timezone))
+        end = datetime.combine(day + timedelta(1), time(), look.stated.data.zone)
         so_far = subset(population, exposed.seconds < number(end.timestamp()))
         then = look.earlier(look_at(look.stated, so_far).size)
         stages[day] = then, estimate(so_far, then)

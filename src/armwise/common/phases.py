@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
@@ -19,7 +18,7 @@ from armwise.text import listed
 
 def phase_starts(spec: ExperimentSpec) -> list[datetime | None]:
     """The first phase has no start."""
-    return [None, *(in_zone(phase.start, ZoneInfo(spec.data.timezone)) for phase in spec.phases)]
+    return [None, *(in_zone(phase.start, spec.data.zone) for phase in spec.phases)]
 
 
 def phase_number(spec: ExperimentSpec, population: Population) -> Expr:

@@ -1,6 +1,7 @@
 """What a command needs of an experiment, asked for only when it runs."""
 
 from collections.abc import Collection
+from numbers import Integral
 from typing import TypeVar
 
 from armwise.errors import ArmwiseError
@@ -48,3 +49,9 @@ def require_choice(choice: str, choices: Collection[str], what: str) -> None:
             f"{quoted(choice)} is not {what}.{suggestion(choice, choices)} "
             f"Use {listed(choices, 'or')}."
         )
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise ArmwiseError(f"{name} is {value!r}. Use a whole number from {least} to {most:,}.")
+    return int(value)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
 
-from armwise.common.requirements import require_choice
+from armwise.common.requirements import require_choice, whole_number
 from armwise.errors import ArmwiseError
 from armwise.results.scores import Histograms, Score
 from armwise.spec.limits import LARGEST
@@ -16,6 +16,7 @@ from armwise.stats.moments import Floats
 
 _MOST_RUNS = 100_000
 _P_BINS, _ESTIMATE_BINS = 20, 30
+ONE_LOOK = "The test is sequential. Each run is one look at it, at this size."
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,6 @@ def checked(
     return replace(options, runs=runs, effect=as_effect(options.effect), methods=methods)
 
 
-def whole_number(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise ArmwiseError(f"{name} is {value!r}. Use a whole number from {least} to {most:,}.")
-    return int(value)
-
-
 def as_effect(value: object) -> float | None:
     if value is None:
         return None
@@ -66,8 +61,8 @@ def as_effect(value: object) -> float | None:
 
 def planned_effect(metric: Metric, level: float) -> float | None:
     """The metric's smallest gain that matters, with its sign."""
-    size = metric.mde or (metric.relative_mde or 0) * abs(level)
-    return (size if metric.better == "higher" else -size) or None
+    size = metric.mde_at(level)
+    return size and metric.direction * size
 
 
 def scored(score: Score, outcomes: Floats, alpha: float, relative_time: float) -> Score:

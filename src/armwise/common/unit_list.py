@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +62,7 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
         values = [id_values(unit), *levels.values()]
         if spec.phases and data.time:
             times = as_times(source.table, source.columns[data.time], data.dates)
-            values += [as_instants(source.table, times, ZoneInfo(data.timezone), data.time).seconds]
+            values += [as_instants(source.table, times, data.zone, data.time).seconds]
         found, *others = all_rows(source, values)
     if blanks := int(np.ma.getmaskarray(found).sum()):
         raise ArmwiseError(

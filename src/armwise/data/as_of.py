@@ -1,7 +1,6 @@
 """Leaving out the rows after analysis.as_of."""
 
 from dataclasses import replace
-from zoneinfo import ZoneInfo
 
 from armwise.data.clock import as_instants, shown
 from armwise.data.sources import Source
@@ -15,7 +14,7 @@ from armwise.text import counted
 
 def stated_as_of(spec: ExperimentSpec) -> float | None:
     moment = spec.analysis.as_of
-    return in_zone(moment, ZoneInfo(spec.data.timezone)).timestamp() if moment else None
+    return in_zone(moment, spec.data.zone).timestamp() if moment else None
 
 
 def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str, ...]]:
@@ -28,7 +27,7 @@ def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str
             'analysis.as_of needs the time of each row. Under [data], set time = "..." to that '
             "column, or remove as_of."
         )
-    table, zone = source.table, ZoneInfo(data.timezone)
+    table, zone = source.table, data.zone
     if not table.summarize([count_rows()])[0]:
         return source, ()
     times = as_instants(

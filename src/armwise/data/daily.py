@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from itertools import pairwise
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.clock import DAY, Instants, as_instants, local
@@ -15,6 +17,7 @@ from armwise.data.rows import Rows
 from armwise.data.sql import Expr, call, count_rows, count_where, number
 from armwise.data.times import as_times
 from armwise.spec.experiment import Data
+from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.series.anomalies import WEEK
 from armwise.text import joined
@@ -50,6 +53,11 @@ class Days:
     def date_of(self, index: int) -> date:
         return self.first + timedelta(days=int(index))
 
+    def among(self, moments: Sequence[datetime]) -> Mask:
+        """The days on which any of these moments falls."""
+        chosen = [(in_zone(moment, self.zone).date() - self.first).days for moment in moments]
+        return np.isin(np.arange(len(self.rows)), chosen)
+
     def known(self, values: Floats) -> Floats:
         """Daily values, with NaN on the days that are partial or missing."""
         return np.where(self.whole, values, np.nan)
@@ -70,7 +78,7 @@ def row_instants(rows: Rows, data: Data) -> Instants | None:
     if rows.time is None:
         return None
     times = as_times(rows.table, rows.time, data.dates)
-    return as_instants(rows.table, times, ZoneInfo(data.timezone), rows.time.name)
+    return as_instants(rows.table, times, data.zone, rows.time.name)
 
 
 def midnight(day: date, zone: ZoneInfo) -> float:
@@ -85,7 +93,9 @@ def read_days(table: Table, instants: Instants, zone: ZoneInfo) -> Days:
     measures = [count_rows(), call("MIN", seconds), call("MAX", seconds)]
     rows, opens, closes = _by_day(table, instants, zone, first, size, measures)
     rows = np.nan_to_num(rows)
-    kept = _without_strays(rows)
+    filled = np.flatnonzero(rows)
+    filled = filled[without_strays(filled, rows[filled])]
+    kept = slice(int(filled[0]), int(filled[-1]) + 1)
     strays = int(rows.sum() - rows[kept].sum())
     first, rows = first + timedelta(days=kept.start), rows[kept]
 
@@ -143,13 +153,12 @@ def _wall_seconds(instants: Instants, zone: ZoneInfo, first: date, size: int) ->
     return reading.else_(latest) if reading.args["ifs"] else latest
 
 
-def _without_strays(rows: Floats) -> slice:
-    days = np.flatnonzero(rows)
+def without_strays(days: NDArray[Any], rows: Floats) -> Mask:
+    """Which of the ascending `days` belong with the rest, given each one's rows."""
     stretch = np.cumsum(np.diff(days, prepend=days[0]) > WEEK)
-    sizes = np.bincount(stretch, rows[days])
+    sizes = np.bincount(stretch, rows)
     main = np.flatnonzero(sizes >= min(_STRAY_SHARE * rows.sum(), sizes.max()))
-    kept = days[(main[0] <= stretch) & (stretch <= main[-1])]
-    return slice(int(kept[0]), int(kept[-1]) + 1)
+    return np.asarray((main[0] <= stretch) & (stretch <= main[-1]))
 
 
 def _is_cut(rows: Floats, unseen: Floats) -> bool:

@@ -12,6 +12,7 @@ from sqlglot import exp
 from armwise.data.sql import Expr, column, count_rows
 
 _VALUES_AT_ONCE = 2_000_000
+NO_ROWS = "The table has a header but no rows. Check the export or the query."
 
 
 class Kind(Enum):

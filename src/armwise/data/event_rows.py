@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from armwise.data.activity import Activity
 from armwise.data.clock import Instants, as_instants
-from armwise.data.engine import Projection, Table
+from armwise.data.engine import NO_ROWS, Projection, Table
 from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids
 from armwise.data.numbers import as_numbers
@@ -62,7 +62,7 @@ def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
 def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     data, events, metrics = spec.data, spec.events[name], _metrics_on(spec, name)
     if not source.table.summarize([count_rows()])[0]:
-        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+        raise ArmwiseError(NO_ROWS)
     filters, notes = filters_of(source, metrics, data.decimal)
     time, table = source.columns[str(events.time)], source.table
     if len(filters) == len(metrics):

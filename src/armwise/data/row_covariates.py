@@ -39,7 +39,7 @@ class Covariates:
 
     def usable_for(self, metric: Metric, spec: ExperimentSpec) -> list[str]:
         """A total over rows would adjust away the rows that a treatment adds to a sum or count."""
-        unusable = self.follow_rows if metric.sum or metric.count or metric.any else frozenset()
+        unusable = self.follow_rows if metric.is_total or metric.any else frozenset()
         stated = [name for name in spec.covariates_of(metric) if name not in unusable]
         return [*stated, *self.derived.get(metric, ())]
 

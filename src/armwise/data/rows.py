@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from armwise.data.engine import Kind, Projection, Table
+from armwise.data.engine import NO_ROWS, Kind, Projection, Table
 from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids, as_labels
 from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers, stored_ranges
@@ -124,7 +124,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     per_arm = rows_per_label(table, arm, "arm", arm_column.name, MOST_ARMS) if arm_column else {}
     count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
     if not count:
-        raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+        raise ArmwiseError(NO_ROWS)
     profiles = profile(table, outcomes | covariates, count, ranges)
     _require_outcomes(table, metrics, profiles, filters)
     _require_few_in_all(spec, require_few_levels(table, categories, data))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,9 +59,7 @@ def read_schedule(path: str | Path, folder: Path, data: Data, regional: bool) ->
 
 
 def _edges(table: Table, edge: Column, data: Data) -> Expr:
-    instants = as_instants(
-        table, as_times(table, edge, data.dates), ZoneInfo(data.timezone), edge.name
-    )
+    instants = as_instants(table, as_times(table, edge, data.dates), data.zone, edge.name)
     for start, end in instants.repeated:
         if table.example(instants.seconds, instants.between(start, end)):
             raise ArmwiseError(

@@ -41,7 +41,7 @@ def summary_columns(data: Data) -> dict[str, str]:
 def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, date | float]]:
     """The rows, and for each time its day, or the number that the table gives for it."""
     columns, time = source.columns, exp.convert(0)
-    zone = ZoneInfo(data.timezone)
+    zone = data.zone
     values: list[Expr] = [as_labels(columns[name]) for name in (data.arm or "arm", "metric")]
     is_step = True
     if data.time:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from armwise.data.engine import Kind, Table
+from armwise.data.engine import NO_ROWS, Kind, Table
 from armwise.data.labels import as_labels
 from armwise.data.numbers import NotNumbersError, as_numbers
 from armwise.data.sources import Column, Source, open_source
@@ -105,7 +105,7 @@ def open_survey(pattern: str) -> Iterator[Survey]:
     with open_source(pattern, dict.fromkeys(names, "The header"), "UTC", Path(), KEY) as source:
         (rows,) = source.table.summarize([count_rows()])
         if not rows:
-            raise ArmwiseError("The table has a header but no rows. Check the export or the query.")
+            raise ArmwiseError(NO_ROWS)
         size = max(min(_MOST_SAMPLED, _SAMPLED_CELLS // len(names)), _FEWEST_SAMPLED)
         sample = replace(source, table=_sample(source.table, min(size / rows, 1.0)))
         copies = _fetched(sample.table, [column("copies")])[0].astype(np.intp)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
@@ -147,7 +146,7 @@ def instants_of(rows: Rows, data: Data) -> Instants | None:
     times = as_times(rows.table, rows.time, data.dates)
     if not times.on_the_wall and times.last < LARGEST_STEP:
         return None
-    return as_instants(rows.table, times, ZoneInfo(data.timezone), rows.time.name)
+    return as_instants(rows.table, times, data.zone, rows.time.name)
 
 
 def _row_values(rows: Rows, metric: Metric, matching: Expr) -> RowValues:

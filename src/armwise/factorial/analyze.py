@@ -7,6 +7,7 @@ import numpy as np
 from armwise.common import unit_checks
 from armwise.common.checks import sample_ratio
 from armwise.common.closer_look import look_closer
+from armwise.common.effects import DEFAULT
 from armwise.common.factors import levels_of
 from armwise.common.inputs import Inputs
 from armwise.common.launched import Launched
@@ -15,8 +16,7 @@ from armwise.common.paths import with_paths
 from armwise.common.requirements import require_choice
 from armwise.common.subsets import arms_of, look_at, size_of
 from armwise.common.units import Population, open_experiment
-from armwise.errors import ArmwiseError
-from armwise.factorial.effects import METHOD, fit_all
+from armwise.factorial.effects import fit_all
 from armwise.factorial.features import by_features
 from armwise.factorial.payback import payback_fits
 from armwise.factorial.policies import ranked, ranking_metric
@@ -32,8 +32,7 @@ _STATE_SHARES = "state an unequal plan in the share column of factorial.table"
 
 def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
     spec = inputs.spec
-    require_choice(method, [METHOD], "a method for factorial experiments")
-    _require_totals(spec)
+    require_choice(method, [DEFAULT], "a method for factorial experiments")
     with open_experiment(inputs) as population:
         assert population.launched
         terms, arms = Terms(spec, population.launched.arms), arms_of(population)
@@ -95,15 +94,6 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         winner=winner,
         validation=featured.validation,
     )
-
-
-def _require_totals(spec: ExperimentSpec) -> None:
-    for name, metric in spec.metrics.items():
-        if metric.needs_rows:
-            raise ArmwiseError(
-                f"metrics.{name} is a quantile or a statistic, whose effects do not add up over "
-                "factors. In a factorial experiment use a mean, a sum, a count, any or a ratio."
-            )
 
 
 def _sample_ratio(spec: ExperimentSpec, arms: Sequence[Arm], launched: Launched) -> Check | None:

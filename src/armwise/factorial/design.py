@@ -65,7 +65,7 @@ def construct(spec: ExperimentSpec) -> Design:
         )
         for index, run in enumerate([*runs.tolist(), *held_out.tolist()])
     ]
-    if match_label(spec.data.control or "control", [arm.name for arm in arms]):
+    if match_label(spec.data.control_name, [arm.name for arm in arms]):
         raise ArmwiseError(
             f"data.control = {quoted(spec.data.control)} is the name of a policy's arm. Here the "
             "control is a group without any treatment: rename it, or remove data.control."
@@ -113,7 +113,7 @@ def _held_out(spec: ExperimentSpec, space: Space, runs: Indices, shares: Floats)
 
 def _with_control(spec: ExperimentSpec, arms: list[PolicyArm]) -> list[PolicyArm]:
     """Unless its share is set, the control is as large as the average arm."""
-    name = spec.data.control or "control"
+    name = spec.data.control_name
     is_listed = any(arm.run is None or match_label(name, [arm.name]) for arm in arms)
     if is_listed or not _has_control(spec):
         return arms

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.common.effects import blank_effect, compared, declined, left_out_note, with_notes
+from armwise.common.effects import (
+    DEFAULT,
+    blank_effect,
+    compared,
+    declined,
+    left_out_note,
+    with_notes,
+)
 from armwise.common.look import Look
 from armwise.common.units import Population
 from armwise.data.summaries import Summary, summarize
@@ -18,7 +25,6 @@ from armwise.stats.moments import Floats, Mask
 from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import Fit, fit
 
-METHOD = "adjusted"
 ANY_POLICY = "any policy"
 _NO_NOISE = "There is no estimate: the model fits these arms exactly, so their noise is unknown."
 
@@ -88,7 +94,7 @@ def _questions(terms: Terms) -> list[_Question]:
 def _blank(name: str, look: Look, terms: Terms, summary: Summary, asked: _Question) -> FactorEffect:
     cells, spec = summary.cells, look.stated
     control, treated = (int(cells.moments.count[side[cells.arm]].sum()) for side in asked.sides)
-    effect = blank_effect(name, spec.metrics[name], asked.arm, METHOD, (treated, control))
+    effect = blank_effect(name, spec.metrics[name], asked.arm, DEFAULT, (treated, control))
     return FactorEffect(**vars(effect), factor=asked.factor, level=asked.level)
 
 

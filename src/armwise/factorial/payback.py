@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import stdtrit
 
 from armwise.common.look import Look
+from armwise.common.unit_checks import require_unit_totals
 from armwise.common.units import Population
 from armwise.data.sql import all_of
 from armwise.data.summaries import summarize
 from armwise.data.units import Outcome
-from armwise.errors import ArmwiseError
 from armwise.factorial.terms import Terms
 from armwise.results.payback import Payback
 from armwise.stats.comparison import ConstantError
@@ -47,7 +47,7 @@ class PaybackFits:
         figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, *scores])
         found = (periods(Ratio(*own[:5]), (own[5], own[6]), luck) for own in figures.T.tolist())
         return [
-            Payback(*(count and count * self.days for count in counts)) if change.any() else None
+            Payback.of(counts, self.days) if change.any() else None
             for counts, change in zip(found, changes, strict=True)
         ]
 
@@ -68,12 +68,7 @@ def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:
         return None
     names = spec.payback.cost, spec.payback.margin
     cost, margin = (units.outcomes[name] for name in names)
-    for name in names:
-        if units.outcomes[name].denominator:
-            raise ArmwiseError(
-                f"Payback needs each unit's total, but metrics.{name} is a mean over several rows "
-                "or events of a unit. Make it a sum, of a column that holds each amount once."
-            )
+    require_unit_totals(units, names)
     totals = cost.numerator, margin.numerator, cost.numerator + margin.numerator
     present = all_of([cost.presence_key, margin.presence_key])
     outcomes = {str(index): Outcome(total, present=present) for index, total in enumerate(totals)}

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armwise.common.effects import blank_effect, compared
+from armwise.common.effects import DEFAULT, blank_effect, compared
 from armwise.common.factors import levels_of
 from armwise.common.look import Look
-from armwise.factorial.effects import METHOD
 from armwise.factorial.harms import shares_a_harm, with_finding
 from armwise.factorial.payback import PaybackFits
 from armwise.factorial.terms import Terms
@@ -48,7 +47,7 @@ def ranked(
     spec, leader = look.stated, ranking_metric(look.stated)
     if leader not in fits:
         return []
-    sign = 1 if spec.metrics[leader].better == "higher" else -1
+    sign = spec.metrics[leader].direction
     guarded = {
         name: [effect for effect in factor_effects if effect.metric == name]
         for name, metric in spec.metrics.items()
@@ -95,7 +94,7 @@ def ranked(
 def _predicted(
     name: str, fit: Fit | None, terms: Terms, rows: Floats, labels: Sequence[str], look: Look
 ) -> list[tuple[Effect, Prediction]]:
-    blanks = [blank_effect(name, look.stated.metrics[name], label, METHOD) for label in labels]
+    blanks = [blank_effect(name, look.stated.metrics[name], label, DEFAULT) for label in labels]
     if fit is None:
         return [(effect, Prediction(metric=name)) for effect in blanks]
     alpha, found = look.spec.analysis.alpha, []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 from armwise.common.inputs import Inputs
-from armwise.common.requirements import require_choice, required
+from armwise.common.requirements import require_choice, required, whole_number
 from armwise.errors import ArmwiseError
 from armwise.forecasting.growth import LONGEST, NoProjectionError, planned_by
 from armwise.forecasting.pace import Pace, read_pace, return_pattern
@@ -78,9 +78,8 @@ def forecast(inputs: Inputs, options: Options) -> Outlook:
 
 def _checked(options: Options) -> date | None:
     """Refuse bad options, and return the planned last day."""
-    days, until = options.days, options.until
-    if isinstance(days, bool) or not isinstance(days, int) or not 1 <= days <= LONGEST:
-        raise ArmwiseError(f"--days is {quoted(days)}. Use a whole number from 1 to {LONGEST}.")
+    whole_number("days", options.days, 1, LONGEST)
+    until = options.until
     require_choice(str(options.missing_days), MISSING_DAYS, "a choice of --missing-days")
     if until is None or isinstance(until, date):
         return until.date() if isinstance(until, datetime) else until

@@ -60,7 +60,7 @@ def _of_rows(
     table, unit, present = opened.single.table, opened.rows.id, outcome.presence_key
     low, high = _limits(table, outcome)
     total = call("SUM", when(present, outcome.numerator))
-    is_total = bool(metric.sum or metric.count)
+    is_total = metric.is_total
     if is_total and spec.design == "switchback":
         (values,) = totals_by_day(table, instants, days, [total])
         return Measure("the total over that day's rows", values, low == 0, low)

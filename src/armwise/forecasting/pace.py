@@ -73,7 +73,7 @@ def read_pace(spec: ExperimentSpec, opened: Opened, instants: Instants, days: Da
     (active,) = totals_by_day(rows.table, instants, days, [count_distinct(rows.id)])
     (newcomers,) = totals_by_day(units.table, units.exposed, days, [count_rows()])
     spreads = {
-        name: _spread(opened, rows.id, name, bool(metric.sum or metric.count))
+        name: _spread(opened, rows.id, name, metric.is_total)
         for name, metric in spec.metrics.items()
         if name in opened.single.outcomes
     }

@@ -96,14 +96,14 @@ def _progress(
     if pace and name in growth.closed:
         return Progress(min(pace.complete[name] / max(growth.closed[name], 1e-9), NEARLY_ALL))
     if pace and name in pace.spreads:
-        is_total, more_pairs = bool(metric.sum or metric.count), growth.rows**pace.pair_power
+        is_total, more_pairs = metric.is_total, growth.rows**pace.pair_power
         ends = units, units * growth.units
         return progress_of(pace.spreads[name], is_total, ends, growth.rows, more_pairs)
     # Where the same units keep returning, their rows still bring something.
     known = min(1 / max(growth.units, growth.rows**_SLOWEST_GAIN), NEARLY_ALL)
     if pace and metric.events:
         return Progress(known)
-    return Progress(known, growth.rows / growth.units if metric.sum or metric.count else 1.0)
+    return Progress(known, growth.rows / growth.units if metric.is_total else 1.0)
 
 
 def _projected(courses: list[Course], chances: Chances, look: Look) -> Iterator[ProjectedEffect]:

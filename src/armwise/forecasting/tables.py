@@ -46,7 +46,7 @@ def is_yet_to_come(where: Location) -> bool:
 def open_table(inputs: Inputs, where: Location) -> Iterator[Opened]:
     spec = inputs.spec
     if spec.design == "switchback":
-        with open_log(spec, where.source, where.folder, where.key, None) as log:
+        with open_log(spec, where) as log:
             rows = log.rows_in(regions_of(spec, log.labels))
             units = read_units(rows, spec)
             yield Opened(rows, log.instants, units, units)

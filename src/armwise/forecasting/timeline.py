@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from armwise.data.daily import Days, midnight, read_days
 from armwise.errors import ArmwiseError
 from armwise.forecasting.measures import ROWS, Key, Measure, measures_of
 from armwise.forecasting.tables import Opened
-from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.series.anomalies import WEEK
 from armwise.stats.series.weekly import weekly_outlook
@@ -43,12 +41,11 @@ def read_timeline(
 ) -> tuple[Timeline, Days]:
     spec = inputs.spec
     assert opened.instants is not None
-    days = read_days(opened.rows.table, opened.instants, ZoneInfo(spec.data.timezone))
+    days = read_days(opened.rows.table, opened.instants, spec.data.zone)
     if len(days.rows) == 1 and not opened.instants.dates_only:
         # No other day can show whether this one is whole.
         days = replace(days, partial=np.ones(1, dtype=bool))
-    outages = [(in_zone(day, days.zone).date() - days.first).days for day in spec.planning.outages]
-    stated = np.isin(np.arange(len(days.rows)), outages)
+    stated = days.among(spec.planning.outages)
     unexplained = days.missing & ~stated
     if unexplained.any() and missing_days == "error":
         raise _unexplained(key, days, unexplained)

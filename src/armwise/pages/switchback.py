@@ -12,7 +12,7 @@ from armwise.pages.wording import per_metric
 from armwise.report.terminal import Parts
 from armwise.results.schedule import Window, Windows
 from armwise.results.switchback import (
-    MOST_REGIONS,
+    REGIONS_SHOWN,
     STRIP,
     SwitchbackAnalysis,
     UnitOutcomes,
@@ -54,7 +54,7 @@ def _grid(
     by_region: dict[str, list[Window]] = {}
     for window in schedule:
         by_region.setdefault(window.region, []).append(window)
-    regions = sorted(by_region, key=natural_order)[:MOST_REGIONS]
+    regions = sorted(by_region, key=natural_order)[:REGIONS_SHOWN]
     # The busiest region sets the strips, so that all rows of a strip span the same time.
     busiest = max((by_region[region] for region in regions), key=len)
     starts = [window.start.timestamp() for window in busiest[STRIP::STRIP]]

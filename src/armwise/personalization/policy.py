@@ -59,7 +59,7 @@ def learn(
         )
     except RegressorError as error:
         raise ArmwiseError(f"The model {error}. Pass another regressor.") from error
-    values, gains = worth_of(spec, study, training, fit, metric)
+    values, gains, paybacks = worth_of(spec, study, training, fit, metric)
     progress(0.9)
 
     people = People(len(study.arm), study.id, study.features)
@@ -70,6 +70,7 @@ def learn(
     single, baseline = fit.rule.best_single, fit.rule.options.baseline
     verdict = decide(
         gains,
+        paybacks,
         checks,
         names[single],
         varies=varies,
@@ -79,8 +80,11 @@ def learn(
     if verdict.recommended == "best_single":
         recommender = replace(recommender, rule=replace(fit.rule, response=None))
     notes = [*study.notes, *training.notes]
-    if spec.analysis.sequential:
-        notes.append("These intervals are not sequential: they hold for one look at the data.")
+    if study.look.is_sequential:
+        notes.append(
+            "Intervals and p-values are widened for repeated looks. The rule is learned anew at "
+            "each, so confirm it on new units."
+        )
     if np.ptp(fit.choices["best_single"].option):
         notes.append("Folds differ on the best single policy; its value is that of their choices.")
     result = Personalized(
@@ -98,6 +102,7 @@ def learn(
         model=fit.chosen[0],
         values=tuple(values),
         gains=tuple(gains),
+        payback=paybacks.get(verdict.recommended),
         models=tuple(model_losses(fit, families, sample)),
         policies=tuple(
             PolicyShare(policy=item.name, levels=item.levels, launched=item.launched, share=share)

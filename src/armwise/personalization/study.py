@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from armwise.common.enrolment import enrolment_of, steady_split
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
+from armwise.common.look import Look
 from armwise.common.phases import in_phases, phase_number, phase_starts
-from armwise.common.subsets import size_of
-from armwise.common.unit_checks import multiple_arms
+from armwise.common.subsets import look_at, size_of
+from armwise.common.unit_checks import multiple_arms, require_unit_totals
 from armwise.common.units import Population, open_experiment
 from armwise.data.features import Raw, features_in
 from armwise.data.sampling import Sampling
@@ -48,6 +49,7 @@ class Study:
     controls: Mapping[str, Raw]  # the metrics' other covariates
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
+    look: Look
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
     whole: Indices | None = None  # (phases, arms): the experiment's units, if these are a sample
 
@@ -63,10 +65,12 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         )
     with open_experiment(inputs) as population:
         units, notes = population.units, list(population.notes)
+        if spec.payback:
+            require_unit_totals(units, [spec.payback.cost, spec.payback.margin])
         # One set serves all metrics, so it lacks the totals that some of them must not use.
         covariates = {name for names in population.covariates.values() for name in names}
         covariates -= {*stated, *units.covariates.follow_rows}
-        size = size_of(population)
+        size, look = size_of(population), look_at(spec, population)
         sampling = Sampling.uniform(size, spec.seed)
         found = fetch_units(
             units,
@@ -119,6 +123,7 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         controls,
         tuple(check for check in checks if check),
         tuple(notes),
+        look,
         population.launched.unplanned if population.launched else (),
         whole,
     )

@@ -39,7 +39,7 @@ def training_for(
     arms, arm = np.unique(study.arm[rows], return_inverse=True)
     phases, phase = np.unique(study.phase[rows], return_inverse=True)
     counts = np.bincount(phase * len(arms) + arm).reshape(len(phases), len(arms)).astype(float)
-    direction = 1 if spec.metrics[metric].better == "higher" else -1
+    direction = spec.metrics[metric].direction
     menu = menu_for(spec, [study.arms[i] for i in arms], counts.sum(axis=0), direction, unlaunched)
 
     columns = columns_for(study.features)

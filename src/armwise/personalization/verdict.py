@@ -9,6 +9,7 @@ from armwise.results.findings import sentence
 from armwise.results.payback import Payback, payback_in_words
 from armwise.results.personalization import Advice, RuleGain
 from armwise.results.records import Check
+from armwise.results.verdict import warnings_of
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import joined, quoted
 
@@ -25,6 +26,7 @@ class Verdict:
 
 def decide(
     gains: Sequence[RuleGain],
+    paybacks: Mapping[str, Payback],
     checks: Sequence[Check],
     best_single: str,
     *,
@@ -49,7 +51,7 @@ def decide(
         if is_said and item.metric != gain.metric:
             words.append(f"Against {_NAMES[item.against]}, {sentence(as_effect(item), alpha)}.")
     whole = {item.metric: item for item in own if item.against == "baseline"}
-    payback, limit = _payback(spec, whole), spec.payback.limit if spec.payback else None
+    payback, limit = paybacks.get(recommended), spec.payback.limit if spec.payback else None
     if payback:
         words.append(f"Against the baseline, {payback_in_words(payback, limit)}.")
     guarded = [i for i in whole.values() if i.role != "secondary" and i.metric != gain.metric]
@@ -66,30 +68,11 @@ def decide(
         words.insert(0, "The recommendation is not yet shown to be viable.")
     elif is_clear:
         words.insert(0, "Personalise.")
+    words += warnings_of(checks)
     if failed := [check.name for check in checks if check.status == "fail"]:
         decision = "do_not_trust"
         words = [f"Do not trust these figures: {joined(failed)} failed. See the checks below."]
     return Verdict(decision, recommended, " ".join(words))
-
-
-def _payback(spec: ExperimentSpec, gains: Mapping[str, RuleGain]) -> Payback | None:
-    """The bounds pair the ends of two intervals, since their covariance is not known."""
-    if spec.payback is None:
-        return None
-    cost, margin = gains[spec.payback.cost], gains[spec.payback.margin]
-    if margin.estimate is None or margin.ci_low is None or margin.ci_high is None:
-        return None
-    period = spec.payback.days_of(spec.metrics[spec.payback.margin])
-
-    def days(paid: float | None, earned: float) -> float | None:
-        paid = max((cost.estimate or 0.0) if paid is None else paid, 0.0)
-        return period * paid / earned if earned > 0 else None if paid else 0.0
-
-    return Payback(
-        days(cost.estimate, margin.estimate),
-        days(cost.ci_low, margin.ci_high),
-        days(cost.ci_high, margin.ci_low),
-    )
 
 
 def _on_gain(gain: RuleGain, single: str, is_clear: bool, varies: bool) -> str:

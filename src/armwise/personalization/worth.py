@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from armwise.common.look import Look
+from armwise.personalization.payback import payback_of
 from armwise.personalization.study import Study
 from armwise.personalization.training import Training, outcome_of
 from armwise.results.findings import finding_of
+from armwise.results.payback import Payback
 from armwise.results.personalization import RuleGain, RuleValue
 from armwise.results.records import Effect
 from armwise.spec.experiment import ExperimentSpec
@@ -25,9 +28,9 @@ _PAIRS = (
 
 def worth_of(
     spec: ExperimentSpec, study: Study, training: Training, fit: CrossFit, target: str
-) -> tuple[list[RuleValue], list[RuleGain]]:
-    """The metric that the rule was learned for comes first."""
-    values, gains, alpha = [], [], spec.analysis.alpha
+) -> tuple[list[RuleValue], list[RuleGain], dict[str, Payback]]:
+    """The metric that the rule was learned for comes first. Paybacks are by rule."""
+    values, gains, valuers, alpha = [], [], {}, study.look.spec.analysis.alpha
     launched = len(training.sample.terms)
     leans = {rule: bool((own.option >= launched).any()) for rule, own in fit.choices.items()}
     for name in dict.fromkeys([target, *spec.metrics]):
@@ -36,7 +39,9 @@ def worth_of(
             if name not in study.outcomes:
                 raise NotEstimableError("Rules are valued on means, sums and ratios only.")
             outcome = outcome_of(study, name, training.rows)
-            valuer = Valuer(training.sample, fit, outcome, is_learned=name == target)
+            valuer = valuers[name] = Valuer(
+                training.sample, fit, outcome, is_learned=name == target
+            )
         except NotEstimableError as error:
             note = str(error)
         for blank in _blank_values(name, leans, is_learned=name == target):
@@ -52,8 +57,17 @@ def worth_of(
                 leans_on_model=leans[rule] or leans[against],
                 note=note,
             )
-            gains.append(_gain(gain, valuer, fit, alpha) if valuer else gain)
-    return values, gains
+            gains.append(_gain(gain, valuer, fit, study.look) if valuer else gain)
+    paybacks = {}
+    if spec.payback:
+        cost, margin = valuers.get(spec.payback.cost), valuers.get(spec.payback.margin)
+        days = spec.payback.days_of(spec.metrics[spec.payback.margin])
+        paybacks = {
+            rule: payback_of(rule, cost, margin, days, alpha)
+            for rule in ("personalized", "best_single")
+            if not _agree(fit, rule, "baseline")
+        }
+    return values, gains, paybacks
 
 
 def as_effect(gain: RuleGain) -> Effect:
@@ -100,15 +114,19 @@ def _value(blank: RuleValue, valuer: Valuer, alpha: float) -> RuleValue:
     return replace(blank, value=found.estimate, std_error=found.std_error, ci_low=low, ci_high=high)
 
 
-def _gain(blank: RuleGain, valuer: Valuer, fit: CrossFit, alpha: float) -> RuleGain:
-    if np.array_equal(fit.choices[blank.rule].option, fit.choices[blank.against].option):
+def _agree(fit: CrossFit, rule: str, other: str) -> bool:
+    return np.array_equal(fit.choices[rule].option, fit.choices[other].option)
+
+
+def _gain(blank: RuleGain, valuer: Valuer, fit: CrossFit, look: Look) -> RuleGain:
+    if _agree(fit, blank.rule, blank.against):
         note = "Rules that agree for every unit differ by exactly 0."
         return replace(blank, estimate=0.0, finding="constant", note=note)
     try:
         found: Difference = valuer.doubly_robust({blank.rule: 1, blank.against: -1})
     except NotEstimableError as error:
         return replace(blank, note=str(error))
-    low, high = found.interval(alpha)
-    gain = replace(blank, estimate=found.estimate, std_error=found.std_error, p_value=found.p_value)
-    gain = replace(gain, ci_low=low, ci_high=high)
-    return replace(gain, finding=finding_of(as_effect(gain), alpha))
+    low, high = found.interval(look.spec.analysis.alpha)
+    gain = replace(blank, estimate=found.estimate, std_error=found.std_error)
+    gain = replace(gain, ci_low=low, ci_high=high, p_value=look.p_value(found.p_value))
+    return replace(gain, finding=finding_of(as_effect(gain), look.stated.analysis.alpha))

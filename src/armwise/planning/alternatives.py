@@ -64,7 +64,7 @@ def _tried(inputs: Inputs, columns: list[str]) -> Alternatives:
     twins = {
         _TWIN.format(name): item.model_copy(update={"cap": None if item.cap else USUAL_CAP})
         for name, item in metrics.items()
-        if item.cap or (item.role == "primary" and (item.mean or item.sum or item.count))
+        if item.cap or (item.role == "primary" and (item.mean or item.is_total))
     }
     features = spec.personalization.model_copy(update={"features": tuple(columns)})
     wider = spec.model_copy(

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from armwise.ab.effects import CONTROL, METHODS
+from armwise.ab.effects import CONTROL, METHODS, WITHOUT_COVARIATES
+from armwise.common.effects import DEFAULT
 from armwise.planning.layout import Comparison, Layout
 from armwise.planning.trials import Estimate, Estimator, Run
 from armwise.spec.experiment import ExperimentSpec
@@ -21,9 +22,6 @@ from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap, ratio_dr
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.quantile import quantile_draws
 from armwise.stats.sample_methods import Shares, block_totals, blocks_of
-
-DEFAULT = "adjusted"
-_WITHOUT_COVARIATES = ("welch", "linearized")
 
 
 def estimator_of(
@@ -65,7 +63,7 @@ def _quantile(
     spec: ExperimentSpec, method: str, pair: tuple[int, int], q: float, arms: int, run: Run
 ) -> Estimate:
     sample, rows = run.world.sample, run.world.rows
-    sample = sample.adjusted_for(set()) if method in _WITHOUT_COVARIATES else sample
+    sample = sample.adjusted_for(set()) if method in WITHOUT_COVARIATES else sample
     shares = Shares.of(sample.take(run.units, run.copies), rows, run.units, run.arm, q, arms)
     guard, _ = compare_quantiles(
         q,

@@ -130,7 +130,7 @@ def _assumptions(spec: ExperimentSpec, courses: dict[str, Course], repeats: bool
     if fixed := [
         name
         for name, item in metrics.items()
-        if (item.events or (repeats and (item.sum or item.count)))
+        if (item.events or (repeats and item.is_total))
         and not (item.within or item.std_dev or courses[name].lengths)
     ]:
         notes.append(

@@ -52,10 +52,10 @@ def layout_of(inputs: Inputs) -> Layout:
 
 def split_layout(spec: ExperimentSpec) -> Layout:
     weights = planned_weights(spec)
-    control = match_label(spec.data.control or "control", weights)
+    control = match_label(spec.data.control_name, weights)
     if control is None:
         raise ArmwiseError(
-            f"[split] lists {listed(weights)}, but not {quoted(spec.data.control or 'control')}. "
+            f"[split] lists {listed(weights)}, but not {quoted(spec.data.control_name)}. "
             'Under [data], set control = "..." to the arm that the others are compared with.'
         )
     total = sum(weights.values())
@@ -68,11 +68,6 @@ def split_layout(spec: ExperimentSpec) -> Layout:
 
 
 def _factorial(spec: ExperimentSpec, arms: list[PolicyArm]) -> Layout:
-    if unfit := [name for name, metric in spec.metrics.items() if metric.needs_rows]:
-        raise ArmwiseError(
-            f"metrics.{unfit[0]} is a quantile or a statistic, which a factorial analysis does not "
-            "take. Use a mean, a sum or a ratio."
-        )
     model, shares = Terms(spec, arms), np.array([arm.share for arm in arms])
     model.require_separable(shares > 0)
     terms = model.fitted

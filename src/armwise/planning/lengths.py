@@ -41,7 +41,7 @@ def lengths_of_rows(
     return {
         name: by_trend(found, LONGEST, is_rate=True)
         if metrics[name].any
-        else by_traffic(found, reach, is_total=bool(metrics[name].sum or metrics[name].count))
+        else by_traffic(found, reach, is_total=metrics[name].is_total)
         for name, found in _by_metric([spans(days) for days in _cuts(calendar)]).items()
     }
 

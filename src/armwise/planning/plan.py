@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
+from armwise.common.effects import DEFAULT
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
-from armwise.common.requirements import require_metrics
-from armwise.common.scoring import as_effect, whole_number
+from armwise.common.requirements import require_metrics, whole_number
+from armwise.common.scoring import as_effect
 from armwise.errors import ArmwiseError
 from armwise.planning.error_rate import error_rate
-from armwise.planning.estimators import DEFAULT
 from armwise.planning.history import Evidence, measured_evidence, stated_evidence
 from armwise.planning.layout import layout_of
 from armwise.planning.levers import fraction_of, levers_of

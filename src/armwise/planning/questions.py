@@ -67,7 +67,7 @@ class Question:
         """Of the effect that matters: a gain, or for a guardrail a harm."""
         if self.stated_effect:
             return 1 if self.stated_effect > 0 else -1
-        return 1 if (self.metric.better == "higher") != (self.metric.role == "guardrail") else -1
+        return self.metric.direction * (-1 if self.metric.role == "guardrail" else 1)
 
     def test(self, days: float | None) -> Test:
         noise = self.course.at(days and days - self.wait)
@@ -173,7 +173,7 @@ def stated_effect(
     own = spec.factorial.mde.get(comparison.factor or "") if metric.role == "primary" else None
     if effect is not None or own is None:
         return effect
-    return own if metric.better == "higher" else -own
+    return metric.direction * own
 
 
 def corrected_alpha(spec: ExperimentSpec, metric: Metric, effects: int) -> float:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from armwise.ab.effects import METHODS
 from armwise.ab.inferred import RESAMPLING
+from armwise.common.effects import DEFAULT, row_estimand
 from armwise.common.inputs import Inputs
-from armwise.common.scoring import Options, checked, planned_effect, scored, whole_number
+from armwise.common.requirements import whole_number
+from armwise.common.scoring import ONE_LOOK, Options, checked, planned_effect, scored
 from armwise.common.units import EVERYONE, open_history
 from armwise.errors import ArmwiseError
-from armwise.planning.estimators import DEFAULT, estimator_of
+from armwise.planning.estimators import estimator_of
 from armwise.planning.layout import Layout, layout_of
 from armwise.planning.questions import corrected_alpha, level_of, stated_effect
 from armwise.planning.samples import Observed, observe_all, on_samples
@@ -21,6 +23,7 @@ from armwise.text import counted, joined
 
 _MOST_UNITS = 20_000_000
 _FEWEST_IN_ARM = 4
+_PER_UNIT = "per unit: the change in the average unit's value"
 _TOO_LARGE = "There is no score: to resample a history this large, give a size with --units."
 
 
@@ -90,7 +93,7 @@ def scores_of(
             method=method,
             factor=comparison.factor,
             level=comparison.factor and comparison.arm,
-            estimand="unit" if metric.sum or metric.count or metric.any else "row",
+            estimand=_PER_UNIT if metric.is_total or metric.any else row_estimand(metric),
             effect=effect,
             runs=0,
         )
@@ -120,7 +123,7 @@ def scores_of(
 def _notes(spec: ExperimentSpec, layout: Layout) -> list[str]:
     notes = []
     if spec.analysis.sequential:
-        notes.append("The test is sequential. Each run is one look at it, at this size.")
+        notes.append(ONE_LOOK)
     alphas = (corrected_alpha(spec, metric, layout.effects) for metric in spec.metrics.values())
     if min(alphas) < spec.analysis.alpha:
         notes.append(

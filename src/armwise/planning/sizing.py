@@ -70,11 +70,7 @@ def _too_small(question: Question) -> int:
     if detectable := question.detectable(year):
         facts += f", which can detect {abs(detectable):.3g}"
     remedy = "Aim for a larger one, add covariates or a cap, or send the test more traffic."
-    if (
-        question.course.lengths
-        and not question.metric.relative_mde
-        and (question.metric.sum or question.metric.count)
-    ):
+    if question.course.lengths and not question.metric.relative_mde and question.metric.is_total:
         remedy += (
             " A total per unit grows as the test goes on, so a relative_mde may suit it better."
         )

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from datetime import date, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -72,11 +71,11 @@ class Calendar:
 
 
 def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calendar:
-    days = read_days(rows.table, instants, ZoneInfo(spec.data.timezone))
+    days = read_days(rows.table, instants, spec.data.zone)
     active = days.rows
     if rows.id is not None and rows.repeats:
         (active,) = totals_by_day(rows.table, instants, days, [count_distinct(rows.id)])
-    out = np.isin(np.arange(len(active)), _outages(spec, days))
+    out = days.among(spec.planning.outages)
     return Calendar(instants, days, np.where(out, np.nan, days.known(active)))
 
 
@@ -90,7 +89,7 @@ def stated_traffic(spec: ExperimentSpec) -> Traffic | None:
 
 def require_usable(spec: ExperimentSpec, calendar: Calendar) -> None:
     days = calendar.days
-    unexplained = days.missing & ~np.isin(np.arange(len(days.rows)), _outages(spec, days))
+    unexplained = days.missing & ~days.among(spec.planning.outages)
     if unexplained.any():
         raise ArmwiseError(
             f"The history has no rows on {days.named(unexplained)}, and an outage is not zero "
@@ -173,7 +172,3 @@ def _from_first_visits(daily: Floats) -> Floats:
     smooth = np.convolve(daily, np.ones(WEEK) / WEEK, "valid")
     later = continued(smooth, np.ones(len(smooth)), LONGEST)[len(daily) - WEEK // 2 :]
     return reach_of(np.concatenate([daily, later])[:LONGEST], np.ones(LONGEST))
-
-
-def _outages(spec: ExperimentSpec, days: Days) -> list[int]:
-    return [(moment.date() - days.first).days for moment in spec.planning.outages]

@@ -53,7 +53,8 @@ def _what_is_ruled_out(effect: Effect, low: float, high: float, alpha: float) ->
     if effect.p_value is not None and effect.p_value < alpha:
         words += ", but the change is not clear once the number of comparisons is allowed for"
     if effect.mde is not None and (high if effect.better == "higher" else -low) < effect.mde:
-        words += f", so any gain is smaller than the {effect.mde:g} that was planned for"
+        planned = float(f"{effect.mde:.3g}")
+        words += f", so any gain is smaller than the {planned:,g} that was planned for"
     return words
 
 

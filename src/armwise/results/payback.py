@@ -1,6 +1,8 @@
 """How long a policy takes to earn back what it costs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -10,6 +12,10 @@ class Payback:
     days: float | None
     low: float | None
     high: float | None
+
+    @classmethod
+    def of(cls, periods: Sequence[float | None], days: float) -> Self:
+        return cls(*(None if count is None else float(count * days) for count in periods))
 
     def is_within(self, limit: float) -> bool:
         return self.high is not None and self.high <= limit

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from armwise.results.payback import Payback
 from armwise.results.records import Check, Document, Finding
 from armwise.spec.metric import Direction, Role
 
@@ -88,6 +89,7 @@ class Personalized(Document):
     model: str
     values: tuple[RuleValue, ...]
     gains: tuple[RuleGain, ...]
+    payback: Payback | None  # of the recommended rule
     models: tuple[ModelLoss, ...]
     policies: tuple[PolicyShare, ...]
     segments: tuple[RuleSegment, ...]

@@ -7,7 +7,7 @@ from armwise.results.records import Analysis
 from armwise.results.schedule import Window
 
 # A grid wraps after this many windows, and shows no more regions than this.
-STRIP, MOST_REGIONS = 84, 120
+STRIP, REGIONS_SHOWN = 84, 120
 
 
 def windows_shown(regions: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from typing import Any
 
-_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+from armwise.spec.times import written
 
 
 def as_toml(settings: Mapping[str, Any]) -> str:
@@ -44,7 +44,6 @@ def _value(value: object) -> str:
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, timedelta):
-        seconds = round(value.total_seconds())
-        value = next(f"{seconds // n}{unit}" for unit, n in _SECONDS.items() if not seconds % n)
+        value = written(value)
     # JSON's text and numbers are TOML's too, but for this one character.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

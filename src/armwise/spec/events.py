@@ -1,31 +1,19 @@
 """An [events.NAME] section."""
 
 from collections.abc import Mapping
-from typing import Annotated
-from zoneinfo import ZoneInfo
-
-from pydantic import AfterValidator
 
 from armwise.spec.fields import Name, Section
 from armwise.spec.metric import Metric
 from armwise.spec.remote import Stored
+from armwise.spec.times import Zone
 from armwise.text import quoted, suggestion
-
-
-def _is_a_time_zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
-        raise ValueError(
-            f'= {quoted(name)} is not a time zone. Use a name like "Europe/Paris".'
-        ) from None
 
 
 class Events(Section):
     source: Stored | None = None
     time: Name | None = None
     unit: Name | None = None  # by default, data.unit
-    timezone: Annotated[Name, AfterValidator(_is_a_time_zone)] | None = None
+    timezone: Zone | None = None
 
 
 def check_events(design: str, events: Mapping[str, Events], metrics: Mapping[str, Metric]) -> None:

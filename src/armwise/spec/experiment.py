@@ -1,9 +1,9 @@
 """The sections of an experiment file, and the rules that span them."""
 
 from typing import Annotated, Any, Literal, Never, Self
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from armwise.errors import ArmwiseError
 from armwise.spec.analysis import AnalysisSettings
@@ -20,7 +20,8 @@ from armwise.spec.planning import Planning
 from armwise.spec.problems import explained
 from armwise.spec.remote import Stored
 from armwise.spec.switchback import Switchback
-from armwise.text import listed, loose, quoted, suggestion
+from armwise.spec.times import Zone
+from armwise.text import listed, loose, quoted
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
@@ -35,21 +36,20 @@ class Data(Section):
     control: Label | None = None
     region: Name | None = None
     time: Name | None = None
-    timezone: Name = "UTC"
+    timezone: Zone = "UTC"
     strata: Names = ()
     segments: Annotated[Names, at_most(MOST_SEGMENTS, "columns")] = ()
     categorical: Names = ()
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None
 
-    @field_validator("timezone")
-    @classmethod
-    def _is_a_time_zone(cls, name: str) -> str:
-        try:
-            return ZoneInfo(name).key
-        except (KeyError, ValueError, OSError):
-            remedy = suggestion(name, available_timezones()) or ' Use a name like "Europe/Paris".'
-            raise ValueError(f"= {quoted(name)} is not a time zone.{remedy}") from None
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def control_name(self) -> str:
+        return self.control or "control"
 
 
 class ExperimentSpec(Section):
@@ -125,6 +125,12 @@ class ExperimentSpec(Section):
             )
         if self.design != "ab" and self.bootstrap != Bootstrap():
             raise ValueError('[bootstrap] needs design = "ab".')
+        unfit = [name for name, metric in self.metrics.items() if metric.needs_rows]
+        if self.design == "factorial" and unfit:
+            raise ValueError(
+                f"metrics.{unfit[0]} is a quantile or a statistic, whose effects do not add up "
+                "over factors. In a factorial experiment use a mean, sum, count, any or ratio."
+            )
         check_factorial(self.design, self.factors, self.factorial)
         check_events(self.design, self.events, self.metrics)
         check_assignment(self.design, self.split, self.phases, self.assignment)

@@ -51,9 +51,23 @@ class Metric(Section):
         return (column,) if column else self.ratio or self.of
 
     @property
+    def direction(self) -> int:
+        """The sign of a change for the better."""
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def is_total(self) -> bool:
+        """Whether a unit's value grows with its rows."""
+        return bool(self.sum or self.count)
+
+    @property
     def needs_rows(self) -> bool:
         """Whether the value depends on single rows, and not only on each unit's totals."""
         return bool(self.quantile or self.statistic)
+
+    def mde_at(self, level: float) -> float | None:
+        """The smallest gain that matters, where the control's value is `level`."""
+        return self.mde or (self.relative_mde or 0) * abs(level) or None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -102,8 +116,11 @@ class Metric(Section):
                 f"has cap = {self.cap:g}, which would cut most values. The cap is the quantile "
                 "to cut at, such as 0.99."
             )
-        if self.before and self.statistic:
-            raise ValueError("has before, but your own statistic cannot be adjusted. Remove it.")
+        if self.statistic and (self.before or self.covariates):
+            raise ValueError(
+                "is your own statistic, which cannot be adjusted for covariates. Remove "
+                f"{'before' if self.before else 'them, or pass them to the function as columns'}."
+            )
         if self.predictors and self.needs_rows:
             raise ValueError(
                 "has predictors, which only a mean, sum, count, any or ratio takes. Remove them."

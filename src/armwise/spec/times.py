@@ -3,11 +3,12 @@
 import re
 from datetime import date, datetime, time, timedelta
 from typing import Annotated
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator
 
-from armwise.text import quoted
+from armwise.spec.fields import Name
+from armwise.text import quoted, suggestion
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 LONGEST_DAYS = 3_660
@@ -49,6 +50,15 @@ def _is_plausible(moment: datetime) -> datetime:
     return moment
 
 
+def _is_a_time_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        remedy = suggestion(name, available_timezones()) or ' Use a name like "Europe/Paris".'
+        raise ValueError(f"= {quoted(name)} is not a time zone.{remedy}") from None
+
+
+Zone = Annotated[Name, AfterValidator(_is_a_time_zone)]
 Duration = Annotated[timedelta, BeforeValidator(_as_duration)]
 Moment = Annotated[datetime, BeforeValidator(_as_moment), AfterValidator(_is_plausible)]
 
@@ -56,3 +66,10 @@ Moment = Annotated[datetime, BeforeValidator(_as_moment), AfterValidator(_is_pla
 def in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
     """A moment without an offset is a reading of the zone's clock."""
     return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+def written(length: timedelta) -> str:
+    """A length of time as an experiment file writes it."""
+    seconds = round(length.total_seconds())
+    unit = next(unit for unit in "dhms" if not seconds % _SECONDS[unit]) if seconds else "m"
+    return f"{seconds // _SECONDS[unit]}{unit}"

@@ -11,13 +11,13 @@ from armwise.data.engine import Table
 from armwise.data.grouping import Succession, middle_rows, succession
 from armwise.data.sql import call, number
 from armwise.data.survey import Profile, Survey
+from armwise.spec.limits import MOST_REGIONS
 from armwise.starting import vocabulary as names
 from armwise.starting.draft import Draft
 from armwise.starting.evidence import agreement, chance_of_change, combined, counts_of, is_even
 from armwise.starting.times import Clock, holds_times, write_clock
 from armwise.starting.units import Unit, groups_per_arm
 from armwise.starting.windows import Windows, fitting_windows
-from armwise.switchback.log import MOST_REGIONS
 from armwise.text import counted, quoted
 
 _SCREENED_ROWS, _MOST_SCREENED, _MOST_TRIED = 50_000, 12, 3

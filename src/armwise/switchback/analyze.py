@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from armwise.common.corrections import corrected
-from armwise.common.effects import declined, with_notes
+from armwise.common.effects import DEFAULT, declined, with_notes
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.paths import Stages, with_paths
@@ -21,7 +21,7 @@ from armwise.stats.windows import patterns
 from armwise.stats.windows.randomizer import FEWEST_UNITS
 from armwise.switchback import checks
 from armwise.switchback.effects import estimated, unestimated, with_plain_values
-from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, measure_of
+from armwise.switchback.methods import WEIGHTING, Methods, measure_of
 from armwise.switchback.outliers import few_windows_decide
 from armwise.switchback.predictors import predictor_balance
 from armwise.switchback.progress import earlier_trials, look_at
@@ -33,9 +33,9 @@ ByMethod = dict[str, list[SwitchbackEffect]]
 
 
 def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
-    spec, where = inputs.spec, inputs.source
+    spec = inputs.spec
     require_choice(method, [*WEIGHTING, "all"], "a switchback method")
-    trial, alpha = read_trial(spec, where.source, where.folder, inputs.home), spec.analysis.alpha
+    trial, alpha = read_trial(inputs), spec.analysis.alpha
     observed, look = trial.observed, look_at(spec, trial.observed)
     period = patterns.period_of(observed.grid.layout, trial.arms, len(trial.shares))
     shown = list(WEIGHTING) if method == "all" else [method]
@@ -182,7 +182,7 @@ def _verdict(
 def _notes(spec: ExperimentSpec, trial: Trial, carryover_untested: bool) -> tuple[str, ...]:
     notes = list(trial.observed.notes)
     unknown = int((trial.observed.active & (trial.arms < 0)).sum())
-    if unknown and any(metric.sum or metric.count for metric in spec.metrics.values()):
+    if unknown and any(metric.is_total for metric in spec.metrics.values()):
         notes.append(
             f"Sums and counts leave out {counted(unknown, 'unit')} without rows, whose arm is "
             "unknown. Set switchback.schedule to count them as zero."

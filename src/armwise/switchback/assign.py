@@ -32,7 +32,7 @@ DEFAULT_BALANCE: Balance = "none"
 
 
 def assign(spec: ExperimentSpec, folder: Path) -> Windows:
-    settings, zone = spec.switchback, ZoneInfo(spec.data.timezone)
+    settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
     origin = in_zone(required(settings.start, "switchback.start"), zone)
     regions = sorted(_regions(spec, folder))

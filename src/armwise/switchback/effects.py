@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from armwise.common.effects import blank_effect
+from armwise.common.effects import DEFAULT, blank_effect
 from armwise.results.records import Model, SwitchbackEffect, Total
 from armwise.spec.metric import Metric
 from armwise.stats.moments import Floats
 from armwise.stats.windows.estimates import Estimates
 from armwise.stats.windows.panel import Runs
-from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand
+from armwise.switchback.methods import WEIGHTING, Methods, estimand
 from armwise.text import counted
 
 _NO_FIT = (

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from armwise.common.inputs import Location
 from armwise.common.requirements import require_metrics, required
 from armwise.data.as_of import up_to_as_of
 from armwise.data.clock import DAY, Instants, as_instants
+from armwise.data.daily import without_strays
 from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
 from armwise.data.schedule_file import ONE_REGION
 from armwise.data.sources import open_source
@@ -18,11 +18,8 @@ from armwise.data.sql import call, count_rows, number, text
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_REGIONS
 from armwise.text import counted, folded, listed, quoted, suggestion
-
-MOST_REGIONS = 2_000
-# Rows are strays if they are under this share of all, and this many days away from the rest.
-_STRAY_SHARE, _STRAY_DAYS = 0.005, 7
 
 
 @dataclass(frozen=True)
@@ -81,13 +78,12 @@ def known_regions(spec: ExperimentSpec, history: Log) -> list[str]:
 
 
 @contextmanager
-def open_log(
-    spec: ExperimentSpec, source: object, folder: Path, key: str, arm_column: str | None
-) -> Iterator[Log]:
+def open_log(spec: ExperimentSpec, where: Location, arm_column: str | None = None) -> Iterator[Log]:
     data, wanted = spec.data, wanted_columns(spec, {arm_column: "data.arm"} if arm_column else {})
-    source, time_column = required(source, key), required(data.time, "data.time")
+    key = where.key
+    source, time_column = required(where.source, key), required(data.time, "data.time")
     require_metrics(spec)
-    with open_source(source, wanted, data.timezone, folder, key) as whole:
+    with open_source(source, wanted, data.timezone, where.folder, key) as whole:
         opened, notes = (whole, ()) if key == "data.history" else up_to_as_of(whole, spec)
         rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
         times = as_times(rows.table, required(rows.time, "data.time"), data.dates)
@@ -96,7 +92,7 @@ def open_log(
             labels = list(
                 rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
             )
-        instants = as_instants(rows.table, times, ZoneInfo(data.timezone), time_column)
+        instants = as_instants(rows.table, times, data.zone, time_column)
         yield _without_strays(Log(rows, instants, labels, 0, notes))
 
 
@@ -106,9 +102,6 @@ def _without_strays(log: Log) -> Log:
     measures = [count_rows(), call("MIN", time), call("MAX", time)]
     found = log.rows.table.fetch(measures, by=[call("FLOOR", time / number(DAY))], most=100_000)
     day, rows, first, last = (values[np.argsort(found[0])] for values in found)
-    stretch = np.cumsum(np.diff(day, prepend=day[0]) > _STRAY_DAYS)
-    sizes = np.bincount(stretch, rows)
-    main = np.flatnonzero(sizes >= min(_STRAY_SHARE * rows.sum(), sizes.max()))
-    kept = (main[0] <= stretch) & (stretch <= main[-1])
+    kept = without_strays(day, rows)
     instants = replace(log.instants, first=float(first[kept][0]), last=float(last[kept][-1]))
     return replace(log, instants=instants, strays=int(rows[~kept].sum()))

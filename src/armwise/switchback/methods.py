@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from armwise.common.effects import row_estimand
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
@@ -36,28 +37,25 @@ WEIGHTING: dict[str, Weighting] = {
     "block-bootstrap": "row",
     "randomization": "row",
 }
-DEFAULT = "adjusted"
 _MOST_UNKNOWN = 0.1
 _FEWEST_REGIONS = 3
 
 
 def estimand(method: str, metric: Metric) -> str:
     """What a method estimates, in words."""
-    if metric.sum or metric.count:
+    if metric.is_total:
         return "per unit: the change in the total of a region in a window"
     weighting = WEIGHTING.get(method, "row")
     if weighting == "unit":
         return "per unit: the change in the average unit's value, quiet and busy units alike"
     if weighting == "between":
         return "per unit, roughly: busy units count for more, but not in proportion to their rows"
-    return (
-        f"per row: the change in the {'ratio of totals' if metric.ratio else 'mean'} over all rows"
-    )
+    return row_estimand(metric)
 
 
 def measure_of(observed: Observed, name: str, metric: Metric, known: Mask) -> Measure:
     item, layout, active = observed.metrics[name], observed.grid.layout, observed.active
-    if metric.sum or metric.count:
+    if metric.is_total:
         _require_known_zeros(observed, known)
         # A unit whose every outcome was dropped is unknown, not zero.
         counted = active & known & ((item.moments.count > 0) | (observed.rows == 0))

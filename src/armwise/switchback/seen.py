@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from armwise.results.schedule import Window
-from armwise.results.switchback import MOST_REGIONS, UnitOutcomes, UnitsSeen, windows_shown
+from armwise.results.switchback import REGIONS_SHOWN, UnitOutcomes, UnitsSeen, windows_shown
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
 from armwise.switchback.methods import measure_of
@@ -21,7 +21,9 @@ def units_seen(spec: ExperimentSpec, trial: Trial) -> UnitsSeen:
     grid, arms = trial.observed.grid, list(trial.shares)
     units = np.flatnonzero(trial.observed.active & (trial.arms >= 0))
     present = np.unique(grid.region[units]).tolist()
-    regions = sorted(present, key=lambda region: natural_order(grid.regions[region]))[:MOST_REGIONS]
+    regions = sorted(present, key=lambda region: natural_order(grid.regions[region]))[
+        :REGIONS_SHOWN
+    ]
     by_region = [units[grid.region[units] == region] for region in regions]
     most, zone = windows_shown(len(regions)), grid.origin.tzinfo
     end = min((grid.start[own[most]] for own in by_region if len(own) > most), default=np.inf)

@@ -3,14 +3,14 @@
 import time
 from dataclasses import replace
 from datetime import datetime, timedelta
-from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from armwise.common.arms import planned_shares, planned_weights
+from armwise.common.effects import DEFAULT
+from armwise.common.inputs import Inputs, Location
 from armwise.common.requirements import required
-from armwise.common.scoring import Options, checked, planned_effect, scored
+from armwise.common.scoring import ONE_LOOK, Options, checked, planned_effect, scored
 from armwise.errors import ArmwiseError
 from armwise.results.scores import Score, Scores
 from armwise.spec.experiment import ExperimentSpec
@@ -22,7 +22,7 @@ from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
 from armwise.switchback.assign import DEFAULT_BALANCE
 from armwise.switchback.grid import Grid, days_until, midnight_before
 from armwise.switchback.log import known_regions, open_log
-from armwise.switchback.methods import DEFAULT, WEIGHTING, Methods, estimand, measure_of
+from armwise.switchback.methods import WEIGHTING, Methods, estimand, measure_of
 from armwise.switchback.observed import Observed, observe
 from armwise.switchback.progress import look_at
 from armwise.text import counted
@@ -32,12 +32,12 @@ _METHODS = (*WEIGHTING, "row")
 _RUNS_AT_ONCE, _NUMBERS_AT_ONCE = 250, 4_000_000
 
 
-def simulate(spec: ExperimentSpec, source: object, folder: Path, options: Options) -> Scores:
-    options = _checked(options)
-    observed, notes = _history(spec, source, folder)
+def simulate(inputs: Inputs, options: Options) -> Scores:
+    spec, options = inputs.spec, _checked(options)
+    observed, notes = _history(spec, inputs.history)
     if spec.analysis.sequential:
         spec = look_at(spec, observed).spec
-        notes += ("The test is sequential. Each run is one look at it, at this size.",)
+        notes += (ONE_LOOK,)
     weights = planned_weights(spec)
     shares = planned_shares(spec, weights, "[split]")
     balance = spec.switchback.balance or DEFAULT_BALANCE
@@ -78,13 +78,11 @@ def _checked(options: Options) -> Options:
     return replace(options, methods=names)
 
 
-def _history(
-    spec: ExperimentSpec, source: object, folder: Path
-) -> tuple[Observed, tuple[str, ...]]:
+def _history(spec: ExperimentSpec, where: Location) -> tuple[Observed, tuple[str, ...]]:
     """The history in the configured windows; its latest `days`, if it is longer than those."""
-    settings, zone = spec.switchback, ZoneInfo(spec.data.timezone)
+    settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
-    with open_log(spec, source, folder, "data.history", None) as log:
+    with open_log(spec, where) as log:
         origin = midnight_before(log.instants.first, zone)
         if settings.start:
             origin = datetime.combine(origin, in_zone(settings.start, zone).time(), zone)

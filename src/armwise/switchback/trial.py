@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from armwise.common.arms import match_label, planned_shares
+from armwise.common.inputs import Inputs, Location
 from armwise.common.requirements import required
 from armwise.data.clock import local
 from armwise.data.schedule_file import StoredSchedule, read_schedule
@@ -33,12 +33,12 @@ class Trial:
     randomizer: Randomizer
 
 
-def read_trial(spec: ExperimentSpec, source: object, folder: Path, home: Path) -> Trial:
-    """A relative source starts at `folder`, and the schedule at `home`."""
+def read_trial(inputs: Inputs) -> Trial:
+    spec = inputs.spec
     if spec.switchback.schedule:
-        observed, shares, arms, mismatches = _as_scheduled(spec, source, folder, home)
+        observed, shares, arms, mismatches = _as_scheduled(spec, inputs.source, inputs.home)
     else:
-        (observed, shares, arms), mismatches = _as_logged(spec, source, folder), 0
+        (observed, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
     weights = np.array(list(shares.values()))
     observed, arms = _with_joint_regions_merged(spec, observed, arms, float(weights @ weights))
     _require_units(observed, shares, arms)
@@ -53,13 +53,11 @@ def read_trial(spec: ExperimentSpec, source: object, folder: Path, home: Path) -
     )
 
 
-def _as_logged(
-    spec: ExperimentSpec, source: object, folder: Path
-) -> tuple[Observed, dict[str, float], Indices]:
-    settings, zone = spec.switchback, ZoneInfo(spec.data.timezone)
+def _as_logged(spec: ExperimentSpec, where: Location) -> tuple[Observed, dict[str, float], Indices]:
+    settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
     column = required(spec.data.arm, "data.arm")
-    with open_log(spec, source, folder, "data.source", column) as log:
+    with open_log(spec, where, column) as log:
         origin = in_zone(settings.start or midnight_before(log.instants.first, zone), zone)
         days = max(min(days_until(origin, log.instants.last), settings.days or np.inf), 1)
         grid = Grid.regular(regions_of(spec, log.labels), origin, window, int(days))
@@ -72,10 +70,10 @@ def _as_logged(
     shares = planned_shares(spec, seen, column)
     if (mixed := np.flatnonzero((observed.logged > 0).sum(axis=1) > 1)).size:
         first = mixed[0]
-        where = f" in {quoted(grid.regions[grid.region[first]])}" if spec.data.region else ""
+        place = f" in {quoted(grid.regions[grid.region[first]])}" if spec.data.region else ""
         raise ArmwiseError(
             f"Rows of more than one arm share {counted(len(mixed), 'unit')}, such as the window "
-            f"from {local(grid.start[first], zone):%Y-%m-%d %H:%M} ({zone.key}){where}. Check "
+            f"from {local(grid.start[first], zone):%Y-%m-%d %H:%M} ({zone.key}){place}. Check "
             "switchback.window, switchback.start, data.timezone and data.region, or give the "
             "true intervals as switchback.schedule."
         )
@@ -85,13 +83,13 @@ def _as_logged(
 
 
 def _as_scheduled(
-    spec: ExperimentSpec, source: object, folder: Path, home: Path
+    spec: ExperimentSpec, where: Location, home: Path
 ) -> tuple[Observed, dict[str, float], Indices, int]:
     data = spec.data
     stored = read_schedule(spec.switchback.schedule or "", home, data, regional=bool(data.region))
     shares = planned_shares(spec, set(stored.arm), "arm")
     grid, arms = _grid_of(stored, list(shares), spec)
-    with open_log(spec, source, folder, "data.source", data.arm) as log:
+    with open_log(spec, where, data.arm) as log:
         observed = observe(spec, log, grid)
     if not data.arm:
         return observed, shares, arms, 0
@@ -103,7 +101,7 @@ def _as_scheduled(
 def _grid_of(
     stored: StoredSchedule, labels: list[str], spec: ExperimentSpec
 ) -> tuple[Grid, Indices]:
-    zone, settings = ZoneInfo(spec.data.timezone), spec.switchback
+    zone, settings = spec.data.zone, spec.switchback
     number = {label: index for index, label in enumerate(labels)}
     origin = in_zone(settings.start, zone) if settings.start else local(stored.start.min(), zone)
     until = day_starts(origin, settings.days)[-1] if settings.days else np.inf
@@ -128,11 +126,11 @@ def _grid_of(
     ):
         if faulty.any():
             first = faulty.argmax()
-            where = f" in {quoted(names[first])}" if spec.data.region else ""
-            remedy = "Correct it." if where else "Correct it, or set data.region."
+            place = f" in {quoted(names[first])}" if spec.data.region else ""
+            remedy = "Correct it." if place else "Correct it, or set data.region."
             raise ArmwiseError(
                 f"In the schedule, the window from {local(start[first], zone):%Y-%m-%d %H:%M}"
-                f"{where} {fault}. {remedy}"
+                f"{place} {fault}. {remedy}"
             )
     return Grid(tuple(regions), region, start, end, origin), np.array([number[arm] for arm in arms])
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
-from armwise.planning.switchback.designs import Design, own_design, written
+from armwise.planning.switchback.designs import Design, own_design
 from armwise.planning.switchback.questions import WindowQuestion
 from armwise.results.figures import amount
 from armwise.results.switchback_plan import CandidateDesign
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import written
 
 _TO_STATE = (
     "To have a design recommended, state under [planning] how long an arm goes on acting after a "

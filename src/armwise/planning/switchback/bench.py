@@ -120,7 +120,7 @@ class Bench:
         if carryover is not None and rehearsal.sees_carryover:
             total = rehearsal.precision(True), recovered([carryover], True)[carryover]
         delays = list(SCENARIOS) if carryover is None else [carryover]
-        scale = cut.load if metric.sum or metric.count else 1.0
+        scale = cut.load if metric.is_total else 1.0
         return Trial(measure.level, scale, precision, recovered(delays, False), total)
 
     def _weights(self, name: str) -> Floats:

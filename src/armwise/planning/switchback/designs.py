@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.switchback import Balance
+from armwise.spec.times import written
 from armwise.switchback.assign import DEFAULT_BALANCE
 
 _MINUTE, _HOUR, _DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
@@ -65,12 +66,3 @@ def rebalanced(design: Design, regions: int) -> list[Design]:
     if design.window < _DAY:
         balances.append("region-day")
     return [replace(design, balance=one) for one in balances if one != design.balance]
-
-
-def written(length: timedelta) -> str:
-    """As an experiment file writes it."""
-    seconds = round(length.total_seconds())
-    for unit, size in (("d", 86_400), ("h", 3_600), ("m", 60)):
-        if seconds and not seconds % size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s" if seconds else "0m"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class Past:
 
 def read_past(inputs: Inputs) -> Past:
     spec, where = inputs.spec, inputs.history
-    with open_log(spec, where.source, where.folder, where.key, None) as log:
+    with open_log(spec, where) as log:
         regions = known_regions(spec, log)
         calendar = _calendar(spec, log, regions)
         designs = [
@@ -77,7 +76,7 @@ def _calendar(spec: ExperimentSpec, log: Log, regions: list[str]) -> Calendar:
 
 def _period(spec: ExperimentSpec, calendar: Calendar, units_per_day: float) -> Period:
     """The latest whole weeks, with windows that start at the test's own time of day."""
-    days, span, zone = calendar.days, calendar.span, ZoneInfo(spec.data.timezone)
+    days, span, zone = calendar.days, calendar.span, spec.data.zone
     known = np.isfinite(calendar.active)
     stop = int(np.flatnonzero(known)[-1]) + 1
     # Outages count for nothing, so the period reaches back past them.

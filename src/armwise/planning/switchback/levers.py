@@ -66,7 +66,7 @@ def alternatives_of(
             for change, twin in _twins(spec.metrics[name], columns).items()
         }
         wider = spec.model_copy(update={"metrics": FrozenMap(twins)})
-        with open_log(wider, where.source, where.folder, where.key, None) as log:
+        with open_log(wider, where) as log:
             slices = read_slices(wider, log, past.regions, past.slices.period, [design])
     except ArmwiseError as error:
         return Tried(notes=(f"No other covariates or caps were tried. {error.args[0]}",))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
-from zoneinfo import ZoneInfo
 
+from armwise.common.effects import DEFAULT
 from armwise.common.inputs import Inputs
 from armwise.common.scoring import as_effect
 from armwise.planning.layout import split_layout
@@ -12,7 +12,7 @@ from armwise.planning.plan import given_size, recommendation_for
 from armwise.planning.questions import Extent
 from armwise.planning.sizing import Solution, curve_of, size_of, solve
 from armwise.planning.switchback.advice import advice_of, rescaled, settings_of
-from armwise.planning.switchback.designs import Design, written
+from armwise.planning.switchback.designs import Design
 from armwise.planning.switchback.error_rate import error_rate
 from armwise.planning.switchback.evidence import (
     Evidence,
@@ -29,9 +29,8 @@ from armwise.planning.switchback.search import Contest
 from armwise.results.plan import PlannedArm, Size
 from armwise.results.switchback_plan import SwitchbackSizing
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.times import in_zone
+from armwise.spec.times import in_zone, written
 from armwise.stats.series.anomalies import WEEK
-from armwise.switchback.methods import DEFAULT
 from armwise.text import joined
 
 _NEARLY_ALL = 0.95
@@ -145,7 +144,7 @@ def _days_run(design: Design, days: int) -> int:
 
 def _start(spec: ExperimentSpec, measured: Measured | None) -> date | None:
     if stated := spec.switchback.start or spec.planning.start:
-        return in_zone(stated, ZoneInfo(spec.data.timezone)).date()
+        return in_zone(stated, spec.data.zone).date()
     return measured.past.calendar.days.last + timedelta(days=1) if measured else None
 
 
@@ -154,7 +153,7 @@ def _notes(
 ) -> Iterator[str]:
     lead, own_days = solution.lead, spec.switchback.days
     yield "A unit is one region in one window, whether or not it has rows."
-    if totals := [name for name, item in spec.metrics.items() if item.sum or item.count]:
+    if totals := [name for name, item in spec.metrics.items() if item.is_total]:
         yield f"The figures for {joined(totals)} are totals of one unit's measured time."
     if solution.solved_for == "size" and own_days not in (None, days):
         power = min(lead.power(Extent(days=own_days)) or 0, 0.99)

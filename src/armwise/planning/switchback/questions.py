@@ -74,7 +74,7 @@ def rough_question(bench: Bench, name: str, design: Design, effect: float | None
 
     # The file's mde of a total is for the file's own window.
     scale, own = 1.0, own_design(spec)
-    if (metric.sum or metric.count) and own:
+    if metric.is_total and own:
         scale = trial.scale / bench.slices.cut(own).load
     sizes = {key: value * scale for key in ("mde", "margin") if (value := getattr(metric, key))}
     metrics = {**spec.metrics, name: metric.model_copy(update=sizes)}

@@ -54,7 +54,7 @@ def _of_settings(spec: ExperimentSpec, has_history: bool, effect: float | None) 
                 "those in the history, for each window. Remove them, or remove data.history."
             )
         is_absolute = metric.mde or metric.margin or (effect and metric.role == "primary")
-        if settings.window is None and (metric.sum or metric.count) and is_absolute:
+        if settings.window is None and metric.is_total and is_absolute:
             yield (
                 f"metrics.{name} is a total per window, so an effect in its units means nothing "
                 "without one. Set the switchback.window that it is meant for, or use relative_mde."

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from armwise.planning.questions import Extent
 from armwise.planning.switchback.bench import FEW_UNITS, Bench, Trial
-from armwise.planning.switchback.designs import Design, own_design, rebalanced, written
+from armwise.planning.switchback.designs import Design, own_design, rebalanced
 from armwise.planning.switchback.questions import (
     WindowQuestion,
     measured_question,
@@ -17,6 +17,7 @@ from armwise.planning.switchback.questions import (
 from armwise.planning.traffic import YEAR
 from armwise.results.switchback_plan import Accuracy, CandidateDesign, Scenario
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import written
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.series.anomalies import WEEK
 
