@@ -225,6 +225,20 @@ def test_ctrl_c_ends_a_simulation_quietly(folder):
     assert contents() == before
 
 
+def test_ctrl_c_during_the_first_imports_ends_quietly():
+    code = """
+import runpy, signal, sys
+sys.addaudithook(
+    lambda event, what: event == "import"
+    and what[0].partition(".")[0] in ("cyclopts", "numpy", "pydantic")
+    and signal.raise_signal(signal.SIGINT)
+)
+runpy.run_module("armwise", run_name="__main__")
+"""
+    child = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (child.returncode, child.stderr) == (130, b"")
+
+
 def is_safe(name):
     with Path(name).open(newline="") as file:
         cells = {cell for row in csv.reader(file) for cell in row}

@@ -1,43 +1,17 @@
 """Take a product experiment from its plan to a decision that you can trust."""
 
-from armwise.api.assigned import Assignments, Design
-from armwise.api.experiment import Experiment, load
-from armwise.api.forecasting import Forecast
-from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
-from armwise.api.parallel import ParallelResult, parallel
-from armwise.api.planning import Plan
-from armwise.api.policies import Policy, Recommendations
-from armwise.api.result import FactorialResult, Result, Schedule, Simulation
-from armwise.data.shown_sql import show_sql
-from armwise.errors import ArmwiseError
-from armwise.results.records import Check, Effect
-from armwise.spec.metric import Metric
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ArmwiseError",
-    "Assignments",
-    "Check",
-    "Design",
-    "Effect",
-    "Experiment",
-    "FactorialResult",
-    "Forecast",
-    "Metric",
-    "ParallelResult",
-    "Plan",
-    "Policy",
-    "Recommendations",
-    "Result",
-    "Schedule",
-    "Simulation",
-    "any",
-    "count",
-    "load",
-    "mean",
-    "parallel",
-    "quantile",
-    "ratio",
-    "show_sql",
-    "statistic",
-    "sum",
-]
+if TYPE_CHECKING:
+    from armwise.api.public import *  # noqa: F403
+else:
+    # Imported on first use, so that the command hears Ctrl-C from its first moment.
+    def __getattr__(name: str) -> object:
+        public = import_module("armwise.api.public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module 'armwise' has no attribute {name!r}")
+        return getattr(public, name)
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

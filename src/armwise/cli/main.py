@@ -1,65 +1,14 @@
-"""Running a command, and how it ends."""
+"""The command's entry. It imports nothing slow until it can hear Ctrl-C."""
 
-import io
-import os
-import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from typing import Annotated
 
-from cyclopts import CycloptsError, Parameter
-
-# Importing a command adds it to the application.
-from armwise.cli import analyze, assign, demo, forecast, init, plan, policy, schema, simulate
-from armwise.cli.app import app
-from armwise.data.shown_sql import show_sql
-from armwise.errors import ArmwiseError
-from armwise.text import quoted
-
-BAD_INPUT = 2
-_IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, policy, schema)
-
-for position, command in enumerate(_IN_ORDER_OF_USE):
-    app[command.__name__.rpartition(".")[2]].sort_key = position
-
-
-@app.meta.default
-def _run(
-    *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
-    shows_sql: Annotated[
-        bool, Parameter(name="--show-sql", negative=(), help="Print each query on standard error.")
-    ] = False,
-) -> object:
-    with show_sql() if shows_sql else nullcontext():
-        return app(words, exit_on_error=False, print_error=False)
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A label that the terminal cannot encode must not cost the user the result.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = int(app.meta(arguments, exit_on_error=False, print_error=False) or 0)
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:
-        # The reader, such as head, has what it wanted.
-        _drop_output()
-        return 0
-    except OSError as error:
-        _drop_output()
-        where = f" at {quoted(error.filename)}" if error.filename else ""
-        problem = ArmwiseError(f"Cannot read or write{where}: {error.strerror or error}.")
-    except CycloptsError as error:
-        problem = ArmwiseError(f"{error} See armwise --help.")
-    except ArmwiseError as error:
-        problem = error
-    for line in str(problem).splitlines():
-        print(f"error: {line}", file=sys.stderr)
-    return BAD_INPUT
+        from armwise.cli.running import run
 
-
-def _drop_output() -> None:
-    """Closing a stream that has failed would fail again."""
-    with suppress(io.UnsupportedOperation):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return run(arguments)
+    except KeyboardInterrupt:
+        raise SystemExit(INTERRUPTED) from None
