@@ -1,6 +1,7 @@
 """What a cell is read as, and which lines of a file are rows."""
 
 import csv
+import gzip
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -193,6 +194,69 @@ def test_files_that_were_joined_with_their_headers(name):
 def test_totals_are_refused_whichever_columns_are_read(content):
     with refused("Remove totals"):
         numbers(text_file(content))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        'k,x,note\n1,1,"big\n2,2,\n3,3,12"\n4,4,\n',
+        'k,x,note\n1,1,"\n2,2,"',
+        'k;x;note\n"1;1;a\n\n2";2;b\n3;3;c\n',
+        'May\nk\tnote\tx\n1\t"a\t1\n2\tb"\t2\n',
+        'k,x,"note\n1,1,a"\n2,2,b\n',
+        'x\n"1\n2"\n3\n',
+    ],
+)
+def test_stray_quotes_do_not_swallow_rows(content, end):
+    with refused("Remove stray quotes"):
+        ids(text_file(content.replace("\n", end)))
+
+
+def test_a_cell_of_prose_may_span_lines():
+    content = 'k,x,note\n1,1,"Good\nfast, cheap, kind"\n2,2,"1,200\nmiles"\n'
+    assert numbers(text_file(content)) == [1, 2]
+    assert ids(workbook(["a\n1,b"])) == ["a\n1,b"]
+
+
+def test_gzip_hides_neither_stray_quotes_nor_damage():
+    Path("t.csv.gz").write_bytes(gzip.compress(b'k,x\n1,"a\n2,b"\n'))
+    with refused("Remove stray quotes"):
+        ids("t.csv.gz")
+    stored = gzip.compress(b"k,x\n" + b"1,1\n" * 300_000 + b"2,222\n", compresslevel=0)
+    Path("t.csv.gz").write_bytes(stored.replace(b"2,222", b"2,999"))
+    with refused("CRC check failed"):
+        numbers("t.csv.gz")
+
+
+@pytest.mark.parametrize("name", ["t.xls", "t.xlsb", "t.ods"])
+def test_workbooks_whose_errors_would_be_blanks_are_refused(name):
+    with refused("or xlsx files. Save it as"):
+        numbers(Path(workbook([1])).rename(name))
+
+
+def planned(values, label=None):
+    total = "" if label is None else f"{label},{sum(values):.2f}\n"
+    history = text_file("k,x\n" + "".join(f"a,{value:.2f}\n" for value in values) + total)
+    metrics = {"x": armwise.mean("x", mde=1)}
+    return armwise.Experiment(design="ab", data={"history": history}, metrics=metrics).plan()
+
+
+@pytest.mark.parametrize(("label", "sign"), [("", 1), ("All users", -1)])
+def test_a_total_without_a_known_label_shows_by_its_figure(label, sign):
+    with refused("is the sum of all the other rows"):
+        planned([sign * n / 7 for n in range(-5, 40)], label)
+
+
+def test_a_row_may_equal_the_rest_by_chance():
+    assert planned([0] * 200 + [1] * 9 + [9]).sizes
+    assert planned([-1, 1] * 50 + [1, 1]).sizes
+
+
+def test_many_words_are_refused_by_the_first_of_them():
+    with refused('such as "u0" in 5,000 rows or more'):
+        numbers(cells(f"u{n}" for n in range(6_000)))
+    assert numbers(cells(f"${n}" for n in range(6_000))) == list(range(6_000))
 
 
 def test_total_may_be_a_label():

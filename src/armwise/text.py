@@ -50,6 +50,11 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
+def composed(label: str) -> str:
+    """A label as tables are read: an é is one character, never an e and an accent."""
+    return unicodedata.normalize("NFC", label)
+
+
 def folded(name: str) -> str:
     """A name without its letter case, spacing and accent encoding."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

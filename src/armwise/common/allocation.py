@@ -19,7 +19,7 @@ from armwise.results.assignment import ArmUnits, Assigned
 from armwise.results.design import DesignArm
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Indices
-from armwise.text import counted, listed, loose, quoted
+from armwise.text import composed, counted, listed, loose, quoted
 
 _OUT = -1  # the arm of a unit that is not enrolled
 _REMEDY = "Choose another name, or use --force if no test has run on it."
@@ -143,7 +143,7 @@ def _stored_arms(
         raise ArmwiseError(
             f"{quoted(path)} exists, and is not this experiment's table of units. {_REMEDY}"
         ) from None
-    arm_of = {cells: arm for arm, cells in enumerate(rows)}
+    arm_of = {tuple(x and composed(x) for x in cells): arm for arm, cells in enumerate(rows)}
     arms = [arm_of.get(cells) for cells in zip(*(c.tolist() for c in columns), strict=True)]
     if None in arms:
         raise ArmwiseError(

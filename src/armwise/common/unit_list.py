@@ -1,5 +1,6 @@
 """A known list of units to assign, each once."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -12,15 +13,15 @@ from numpy.typing import NDArray
 from armwise.common.hashing import unit_key
 from armwise.data.clock import as_instants
 from armwise.data.engine import Kind
-from armwise.data.labels import as_labels
-from armwise.data.rows import require_few_levels
+from armwise.data.labels import as_labels, as_written
+from armwise.data.rows import require_few_levels, two_spellings
 from armwise.data.sources import Column, Source, open_source
 from armwise.data.sql import Expr, count_rows
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats
-from armwise.text import counted, quoted
+from armwise.text import composed, counted, quoted
 
 Labels = NDArray[Any]
 
@@ -77,7 +78,7 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
 
 
 def id_values(column: Column) -> Expr:
-    return column.value if column.kind is Kind.FLOAT else as_labels(column)
+    return column.value if column.kind is Kind.FLOAT else as_written(column)
 
 
 def all_rows(source: Source, values: Sequence[Expr]) -> list[Any]:
@@ -103,6 +104,9 @@ def _distinct(
         raise ArmwiseError("The list of units is empty. Check the export or the query.")
     every = list(map(unit_key, ids))
     keys = sorted(sorted(set(every)), key=len)
+    spellings = Counter(composed(key) for key in keys if not key.isascii())
+    if twice := [key for key, count in spellings.items() if count > 1]:
+        raise two_spellings(twice[0])
     position = dict(zip(keys, range(len(keys)), strict=True))
     unit = np.fromiter(map(position.__getitem__, every), np.intp, len(every))
     row = np.empty(len(keys), dtype=np.intp)

@@ -5,13 +5,15 @@ import gzip
 import io
 import zlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
 import chardet
+import numpy as np
 
 from armwise.data.duck import is_out_of_room
 from armwise.data.formulas import unescaped
@@ -38,7 +40,7 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
     The engine's strict reader takes only tidy UTF-8, so other files are copied to `scratch` in
     that form. Its lenient reader is no alternative: that drops surplus cells without a word.
     """
-    try:
+    with _reading(path):
         with _open(path) as file:
             head = file.read(_HEAD_BYTES)
             if tidy and head.isascii():
@@ -55,12 +57,35 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
         scratch.mkdir(exist_ok=True)
         _copy_tidily(path, encoding.replace("ascii", "utf-8"), layout, scratch / path.name)
         return scratch / path.name, layout
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
         if is_out_of_room(error):
             raise
         raise ArmwiseError(
             f"Cannot read {quoted(path.name)}: {error}. Save it again as UTF-8 CSV."
         ) from None
+
+
+def has_more_lines(paths: Collection[Path], records: int) -> bool:
+    """Whether a quoted cell may span lines. This is far quicker than parsing every column.
+
+    It also tests a gzip file's checksum, which the engine ignores.
+    """
+    lines, has_quote = 0, False
+    for path in paths:
+        with _reading(path), _open(path) as file:
+            last = b"\n"
+            while block := file.read(_HEAD_BYTES):
+                codes, last = np.frombuffer(block, np.uint8), block[-1:]
+                lines += int(np.count_nonzero(codes == ord("\n")) or block.count(b"\r"))
+                has_quote = has_quote or b'"' in block
+            lines += last not in b"\r\n"
+    return has_quote and lines > records
 
 
 def _is_gzip(path: Path) -> bool:

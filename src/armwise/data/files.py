@@ -2,7 +2,7 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -12,15 +12,18 @@ from armwise.data import delimited
 from armwise.data.duck import DuckDB, UnreadableError
 from armwise.data.engine import Table
 from armwise.data.names import as_stored, locate, pick
-from armwise.data.sql import Expr, as_text, call, column, matches, text, when
+from armwise.data.sql import Expr, as_text, call, column, count_rows, matches, text, when
+from armwise.data.stray_quotes import require_no_joined_rows
 from armwise.data.stray_rows import may_be_stray, without_strays
 from armwise.data.workbook import LIKE_THOUSANDS, workbook_as_csv
 from armwise.errors import ArmwiseError
 from armwise.text import listed, loose, quoted
 
 PARQUET = (".parquet", ".pq", ".parq")
-_WORKBOOKS, _JSON = (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
-_UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".feather", ".pkl", *PARQUET)
+_WORKBOOKS, _JSON = (".xlsx", ".xlsm"), (".jsonl", ".ndjson", ".json")
+# In these, a cell like #DIV/0! could not be told from a blank.
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
+_UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".feather", ".pkl", *_OTHER_WORKBOOKS, *PARQUET)
 
 
 def read_files(
@@ -47,7 +50,7 @@ def as_delimited(engine: DuckDB, path: Path, wanted: Collection[str]) -> Path:
     if suffix in _UNREAD:
         raise ArmwiseError(
             f"Cannot read {quoted(path.name)} here. A source is either Parquet files, or CSV, TSV, "
-            "JSON Lines or xlsx files."
+            "JSON Lines or xlsx files. Save it as one of those."
         )
     if suffix not in _WORKBOOKS + _JSON:
         return path
@@ -184,18 +187,22 @@ def _delimited(
             compression=layout.compression,
             columns=_typed((f"f{i}" for i in range(len(layout.header))), "VARCHAR"),
         )
-        parts.append(_data_rows(table, wanted, layout.header, files))
+        parts.append(_data_rows(table, wanted, layout, files))
     return _stacked(engine, parts), next(iter(examples))
 
 
 def _data_rows(
-    table: Table, wanted: Mapping[str, str], header: Sequence[str], files: list[Path]
+    table: Table, wanted: Mapping[str, str], layout: delimited.Layout, files: list[Path]
 ) -> exp.Select:
     """The wanted columns, parsed once. Only a file that may have stray rows is parsed in full."""
-    title = quoted(files[0].name)
+    header, title = layout.header, quoted(files[0].name)
     rows = pick(table, wanted, header, title)
     doubt = may_be_stray(header, locate(wanted, header, title)).as_("doubt")
     kept = table.derive(rows.select(doubt)).kept()
+    records = kept.summarize([count_rows()])[0] + layout.skip * len(files)
+    is_copy = all(file.suffix.lower() in _WORKBOOKS + _JSON for file in files)
+    if not is_copy and ("\n" in "".join(header) or delimited.has_more_lines(files, records)):
+        require_no_joined_rows(table, layout, title)
     if kept.has(column("doubt")):
         table = without_strays(table, header, len(files), title)
         kept = table.derive(pick(table, wanted, header, title)).kept()

@@ -13,7 +13,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import DecimalMark
 from armwise.spec.filters import Condition
 from armwise.spec.metric import Metric
-from armwise.text import folded, listed, quoted
+from armwise.text import composed, folded, listed, quoted
 
 _MOST_SHOWN, _MOST_COMPARED = 10, 1_000
 
@@ -48,7 +48,9 @@ def _condition(
 ) -> Expr:
     def among(values: tuple[str | float, ...]) -> Expr:
         if isinstance(values[0], str):
-            return _surely(as_labels(column).isin(*(text(str(v).strip()) for v in values)))
+            written = [str(value).strip() for value in values]
+            labels = dict.fromkeys([*written, *map(composed, written)])
+            return _surely(as_labels(column).isin(*map(text, labels)))
         return _surely(numbers.isin(*(number(float(value)) for value in values)))
 
     limits = [
@@ -99,7 +101,7 @@ def _commonest(source: Source, column: Column, most: int) -> list[str]:
 def _doubts(source: Source, column: Column, condition: Condition, key: str) -> Iterator[str]:
     """Labels that look mistyped, in the filter or in the table."""
     values = (*(condition.one_of or ()), *(condition.none_of or ()))
-    wanted = [value.strip() for value in values if isinstance(value, str)]
+    wanted = [composed(value.strip()) for value in values if isinstance(value, str)]
     labels = _commonest(source, column, _MOST_COMPARED) if wanted else []
     spellings = set(map(folded, wanted))
     if alike := [label for label in labels if label not in wanted and folded(label) in spellings]:

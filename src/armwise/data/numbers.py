@@ -17,6 +17,7 @@ from armwise.data.sql import (
     call,
     count_distinct,
     count_rows,
+    count_where,
     is_blank,
     is_known,
     matches,
@@ -40,6 +41,7 @@ _CURRENCY = (
     "(?:[A-Z]{0,3}[$]|[€£¥₹₩₽₺₪₫₱₦₴฿]|kr|zł|Kč"
     "|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK)"
 )
+_FIRST_CELLS = 5_000
 _ROWS = "repeats"
 _SPACE = " \u00a0\u2009\u202f"
 
@@ -107,6 +109,7 @@ def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> E
     if misfit(_truth(cell)) is None:
         return _truths(table, raw, cell)
     readings = [_spelled(cell, mark) for mark in ((decimal,) if decimal else (".", ","))]
+    _refuse_many_words(table, column, filled, [*readings, plain], decimal)
     fitting = [reading for reading in readings if misfit(reading) is None]
     # One table of an experiment may come from a spreadsheet, and the next from a program.
     may_be_plain = decimal != "," or not source.decimal_comma_likely
@@ -118,6 +121,18 @@ def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> E
         raise _ambiguous(column, doubtful)
     _require_one_unit(table, column, cell, fitting[0])
     return fitting[0]
+
+
+def _refuse_many_words(
+    cells: Table, column: Column, filled: Expr, readings: list[Expr], decimal: DecimalMark | None
+) -> None:
+    """The first cells are enough to refuse a column of ids, and trying them all takes seconds."""
+    if cells.summarize([count_rows()])[0] > _FIRST_CELLS:
+        first = cells.query([exp.Star()]).order_by(column.value).limit(_FIRST_CELLS)
+        cells = cells.derive(first).kept()
+        (words,) = cells.summarize([count_where(all_of(map(is_blank, readings)))])
+        if 2 * words > _FIRST_CELLS:
+            raise _not_numbers(cells, column, filled, readings, decimal, is_part=True)
 
 
 def _require_one_unit(table: Table, column: Column, cell: Expr, value: Expr) -> None:
@@ -187,7 +202,12 @@ def _ambiguous(column: Column, cell: str) -> ArmwiseError:
 
 
 def _not_numbers(
-    table: Table, column: Column, filled: Expr, readings: list[Expr], decimal: DecimalMark | None
+    table: Table,
+    column: Column,
+    filled: Expr,
+    readings: list[Expr],
+    decimal: DecimalMark | None,
+    is_part: bool = False,
 ) -> ArmwiseError:
     cell = trimmed(as_text(column.value))
     word = all_of([filled, *map(is_blank, readings)])
@@ -216,6 +236,7 @@ def _not_numbers(
         )
     return NotNumbersError(
         f"Column {quoted(column.name)} should hold numbers, but has text such as "
-        f"{quoted(example)} in {counted(rows, 'row')}. Write plain numbers, or leave them blank.",
+        f"{quoted(example)} in {counted(rows, 'row')}{' or more' * is_part}. "
+        "Write plain numbers, or leave them blank.",
         mostly_numbers=2 * (words - (measures if measures > _MOST_NAMED_SIZES else 0)) < values,
     )

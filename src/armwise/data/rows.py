@@ -13,6 +13,7 @@ from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers, store
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
     Expr,
+    as_composed,
     as_double,
     as_text,
     call,
@@ -23,6 +24,7 @@ from armwise.data.sql import (
     matches,
     number,
 )
+from armwise.data.stray_rows import require_no_total
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
@@ -126,6 +128,9 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     if not count:
         raise ArmwiseError(NO_ROWS)
     profiles = profile(table, outcomes | covariates, count, ranges)
+    require_no_total(
+        table, {n: own.value for n, own in profiles.items() if columns[n].is_delimited}
+    )
     _require_outcomes(table, metrics, profiles, filters)
     _require_few_in_all(spec, require_few_levels(table, categories, data))
     repeats = unit is not None and _repeats(table, unit, count, data)
@@ -270,15 +275,32 @@ def _require_few_in_all(spec: ExperimentSpec, levels: Mapping[str, int]) -> None
 
 
 def _repeats(table: Table, unit: Expr, rows: int, data: Data) -> bool:
-    blanks, units = table.summarize([count_where(is_blank(unit)), count_distinct(unit)])
+    measures = [count_where(is_blank(unit)), count_distinct(unit)]
+    is_text = table.columns()[unit.name] is Kind.TEXT
+    blanks, units, decomposed = table.summarize(
+        [*measures, count_where(unit.neq(as_composed(unit)) if is_text else exp.false())]
+    )
     if blanks:
         raise ArmwiseError(
             f"The unit column {quoted(data.unit)} is blank in {counted(blanks, 'row')}. "
             "Fill in who they belong to, or remove those rows."
         )
+    if decomposed:
+        by_id = table.query([as_composed(unit).as_("id")], by=[as_composed(unit)])
+        if twice := table.derive(by_id.having(count_distinct(unit) > 1)).example(
+            exp.column("id"), exp.true()
+        ):
+            raise two_spellings(twice)
     if units < rows:
         _require_true_ids(table, as_text(unit), data)
     return bool(units < rows)
+
+
+def two_spellings(unit: str) -> ArmwiseError:
+    return ArmwiseError(
+        f"The id {quoted(unit)} comes in two Unicode forms, which look alike but may be assigned "
+        "different arms. Export all ids in one form, such as NFC."
+    )
 
 
 def _require_true_ids(table: Table, unit: Expr, data: Data) -> None:

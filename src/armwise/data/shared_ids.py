@@ -7,6 +7,7 @@ from sqlglot import exp
 from armwise.data.engine import Kind, Projection, Table
 from armwise.data.sql import (
     Expr,
+    as_composed,
     as_text,
     call,
     count_distinct,
@@ -85,7 +86,7 @@ def _as_key(ids: Ids, kind: Kind) -> Expr:
         )
     if kind is Kind.FLOAT:
         return when(value.eq(call("FLOOR", value)), as_text(try_cast(value, "BIGINT")), label)
-    return label
+    return as_composed(label)
 
 
 def _distinct(ids: Ids, key: Expr, prefix: str) -> Ids:

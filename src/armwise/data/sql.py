@@ -86,6 +86,11 @@ def replaced(value: Expr, pattern: str, replacement: str) -> Expr:
     )
 
 
+def as_composed(value: Expr) -> Expr:
+    """Text in Unicode's composed form."""
+    return exp.Anonymous(this="NFC_NORMALIZE", expressions=[value.copy()])
+
+
 def trimmed(value: Expr) -> Expr:
     """Text without the spaces around it; blank if that leaves nothing."""
     return call("NULLIF", exp.Trim(this=value.copy(), expression=text(" \t\r\n\u00a0")), "")

@@ -1,5 +1,6 @@
 """The lines of a text file that are not data: empty rows, the header again, and totals."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
@@ -12,7 +13,9 @@ from armwise.data.sql import (
     call,
     column,
     count_rows,
+    count_where,
     matches,
+    number,
     text,
 )
 from armwise.errors import ArmwiseError
@@ -23,6 +26,8 @@ _TOTAL = (
     r"(?i)\s*(?:(?:grand |sub)?totals?|sum|summe|gesamt(?:ergebnis)?|total g.n.ral):?\s*"
     r"|\(\d+ rows?(?: affected)?\)"
 )
+_ROUNDING = 1e-4  # a sheet adds its figures before it rounds them
+_FEWEST_TERMS = 30  # among fewer, one may equal the rest by chance
 
 
 def may_be_stray(header: Sequence[str], used: Sequence[int]) -> Expr:
@@ -45,6 +50,25 @@ def without_strays(table: Table, header: Sequence[str], files: int, title: str) 
                 "Remove totals and notes from below the table."
             )
     return table.where(exp.not_(_is_filler(dict(enumerate(header)))))
+
+
+def require_no_total(table: Table, columns: Mapping[str, Expr]) -> None:
+    """A total without a known label shows by its figure: the sum of many far smaller ones."""
+    measures = [call(how, value) for value in columns.values() for how in ("SUM", "MIN", "MAX")]
+    found = table.summarize(measures)
+    for at, (name, value) in enumerate(columns.items()):
+        total, low, high = (figure or 0 for figure in found[3 * at : 3 * at + 3])
+        extreme = max(low, high, key=abs)
+        if not total or not math.isclose(extreme, total / 2, rel_tol=_ROUNDING):
+            continue
+        sizes = (count_where(call("ABS", value) > number(x)) for x in (0, abs(extreme) / 2))
+        terms, large = table.summarize(list(sizes))
+        if terms > _FEWEST_TERMS and large == 1:
+            raise ArmwiseError(
+                f"In column {quoted(name)}, {extreme:.15g} is the sum of all the other rows, and "
+                "would count as data. Remove totals from the table. If that row is a real one, "
+                "save the table as Parquet."
+            )
 
 
 def _is_filler(header: Mapping[int, str]) -> Expr:

@@ -46,10 +46,8 @@ def workbook_as_csv(path: Path, wanted: Collection[str], copy: Path) -> None:
         csv.writer(out, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
 
 
-def _with_errors_as_text(path: Path) -> Path | io.BytesIO:
+def _with_errors_as_text(path: Path) -> io.BytesIO:
     """Calamine would make a blank of a cell like #DIV/0!."""
-    if path.suffix.lower() not in (".xlsx", ".xlsm"):
-        return path
     copy = io.BytesIO()
     with zipfile.ZipFile(path) as book, zipfile.ZipFile(copy, "w") as out:
         for name in book.namelist():

@@ -25,7 +25,7 @@ from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.switchback.grid import Grid
 from armwise.switchback.log import regions_of
-from armwise.text import quoted
+from armwise.text import composed, quoted
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
 DEFAULT_BALANCE: Balance = "none"
@@ -71,7 +71,10 @@ def _extends(windows: Windows, path: Path, spec: ExperimentSpec) -> bool:
         stored = read_schedule(path, Path(), spec.data, regional=True)
     except ArmwiseError:
         return False
-    new = {(w.region, w.start.timestamp(), w.end.timestamp(), w.arm) for w in windows.schedule}
+    new = {
+        (composed(w.region), w.start.timestamp(), w.end.timestamp(), composed(w.arm))
+        for w in windows.schedule
+    }
     return stored.entries() <= new
 
 

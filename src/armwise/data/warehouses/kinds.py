@@ -61,6 +61,8 @@ def _infer(node: Expr) -> Kind | None:
         if isinstance(node, types):
             return kind
     parts = [node.args.get("this")]
+    if isinstance(node, exp.Anonymous) and node.name == "NFC_NORMALIZE":
+        return Kind.TEXT
     if isinstance(node, exp.Case):
         parts = [*(branch.args["true"] for branch in node.args["ifs"]), node.args.get("default")]
     elif isinstance(node, exp.Binary):

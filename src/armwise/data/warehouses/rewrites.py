@@ -61,6 +61,9 @@ class Rewriter(ABC):
             case exp.Anonymous(name="TRY_STRPTIME"):
                 # Times in words come out blank, and so are refused as unreadable.
                 return exp.cast(exp.null(), "TIMESTAMPNTZ")
+            case exp.Anonymous(name="NFC_NORMALIZE", expressions=[Expr() as label]):
+                # Spark has no such function, and PostgreSQL only for some encodings.
+                return label
             case exp.Round():
                 # Only times are rounded, and for positive numbers this is DuckDB's rule.
                 return as_double(function("FLOOR", exp.paren(node.this) + number(0.5)))
