@@ -46,8 +46,8 @@ def test_p_value_interval_and_lift_interval_agree(
     assert (found.p_value < 0.05) == (low > 0 or high < 0)
     lift_low, lift_high = found.lift_interval(0.05)
     if lift_low is not None:
-        assert lift_low <= found.lift
+        assert lift_low <= estimate / abs(found.control.value)
         assert (lift_low > 0) == (low > 0)
     if lift_high is not None:
-        assert lift_high >= found.lift
+        assert lift_high >= estimate / abs(found.control.value)
         assert (lift_high < 0) == (high < 0)

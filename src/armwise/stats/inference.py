@@ -82,10 +82,6 @@ class Difference:
         below, above = self._reaches(alpha)
         return self.estimate - below, self.estimate + above
 
-    @property
-    def lift(self) -> float | None:
-        return self.estimate / abs(self.control.value) if self.control.value else None
-
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
         """Fieller's interval, stretched like `interval`, so both exclude zero together.
 
