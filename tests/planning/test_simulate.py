@@ -137,7 +137,7 @@ def test_bad_options_name_their_cause(options, words):
 
 @pytest.mark.parametrize("lift", [1.0, -0.5])
 def test_spend_gains_or_loses_buyers_in_plan_and_simulate_alike(lift, monkeypatch):
-    monkeypatch.setattr(error_rate, "_MOST_RUNS", 4)
+    monkeypatch.setattr(error_rate, "MOST_RUNS", 4)
     rng = np.random.default_rng(0)
     spend = (rng.random(50_000) < 0.02) * rng.lognormal(3, 0.7, 50_000)
     sample = Sample(spend, np.ones(len(spend)), np.full(len(spend), True))

@@ -34,7 +34,7 @@ REGIONS = {"regions": ["a", "b", "c"]}
 def fewer_windows():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(designs, "_WINDOWS", (HOUR, 4 * HOUR))
-        patch.setattr(error_rate, "_MOST_RUNS", 200)
+        patch.setattr(error_rate, "MOST_RUNS", 200)
         yield
 
 

@@ -79,7 +79,7 @@ def switchback_plan(**sections):
     stated = {"mean": "minutes", "mde": 0.8}
     experiment = planned_windows.experiment(stated, switchback={"days": 7}, **sections)
     windows = tuple(timedelta(hours=hours) for hours in (2, 6, 12))
-    with patch.object(designs, "_WINDOWS", windows), patch.object(error_rate, "_MOST_RUNS", 200):
+    with patch.object(designs, "_WINDOWS", windows), patch.object(error_rate, "MOST_RUNS", 200):
         return experiment.plan(planned_windows.trips(14, 0, rate=3))
 
 
