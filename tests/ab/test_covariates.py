@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sqlglot import exp
 
 import armwise
 from armwise.data import duck, reduce, summaries
@@ -123,7 +124,9 @@ class TestSharedScan:
 
         def counting(engine, query):
             columns = fetch(engine, query)
-            sizes.append((len(columns[0]), "SUM(" in query.sql()))
+            # Reading text sums the repeats of its few distinct cells, which is no scan.
+            sums = any("repeats" not in node.sql() for node in query.find_all(exp.Sum))
+            sizes.append((len(columns[0]), sums))
             return columns
 
         monkeypatch.setattr(duck.DuckDB, "fetch", counting)

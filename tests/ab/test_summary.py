@@ -3,6 +3,7 @@ import pytest
 
 import armwise
 
+from support.tables import analyze as analyze_rows
 from support.tables import effect, same_figures, shoppers
 
 
@@ -75,3 +76,12 @@ def test_bad_input_names_its_cause(summary, options, words):
     with pytest.raises(armwise.ArmwiseError) as caught:
         analyze(summary, **options)
     assert words in str(caught.value)
+
+
+def test_many_effects_get_shorter_paths(monkeypatch):
+    monkeypatch.setattr("armwise.common.paths._EFFECTS_IN_ALL", 10)
+    table = shoppers(arms=("control", "a", "b"))
+    totals = pd.concat(summary_of(table[: 40 * day]).assign(day=day) for day in range(1, 11))
+    dated = table.assign(at=pd.Timestamp("2026-03-02") + pd.to_timedelta(table.user, "h"))
+    for result in (analyze(totals, time="day"), analyze_rows(dated, time="at")):
+        assert [len(found.path) for found in result.effects] == [5, 5]

@@ -11,7 +11,7 @@ from armwise.common.arms import match_label, planned_shares
 from armwise.common.checks import sample_ratio
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
-from armwise.common.paths import evenly, with_paths
+from armwise.common.paths import default_points, evenly, with_paths
 from armwise.common.requirements import require_choice, require_metrics
 from armwise.data.sources import open_source
 from armwise.data.summaries import Summary
@@ -52,7 +52,8 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
     look = Look.at(spec, sum(arm.units for arm in arms))
     effects = look.judged(_effects(latest, list(shares), look, method))
     stages, points = {}, spec.analysis.path_points
-    for time in evenly(sorted(by_time), _POINTS if points is None else points):
+    points = default_points(_POINTS, len(effects)) if points is None else points
+    for time in evenly(sorted(by_time), points):
         then = look.earlier(sum(_units(by_time[time], label) for label in shares))
         stages[days[time]] = then, _effects(by_time[time], list(shares), then, method)
 

@@ -56,4 +56,5 @@ def look_closer(
         ),
         segments_check(tests, spec.analysis.alpha),
     )
-    return CloserLook(segments, tests, stages_of(population, enrolment, look, for_paths), checks)
+    stages = stages_of(population, enrolment, look, for_paths, len(effects))
+    return CloserLook(segments, tests, stages, checks)

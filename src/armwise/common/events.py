@@ -11,7 +11,7 @@ from armwise.data.activity import Activity
 from armwise.data.as_of import stated_as_of
 from armwise.data.clock import Instants, shown
 from armwise.data.event_rows import EventRows, event_columns, read_events
-from armwise.data.event_units import Joined, join_events
+from armwise.data.event_units import Joined, join_events, with_totals
 from armwise.data.event_windows import Timeline, timeline
 from armwise.data.rows import Rows
 from armwise.data.shared_ids import Ids, Match, match_ids
@@ -61,7 +61,7 @@ def with_events(
     notes.append(f"Events count up to {shown(period.as_of, period.zone)}{how}.")
     earlier: dict[str, Outcome] = {}
     doubts: list[str] = []
-    empty = 0
+    parts, empty = [], 0
     for events in tables:
         assert units.id is not None
         title = f"events.{events.name}"
@@ -76,6 +76,7 @@ def with_events(
         why = f"whose window had not closed by {shown(until, period.zone)}"
         found = join_events(units, events, match, line, until, why)
         units, earlier = found.units, earlier | found.earlier
+        parts.append(found)
         notes += [*events.notes, *_on_times(events, line, period, until)]
         notes += _on_windows(events, found, period)
         doubts += [*_doubts(events, found, match, period), *_on_odd_times(events, line, period)]
@@ -88,7 +89,7 @@ def with_events(
         )
     check = Check("events", "pass", "The event tables match the units and cover their windows.")
     check = replace(check, status="warn", message=" ".join(doubts)) if doubts else check
-    return WithEvents(units, earlier, (check,), tuple(notes))
+    return WithEvents(with_totals(units, parts), earlier, (check,), tuple(notes))
 
 
 def _read(inputs: Inputs, beside: Source, name: str) -> EventRows:

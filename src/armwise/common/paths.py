@@ -17,7 +17,7 @@ from armwise.results.records import Effect
 
 _POINTS, _FEWEST_POINTS = 14, 4
 # Each point is an analysis of its own, so large experiments get fewer.
-_UNITS_IN_ALL = 10_000_000
+_UNITS_IN_ALL, _EFFECTS_IN_ALL = 10_000_000, 4_000
 
 Time = TypeVar("Time", date, float)
 Stages = Mapping[date | float, tuple[Look, Sequence[Effect]]]
@@ -29,15 +29,23 @@ def evenly(days: Sequence[Time], points: int) -> list[Time]:
     return [days[position - 1] for position in np.ceil(positions).astype(int)[::-1]]
 
 
+def default_points(most: int, effects: int) -> int:
+    return max(min(most, _EFFECTS_IN_ALL // max(effects, 1)), _FEWEST_POINTS)
+
+
 def stages_of(
-    population: Population, enrolment: Enrolment | None, look: Look, estimate: Estimator
+    population: Population,
+    enrolment: Enrolment | None,
+    look: Look,
+    estimate: Estimator,
+    effects: int,
 ) -> Stages:
     """The effects among the units that were exposed by the end of some days."""
     exposed, points = population.units.exposed, look.stated.analysis.path_points
     if exposed is None or enrolment is None or len(enrolment.days) < 2:
         return {}
     if points is None:
-        points = int(np.clip(_UNITS_IN_ALL // size_of(population), _FEWEST_POINTS, _POINTS))
+        points = default_points(min(_UNITS_IN_ALL // size_of(population), _POINTS), effects)
     stages: dict[date | float, tuple[Look, Sequence[Effect]]] = {}
     for day in evenly(enrolment.days, points):
         end = datetime.combine(day + timedelta(1), time(), look.stated.data.zone)

@@ -1,5 +1,6 @@
 """Joining an event table to each unit's first exposure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -28,7 +29,9 @@ from armwise.spec.metric import Metric
 
 @dataclass(frozen=True)
 class Joined:
-    units: Units
+    units: Units  # whose new outcomes can be read only after `with_totals`
+    totals: Table
+    on: Expr
     earlier: dict[str, Outcome]  # of each metric with `before`
     open_windows: dict[str, int]  # the units that each metric leaves out
     idle: list[str]  # metrics without a single event in any window
@@ -44,9 +47,9 @@ def join_events(
     assigned = exposures.of(units.table.where(is_known(units.arm)))
     rows = events.table.where(line.event <= end).joined(assigned, match.event_key.eq(key))
 
-    totals = Projection(f"events{len(units.table.columns())}_")
+    totals = Projection(f"events{len(units.outcomes) + len(units.row_values)}_")
     total_key = totals.add(key)
-    outcomes, row_values, earlier, measures = {}, {}, {}, []
+    outcomes, row_values, earlier, measures, opens = {}, {}, {}, [], []
     for name, metric in events.metrics.items():
         chosen = events.filters.get(name, exp.true())
         within = [chosen, line.event >= start, _closed(start, metric, end)]
@@ -65,16 +68,15 @@ def join_events(
         measures += [
             call("SUM", totals.add(count_where(all_of([*within, blank])))),
             call("SUM", totals.add(count_where(counted))),
-            count_where(
-                all_of([is_known(units.arm), exp.not_(_closed(line.exposure, metric, end))])
-            ),
         ]
-    table = units.table.joined(totals.of(rows, by=[key]), match.unit_key.eq(total_key), "left")
-    units = units.over(table.kept())
+        is_open = exp.not_(_closed(line.exposure, metric, end))
+        opens.append(count_where(all_of([is_known(units.arm), is_open])))
+    table = totals.of(rows, by=[key]).kept()
 
-    found = units.table.summarize(measures)
+    found = table.summarize(measures)
     blanks, used, still_open = (
-        dict(zip(events.metrics, found[i::3], strict=True)) for i in range(3)
+        dict(zip(events.metrics, counts, strict=True))
+        for counts in (found[::2], found[1::2], units.table.summarize(opens))
     )
     _require_values(events, blanks)
     closed = {
@@ -92,7 +94,17 @@ def join_events(
         row_values={**units.row_values, **row_values},
         closed={**units.closed, **closed},
     )
-    return Joined(units, earlier, still_open, [name for name in used if not used[name]])
+    idle = [name for name in used if not used[name]]
+    return Joined(units, table, match.unit_key.eq(total_key), earlier, still_open, idle)
+
+
+def with_totals(units: Units, parts: Sequence[Joined]) -> Units:
+    """In one join: a wider copy of the units for each event table would fill the memory."""
+    query = units.table.query([exp.Star()])
+    for at, part in enumerate(parts):
+        totals = part.totals.query([exp.Star()]).subquery(f"totals{at}")
+        query = query.join(totals, on=part.on, join_type="left", copy=False)
+    return units.over(units.table.derive(query).kept())
 
 
 def _row_values(rows: Table, unit: Expr, values: tuple[Expr, ...]) -> RowValues:

@@ -63,19 +63,22 @@ def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, da
 def _require_sound(totals: list[Total]) -> None:
     seen = set()
     for total in totals:
-        which = f"The summary's row for {quoted(total.arm or '')} and {quoted(total.metric or '')}"
         if not total.arm or not total.metric:
-            raise ArmwiseError(f"{which} lacks its arm or its metric. Fill it in.")
+            raise ArmwiseError(f"{_row_of(total)} lacks its arm or its metric. Fill it in.")
         if total.units is None or not 0 <= total.units < 1e15 or total.units % 1:
-            raise ArmwiseError(f"{which} has {total.units} units. Give a whole number.")
+            raise ArmwiseError(f"{_row_of(total)} has {total.units} units. Give a whole number.")
         if not (abs(total.mean or 0) < 1e50 and 0 <= (total.variance or 0) < 1e100):
             raise ArmwiseError(
-                f"{which} has the mean {total.mean} and the variance {total.variance}. "
+                f"{_row_of(total)} has the mean {total.mean} and the variance {total.variance}. "
                 "Both must be finite, and the variance not negative."
             )
         if (key := (total.arm, total.metric, total.time)) in seen:
             raise ArmwiseError(
-                f"{which} comes more than once. Keep one, or if they are running totals, set "
-                "data.time to the column with their times."
+                f"{_row_of(total)} comes more than once. Keep one, or if they are running "
+                "totals, set data.time to the column with their times."
             )
         seen.add(key)
+
+
+def _row_of(total: Total) -> str:
+    return f"The summary's row for {quoted(total.arm or '')} and {quoted(total.metric or '')}"

@@ -1,6 +1,6 @@
 """What an analysis returns. The field names are the JSON keys."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from datetime import date, datetime
 from typing import Any, Literal
 
@@ -15,13 +15,22 @@ Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no
 class Document:
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        return asdict(self, dict_factory=lambda items: {key: _plain(value) for key, value in items})
+        return _as_dict(self)
+
+
+def _as_dict(record: Any) -> dict[str, Any]:
+    """`asdict` would copy every value deeply, which takes most of a long schedule's time."""
+    return {field.name: _plain(getattr(record, field.name)) for field in fields(record)}
 
 
 def _plain(value: object) -> object:
     if isinstance(value, date):
         return value.isoformat()
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, tuple | list):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return _as_dict(value) if is_dataclass(value) else value
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """The default A/B method: a slope per arm, with corrections for skew and for few units."""
 
+import numpy as np
+
 from armwise.stats import corrections
 from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, Cells
@@ -7,6 +9,7 @@ from armwise.stats.comparison import Comparison, no_variation, require_values
 from armwise.stats.corrections import Pair
 from armwise.stats.design import Design, independent_columns
 from armwise.stats.inference import ArmValue, Difference, NotEstimableError
+from armwise.stats.moments import Floats
 from armwise.stats.terms import (
     EXTREME,
     REDUNDANT,
@@ -62,17 +65,26 @@ class PairOfArms:
             for before, after in zip(cells.categories, categories, strict=True)
             if after is not before and not after.marks_blanks
         ]
-        self.everyone = Design.of(cells, categories)
+        # Not a design of all the cells, which each of a thousand arms would build again.
+        everyone = cells.overall
+        shares = [np.bincount(item.level, cells.moments.count) for item in categories]
+        self.mean = np.concatenate([everyone.mean[0], [1], *(x / everyone.count for x in shares)])
         self.designs = [Design.of(cells, categories, index) for index in self.arms]
         self.columns = independent_columns(self.designs)
 
     def fit(self, covariates: set[str]) -> Pair:
-        kept = columns_of(self.everyone, self.columns, covariates)
+        kept = columns_of(self.designs[0], self.columns, covariates)
         treated, base = (
-            ArmFit(design, kept, self.everyone.mean_under(design.centre), self.cells.offset)
+            ArmFit(design, kept, self._mean_under(design), self.cells.offset)
             for design in self.designs
         )
         return treated, base
+
+    def _mean_under(self, design: Design) -> Floats:
+        """The mean of that design's z over the units of all arms."""
+        mean = self.mean.copy()
+        mean[: design.intercept] -= design.centre
+        return mean
 
     def fullest_fit(self) -> tuple[Pair, dict[str, str]]:
         """The fit on as many covariates as both arms can bear, and why the rest are left out."""

@@ -28,15 +28,15 @@ class Design:
     @classmethod
     def of(cls, cells: Cells, categories: tuple[Category, ...], arm: int | None = None) -> Self:
         """The design of one arm, or of all, centred on its own mean."""
-        chosen = np.full(len(cells.arm), True) if arm is None else cells.arm == arm
+        chosen = np.arange(len(cells.arm)) if arm is None else np.flatnonzero(cells.arm == arm)
         owners: list[str | None] = [None, None, *cells.numeric, None]
-        columns = [np.full(len(cells.arm), position) for position in range(len(owners))]
+        columns = [np.full(len(chosen), position) for position in range(len(owners))]
         for category in categories:
-            columns.append(len(owners) + category.level)
+            columns.append(len(owners) + category.level[chosen])
             owners += [category.name] * (category.level.max() + 1)
         moments = cells.moments.take(chosen)
         centre = np.average(moments.mean, axis=0, weights=moments.count)
-        return cls(moments, centre, np.column_stack(columns)[chosen], tuple(owners))
+        return cls(moments, centre, np.column_stack(columns), tuple(owners))
 
     @property
     def width(self) -> int:
