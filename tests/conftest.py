@@ -9,3 +9,14 @@ pytest.register_assert_rewrite("support")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def regions_by_name(monkeypatch):
+    """For a test that repeats a switchback's random draws, which follow the regions' order."""
+    import numpy as np  # only after the threads are set
+
+    def by_name(observed, *_):
+        return np.arange(len(observed.grid.regions))
+
+    monkeypatch.setattr("armwise.switchback.observed.Observed.region_ranks", by_name)

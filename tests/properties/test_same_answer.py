@@ -71,10 +71,9 @@ def test_the_names_of_arms_labels_levels_units_and_columns(design, data):
 
 @pytest.mark.parametrize("method", ["adjusted", "cluster"])
 def test_the_names_of_regions(method):
-    """They order the draws of a randomisation test, so only its p-values and intervals may move."""
     trial = Trial("switchback")
     got, expected = (
-        effects(answer(trial.settings(), table, method=method), "estimate", "control_value")
+        figures(answer(trial.settings(), table, method=method))
         for table in (renamed(trial.table(), REGIONS), trial.table())
     )
     assert_alike(got, expected)

@@ -160,6 +160,7 @@ def test_rare_events_do_not_make_the_default_erratic():
         assert default.std_dev < 1.5 * plain.std_dev
 
 
+@pytest.mark.usefixtures("regions_by_name")
 @pytest.mark.parametrize("effect", [None, 1.0])
 @pytest.mark.parametrize("settings", [{}, {"balance": "window", "arm_variances": True}])
 def test_a_simulated_run_is_what_analyze_reports(effect, settings, monkeypatch, tmp_path):

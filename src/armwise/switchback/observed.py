@@ -76,6 +76,14 @@ class Observed:
         changes = {"active": active, "rows": logged.sum(axis=1), "logged": logged}
         return replace(self, grid=grid, metrics=metrics, predictors=predictors, **changes), unit
 
+    def region_ranks(self, *details: Indices) -> Indices:
+        """An order of the regions by their data, so that seeded draws do not depend on names."""
+        grid = self.grid
+        facts = np.column_stack([grid.span, *details, self.rows.astype(np.intp)])
+        own = np.split(facts, np.flatnonzero(np.diff(grid.region)) + 1)
+        order = sorted(range(len(own)), key=lambda region: own[region].T.tolist())
+        return np.argsort(order)
+
 
 def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
     """Reduce the log to the grid."""

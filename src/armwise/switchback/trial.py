@@ -41,6 +41,8 @@ def read_trial(inputs: Inputs) -> Trial:
         (observed, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
     weights = np.array(list(shares.values()))
     observed, arms = _with_joint_regions_merged(spec, observed, arms, float(weights @ weights))
+    observed, unit = observed.merged(observed.region_ranks(arms))
+    arms = arms[np.argsort(unit)]
     _require_units(observed, shares, arms)
     balance = _balance(spec, observed.grid, arms, weights)
     return Trial(
