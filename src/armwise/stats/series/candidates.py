@@ -14,6 +14,7 @@ from armwise.stats.series.weekly import weekly_outlook
 NAIVE, COMBINED = "seasonal_naive", "combined"
 _LONGEST = 26 * WEEK  # older days cost time, and say little about the coming ones
 _MOST_EXAMPLES = 800
+_BITS_DROPPED = 18  # which leaves ten digits
 
 
 class UnfitError(Exception):
@@ -32,6 +33,9 @@ class Past:
     @classmethod
     def of(cls, values: Floats, counts: bool, seed: int) -> "Past":
         values = values[np.flatnonzero(~np.isnan(values))[-_LONGEST:][0] :]
+        # A sum's last digits follow the order of its rows, and the fits would magnify them.
+        step = np.spacing(np.nanmax(np.abs(values))) * 2**_BITS_DROPPED
+        values = np.round(values / step) * step
         return cls(values, find_anomalies(values, counts).cleaned(values), counts, seed)
 
 
