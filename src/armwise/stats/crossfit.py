@@ -144,6 +144,7 @@ def _boosted(
 ) -> tuple[Any, float]:
     """Trees, and the weight that held-out rows give them: none if they show no clear gain."""
     from sklearn.ensemble import HistGradientBoostingRegressor
+    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
     trees = HistGradientBoostingRegressor(
         learning_rate=0.1,
@@ -155,7 +156,9 @@ def _boosted(
     )
     lowest = float(target[held] @ target[held])
     for count in range(_TREES_AT_ONCE, _MOST_TREES + 1, _TREES_AT_ONCE):
-        trees.set_params(max_iter=count).fit(inputs[~held], target[~held])
+        # Threads meet at every split, so on a busy machine they make this many times slower.
+        with threadpool_limits(1, "openmp"):
+            trees.set_params(max_iter=count).fit(inputs[~held], target[~held])
         predicted = trees.predict(inputs[held])
         loss = float(np.sum((target[held] - predicted) ** 2))
         if loss > 0.99 * lowest:
