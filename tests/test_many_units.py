@@ -109,6 +109,16 @@ def test_a_quantile_is_planned_from_the_rows_near_it(bounded, table):
     assert found.history.metrics[0].largest == history.wait.max()
 
 
+@pytest.mark.usefixtures("no_error_rate")
+def test_the_copies_of_a_sampled_row_are_no_ties(bounded):
+    own = experiment(metrics={"usual": {"quantile": "spend", "q": 0.5, "mde": 0.01}})
+    history = users()[["user", "spend"]]
+    found = bounded(lambda: own.plan(history))
+    assert found.units == pytest.approx(own.plan(history).units, rel=0.2)
+    with pytest.raises(armwise.ArmwiseError, match="Ties make this quantile move in steps"):
+        bounded(lambda: own.plan(history.round(1)))
+
+
 @pytest.mark.parametrize(
     ("name", "units"), [*((name, None) for name in METRICS), ("sparse", UNITS // 2)]
 )
@@ -158,6 +168,13 @@ def test_a_statistic_is_averaged_over_random_parts(bounded, table, unit):
     assert effect.arm_value == pytest.approx(whole.arm_value, abs=0.1 * whole.std_error)
     assert effect.std_error == pytest.approx(whole.std_error, rel=0.1)
     assert "random parts" in effect.note
+
+
+def test_a_maximum_has_no_estimate_in_parts_either(bounded):
+    own = experiment(metrics={"most": armwise.statistic(np.max, "spend")})
+    (effect,) = bounded(lambda: own.analyze(users()), most=3_000).effects
+    assert effect.estimate is None
+    assert "one value in most resamples" in effect.note
 
 
 def test_parallel_tests_in_two_files_are_joined_in_batches(bounded):

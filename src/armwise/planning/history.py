@@ -26,7 +26,7 @@ from armwise.planning.traffic import (
 from armwise.results.plan import History
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.noise import in_order, noise_of, spacing
+from armwise.stats.noise import noise_of, step_of
 from armwise.stats.power import Noise
 from armwise.text import joined
 
@@ -83,7 +83,7 @@ def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
     for name, own in observed.items():
         try:
             q = spec.metrics[name].q
-            step = spacing(in_order(own.values, own.copies), q)[1] if q else 0.0
+            step = step_of(own.values, own.copies, q) if q else 0.0
             measured[name] = replace(noise_of(own.sample, own.cells), step=step)
         except NotEstimableError as error:
             problems[name] = str(error)

@@ -10,7 +10,7 @@ from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
 from armwise.stats.comparison import plain_value
 from armwise.stats.design import Design, independent_columns
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.power import Growth, Noise
 from armwise.stats.quantiles import Neighbourhood
 from armwise.stats.samples import Reducer, Sample
@@ -65,7 +65,7 @@ def as_ratio(units: Sample, unit: Indices, values: Floats, q: float) -> Sample:
     if len(values) < _FEWEST_UNITS:
         raise NotEstimableError(f"fewer than {_FEWEST_UNITS} rows of the history have a value")
     ranked = in_order(values, units.weights[unit])
-    middle, (sparsity, _) = quantile_of(ranked, q), spacing(ranked, q)
+    middle, (sparsity, _) = quantile_of(ranked, q), _spacing(ranked, q)
     below = values <= middle
     share = np.average(below, weights=units.weights[unit])
     pull = np.bincount(unit, middle - sparsity * (below - share), len(units))
@@ -84,8 +84,18 @@ def quantile_of(ranked: Neighbourhood, q: float) -> float:
     return ranked.at(q * (ranked.rows - 1))
 
 
-def spacing(ranked: Neighbourhood, q: float) -> tuple[float, float]:
-    """Near a quantile: one over the density, and the step in which ties make it move."""
+def step_of(values: Floats, copies: Indices, q: float) -> float:
+    """The step in which ties make a quantile move."""
+    ranked = in_order(values, copies)
+    sparsity, is_near = _spacing(ranked, q)
+    # A sampled row's copies are no tie, so only what is beyond three sampling errors counts.
+    errors = np.sqrt(in_order(values, copies * (copies - 1)).counts)
+    tied = (ranked.counts - 3 * errors)[is_near].max(initial=1) - 1
+    return float(sparsity * tied / ranked.rows)
+
+
+def _spacing(ranked: Neighbourhood, q: float) -> tuple[float, Mask]:
+    """One over the density near a quantile, and which of the values that comes from."""
     rows, distinct, counts = ranked.rows, ranked.values, ranked.counts
     # Against log-odds a quantile function is nearly straight, even in its tails.
     reach = min(2.5 * (rows * min(q, 1 - q)) ** -0.25, 0.7)
@@ -96,8 +106,7 @@ def spacing(ranked: Neighbourhood, q: float) -> tuple[float, float]:
     # Tied rows stand at their middle rank, or the density would jump with the window's ends.
     low, high = np.interp(shares * (rows - 1), ranked.ends - (counts + 1) / 2, distinct)
     sparsity = float((high - low) / (2 * reach * q * (1 - q)))
-    tied = counts[(first <= distinct) & (distinct <= last)].max(initial=1) - 1
-    return sparsity, float(sparsity * tied / rows)
+    return sparsity, (first <= distinct) & (distinct <= last)
 
 
 def residuals(sample: Sample) -> tuple[Floats, Indices]:

@@ -44,7 +44,21 @@ class ArmRows:
         # One at a time, because a function that keeps state would go wrong in threads.
         random, units = np.random.default_rng(resampler.seed), self.units
         weights = (random.poisson(rate, units) for _ in range(resampler.resamples))
-        return np.array([self.value(own[self.unit]) if own.any() else np.nan for own in weights])
+        draws = np.array([self.value(own[self.unit]) if own.any() else np.nan for own in weights])
+        if rate == 1:
+            # Here, because a mean over an arm's parts would vary even where no part does.
+            _require_variety(draws)
+        return draws
+
+
+def _require_variety(draws: Floats) -> None:
+    known = draws[np.isfinite(draws)]
+    alike = np.isclose(known, np.median(known), rtol=1e-13, atol=0).sum() if len(known) else 0
+    if alike > _MOST_ALIKE * len(draws):
+        raise NotEstimableError(
+            "There is no estimate: the statistic has one value in most resamples, as a maximum "
+            "or a tied median does, and the bootstrap is wrong for those. Use a quantile metric."
+        )
 
 
 def statistic_bootstrap(
@@ -84,10 +98,5 @@ def _arm_value(arm: Resamplable, draws: Floats) -> ArmValue:
     if not math.isfinite(value) or len(known) < 0.995 * len(draws):
         raise NotEstimableError(
             "There is no estimate: the statistic is undefined in an arm or in its resamples."
-        )
-    if np.isclose(known, np.median(known), rtol=1e-13, atol=0).mean() > _MOST_ALIKE:
-        raise NotEstimableError(
-            "There is no estimate: the statistic has one value in most resamples, as a maximum "
-            "or a tied median does, and the bootstrap is wrong for those. Use a quantile metric."
         )
     return ArmValue(value, float(known.var(ddof=1)) * arm.units / (arm.units - 1), arm.units)
