@@ -122,6 +122,17 @@ def test_one_row_hides_a_switchbacks_finding_until_it_is_capped(method):
 
 
 @pytest.mark.parametrize("metric", [armwise.mean("late"), armwise.sum("late")])
+def test_a_bots_conversions_in_one_window_are_outliers(metric):
+    rows = deliveries(rate=40)
+    rows["late"] = np.random.default_rng(0).random(len(rows)) < 0.1 + 0.05 * (rows.arm == "new")
+    assert check(switchback(metric).analyze(rows), "outliers").status == "pass"
+    bot = rows[rows.arm == "control"].iloc[[500] * 400].assign(late=True)
+    message = check(switchback(metric).analyze(pd.concat([rows, bot])), "outliers").message
+    assert "Without 1 extreme unit, minutes is clearly better" in message
+    assert "cap" not in message
+
+
+@pytest.mark.parametrize("metric", [armwise.mean("late"), armwise.sum("late")])
 def test_a_switchbacks_rare_events_are_no_outliers(metric):
     rows = deliveries()
     rows["late"] = rows.index.isin(rows.index[rows.arm == "new"][::300])

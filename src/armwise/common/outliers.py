@@ -60,6 +60,7 @@ def outliers_check(
     counts: Mapping[str, int],
     effects: Sequence[Effect],
     without_them: Callable[[], Sequence[Effect]],
+    can_cap: bool = True,
 ) -> Check:
     """`counts` has the extreme units of each metric that has any."""
     problems: dict[str, str] = {}
@@ -72,8 +73,6 @@ def outliers_check(
         return Check("outliers", "pass", "No result rests on a handful of extreme units.")
     uncapped = any(spec.metrics[name].cap is None for name in problems)
     remedy = "set cap = 0.99 on the metric" if uncapped else "lower the metric's cap"
-    # A switchback's cap is on rows, which a count has no value for.
-    can_cap = spec.design != "switchback" or not any(spec.metrics[n].count for n in problems)
     advice = "Look for bots and mistaken values" + f", or {remedy}" * can_cap
     message = f"{' '.join(problems.values())} {advice}."
     return Check("outliers", "warn", message)

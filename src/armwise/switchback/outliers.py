@@ -28,10 +28,12 @@ def few_windows_decide(
         # An empty window has no rows to leave out.
         distance = np.abs(methods.measure.total) * (trial.observed.rows > 0)
         furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
-        few = count_extreme(distance[furthest], distance @ distance, int((distance > 0).sum()))
-        # Rare conversions are far from the mean, but none is larger than another.
-        if few and (spec.metrics[name].count or not metrics[name].is_binary):
+        # Rare conversions are far from the mean, so a window must be far beyond a single one.
+        largest = np.maximum(distance[furthest], metrics[name].is_binary)
+        if few := count_extreme(largest, distance @ distance, int((distance > 0).sum())):
             counts[name] = few
             metrics[name] = metrics[name].only(~np.isin(np.arange(len(distance)), furthest[:few]))
     fewer = replace(trial, observed=replace(trial.observed, metrics=metrics))
-    return outliers_check(spec, counts, effects, lambda: redo(fewer))
+    # A cap is on rows, and so does nothing for a count of them or for ones and zeros.
+    can_cap = not any(spec.metrics[name].count or metrics[name].is_binary for name in counts)
+    return outliers_check(spec, counts, effects, lambda: redo(fewer), can_cap)
