@@ -21,7 +21,7 @@ _TERMS = _ADDITIVE.matrix(_ADDITIVE.policies())
 
 
 def crossed(setting, rng, lifts):
-    """A sample whose arm is the pair of arms, and each pair's value had all its units got it."""
+    """A sample whose arm is the pair of arms, and each pair's value had all units got it."""
     first, second = rng.random((2, setting.units)) < setting.share
     pair, seed = 2 * first + second, rng.integers(2**32)
     worlds = [
@@ -47,8 +47,9 @@ def _run(setting, rng, has_effect):
         return {INTERACTION: Outcome()}
     if not has_effect:
         return {INTERACTION: Outcome(p_value < ALPHA)}
-    pairs = zip(values, truths, strict=True)
-    return {INTERACTION: Outcome([misses(own.interval(ALPHA), true) for own, true in pairs])}
+    # A large cell is much of the test's own units, and so would cover their value too easily.
+    truth = truths[-1] if sample.numeric else setting.level * (1 + 3 * setting.lift)
+    return {INTERACTION: Outcome(misses(values[-1].interval(ALPHA), truth))}
 
 
 SETTINGS = [
