@@ -60,11 +60,17 @@ MARKETS = {
     "Heavy tails": Market(outcome="heavy"),
     "Heavy tails, a small arm": Market(outcome="heavy", share=0.05),
     "A sum with heavy tails": Market(outcome="total", share=0.2),
+    "A sum with heavy tails, a smaller arm": Market(outcome="total", share=0.1),
+    "A sum with heavy tails, a very small arm": Market(outcome="total", share=0.05),
+    "A sum over very unequal units": Market(1, share=0.1, size_spread=1.2, outcome="total"),
     "0.5% conversion": Market(outcome="converted", rate=12),
     "0.5% conversion, a small arm": Market(outcome="converted", rate=12, share=0.2),
     "A ratio, and a covariate that is 30% blank": Market(outcome="ratio", blanks=0.3, share=0.2),
     "Many empty windows, very unequal units": Market(rate=0.5, size_spread=1.2),
     "Very unequal units, an effect by load": Market(1, share=0.2, size_spread=1.2, effect="load"),
+    "Very unequal units, an effect by load, a small arm": Market(
+        share=0.05, size_spread=1.2, effect="load"
+    ),
     "A sum over few, very unequal units": Market(1, 5, share=0.2, size_spread=1.2, outcome="total"),
     "Carryover": Market(effect="carryover"),
     "Carryover, balanced in region-days": Market(effect="carryover", balance="region-day"),

@@ -20,6 +20,8 @@ _FOR_CARRYOVER, _TO_SEPARATE = 15, 50
 FOR_T_TEST = 1_000
 # And with this many, the arm holds its share of the busy units.
 _FOR_EVEN_LOAD = 50
+# The power of its load that a unit's effect may grow with. Congestion grows faster than load.
+_STEEPEST = 1.5
 _CELLS_AT_ONCE = 4_000_000
 
 
@@ -70,7 +72,8 @@ class DesignBased:
         shares = randomizer.shares
         self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
         self.redraws = smallest * effective < FOR_T_TEST
-        self._allows_for_load = without is not None and smallest * effective < _FOR_EVEN_LOAD
+        busy = smallest * effective_count(measure.load**2)
+        self._allows_for_load = without is not None and busy < _FOR_EVEN_LOAD
 
     def effects(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect within its own window."""
@@ -143,18 +146,22 @@ class DesignBased:
             return plain
         observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
         score, spread = self._redrawn(arm, own[0], own[1], seed)
-        load = self._relative_load(solution.contrasts[:, arm - 1] > 0)
+        load = self._relative_load(solution.contrasts[:, arm - 1] > 0, arm)
         return RedrawnEstimates(
             plain.value, plain.std_error, plain.df, observed, score, spread, self._rarest, load
         )
 
-    def _relative_load(self, treated: Mask) -> Floats | float:
-        """(runs,): how busy a treated row's unit is on average, as a share of any row's."""
+    def _relative_load(self, treated: Mask, arm: int) -> Floats | float:
+        """(runs,): the steepest effect in the treated units, as a share of its size in all."""
         if not self._allows_for_load:
             return 1.0
-        size = self._panel.size
-        own = treated @ size**2 / np.maximum(treated @ size, 1e-300)
-        return np.asarray(own * size.sum() / (size @ size))
+        weights, effect = self._panel.size / self._panel.size.sum(), self._measure.load**_STEEPEST
+        effect = effect / (weights @ effect)
+        own = treated @ (weights * effect) / np.maximum(treated @ weights, 1e-300)
+        # What is beyond three errors of the draw is the arm's own effect on volume.
+        odds = 1 / self._randomizer.shares[arm] - 1
+        most = np.exp(3 * np.sqrt(odds) * np.linalg.norm(weights * (effect - 1)))
+        return np.asarray(np.clip(own, 1 / most, most))
 
     def _loads(self, mixing: Floats, values: Floats) -> Floats:
         """(runs, arms - 1, units): what a contrast multiplies, in its window and the next."""

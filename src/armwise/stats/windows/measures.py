@@ -23,6 +23,7 @@ class Measure:
     squares: Floats
     products: Floats
     kept: Mask  # which of the covariates are in the panel
+    load: Floats  # how busy each unit is: its size, or for a total its rows and one more
 
     @cached_property
     def with_every_total(self) -> Panel:
@@ -59,9 +60,8 @@ def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> Me
     squares = np.maximum((products[:, :FIRST_COVARIATE] * outcome).sum(axis=1), 0)
     within = moments.cross[:, FIRST_COVARIATE:, FIRST_COVARIATE:]
     panel = Panel(layout, active, size, np.maximum(rows - 1, 0), _covariates(moments, size), within)
-    return _finished(
-        panel, restored(ratio, offset), total, squares, products[:, FIRST_COVARIATE:], overall
-    )
+    level = restored(ratio, offset)
+    return _finished(panel, level, total, squares, products[:, FIRST_COVARIATE:], overall, size)
 
 
 def per_unit(
@@ -76,9 +76,8 @@ def per_unit(
     covariates = _covariates(moments, size * (moments.count > 0))
     zeros = np.zeros((len(size), covariates.shape[1], covariates.shape[1]))
     panel = Panel(layout, active, size, 0 * size, covariates, zeros)
-    return _finished(
-        panel, level, (totals - level) * size, 0 * size, 0 * covariates, moments.pool()
-    )
+    total, load = (totals - level) * size, (moments.count + 1) * size
+    return _finished(panel, level, total, 0 * size, 0 * covariates, moments.pool(), load)
 
 
 def _covariates(moments: Moments, weights: Floats) -> Floats:
@@ -87,7 +86,13 @@ def _covariates(moments: Moments, weights: Floats) -> Floats:
 
 
 def _finished(
-    panel: Panel, level: float, total: Floats, squares: Floats, products: Floats, overall: Moments
+    panel: Panel,
+    level: float,
+    total: Floats,
+    squares: Floats,
+    products: Floats,
+    overall: Moments,
+    load: Floats,
 ) -> Measure:
     """Drop the covariates that add nothing, and put the rest on one scale."""
     if total @ total <= rounding_squares(panel.size @ panel.size, 100 * level):
@@ -101,4 +106,4 @@ def _finished(
     panel = replace(
         panel, covariates=panel.covariates / scale, within=panel.within / np.outer(scale, scale)
     )
-    return Measure(panel, level, total, squares, products[:, kept] / scale, kept)
+    return Measure(panel, level, total, squares, products[:, kept] / scale, kept, load)
