@@ -143,7 +143,9 @@ def test_a_simulation_draws_its_runs_on_one_scale():
     assert heights == pytest.approx(np.array(runs) / 200)
     drawn = [one.get_data() for one in chart("simulation", "Distribution of estimates").patches]
     areas = [one.values @ np.diff(one.edges) for one in drawn]
-    assert areas == pytest.approx([areas[0]] * 6)
+    # A fill and an outline each. The first method may also have the most or fewest false positives.
+    assert len(areas) in (4, 6)
+    assert areas == pytest.approx([areas[0]] * len(areas))
 
 
 def test_an_experiment_from_python_is_shown_as_a_file_that_says_the_same():
