@@ -183,6 +183,14 @@ def test_a_place_that_cannot_be_written_is_found_before_any_work(
     assert "Cannot write" in capsys.readouterr().err
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_is_heard():
+    """A shell starts its background jobs with that signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_ctrl_c_ends_an_endless_query():
     endless = parse_one("SELECT SUM(HASH(i)) FROM range(1000000000000000) AS t(i)", "duckdb")
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()

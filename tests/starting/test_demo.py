@@ -11,9 +11,9 @@ import pytest
 from rich.console import Console
 
 import armwise
-from armwise.cli.app import app
 from armwise.cli.demo import TO_TRY
 from armwise.cli.main import main
+from armwise.cli.running import app
 
 COMMANDS = [name for name in app if not name.startswith("-")]
 
