@@ -23,6 +23,7 @@ from armwise.data.table_file import write_batches
 from support.tables import analyze, shoppers
 
 RISKY = ["=1+1", "+up", "-down", "@all", "'=x", "'-5", "-5", "'plain"]
+OLD_PAGE = '<meta name="generator" content="armwise">'
 FILE = """design = "ab"
 [data]
 unit = "user"
@@ -35,6 +36,9 @@ time = "at"
 [metrics.spend]
 mean = "spend"
 mde = 50
+[personalization]
+features = ["before"]
+models = ["linear"]
 """
 
 
@@ -119,6 +123,54 @@ def test_another_design_replaces_one_only_by_force(first, second, name):
     assert contents() != before
 
 
+def writers():
+    """Every kind of table, by a function that writes it to a path."""
+    experiment = armwise.load("test.toml").model_copy(update={"events": {}})
+    learned = experiment.policy()
+    return {
+        "units": lambda out: experiment.assign("users.csv", out=out),
+        "schedule": lambda out: switchback().assign(out=out),
+        "arms": lambda out: factorial().assign(out=out),
+        "policy": lambda out: experiment.policy(out=out),
+        "recommend": lambda out: learned.recommend(out=out),
+    }
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_table_replaces_only_an_earlier_one_of_its_kind(suffix):
+    as_csv, kinds = suffix == ".csv", writers()
+    for kind, write in kinds.items():
+        Path(kind + suffix).touch()
+        write(kind + suffix)
+        write(kind + suffix)
+        noted = (pd.read_csv if as_csv else pd.read_parquet)(kind + suffix).assign(note="mine")
+        (noted.to_csv if as_csv else noted.to_parquet)(f"noted_{kind}{suffix}", index=False)
+    Path(f"diary{suffix}").write_bytes(b"Dear diary\xff\0")
+    before = contents()
+    for kind, write in kinds.items():
+        alike = {"policy", "recommend"} if kind in ("policy", "recommend") else {kind}
+        for other in [*sorted(set(kinds) - alike), "diary"]:
+            with pytest.raises(armwise.ArmwiseError, match="exists"):
+                write(other + suffix)
+        with pytest.raises(armwise.ArmwiseError, match='would be lost: "note"'):
+            write(f"noted_{kind}{suffix}")
+    assert contents() == before
+
+
+def test_a_page_replaces_only_a_page_by_armwise(monkeypatch, capsys):
+    schedule = switchback().assign()
+    factorial().assign().report("page.html")
+    assert "Schedule" in schedule.report("page.html").read_text().title()
+    Path("index.html").write_text("<!doctype html><p>How we use armwise")
+    before = contents()
+    with pytest.raises(armwise.ArmwiseError, match="not a page by armwise"):
+        schedule.report("index.html")
+    monkeypatch.setattr("duckdb.connect", None)
+    assert main(["simulate", "test.toml", "--report", "index.html"]) == 2
+    assert "not a page by armwise" in capsys.readouterr().err
+    assert contents() == before
+
+
 def test_a_replaced_file_keeps_its_link_and_its_permissions():
     Path("private.csv").touch(0o600)
     Path("link.csv").symlink_to("private.csv")
@@ -152,7 +204,7 @@ def room_for(size):
 def test_a_full_disk_loses_nothing(command, words, capsys):
     ids = "".join(f"{n}\n" for n in range(5000))
     texts = {"many.csv": f"user\n{ids}", "titled.csv": f"May\nuser\n{ids}"}
-    for name, text in (texts | {"old.csv": "old", "old.html": "old"}).items():
+    for name, text in (texts | {"old.csv": "old", "old.html": OLD_PAGE}).items():
         Path(name).write_text(text)
     before = contents()
     with room_for(5000):

@@ -207,10 +207,10 @@ def test_a_page_never_replaces_an_input_nor_is_left_half_written(examples, monke
     for path, message in (refusals | {"folder.html": "is a folder", None: "takes a path"}).items():
         with pytest.raises(armwise.ArmwiseError, match=message):
             result.report(path)
-    (examples / "page.html").write_text("earlier")
+    earlier = result.report("page.html").read_text()
     before = set(examples.iterdir())
     monkeypatch.setattr("armwise.pages.html.as_svg", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         result.report("page.html")
-    assert (examples / "page.html").read_text() == "earlier"
+    assert (examples / "page.html").read_text() == earlier
     assert set(examples.iterdir()) == before

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
@@ -44,7 +45,7 @@ def is_near(value, truth):
 
 
 def offered(result, table=None):
-    return result.recommend(table).columns["arm"] == "offer"
+    return result.recommend(table).columns["recommended_arm"] == "offer"
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,8 @@ def test_a_clear_gain_is_found_and_described(result):
     assert np.mean(offered(result) == (users().age > 40)) > 0.9
     young, old = result.segments[0], result.segments[-1]
     assert (young.policy, old.policy) == ("control", "offer")
-    given = users().assign(given=result.recommend().columns["arm"]).query(young.conditions[0]).given
+    arms = result.recommend().columns["recommended_arm"]
+    given = users().assign(given=arms).query(young.conditions[0]).given
     assert (young.share, young.agreement) == (len(given) / 2_000, (given == "control").mean())
     assert sum(segment.share for segment in result.segments) == pytest.approx(1)
     assert len(result.to_pandas()) == 9
@@ -157,7 +159,7 @@ def test_new_users_are_read_as_the_experiment_was(result, tmp_path):
     scored = result.recommend(new, out=tmp_path / "out.csv")
     assert "never saw" in scored.notes[0]
     assert '"us"' not in scored.notes[0]
-    written = pd.read_csv(tmp_path / "out.csv", index_col="user").arm
+    written = pd.read_csv(tmp_path / "out.csv", index_col="user").recommended_arm
     assert (len(written), list(written[[7, 8, 9]])) == (4, ["offer", "control", "offer"])
     assert (offered(result, users()) == offered(result)).all()
     for table, message in [
@@ -170,6 +172,29 @@ def test_new_users_are_read_as_the_experiment_was(result, tmp_path):
             result.recommend(table)
     with pytest.raises(armwise.ArmwiseError, match="Choose another name"):
         result.recommend(new, out=new)
+
+
+@pytest.mark.parametrize(
+    ("score", "message"),
+    [
+        ("absent.csv", "No file matches"),
+        (users().drop(columns="age"), 'names "age"'),
+        (users().assign(user=1), "Keep one row"),
+        (users().assign(age="old"), "should hold numbers"),
+        (users().head(0), "no rows"),
+    ],
+)
+def test_a_bad_table_to_score_is_refused_before_learning(score, message, tmp_path):
+    done = []
+    with pytest.raises(armwise.ArmwiseError, match=message):
+        experiment().policy(users(), score=score, out=tmp_path / "out.csv", progress=done.append)
+    assert not done
+
+
+def test_a_table_to_score_is_read_once(result, tmp_path):
+    stream, out = pa.table(users()).to_reader(), tmp_path / "out.parquet"
+    experiment().policy(users(), score=stream, out=out)
+    assert pd.read_parquet(out).equals(result.recommend(users()).to_pandas())
 
 
 def test_factorial_rules_respect_what_is_launched_and_allowed():
@@ -186,7 +211,7 @@ def test_factorial_rules_respect_what_is_launched_and_allowed():
         given = found.recommend().to_pandas()
         assert (found.baseline, found.decision) == ("control", "personalize")
         assert not ((given.spread == "spread") & (given.discount != "low")).any()
-        assert given.arm.isna().any() == unlaunched
+        assert given.recommended_arm.isna().any() == unlaunched
         assert headline(found, "personalized").leans_on_model == unlaunched
 
 
@@ -222,7 +247,7 @@ def test_the_command(tmp_path, capsys):
     rules = [value["rule"] for value in json.loads(printed.out)["values"] if value["headline"]]
     assert rules == ["baseline", "best_single", "personalized"]
     assert "100%" in printed.err
-    assert list(pd.read_csv(tmp_path / "o.csv")) == ["user", "arm"]
+    assert list(pd.read_csv(tmp_path / "o.csv")) == ["user", "recommended_arm"]
     assert main(["policy", str(file), "--out", str(tmp_path / "users.csv")]) == 2
 
 

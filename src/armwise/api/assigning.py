@@ -4,6 +4,7 @@ import weakref
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from armwise.api.assigned import Assignments, Design
 from armwise.api.base import Located, Out
@@ -12,6 +13,9 @@ from armwise.api.result import Schedule
 from armwise.common.assigner import Assigner
 from armwise.errors import ArmwiseError
 from armwise.results.design import DesignArm
+
+if TYPE_CHECKING:
+    from armwise.common.earlier import Output
 
 _Prepared = tuple[Assigner, dict[str, DesignArm]]
 # By the experiment's identity: kept on the experiment, it would pass to changed copies.
@@ -30,16 +34,16 @@ class Assigning(Located):
         """
         from armwise.common.outputs import output_path
 
-        path, others = None, self._other_files(units)
-        if out is not None:
-            path = output_path(out, self, self._folder, others, is_design=units is None)
-        if units is not None:
-            return self._assign_units(units, path, force)
-        if self.design == "ab":
+        if units is None and self.design == "ab":
             raise ArmwiseError(
                 "An A/B test has nothing to assign without its units. Give a table of them as "
                 "--units, or units= in Python; a service calls arm_for(unit) instead."
             )
+        path, others = None, self._other_files(units)
+        if out is not None:
+            path = output_path(out, self._output(units), self, self._folder, others, bool(force))
+        if units is not None:
+            return self._assign_units(units, path, force)
         if self.design == "factorial":
             from armwise.factorial.assign import assign_arms
 
@@ -65,6 +69,15 @@ class Assigning(Located):
             raise ArmwiseError('levels_for needs design = "factorial". Use arm_for.')
         arm = self.arm_for(unit)
         return None if arm is None else dict(self._prepared()[1][arm].levels)
+
+    def _output(self, units: object) -> "Output":
+        from armwise.common.allocation import units_output
+        from armwise.common.arms_file import arms_output
+        from armwise.switchback.assign import SCHEDULE
+
+        if units is not None:
+            return units_output(self)
+        return arms_output(self) if self.design == "factorial" else SCHEDULE
 
     def _assign_units(self, units: object, path: Path | None, force: bool) -> Assignments:
         from armwise.common.allocation import allocate

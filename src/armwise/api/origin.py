@@ -22,7 +22,6 @@ Found = TypeVar("Found")
 
 _PYTHON_ONLY = ("data", "history", "summary", "events")
 _NO_BEARING = ("progress", "out", "force", "score", "confirm")
-_SUFFIXES = (".html", ".htm")
 
 
 @dataclass(frozen=True)
@@ -75,11 +74,12 @@ def page_path(
     page: str | PathLike[str], experiments: Sequence[Located], inputs: Iterable[object] = ()
 ) -> Path:
     """`page` as a path that can be written, and that no input has."""
+    from armwise.common.earlier import PAGE
     from armwise.common.outputs import output_path
 
     inputs = list(inputs)
     paths = [
-        output_path(page, own, own._folder, own._other_files(*inputs), _SUFFIXES)
+        output_path(page, PAGE, own, own._folder, own._other_files(*inputs))
         for own in experiments or [Located(design="ab")]
     ]
     return paths[0]

@@ -1,5 +1,6 @@
 """Experiment.policy"""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,20 +33,20 @@ class Personalizing(Located):
         experiment's units, or for the table `score`. `confirm` takes the experiment file of the
         confirming test. `progress` is called with the share that is done.
         """
-        from armwise.common.new_file import require_new
+        from armwise.common.earlier import SETTINGS
         from armwise.common.outputs import output_path
+        from armwise.data.features import columns_for
         from armwise.personalization.confirming import write_confirming_test
-        from armwise.personalization.policy import Request, personalize
+        from armwise.personalization.policy import Request, personalize, study_for
+        from armwise.personalization.recommending import new_units, recommendations_output
 
         inputs, settings = self._inputs(events, source=data), self.personalization
         tables = self._other_files(*inputs.given.values(), score)
         if out is not None:
-            output_path(out, self, inputs.home, tables)
+            output_path(out, recommendations_output(self), self, inputs.home, tables)
         elif score is not None:
             raise ArmwiseError("score needs out, the file to write to, such as --out new.csv.")
-        test = confirm and output_path(confirm, self, inputs.home, suffixes=(".toml",))
-        if isinstance(test, Path):
-            require_new(test)
+        test = confirm and output_path(confirm, SETTINGS, self, inputs.home)
         request = Request(
             metric or settings.metric,
             _as_list(models) or settings.models,
@@ -53,12 +54,19 @@ class Personalizing(Located):
             always or settings.always,
             progress or (lambda share: None),
         )
-        result, recommender, everyone = personalize(inputs, request)
-        advisor, notes = Advisor(recommender, everyone, inputs.home, tables), list(result.notes)
-        if out is not None:
-            count, on_units = advisor.write(score, out)
-            units = counted(count, "unit")
-            notes += [*on_units, f"Wrote {result.recommended} for {units} to {quoted(out)}."]
+        study, target = study_for(inputs, request)
+        # Learning is slow, so a fault in the table to score is found before it.
+        with (
+            nullcontext()
+            if score is None
+            else new_units(self.data, columns_for(study.features), score)
+        ) as scored:
+            result, recommender, everyone = personalize(inputs, study, target, request)
+            advisor, notes = Advisor(recommender, everyone, inputs.home, tables), list(result.notes)
+            if out is not None:
+                count, on_units = advisor.write(scored or everyone(), out)
+                units = counted(count, "unit")
+                notes += [*on_units, f"Wrote {result.recommended} for {units} to {quoted(out)}."]
         if isinstance(test, Path):
             notes.append(write_confirming_test(self, inputs.home, result, test))
         return Policy(replace(result, notes=tuple(notes)), advisor)

@@ -1,6 +1,7 @@
 """A learned policy, and the recommendations that it gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -17,6 +18,7 @@ from armwise.text import counted, printable
 if TYPE_CHECKING:
     from armwise.personalization.policy import Everyone
     from armwise.personalization.recommending import Columns, Recommender
+    from armwise.personalization.study import People
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,31 +51,42 @@ class Advisor:
     def recommend(self, users: object, out: Out) -> Recommendations:
         from armwise.data.engine import concatenated
         from armwise.data.table_file import write_table
+        from armwise.personalization.recommending import new_units
 
         notes: list[str] = []
-        with one_session():
-            batches = list(self._batches(users, notes))
+        path, own = None if out is None else self._path(out, users), self.recommender
+        with (
+            one_session(),
+            nullcontext(self.everyone())
+            if users is None
+            else new_units(own.spec.data, own.columns, users) as people,
+        ):
+            batches = list(self._batches(people, notes))
         columns = {name: concatenated([own[name] for own in batches]) for name in batches[0]}
-        if out is not None:
-            write_table(columns, self._path(users, out))
+        if path:
+            write_table(columns, path)
         return Recommendations(columns, tuple(notes))
 
-    def write(self, users: object, out: str | PathLike[str]) -> tuple[int, list[str]]:
+    def write(self, people: Iterable["People"], out: str | PathLike[str]) -> tuple[int, list[str]]:
         """In bounded memory. Returns the number of units, and the notes on them."""
         from armwise.data.table_file import write_batches
 
         notes: list[str] = []
-        return write_batches(self._batches(users, notes), self._path(users, out)), notes
+        return write_batches(self._batches(people, notes), self._path(out)), notes
 
-    def _batches(self, users: object, notes: list[str]) -> Iterator["Columns"]:
-        for people in self.everyone() if users is None else self.recommender.read(users):
-            notes[:] = people.notes
-            yield self.recommender.table(people)
+    def _batches(self, people: Iterable["People"], notes: list[str]) -> Iterator["Columns"]:
+        for batch in people:
+            notes[:] = batch.notes
+            yield self.recommender.table(batch)
 
-    def _path(self, users: object, out: str | PathLike[str]) -> Path:
+    def _path(self, out: str | PathLike[str], users: object = None) -> Path:
         from armwise.common.outputs import output_path
+        from armwise.personalization.recommending import recommendations_output
 
-        return output_path(out, self.recommender.spec, self.home, [*self.tables, users])
+        spec = self.recommender.spec
+        return output_path(
+            out, recommendations_output(spec), spec, self.home, [*self.tables, users]
+        )
 
 
 class Policy(Shown, Personalized):

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from armwise.common.arms import match_label
-from armwise.common.assigner import ARM, SPARE, Assigner
+from armwise.common.assigner import ARM, SPARE, Assigner, balanced_strata
+from armwise.common.earlier import Output, is_taken, table_output
 from armwise.common.hashing import VERSION, draw, unit_key
 from armwise.common.unit_list import Labels, UnitList, all_rows, id_values, read_unit_list
 from armwise.data.labels import as_labels
@@ -33,6 +34,15 @@ class Allocation:
     columns: Mapping[str, Labels]  # a row for each enrolled unit
 
 
+def units_output(spec: ExperimentSpec) -> Output:
+    others = [*_header(spec), *balanced_strata(spec)]
+    return table_output("this experiment's table of units", spec.data.unit or "unit", others)
+
+
+def _header(spec: ExperimentSpec) -> list[str]:
+    return [spec.data.arm or "arm", *spec.factors]
+
+
 def allocate(
     spec: ExperimentSpec,
     arms: Sequence[DesignArm],
@@ -43,12 +53,12 @@ def allocate(
 ) -> Allocation:
     """Without `force`, a file at `out` is only ever extended."""
     known = read_unit_list(spec, units, assigner.strata)
-    header = [spec.data.arm or "arm", *spec.factors]
+    header = _header(spec)
     _require_distinct([known.column, *header, *known.strata])
     cells = {arm.arm: _cells(spec, arm) for arm in arms}
     rows = [cells[name] for name in assigner.arms]
     stored = np.full(len(known.keys), _OUT)
-    if out and out.exists() and not force:
+    if out and is_taken(out) and not force:
         stored = _stored_arms(spec, out, known, header, rows)
     chosen = _draw(assigner, known, stored)
     if (moved := known.keys[(stored != _OUT) & (stored != chosen)]).size:

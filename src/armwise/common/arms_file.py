@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from armwise.common.arms import match_label
+from armwise.common.earlier import Output, table_output
 from armwise.common.factors import PolicyArm, Run, levels_of
 from armwise.data.labels import as_labels
 from armwise.data.numbers import as_numbers
@@ -49,6 +50,11 @@ def read_arms(spec: ExperimentSpec, path: str | Path, folder: Path) -> list[Poli
     ]
     total = sum(arm.share for arm in arms)
     return [replace(arm, share=arm.share / total) for arm in arms]
+
+
+def arms_output(spec: ExperimentSpec) -> Output:
+    others = ("arm", *spec.factors, "share")
+    return table_output("an arms table", "held_out", others, is_design=True)
 
 
 def write_arms(spec: ExperimentSpec, arms: Sequence[PolicyArm], path: Path) -> None:

@@ -14,6 +14,10 @@ from armwise.text import listed, quoted
 ARM, TRAFFIC, SPARE = range(3)
 
 
+def balanced_strata(spec: ExperimentSpec) -> tuple[str, ...]:
+    return () if spec.assignment.stratify is False else spec.data.strata
+
+
 class Assigner:
     def __init__(self, spec: ExperimentSpec, weights: Mapping[str, float]) -> None:
         """`weights` hold before any phase."""
@@ -23,7 +27,7 @@ class Assigner:
                 "assignment.stratify needs data.strata. Under [data], name the columns, such as "
                 'strata = ["country"].'
             )
-        self.strata = () if settings.stratify is False else spec.data.strata
+        self.strata = balanced_strata(spec)
         self.splits = [Split.of(split) for split in (weights, *(p.split for p in spec.phases))]
         self.arms = self.splits[0].arms
         self._zone = spec.data.zone

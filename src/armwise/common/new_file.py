@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from armwise.data.whole_file import drafted, require_writable
+from armwise.common.earlier import SETTINGS, require_replaceable
+from armwise.data.whole_file import drafted
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
 
@@ -19,18 +20,12 @@ def path_from(folder: Path, path: Path) -> str:
         return real.as_posix()
 
 
-def require_new(path: Path) -> None:
-    if os.path.lexists(path):
-        raise ArmwiseError(f"{quoted(path)} exists already. Choose another name, or delete it.")
-    require_writable(path)
-
-
 def write_new(path: Path, lines: Iterable[str]) -> None:
     """Write a text file, but never over another."""
     try:
         content = "".join(f"{line}\n" for line in lines).encode()
     except UnicodeError:
         raise ArmwiseError(f"Cannot write {quoted(path)}: a file name is not UTF-8.") from None
-    require_new(path)
+    require_replaceable(path, SETTINGS)
     with drafted(path) as draft:
         draft.write_bytes(content)

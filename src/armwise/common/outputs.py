@@ -2,13 +2,12 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from os import PathLike
 from pathlib import Path
 
-from armwise.data.table_file import SUFFIXES
-from armwise.data.whole_file import require_writable
+from armwise.common.earlier import Output, require_replaceable
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.text import joined, quoted
@@ -16,27 +15,23 @@ from armwise.text import joined, quoted
 
 def output_path(
     out: str | PathLike[str],
+    output: Output,
     spec: ExperimentSpec,
     home: Path,
     inputs: Iterable[object] = (),
-    suffixes: Collection[str] = SUFFIXES,
-    is_design: bool = False,
+    force: bool | None = None,
 ) -> Path:
-    """`out` as a path that can be written, and is none of the experiment's tables or `inputs`.
-
-    Only the design itself may go where the schedule or the arms table is.
-    """
+    """`out` as a path that may be written, and is none of the experiment's tables or `inputs`."""
     if not isinstance(out, str | PathLike):
         raise ArmwiseError(f"Writing takes a path, not a {type(out).__name__}.")
     path = Path(out).expanduser()
-    if path.suffix.lower() not in suffixes:
+    if path.suffix.lower() not in output.suffixes:
         raise ArmwiseError(
-            f"Cannot write {quoted(path)}. End its name in {joined(suffixes, 'or')}."
+            f"Cannot write {quoted(path)}. End its name in {joined(output.suffixes, 'or')}."
         )
-    require_writable(path)
     stated = {f"data.{key}": getattr(spec.data, key) for key in ("source", "history", "summary")}
     stated |= {f"events.{name}.source": events.source for name, events in spec.events.items()}
-    if not is_design:
+    if not output.is_design:
         stated["switchback.schedule"] = spec.switchback.schedule
         stated["factorial.table"] = spec.factorial.table
     read = [(key, home, name) for key, name in stated.items()]
@@ -46,6 +41,7 @@ def output_path(
                 f"{quoted(path)} holds the experiment's data, or would be read as such: "
                 f"{quoted(name)} is {key}. Choose another name."
             )
+    require_replaceable(path, output, force)
     return path
 
 

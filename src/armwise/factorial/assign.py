@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from armwise.common.arms_file import read_arms, write_arms
+from armwise.common.earlier import is_taken
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
 from armwise.common.outputs import is_same_file
@@ -26,7 +27,7 @@ def assign_arms(inputs: Inputs, out: Path | None, force: bool) -> FactorialDesig
     record = describe(spec, design)
     if out is None:
         return record
-    if force or not out.exists():
+    if force or not is_taken(out):
         write_arms(spec, design.arms, out)
     elif not _holds(spec, out, design.arms):
         raise ArmwiseError(

@@ -36,9 +36,15 @@ class Request:
 Everyone = Callable[[], Iterable[People]]  # the experiment's units, in batches
 
 
-def personalize(inputs: Inputs, request: Request) -> tuple[Personalized, Recommender, Everyone]:
+def study_for(inputs: Inputs, request: Request) -> tuple[Study, str]:
+    """The quick part: the units, and the metric to learn for."""
     metric = _checked_metric(inputs.spec, request)
-    study = read_study(inputs, metric)
+    return read_study(inputs, metric), metric
+
+
+def personalize(
+    inputs: Inputs, study: Study, metric: str, request: Request
+) -> tuple[Personalized, Recommender, Everyone]:
     result, recommender, people = learn(inputs.spec, study, metric, request)
     if study.whole is None:
         return result, recommender, partial(list, [people])

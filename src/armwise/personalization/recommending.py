@@ -1,6 +1,7 @@
 """Giving units their recommendation, be they the experiment's or new ones."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlglot import exp
 
+from armwise.common.earlier import Output, table_output
 from armwise.data.engine import Projection, Table
 from armwise.data.features import Column, Indicator, Number, Raw, encoded, respelled
 from armwise.data.labels import as_ids, as_labels
@@ -31,15 +33,16 @@ from armwise.data.unit_arrays import Labels
 from armwise.errors import ArmwiseError
 from armwise.personalization.menu import Item
 from armwise.personalization.study import People
-from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.stats.learning import sample
 from armwise.stats.learning.crossfit import Rule
 from armwise.stats.learning.direct import RegressorError, cells_of
 from armwise.stats.learning.sample import Points
 from armwise.stats.moments import Indices
-from armwise.text import counted, listed, loose, quoted
+from armwise.text import counted, listed, quoted
 
 _MOST_OUTSIDE = 0.2  # of new units, beyond the range of a feature in the experiment
+_ARM = "recommended_arm"  # which tells this table from one of assigned arms
 
 Columns = dict[str, NDArray[Any]]
 
@@ -69,49 +72,50 @@ class Recommender:
             # The control has no levels, so its cells hold its name.
             levels = [item.levels.get(factor, item.name) for item in self.items]
             table[factor] = np.array(levels, object)[option]
-        # Not data.arm in a factorial test: the arms table calls it "arm".
-        name = "arm" if spec.factors else str(spec.data.arm)
-        name = f"recommended_{name}" if loose(name) in map(loose, table) else name
-        table[name] = np.array([i.name if i.launched else None for i in self.items], object)[option]
+        table[_ARM] = np.array([i.name if i.launched else None for i in self.items], object)[option]
         return table
 
-    def read(self, table: object) -> Iterator[People]:
-        """New units, in batches. Each feature is a number or a label, as in the experiment."""
-        data = self.spec.data
-        known = {c.feature: c.known if isinstance(c, Indicator) else () for c in self.columns}
-        wanted = ({data.unit: "data.unit"} if data.unit else {}) | dict.fromkeys(known, "features")
-        with open_source(table, wanted, data.timezone, Path(), "score") as source:
-            typed = Projection("new")
-            values = [typed.add(as_ids(source.columns[data.unit]))] if data.unit else []
-            for name, labels in known.items():
-                own = source.columns[name]
-                values += [
-                    typed.add(as_labels(own) if labels else as_numbers(source, own, data.decimal))
-                ]
-            rows = typed.of(source.table)
-            if data.unit:
-                rows = rows.derive(rows.query([exp.Star()]).distinct()).kept()
-                unit = values[0]
-                counts = [count_rows(), count_distinct(unit), count_where(is_blank(unit))]
-                _require_units(data.unit, *rows.summarize(counts))
-            (count,) = rows.summarize([count_rows()])
-            if not count:
-                raise ArmwiseError("The table to score has no rows. Check the export or the query.")
-            named = dict(zip(known, values[bool(data.unit) :], strict=True))
-            surprises = (_surprise(c, rows, named[c.feature], count) for c in self._watched)
-            notes = tuple(filter(None, surprises))
-            for found in rows.stream(values, values[:1] if data.unit else values):
-                size, ids = len(found[0]), found.pop(0) if data.unit else None
-                features = {
-                    name: _as_feature(own, labels)
-                    for (name, labels), own in zip(known.items(), found, strict=True)
-                }
-                yield People(size, ids, features, notes)
 
-    @property
-    def _watched(self) -> Iterator[Column]:
-        """Each feature's first column."""
-        return (next(own) for _, own in groupby(self.columns, attrgetter("feature")))
+def recommendations_output(spec: ExperimentSpec) -> Output:
+    who = [spec.data.unit] if spec.data.unit else spec.descriptors
+    return table_output("a table of recommendations", _ARM, [*who, *spec.factors])
+
+
+@contextmanager
+def new_units(data: Data, columns: Sequence[Column], table: object) -> Iterator[Iterator[People]]:
+    """Checked on entry, then in batches. A feature is a number or a label, as in the experiment."""
+    known = {c.feature: c.known if isinstance(c, Indicator) else () for c in columns}
+    wanted = ({data.unit: "data.unit"} if data.unit else {}) | dict.fromkeys(known, "features")
+    with open_source(table, wanted, data.timezone, Path(), "score") as source:
+        typed = Projection("new")
+        values = [typed.add(as_ids(source.columns[data.unit]))] if data.unit else []
+        for name, labels in known.items():
+            own = source.columns[name]
+            values += [
+                typed.add(as_labels(own) if labels else as_numbers(source, own, data.decimal))
+            ]
+        rows = typed.of(source.table)
+        if data.unit:
+            rows = rows.derive(rows.query([exp.Star()]).distinct()).kept()
+            unit = values[0]
+            counts = [count_rows(), count_distinct(unit), count_where(is_blank(unit))]
+            _require_units(data.unit, *rows.summarize(counts))
+        (count,) = rows.summarize([count_rows()])
+        if not count:
+            raise ArmwiseError("The table to score has no rows. Check the export or the query.")
+        named = dict(zip(known, values[bool(data.unit) :], strict=True))
+        firsts = (next(own) for _, own in groupby(columns, attrgetter("feature")))
+        notes = tuple(filter(None, (_surprise(c, rows, named[c.feature], count) for c in firsts)))
+
+        def people(found: list[NDArray[Any]]) -> People:
+            size, ids = len(found[0]), found.pop(0) if data.unit else None
+            features = {
+                name: _as_feature(own, labels)
+                for (name, labels), own in zip(known.items(), found, strict=True)
+            }
+            return People(size, ids, features, notes)
+
+        yield map(people, rows.stream(values, values[:1] if data.unit else values))
 
 
 def _require_units(name: str, rows: int, units: int, blanks: int) -> None:

@@ -1,14 +1,13 @@
 """Writing the first experiment file for a table."""
 
-import os
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from armwise.common.earlier import SETTINGS, require_replaceable
 from armwise.common.new_file import write_new
 from armwise.data.survey import open_survey
-from armwise.data.whole_file import require_writable
 from armwise.errors import ArmwiseError
 from armwise.results.records import Document
 from armwise.starting.draft import FILL_IN, Remark
@@ -32,11 +31,9 @@ class FirstFile(Document):
 def write_first_file(data: str, out: Path | None = None) -> FirstFile:
     table = Path(data).expanduser()
     path = (out or Path(f"{stem_of(table)}.toml")).expanduser()
-    if path.suffix.lower() != ".toml":
+    if path.suffix.lower() not in SETTINGS.suffixes:
         raise ArmwiseError(f"Cannot write {quoted(path)}. End the name after --out in .toml.")
-    if os.path.lexists(path):
-        raise ArmwiseError(f"{quoted(path)} exists already. Give another name with --out.")
-    require_writable(path)
+    require_replaceable(path, replace(SETTINGS, elsewhere="Give another name with --out"))
     with open_survey(data) as survey:
         guess = Guess(survey, table, path.parent)
     sections = guess.draft.sections

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from armwise.common.arms import planned_weights
+from armwise.common.earlier import is_taken, table_output
 from armwise.common.requirements import required
 from armwise.data.clock import local
 from armwise.data.labels import as_labels
@@ -29,6 +30,7 @@ from armwise.text import composed, quoted
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
 DEFAULT_BALANCE: Balance = "none"
+SCHEDULE = table_output("a schedule", "start", ("region", "end", "arm"), is_design=True)
 
 
 def assign(spec: ExperimentSpec, folder: Path) -> Windows:
@@ -57,7 +59,7 @@ def assign(spec: ExperimentSpec, folder: Path) -> Windows:
 
 def save(windows: Windows, spec: ExperimentSpec, path: Path, force: bool) -> None:
     """Write the schedule, unless that would change windows that are already scheduled."""
-    if path.exists() and not force and not _extends(windows, path, spec):
+    if is_taken(path) and not force and not _extends(windows, path, spec):
         raise ArmwiseError(
             f"{quoted(path)} exists, and the new schedule does not just extend it. "
             "Choose another name, or use --force if no test has run on it."
