@@ -18,6 +18,8 @@ from armwise.data.numbers import as_numbers
 from armwise.data.sources import open_source
 from armwise.data.times import as_times
 
+from support.tables import analyze
+
 ZONE = "Europe/Berlin"
 
 
@@ -189,7 +191,13 @@ def test_files_that_were_joined_with_their_headers(name):
 
 
 @pytest.mark.parametrize(
-    "content", ["k,x\n1,5\nTotal,5\n", ",k,x\n,1,5\n,SUM,5\n", "x\n5\n(1 row)"]
+    "content",
+    [
+        "k,x\n1,5\nTotal,5\n",
+        ",k,x\n,1,5\n,SUM,5\n",
+        "x\n5\n(1 row)",
+        "k,x\n1,5\nSubtotal,5\n2,1\nSubtotal,1\nTotal,6\n",
+    ],
 )
 def test_totals_are_refused_whichever_columns_are_read(content):
     with refused("Remove totals"):
@@ -206,6 +214,12 @@ def test_totals_are_refused_whichever_columns_are_read(content):
         'May\nk\tnote\tx\n1\t"a\t1\n2\tb"\t2\n',
         'k,x,"note\n1,1,a"\n2,2,b\n',
         'x\n"1\n2"\n3\n',
+        'k, x, note\n1, 1, "big\n2, 2, a\n3, 3, 12"\n4, 4, b\n',
+        'k,x,note\n1, 1, "big, red\n  \n2, 2, 12"\n3, 3, b\n',
+        'k, x\n1, "a\n2, b"\n',
+        'k; x; note\n"1; 1; a\n2"; 2; b\n3; 3; c\n',
+        'k | x | note\n1 | 1 | "a\n2 | 2 | b"\n',
+        'k,x,note\n1,1,"big\n2, 2,12"\n3,3,\n',
     ],
 )
 def test_stray_quotes_do_not_swallow_rows(content, end):
@@ -248,8 +262,31 @@ def test_a_total_without_a_known_label_shows_by_its_figure(label, sign):
         planned([sign * n / 7 for n in range(-5, 40)], label)
 
 
+@pytest.mark.parametrize("label", ["", "All stores"])
+@pytest.mark.parametrize(
+    "values", [[0] * 2000 + [1] * 17, [950.25, 12.5, 40, 7], [-3, -4.5, 1, -9]]
+)
+def test_a_last_row_that_sums_only_a_few_is_a_total(values, label):
+    with refused(f"{sum(values):g} is the sum of all the other rows"):
+        planned(values, label)
+
+
+@pytest.mark.parametrize(("suffix", "title"), [(".csv", ""), (".gz", ""), (".gz", "Sales\n")])
+def test_each_file_of_a_glob_may_end_in_a_total(suffix, title):
+    for name, scale in (("may", 1), ("june", 3)):
+        rows = [*zip("abcde", range(1, 6), strict=True), ("", 15)]
+        lines = "".join(f"{store};{scale * n},00 €\n" for store, n in rows)
+        content = f"{title}k;x\n{lines};\n".encode()
+        Path(name + suffix).write_bytes(gzip.compress(content) if suffix == ".gz" else content)
+    metrics = {"x": armwise.mean("x", mde=1)}
+    with refused("45 is the sum"):
+        armwise.Experiment(design="ab", data={"history": "*"}, metrics=metrics).plan()
+
+
 def test_a_row_may_equal_the_rest_by_chance():
-    assert planned([0] * 200 + [1] * 9 + [9]).sizes
+    assert planned([0] * 200 + [9] + [1] * 9).sizes
+    rows = text_file("arm,spend\n" + "control,1\nnew,0\nnew,1\ncontrol,0\n" * 3 + "new,6\n")
+    assert analyze(rows).units == 13
     assert planned([-1, 1] * 50 + [1, 1]).sizes
 
 
@@ -268,8 +305,9 @@ def test_a_name_that_wraps_in_its_cell():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_come_late(encoding):
-    path = text_file("k,x\n" + f"{'k' * 2000},a\n" * 600 + "k,é\n", encoding=encoding)
+@pytest.mark.parametrize("title", ["", "May\n"])
+def test_the_first_accent_may_come_late(encoding, title):
+    path = text_file(f"{title}k,x\n" + f"{'k' * 2000},a\n" * 600 + "k,é\n", encoding=encoding)
     assert ids(path)[-1] == "é"
 
 

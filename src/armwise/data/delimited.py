@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,9 +20,10 @@ from armwise.data.formulas import unescaped
 from armwise.errors import ArmwiseError
 from armwise.text import loose, quoted
 
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES, _MOST_BYTES_TESTED = 1 << 20, 200_000_000
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = ",;\t|"
+_PADDING = " \t\n\x1a"
 LINES_SEARCHED = 50
 
 
@@ -31,6 +32,7 @@ class Layout:
     delimiter: str
     skip: int  # lines before the data, the header among them
     header: tuple[str, ...]
+    is_spaced: bool  # whether a space follows the header's delimiters
     compression: str = "none"
 
 
@@ -41,22 +43,27 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
     that form. Its lenient reader is no alternative: that drops surplus cells without a word.
     """
     with _reading(path):
+        encoding = _encoding_of(path, _HEAD_BYTES)
         with _open(path) as file:
-            head = file.read(_HEAD_BYTES)
-            if tidy and head.isascii():
-                # Only these lines can tell the encoding.
-                head += b"".join(islice((x for x in file if not x.isascii()), LINES_SEARCHED))
-        found = chardet.detect(head, include_encodings=_ENCODINGS, max_bytes=len(head) + 1)
-        encoding = (found["encoding"] or "utf-8").lower()
-        lines = list(islice(io.StringIO(head.decode(encoding, "ignore"), None), LINES_SEARCHED))
+            head = file.read(_HEAD_BYTES).decode(encoding, "ignore")
+        lines = list(islice(io.StringIO(head, None), LINES_SEARCHED))
         if not "".join(lines).strip():
             raise ArmwiseError(f"{quoted(path.name)} is empty: it has no header and no rows.")
         layout = _find_header(lines, wanted)
         if not tidy and layout.skip == 1 and encoding in ("ascii", "utf-8", "utf-8-sig"):
             return path, replace(layout, compression="gzip" if _is_gzip(path) else "none")
         scratch.mkdir(exist_ok=True)
-        _copy_tidily(path, encoding.replace("ascii", "utf-8"), layout, scratch / path.name)
-        return scratch / path.name, layout
+        copy = scratch / (path.stem if _is_gzip(path) else path.name)
+        _copy_tidily(path, _encoding_of(path, _MOST_BYTES_TESTED), layout, copy)
+        return copy, layout
+
+
+def _encoding_of(path: Path, size: int) -> str:
+    with _open(path) as file:
+        found = chardet.detect(file.read(size), include_encodings=_ENCODINGS, max_bytes=size)
+    if not found["encoding"]:
+        raise ArmwiseError(f"{quoted(path.name)} is not text. Save it again as UTF-8 CSV.")
+    return found["encoding"].lower()
 
 
 @contextmanager
@@ -88,6 +95,14 @@ def has_more_lines(paths: Collection[Path], records: int) -> bool:
     return has_quote and lines > records
 
 
+def last_cell(path: Path, layout: Layout, position: int) -> str:
+    """Of a file as `prepare` gave it."""
+    with _reading(path), io.TextIOWrapper(_open(path), encoding="utf-8") as lines:
+        filled = deque((line for line in lines if line.strip(layout.delimiter + _PADDING)), 1)
+        cells = next(csv.reader(filled, delimiter=layout.delimiter, skipinitialspace=True), [])
+    return cells[position] if position < len(cells) else ""
+
+
 def _is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
@@ -98,7 +113,7 @@ def _open(path: Path) -> IO[bytes]:
 
 def _copy_tidily(path: Path, encoding: str, layout: Layout, copy: Path) -> None:
     """Titles and empty rows become empty lines, so that an error gives the true line number."""
-    padding = layout.delimiter + " \t\n\x1a"
+    padding = layout.delimiter + _PADDING
     with (
         io.TextIOWrapper(_open(path), encoding=encoding) as lines,
         copy.open("w", encoding="utf-8") as out,
@@ -117,7 +132,8 @@ def _find_header(lines: list[str], wanted: Collection[str]) -> Layout:
         own = io.StringIO("".join(lines[start:])[: csv.field_size_limit()])
         reader = csv.reader(own, delimiter=delimiter, skipinitialspace=True)
         cells = tuple(map(unescaped, next(reader)))
-        return Layout(delimiter, start + reader.line_num, cells)
+        is_spaced = lines[start].count(f"{delimiter} ") >= len(cells) - 1
+        return Layout(delimiter, start + reader.line_num, cells, is_spaced)
 
     def fit(layout: Layout) -> tuple[int, int]:
         titles = [loose(cell) for cell in layout.header if cell.strip()]

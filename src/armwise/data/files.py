@@ -3,6 +3,7 @@
 import glob
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -26,10 +27,23 @@ _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
 _UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".feather", ".pkl", *_OTHER_WORKBOOKS, *PARQUET)
 
 
+@dataclass(frozen=True)
+class TextFiles:
+    delimiter: str
+    layouts: Mapping[Path, delimited.Layout]
+
+    def last_cells(self, name: str) -> list[str]:
+        """A wanted column's cell in the last row of each file."""
+        return [
+            delimited.last_cell(path, layout, *locate({name: ""}, layout.header, path.name))
+            for path, layout in self.layouts.items()
+        ]
+
+
 def read_files(
     engine: DuckDB, pattern: str, folder: Path, wanted: Mapping[str, str], key: str
-) -> tuple[Table, str | None]:
-    """The wanted columns in order, and the files' delimiter if they are text."""
+) -> tuple[Table, TextFiles | None]:
+    """The wanted columns in order, and how the files are laid out if they are text."""
     try:
         paths = paths_of(pattern, folder, key)
     except (OSError, RuntimeError, ValueError):
@@ -157,7 +171,7 @@ def _parquet(engine: DuckDB, paths: list[Path], wanted: Mapping[str, str]) -> Ta
 
 def _delimited(
     engine: DuckDB, paths: list[Path], wanted: Mapping[str, str], tidy: bool
-) -> tuple[Table, str]:
+) -> tuple[Table, TextFiles]:
     by_layout = defaultdict(list)
     for number, path in enumerate(paths):
         readable, layout = delimited.prepare(path, wanted, engine.scratch / str(number), tidy)
@@ -188,7 +202,8 @@ def _delimited(
             columns=_typed((f"f{i}" for i in range(len(layout.header))), "VARCHAR"),
         )
         parts.append(_data_rows(table, wanted, layout, files))
-    return _stacked(engine, parts), next(iter(examples))
+    layouts = {file: layout for layout, files in by_layout.items() for file in files}
+    return _stacked(engine, parts), TextFiles(next(iter(examples)), layouts)
 
 
 def _data_rows(

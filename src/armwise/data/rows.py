@@ -24,7 +24,7 @@ from armwise.data.sql import (
     matches,
     number,
 )
-from armwise.data.stray_rows import require_no_total
+from armwise.data.totals import require_no_total
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
@@ -128,9 +128,8 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     if not count:
         raise ArmwiseError(NO_ROWS)
     profiles = profile(table, outcomes | covariates, count, ranges)
-    require_no_total(
-        table, {n: own.value for n, own in profiles.items() if columns[n].is_delimited}
-    )
+    stated_arms = per_arm if arm_column and arm_column.is_delimited else {}
+    require_no_total(source, table, outcomes | covariates, stated_arms, data.decimal)
     _require_outcomes(table, metrics, profiles, filters)
     _require_few_in_all(spec, require_few_levels(table, categories, data))
     repeats = unit is not None and _repeats(table, unit, count, data)

@@ -9,7 +9,7 @@ from typing import cast
 
 from armwise.data.duck import DuckDB, embedded
 from armwise.data.engine import Kind, Table
-from armwise.data.files import read_files
+from armwise.data.files import TextFiles, read_files
 from armwise.data.frames import read_frame
 from armwise.data.sql import Expr, column
 from armwise.data.warehouses.addresses import placed
@@ -31,7 +31,11 @@ class Column:
 class Source:
     table: Table
     columns: Mapping[str, Column]
-    decimal_comma_likely: bool
+    text: TextFiles | None
+
+    @property
+    def decimal_comma_likely(self) -> bool:
+        return self.text is not None and self.text.delimiter != ","
 
 
 @contextmanager
@@ -76,8 +80,8 @@ def _read_here(
     engine: DuckDB, source: object, wanted: Mapping[str, str], folder: Path, key: str
 ) -> Source:
     if isinstance(source, str | PathLike):
-        table, delimiter = read_files(engine, str(source), folder, wanted, key)
-        return _described(table, wanted, delimiter=delimiter)
+        table, text = read_files(engine, str(source), folder, wanted, key)
+        return _described(table, wanted, text=text)
     table, categories = read_frame(engine, source, wanted)
     return _described(table, wanted, categories)
 
@@ -86,10 +90,10 @@ def _described(
     table: Table,
     wanted: Mapping[str, str],
     categories: Collection[str] = (),
-    delimiter: str | None = None,
+    text: TextFiles | None = None,
 ) -> Source:
     columns = {
-        name: Column(name, column(alias), kind, name in categories, delimiter is not None)
+        name: Column(name, column(alias), kind, name in categories, text is not None)
         for name, (alias, kind) in zip(wanted, table.columns().items(), strict=True)
     }
-    return Source(table, columns, delimiter not in (None, ","))
+    return Source(table, columns, text)

@@ -4,24 +4,39 @@ import re
 
 from armwise.data.delimited import Layout
 from armwise.data.engine import Table
-from armwise.data.sql import Expr, all_of, any_of, call, column, replaced, when
+from armwise.data.sql import (
+    Expr,
+    all_of,
+    any_of,
+    call,
+    column,
+    count_rows,
+    count_where,
+    replaced,
+    text,
+    when,
+)
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
 
-_BREAK = r"[\r\n]+"
+_BREAK = r"(?: *[\r\n])+"
 
 
 def require_no_joined_rows(table: Table, layout: Layout, title: str) -> None:
     """Unlike a cell of prose, such a cell has a row's separators for each of its line breaks."""
     mark, per_row = layout.delimiter, len(layout.header) - 1
+    cells = list(map(column, table.columns()))
+    padded = any_of(cell.like(text(" %")) for cell in cells)
+    rows, padded_rows = table.summarize([count_rows(), count_where(padded)])
+    is_spaced = layout.is_spaced or mark not in ",;" or 2 * padded_rows >= rows
 
     def is_joined(cell: Expr) -> Expr:
-        lines = replaced(cell, _BREAK, "\n")
-        # Prose has a space after its commas.
-        marks = _count(call("REPLACE", cell, f"{mark} ", ""), mark)
-        return all_of([_count(lines, "\n") > 0, marks.eq(_count(lines, "\n") * per_row)])
+        breaks, marks = _count(replaced(cell, _BREAK, "\n"), "\n"), _count(cell, mark)
+        # Prose has a space after each of its commas, which tells nothing where rows have too.
+        tight, needed = _count(call("REPLACE", cell, f"{mark} ", ""), mark), breaks * per_row
+        fits = [tight.eq(needed), all_of([tight > 0, marks.eq(needed)])]
+        return all_of([breaks > 0, marks >= needed if is_spaced else any_of(fits)])
 
-    cells = list(map(column, table.columns()))
     broken = any_of(call("CONTAINS", cell, end) for cell in cells for end in "\r\n")
     first = call("COALESCE", *(when(is_joined(cell), cell) for cell in cells))
     (found,) = table.where(broken).summarize([call("MIN", first)])
