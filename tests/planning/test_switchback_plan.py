@@ -138,9 +138,9 @@ def test_slices_pool_to_the_units_that_analyze_reads_across_a_change_of_the_cloc
     )
     past, own = read_past(spec._inputs(None, history=rows)), designs.own_design(spec)
     period = past.slices.period
-    with open_log(spec, Location(rows, Path(), "data.history")) as log:
-        direct = observe(spec, log, Grid.regular(past.regions, period.origin, own.window, 14))
     cut = past.slices.cut(own).observed
+    with open_log(spec, Location(rows, Path(), "data.history")) as log:
+        direct = observe(spec, log, Grid.regular(cut.grid.regions, period.origin, own.window, 14))
     ours, theirs = (one.metrics["m"].moments.take(cut.active) for one in (cut, direct))
     assert ours.count.tolist() == theirs.count.tolist()
     assert ours.cross == pytest.approx(theirs.cross, abs=1e-6)

@@ -19,7 +19,7 @@ few = settings(max_examples=2, phases=[Phase.generate])
 
 # Each set sorts otherwise than the names that it replaces.
 NAMES = {
-    **{"control": "zz", "b": "y y", "c": "Ä"},
+    **{"control": "zz", "b": "y y", "c": "Bä"},
     **{"p": "zeta", "q": "Mid", "r": "1"},
     **{"off": "z1", "on": "a1", "low": "9", "high": "10"},
     **{"y": "select", "x": 'a "b"', "z": "Ü %s", "group": "0", "user": "row0", "at": "input0"},
@@ -67,6 +67,45 @@ def test_the_names_of_arms_labels_levels_units_and_columns(design, data):
     got = answer(renamed(usual, NAMES), renamed(other, NAMES))
     back = {new: old for old, new in NAMES.items()}
     assert_alike(figures(renamed(got, back)), figures(answer(usual, table)))
+
+
+@pytest.mark.parametrize(
+    ("design", "options"),
+    [
+        ("ab", {"method": "bootstrap"}),
+        ("ab", {"method": "buckets"}),
+        ("ab", {"command": "policy", "metric": "mean", "models": "linear", "always": True}),
+        ("switchback", {}),
+    ],
+)
+def test_the_names_of_three_equal_arms_in_seeded_draws(design, options):
+    trial, arms = Trial(design, shares=(1, 1, 1)), {arm: NAMES[arm] for arm in "bc"}
+    got = answer(trial.settings(), renamed(trial.table(), arms), **options)
+    back = {new: old for old, new in arms.items()}
+    expected = answer(trial.settings(), trial.table(), **options)
+    assert_alike(figures(renamed(got, back)), figures(expected))
+
+
+@pytest.mark.parametrize("design", ["ab", "switchback"])
+def test_the_names_of_planned_arms(design):
+    trial, options = Trial(design), {"command": "simulate", "runs": 3, "methods": "adjusted"}
+    got, expected = (
+        answer(trial.settings() | {"split": dict.fromkeys(arms, 1)}, trial.table(), **options)
+        for arms in (["control", NAMES["b"], NAMES["c"]], ["control", "b", "c"])
+    )
+    assert_alike(figures(renamed(got, {NAMES["b"]: "b"})), figures(expected))
+
+
+@pytest.mark.usefixtures("short_plans")
+@pytest.mark.parametrize("options", [{"command": "plan"}, {"command": "simulate", "runs": 3}])
+def test_the_names_of_regions_with_a_row_per_window(options):
+    trial = Trial("switchback")
+    table = trial.table().assign(at=lambda rows: rows["at"].dt.floor("D"))
+    table = table.drop_duplicates(["region", "at"])
+    assert len(table) == 4 * 21
+    settings = trial.settings() | {"metrics": {"mean": {"mean": "y", "mde": 3.0}}}
+    got = answer(settings, renamed(table, REGIONS), **options)
+    assert_alike(figures(got), figures(answer(settings, table, **options)))
 
 
 @pytest.mark.parametrize("method", ["adjusted", "cluster"])

@@ -27,9 +27,11 @@ class Trial:
     per_unit: int = 1
     y: str = "normal"
     x: str = "normal"
+    shares: tuple = ()
 
     def table(self):
         shape = {"per_unit": self.per_unit, "y": self.y, "x": self.x} | _TABLES[self.design]
+        shape |= {"shares": self.shares} if self.shares else {}
         table = odd_table(900, seed=self.seed, z="counts", **shape)
         return table.assign(y=table.y + table.x.fillna(0) / 2, user="u" + table.user.astype(str))
 

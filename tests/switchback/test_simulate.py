@@ -244,3 +244,16 @@ def test_a_sequential_test_is_simulated_at_its_own_level():
     ordinary, sequential = scores
     assert sequential.alpha == pytest.approx(0.0022, abs=1e-4)  # 1.56 times as many errors
     assert sequential.methods[0].power < ordinary.methods[0].power - 0.1
+
+
+def test_four_balanced_arms_are_analysed_as_assign_pairs_them():
+    """In two regions, "a" always runs beside the control, wherever [split] lists it."""
+    plan = {"split": dict.fromkeys(["control", "a", "b", "d"], 1), "balance": "window"}
+    plan |= {"regions": ["x", "y"], "start": START.to_pydatetime(), "days": 140}
+    experiment, rng = switchback(**plan), np.random.default_rng(0)
+    rows = experiment.assign().to_pandas().rename(columns={"start": "at"})
+    shocks = np.repeat(rng.normal(0, 5, len(rows) // 2), 2)
+    rows["minutes"] = shocks + rng.normal(size=len(rows))
+    paired = rows.pivot(index="at", columns="arm", values="minutes").eval("a - control").dropna()
+    effect = experiment.analyze(rows).effects[0]
+    assert (effect.arm, effect.std_error) == ("a", pytest.approx(paired.sem(), rel=0.05))

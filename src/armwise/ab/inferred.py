@@ -20,7 +20,8 @@ _BINS = 50
 
 
 def resampler_of(spec: ExperimentSpec, arm: int) -> Resampler:
-    return Resampler(spec.bootstrap.resamples, (spec.seed,)).branch(arm)
+    """Arms meet only the control, so they share their draws, and their order is no part of them."""
+    return Resampler(spec.bootstrap.resamples, (spec.seed,)).branch(min(arm, 1))
 
 
 def resampled_or_not(

@@ -18,11 +18,12 @@ from armwise.common.unit_checks import multiple_arms, require_unit_totals
 from armwise.common.units import Population, open_experiment
 from armwise.data.features import Raw, features_in
 from armwise.data.sampling import Sampling
-from armwise.data.sql import as_double, count_rows, is_known, number
+from armwise.data.sql import as_double, call, count_rows, is_known, number, or_zero
 from armwise.data.unit_arrays import UnitArrays, Values, fetch_units, position_among, stream_units
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.stats.moments import Indices
 from armwise.text import quoted
 
@@ -63,7 +64,8 @@ def read_study(inputs: Inputs, metric: str) -> Study:
             "There are no features to personalise by. Under [personalization], set "
             'features = ["...", "..."] to columns that describe a unit before the test.'
         )
-    with open_experiment(inputs) as population:
+    with open_experiment(inputs) as opened:
+        population = opened if opened.launched else _in_order_of_data(opened, metric)
         units, notes = population.units, list(population.notes)
         if spec.payback:
             require_unit_totals(units, [spec.payback.cost, spec.payback.margin])
@@ -135,6 +137,16 @@ def everyone(inputs: Inputs, features: Sequence[str]) -> Iterator[People]:
         for found in stream_units(population.units, list(population.shares), features):
             own = {name: _feature(found, name) for name in features}
             yield People(len(found.arm), found.id, own)
+
+
+def _in_order_of_data(population: Population, metric: str) -> Population:
+    """The control, then the arms by size and total, so that their names do not decide folds."""
+    (control, *others), units = population.shares, population.units
+    total = call("SUM", or_zero(units.outcomes[metric].numerator))
+    arms, totals = units.table.where(is_known(units.arm)).fetch([total], [units.arm], MOST_ARMS)
+    total_of = dict(zip(arms, totals, strict=True))
+    others.sort(key=lambda arm: (units.per_arm.get(arm, 0), total_of.get(arm, 0)))
+    return replace(population, shares={arm: population.shares[arm] for arm in (control, *others)})
 
 
 def _feature(found: UnitArrays, name: str) -> Raw:

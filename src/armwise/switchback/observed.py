@@ -76,13 +76,19 @@ class Observed:
         changes = {"active": active, "rows": logged.sum(axis=1), "logged": logged}
         return replace(self, grid=grid, metrics=metrics, predictors=predictors, **changes), unit
 
-    def region_ranks(self, *details: Indices) -> Indices:
-        """An order of the regions by their data, so that seeded draws do not depend on names."""
-        grid = self.grid
-        facts = np.column_stack([grid.span, *details, self.rows.astype(np.intp)])
-        own = np.split(facts, np.flatnonzero(np.diff(grid.region)) + 1)
-        order = sorted(range(len(own)), key=lambda region: own[region].T.tolist())
-        return np.argsort(order)
+    def with_regions_ranked(self, together: bool) -> "Observed":
+        """A history, ready for seeded draws."""
+        region = self.grid.region
+        return self.merged(self.ranks(region) * (not together))[0]
+
+    def ranks(self, group: Indices, *details: Indices) -> Indices:
+        """Of groups of units, by their data, so that seeded draws do not depend on their names."""
+        facts = np.column_stack([self.grid.span, *details, self.rows.astype(np.intp)])
+        in_order = facts[np.lexsort([*facts.T[::-1], group])]
+        own = np.split(in_order, np.cumsum(np.bincount(group))[:-1])
+        # With a row per unit, only outcomes tell groups apart.
+        spread = next(iter(self.metrics.values())).moments.pool(group).squares[:, NUMERATOR]
+        return np.argsort(sorted(range(len(own)), key=lambda i: (own[i].T.tolist(), spread[i])))
 
 
 def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:

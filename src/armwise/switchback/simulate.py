@@ -92,8 +92,7 @@ def _history(spec: ExperimentSpec, where: Location) -> tuple[Observed, tuple[str
         origin += timedelta(days=available - days)
         regions = known_regions(spec, log)
         observed = observe(spec, log, Grid.regular(regions, origin, window, days))
-    groups = np.zeros(len(regions), dtype=np.intp) if settings.together else observed.region_ranks()
-    observed = observed.merged(groups)[0]
+    observed = observed.with_regions_ranked(settings.together)
     notes = log.notes
     if days < available:
         notes.append(f"The latest {days} of the history's {available} days are used.")

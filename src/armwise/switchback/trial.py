@@ -14,13 +14,16 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.switchback import Balance
 from armwise.spec.times import in_zone
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Indices
 from armwise.stats.windows import patterns
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
 from armwise.switchback.grid import Grid, day_starts, days_until, midnight_before
 from armwise.switchback.log import one_spelling, open_log, regions_of
 from armwise.switchback.observed import Observed, observe
 from armwise.text import counted, quoted
+
+# Among more arms than this, their order in a balanced draw decides which of them share a block.
+_MOST_IN_ANY_ORDER = 3
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,16 @@ def read_trial(inputs: Inputs) -> Trial:
         (observed, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
     weights = np.array(list(shares.values()))
     observed, arms = _with_joint_regions_merged(spec, observed, arms, float(weights @ weights))
-    observed, unit = observed.merged(observed.region_ranks(arms))
-    arms = arms[np.argsort(unit)]
     _require_units(observed, shares, arms)
-    balance = _balance(spec, observed.grid, arms, weights)
-    return Trial(
-        observed,
-        shares,
-        arms,
-        mismatches,
-        balance,
-        Randomizer(weights, observed.grid.blocks(balance)),
-    )
+    lineup = np.append(0, 1 + np.argsort(observed.ranks(arms + 1)[2:]))
+    place = np.where(arms >= 0, np.argsort(lineup)[arms], -1)
+    observed, unit = observed.merged(observed.ranks(observed.grid.region, place))
+    arms, grid = arms[np.argsort(unit)], observed.grid
+    balance = _balance(spec, grid, arms, Randomizer(weights, grid.blocks("none"), lineup))
+    if balance != "none" and len(shares) > _MOST_IN_ANY_ORDER:
+        lineup = np.argsort(list(shares))  # as `assign` has them
+    randomizer = Randomizer(weights, grid.blocks(balance), lineup)
+    return Trial(observed, shares, arms, mismatches, balance, randomizer)
 
 
 def _as_logged(spec: ExperimentSpec, where: Location) -> tuple[Observed, dict[str, float], Indices]:
@@ -165,12 +166,12 @@ def _require_units(observed: Observed, shares: dict[str, float], arms: Indices) 
             )
 
 
-def _balance(spec: ExperimentSpec, grid: Grid, arms: Indices, shares: Floats) -> Balance:
+def _balance(spec: ExperimentSpec, grid: Grid, arms: Indices, flips: Randomizer) -> Balance:
     """The balance that the arms show. An error drawn for the wrong one would be wrong too."""
     stated = spec.switchback.balance
     options: list[Balance] = ["window", "region-day"]
     for balance in sorted(options, key=lambda option: option != stated):
-        randomizer = Randomizer(shares, grid.blocks(balance))
+        randomizer = replace(flips, block=grid.blocks(balance))
         if not randomizer.could_give(arms[None])[0]:
             continue
         # What the file states needs no evidence; what it denies needs strong evidence.

@@ -124,6 +124,4 @@ def read_slices(
         log,
         Grid(tuple(regions), region, starts, ends, period.origin),
     )
-    if spec.switchback.together:
-        observed = observed.merged(np.zeros(len(regions), dtype=np.intp))[0]
-    return Slices(observed, period, burn_out)
+    return Slices(observed.with_regions_ranked(spec.switchback.together), period, burn_out)

@@ -1,5 +1,7 @@
 """What the arms themselves reveal about how a schedule was drawn."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.special import bdtrc, ndtr
@@ -64,8 +66,8 @@ def _shares_in(arms: Indices) -> Floats:
 def chance_of_balance(randomizer: Randomizer, layout: Layout, arms: Indices) -> float:
     """How often coin flips would look as balanced as the randomizer's schedules do."""
     units = _early_units(layout, arms)
-    flips = Randomizer(randomizer.shares, np.arange(len(units))).draw(_rng(), _DRAWS)
-    balanced = Randomizer(randomizer.shares, numbered(randomizer.block[units]))
+    flips = replace(randomizer, block=np.arange(len(units))).draw(_rng(), _DRAWS)
+    balanced = replace(randomizer, block=numbered(randomizer.block[units]))
     return float(balanced.could_give(np.where(arms[units] >= 0, flips, -1)).mean())
 
 
@@ -89,7 +91,8 @@ def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[fl
     """How often the arm changes between windows, how often it should, and the gap's p-value."""
     units = _early_units(layout, arms)
     # A split that is not the planned one is another check's business.
-    alike, rng = Randomizer(_shares_in(arms), numbered(randomizer.block[units])), _rng()
+    alike = replace(randomizer, shares=_shares_in(arms), block=numbered(randomizer.block[units]))
+    rng = _rng()
     pairs = (
         (layout.previous[units[1:]] == units[:-1])
         & (arms[units[1:]] >= 0)

@@ -14,11 +14,13 @@ FEWEST_UNITS = 4  # in an arm; with three in each, no arrangement is rarer than 
 class Randomizer:
     """Each block gets its share of every arm, and its spare units fall to arms by those shares.
 
-    Coin flips are blocks of one unit.
+    Coin flips are blocks of one unit. The arms lie side by side along the noise, and a block's
+    units take evenly spaced places there.
     """
 
     shares: Floats
     block: Indices  # of each unit, numbered from 0 without gaps
+    lineup: Indices | None = None  # the arms along the noise; by default, in their own order
 
     @cached_property
     def block_sizes(self) -> Indices:
@@ -87,18 +89,22 @@ class Randomizer:
         """The units in order of their block, and where each block begins among them."""
         return np.argsort(self.block), np.cumsum(self.block_sizes) - self.block_sizes
 
+    @cached_property
+    def _ends(self) -> Floats:
+        return np.cumsum(self.shares if self.lineup is None else self.shares[self.lineup])
+
     def _arm_at(self, position: Floats) -> Indices:
         arms = np.zeros(position.shape, dtype=np.intp)
-        for boundary in np.cumsum(self.shares)[:-1]:
+        for boundary in self._ends[:-1]:
             arms += position >= boundary
-        return arms
+        return arms if self.lineup is None else self.lineup[arms]
 
     def _correlation(self, size: int, arm: int) -> float:
         """Of the contrasts of two units in one block."""
         if size == 1:
             return 0.0
         # A block's counts change only where its noise carries a unit across an arm's boundary.
-        edges = np.unique([0, 1, *(np.cumsum(self.shares) * size % 1)])
+        edges = np.unique([0, 1, *(self._ends * size % 1)])
         noise = (edges[:-1] + edges[1:]) / 2
         sums = self.contrast(self._arm_at((np.arange(size) + noise[:, None]) / size), arm).sum(
             axis=1
