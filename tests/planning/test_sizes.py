@@ -116,7 +116,7 @@ def test_held_out_and_control_arms_take_traffic():
         ({"quantile": "y", "q": 0.5, "std_dev": 1.0}, {}, {}, "is a quantile"),
         ({"mean": "y", "std_dev": 3.0}, {}, {}, "nothing to solve for"),
         (SPEND, {"planning": {"units_per_day": 2}}, {}, "within a year.*728 units"),
-        (SPEND, {"split": {"a": 1, "b": 1}}, {}, 'not "control"'),
+        (SPEND, {"split": {"a": 1, "b": 1}}, {}, 'control is "control", but the arms are'),
         (SPEND, {"assignment": {"traffic": 0}}, {}, "traffic is 0"),
         (SPEND, {}, {"days": 14}, "traffic is unknown"),
         (SPEND, {}, {"days": 14, "units": 100}, "Keep one"),

@@ -8,9 +8,19 @@ from armwise.text import listed, natural_order, quoted, spelling, suggestion
 
 
 def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
-    """The arms before there are any data: [split], or else two equal ones."""
+    """The arms before there are any data: [split], or else equal ones, the phases' or two."""
     control = spec.data.control_name
-    return dict(spec.split or {control: 1.0, "new" if control == "treatment" else "treatment": 1.0})
+    usual = (control, "new" if control == "treatment" else "treatment")
+    weights = dict(spec.split or dict.fromkeys(spec.phases[0].split if spec.phases else usual, 1.0))
+    if spec.data.control:
+        _planned_control(spec, weights)
+    return weights
+
+
+def planned_split(spec: ExperimentSpec) -> dict[str, float]:
+    """The same as shares, the control first. Only what compares arms needs a control."""
+    weights = planned_weights(spec)
+    return _as_shares(weights, _planned_control(spec, weights))
 
 
 def planned_shares(spec: ExperimentSpec, labels: Collection[str], column: str) -> dict[str, float]:
@@ -24,7 +34,10 @@ def planned_shares(spec: ExperimentSpec, labels: Collection[str], column: str) -
             "A test needs rows from the control and from at least one other arm."
         )
     weights = _as_in_data(spec.split, seen) if spec.split else dict.fromkeys(seen, 1.0)
-    control = _control(spec, seen)
+    return _as_shares(weights, _control(spec, seen))
+
+
+def _as_shares(weights: Mapping[str, float], control: str) -> dict[str, float]:
     largest = max(weights.values())
     total = sum(weight / largest for weight in weights.values())
     return {label: weights[label] / largest / total for label in dict.fromkeys([control, *weights])}
@@ -60,6 +73,16 @@ def _as_in_data(split: Mapping[str, float], seen: list[str]) -> dict[str, float]
             "Give every arm its planned share there, or remove those rows."
         )
     return weights
+
+
+def _planned_control(spec: ExperimentSpec, arms: Collection[str]) -> str:
+    name = spec.data.control_name
+    if control := match_label(name, arms):
+        return control
+    raise ArmwiseError(
+        f"The control is {quoted(name)}, but the arms are {listed(arms)}.{suggestion(name, arms)} "
+        'Give it a share under [split]; or under [data], set control = "..." to one of those.'
+    )
 
 
 def _control(spec: ExperimentSpec, seen: list[str]) -> str:

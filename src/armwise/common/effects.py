@@ -30,7 +30,6 @@ def blank_effect(
         role=metric.role,
         better=metric.better,
         margin=metric.margin,
-        mde=metric.mde,
         arm_units=units[0],
         control_units=units[1],
         arm_value=values[0],

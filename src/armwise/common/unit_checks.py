@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from armwise.common.checks import bonferroni, covariate_check
-from armwise.data.units import Units
-from armwise.errors import ArmwiseError
 from armwise.results.figures import p_phrase, percent
 from armwise.results.records import Arm, Check, status_of
 from armwise.stats.balance import covariate_tests, independence
@@ -63,12 +61,3 @@ def missing_outcomes(arms: Sequence[Arm], kept: Mapping[str, Sequence[int]]) -> 
     )
     # A metric of buyers alone is legitimate even when the test wins more buyers.
     return Check("missing_outcomes", "warn", message, p_value, worst.df)
-
-
-def require_unit_totals(units: Units, names: Sequence[str]) -> None:
-    for name in names:
-        if units.outcomes[name].denominator:
-            raise ArmwiseError(
-                f"Payback needs each unit's total, but metrics.{name} is a mean over several rows "
-                "or events of a unit. Make it a sum, of a column that holds each amount once."
-            )

@@ -1,6 +1,6 @@
 """The units of an A/B or factorial experiment, or of its history, as an open table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -22,6 +22,7 @@ from armwise.data.rows import Rows, read_rows, wanted_columns
 from armwise.data.sources import Column, Source, open_source
 from armwise.data.sql import text
 from armwise.data.units import Units, read_units
+from armwise.errors import ArmwiseError
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
 
@@ -66,6 +67,15 @@ def open_history(inputs: Inputs) -> Iterator[Population]:
     with _opened(inputs.spec, inputs.history, {}) as source:
         rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), Kind.TEXT))
         yield _population(inputs, source, rows, {EVERYONE: 1.0}, is_history=True)
+
+
+def require_unit_totals(units: Units, names: Sequence[str]) -> None:
+    for name in names:
+        if units.outcomes[name].denominator:
+            raise ArmwiseError(
+                f"Payback needs each unit's total, but metrics.{name} is a mean over several rows "
+                "or events of a unit. Make it a sum, of a column that holds each amount once."
+            )
 
 
 @contextmanager

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from armwise.common.look import Look
-from armwise.common.unit_checks import require_unit_totals
-from armwise.common.units import Population
+from armwise.common.units import Population, require_unit_totals
 from armwise.data.sql import all_of
 from armwise.data.summaries import summarize
 from armwise.data.units import Outcome
@@ -16,9 +15,9 @@ from armwise.results.payback import Payback
 from armwise.stats.comparison import ConstantError
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
-from armwise.stats.policies.contrasts import Ratio, contrasts
+from armwise.stats.policies.contrasts import Contrast, Ratio, contrasts
 from armwise.stats.policies.fit import Fit, fit
-from armwise.stats.policies.payback import periods
+from armwise.stats.policies.payback import periods, skewed_scores
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,8 @@ class PaybackFits:
         costs, margins, both = (one.spread(changes).variance if one else zeros for one in fits)
         df = self.margin.spread(changes).df if self.margin else zeros + np.inf
         alpha = look.spec.analysis.alpha
-        # Payback comes sooner as the cost falls or the margin rises, and either may be skewed.
-        skewed = np.maximum(
-            _reaches(self.cost, changes, alpha), _reaches(self.margin, changes, alpha)[::-1]
-        )
+        pairs = zip(_each(self.cost, changes), _each(self.margin, changes), strict=True)
+        skewed = np.transpose([skewed_scores(*pair, alpha) for pair in pairs])
         scores = stretch * np.maximum(skewed, -stdtrit(df, alpha / 2))
         figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, *scores])
         found = (periods(Ratio(*own[:5]), (own[5], own[6]), luck) for own in figures.T.tolist())
@@ -52,14 +49,8 @@ class PaybackFits:
         ]
 
 
-def _reaches(model: Fit | None, changes: Floats, alpha: float) -> Floats:
-    """(2, changes): how many standard errors each interval reaches below and above."""
-    reaches = np.zeros((2, len(changes)))
-    for index, change in enumerate(contrasts(model, changes, 0 * changes[0]) if model else []):
-        if change:
-            ends = np.array(change.interval(alpha))
-            reaches[:, index] = np.abs(ends - change.estimate) / change.std_error
-    return reaches
+def _each(model: Fit | None, changes: Floats) -> list[Contrast | None]:
+    return contrasts(model, changes, 0 * changes[0]) if model else [None] * len(changes)
 
 
 def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:

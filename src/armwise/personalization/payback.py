@@ -6,28 +6,21 @@ from armwise.results.payback import Payback
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.learning.values import Valuer
 from armwise.stats.policies.contrasts import Ratio
-from armwise.stats.policies.payback import periods
+from armwise.stats.policies.payback import periods, skewed_scores
 
 
 def payback_of(
     rule: str, cost: Valuer | None, margin: Valuer | None, days: float, alpha: float
 ) -> Payback:
     """A metric without a valuer is the same for every unit, so no rule changes it."""
-    contrast, estimates, errors = {rule: 1, "baseline": -1}, np.zeros(2), np.zeros(2)
-    reaches, influences = np.zeros((2, 2)), []
-    for index, valuer in enumerate((cost, margin)):
-        if valuer is None:
-            continue
-        try:
-            found = valuer.doubly_robust(contrast)
-        except NotEstimableError:
-            return Payback(None, 0.0, None)
-        estimates[index], errors[index] = found.estimate, found.std_error
-        reaches[index] = np.abs(np.array(found.interval(alpha)) - found.estimate) / found.std_error
-        influences.append(valuer.influence(contrast)[1])
+    try:
+        found = [own and own.with_influence({rule: 1, "baseline": -1}) for own in (cost, margin)]
+    except NotEstimableError:
+        return Payback(None, 0.0, None)
+    added_cost, added_margin = changes = [own[0] if own else None for own in found]
+    estimates, errors = np.transpose([(x.estimate, x.std_error) if x else (0, 0) for x in changes])
+    influences = [own[1] for own in found if own]
     correlation = np.asarray(np.corrcoef(influences))[0, 1] if len(influences) == 2 else 0.0
     covariance = correlation * errors.prod()
     ratio = Ratio(estimates[0], estimates[1], errors[0] ** 2, covariance, errors[1] ** 2)
-    # Payback comes sooner as the cost falls or the margin rises, and either may be skewed.
-    sooner, later = np.maximum(reaches[0], reaches[1, ::-1]).tolist()
-    return Payback.of(periods(ratio, (sooner, later)), days)
+    return Payback.of(periods(ratio, skewed_scores(added_cost, added_margin, alpha)), days)

@@ -14,8 +14,8 @@ from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.phases import in_phases, phase_number, phase_starts
 from armwise.common.subsets import look_at, size_of
-from armwise.common.unit_checks import multiple_arms, require_unit_totals
-from armwise.common.units import Population, open_experiment
+from armwise.common.unit_checks import multiple_arms
+from armwise.common.units import Population, open_experiment, require_unit_totals
 from armwise.data.features import Raw, features_in
 from armwise.data.sampling import Sampling
 from armwise.data.sql import as_double, call, count_rows, is_known, number, or_zero

@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.common.arms import match_label, planned_weights
+from armwise.common.arms import planned_split
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
-from armwise.errors import ArmwiseError
 from armwise.factorial.design import planned_arms
 from armwise.factorial.terms import Terms
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.power import Contrast
-from armwise.text import listed, quoted
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,8 @@ class Comparison:
 @dataclass(frozen=True)
 class Layout:
     shares: dict[str, float]
-    comparisons: tuple[
-        Comparison, ...
-    ]  # the hardest of each factor and interaction, or of an A/B test
+    # The hardest of each factor and interaction, or of an A/B test.
+    comparisons: tuple[Comparison, ...]
     effects: int  # that each metric adds to its family of tests
     terms: Floats | None = None  # (arms, terms) of a factorial; zero for an arm outside the fit
     policies: int = 0  # that a factorial allows
@@ -51,20 +48,12 @@ def layout_of(inputs: Inputs) -> Layout:
 
 
 def split_layout(spec: ExperimentSpec) -> Layout:
-    weights = planned_weights(spec)
-    control = match_label(spec.data.control_name, weights)
-    if control is None:
-        raise ArmwiseError(
-            f"[split] lists {listed(weights)}, but not {quoted(spec.data.control_name)}. "
-            'Under [data], set control = "..." to the arm that the others are compared with.'
-        )
-    total = sum(weights.values())
-    shares = {arm: weights[arm] / total for arm in dict.fromkeys([control, *weights])}
-    names = list(shares)
-    smallest = min(names[1:], key=shares.__getitem__)
+    shares = planned_split(spec)
+    control, *others = names = list(shares)
+    smallest = min(others, key=shares.__getitem__)
     contrast = Contrast(1 / shares[smallest], 1 / shares[control])
     hardest = Comparison(None, smallest, names.index(smallest), np.arange(len(names)) > 0, contrast)
-    return Layout(shares, (hardest,), len(names) - 1)
+    return Layout(shares, (hardest,), len(others))
 
 
 def _factorial(spec: ExperimentSpec, arms: list[PolicyArm]) -> Layout:

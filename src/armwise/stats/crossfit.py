@@ -155,15 +155,15 @@ def _boosted(
         random_state=seed % 2**32,
     )
     lowest = float(target[held] @ target[held])
-    for count in range(_TREES_AT_ONCE, _MOST_TREES + 1, _TREES_AT_ONCE):
-        # Threads meet at every split, so on a busy machine they make this many times slower.
-        with threadpool_limits(1, "openmp"):
+    # Threads meet at every split, so on a busy machine they make this many times slower.
+    with threadpool_limits(1, "openmp"):
+        for count in range(_TREES_AT_ONCE, _MOST_TREES + 1, _TREES_AT_ONCE):
             trees.set_params(max_iter=count).fit(inputs[~held], target[~held])
-        predicted = trees.predict(inputs[held])
-        loss = float(np.sum((target[held] - predicted) ** 2))
-        if loss > 0.99 * lowest:
-            break
-        lowest = loss
+            predicted = trees.predict(inputs[held])
+            loss = float(np.sum((target[held] - predicted) ** 2))
+            if loss > 0.99 * lowest:
+                break
+            lowest = loss
     products = predicted * target[held]
     if products.sum() <= 2 * np.sqrt(products @ products):
         return trees, 0.0

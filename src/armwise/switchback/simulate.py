@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from armwise.common.arms import planned_shares, planned_weights
+from armwise.common.arms import planned_split
 from armwise.common.effects import DEFAULT
 from armwise.common.inputs import Inputs, Location
 from armwise.common.requirements import required
@@ -38,8 +38,7 @@ def simulate(inputs: Inputs, options: Options) -> Scores:
     if spec.analysis.sequential:
         spec = look_at(spec, observed).spec
         notes += (ONE_LOOK,)
-    weights = planned_weights(spec)
-    shares = planned_shares(spec, weights, "[split]")
+    shares = planned_split(spec)
     balance = spec.switchback.balance or DEFAULT_BALANCE
     randomizer = Randomizer(np.array(list(shares.values())), observed.grid.blocks(balance))
     units = int(np.count_nonzero(observed.rows))

@@ -58,9 +58,9 @@ class Valuer:
         return self._difference(value, influence, {rule: 1}, metric.y - metric.centre)
 
     def doubly_robust(self, contrast: Contrast) -> Difference:
-        return self._difference(*self.influence(contrast), contrast, self._y_residual)
+        return self.with_influence(contrast)[0]
 
-    def influence(self, contrast: Contrast) -> tuple[float, Floats]:
+    def with_influence(self, contrast: Contrast) -> tuple[Difference, Floats]:
         """The doubly robust estimate, and each unit's part in its error."""
         value, influence = 0.0, np.zeros(len(self._metric.y))
         for rule, sign in contrast.items():
@@ -70,7 +70,7 @@ class Valuer:
                 1 + self._size[rule] + weight * self._size_residual,
             )
             value, influence = value + sign * own, influence + sign * part
-        return value, influence
+        return self._difference(value, influence, contrast, self._y_residual), influence
 
     def _predicted(self, y: Floats, is_learned: bool) -> tuple[dict[str, Floats], Floats]:
         """Out of fold: `y` under each rule, and its residual under the unit's own arm."""

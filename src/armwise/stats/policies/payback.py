@@ -2,7 +2,22 @@
 
 import math
 
+from armwise.stats.inference import Difference
 from armwise.stats.policies.contrasts import Ratio
+
+
+def skewed_scores(
+    cost: Difference | None, margin: Difference | None, alpha: float
+) -> tuple[float, float]:
+    """How many standard errors payback reaches to be sooner and later. None is a constant."""
+
+    def reaches(change: Difference | None) -> list[float]:
+        if change is None:
+            return [0.0, 0.0]
+        return [abs(end - change.estimate) / change.std_error for end in change.interval(alpha)]
+
+    (cheaper, dearer), (poorer, richer) = reaches(cost), reaches(margin)
+    return max(cheaper, richer), max(dearer, poorer)
 
 
 def periods(
