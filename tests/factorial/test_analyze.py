@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binom
 
 import armwise
 
@@ -132,6 +133,44 @@ def test_a_policy_that_harms_a_guardrail_is_passed_over(by_arm):
     result = analyze(table, {"profit": PROFIT, "tickets": guardrail}, **by_arm)
     assert (result.decision, result.winner.levels["timing"]) == ("ship", "upfront")
     assert {p.harms for p in result.policies if p.levels["timing"] == "spread"} == {("tickets",)}
+
+
+def with_tickets(table, tickets, margin):
+    guardrail = armwise.mean("tickets", role="guardrail", better="lower", margin=margin)
+    return analyze(table.assign(tickets=tickets), {"profit": PROFIT, "tickets": guardrail})
+
+
+def test_a_leader_whose_margin_is_open_yields_to_a_policy_that_can_ship():
+    table = promotion(9_000)
+    tickets = np.random.default_rng(1).normal(size=len(table)) + 0.2 * (table.timing == "spread")
+    result = with_tickets(table, tickets, margin=0.2)
+    assert result.decision == "ship"
+    assert result.winner.levels.items() >= (BEST | {"timing": "upfront"}).items()
+    assert "policy 1 (timing = spread" in result.verdict
+    assert "has yet to clear the margin of tickets" in result.verdict
+
+
+def test_a_runner_up_does_not_clear_a_margin_by_being_one_of_many():
+    """Every policy harms by just the margin, so none should ship."""
+    table = promotion(1_800)
+    table.loc[::2, list(FACTORS)] = "control"
+    table["profit"] += 2 * (table.timing != "control")
+    harm, rng = 0.05 * (table.timing != "control"), np.random.default_rng(2)
+    results = [with_tickets(table, harm + rng.normal(size=1_800), 0.05) for _ in range(25)]
+    # The leader and all the others together each err in 2.5% of runs.
+    assert sum(result.decision == "ship" for result in results) <= binom.ppf(0.99, 25, 0.05)
+
+
+def test_a_leader_whose_payback_is_open_yields_too():
+    table = promotion(18_000)
+    table["cost"] = 0.1 * (table.timing == "spread") + 1.0 * (table.discount == "mid")
+    metrics = {"profit": PROFIT, "cost": armwise.mean("cost", role="secondary", better="lower")}
+    payback = {"cost": "cost", "margin": "profit", "days": 28}
+    leader = analyze(table, metrics, sections={"payback": payback}).winner.payback
+    limit = (leader.days + leader.high) / 2
+    result = analyze(table, metrics, sections={"payback": payback | {"limit": limit}})
+    assert (result.decision, result.winner.levels["discount"]) == ("ship", "low")
+    assert "has yet to clear the limit on payback" in result.verdict
 
 
 @pytest.mark.parametrize(("limit", "decision"), [(200, "ship"), (5, "do_not_ship")])

@@ -48,14 +48,16 @@ class Look:
     def earlier(self, size: float) -> Self:
         return replace(self, size=size, is_sequential=True)
 
+    def shared_by(self, tests: int) -> Self:
+        """The look at which that many tests together err no more often than one."""
+        return replace(self, stated=_at_alpha(self.stated, self.stated.analysis.alpha / tests))
+
     @cached_property
     def spec(self) -> ExperimentSpec:
         """The experiment with the alpha at which methods must compute their intervals."""
         if not self.is_sequential:
             return self.stated
-        level = self._boundary.level(self.size)
-        analysis = self.stated.analysis.model_copy(update={"alpha": level})
-        return self.stated.model_copy(update={"analysis": analysis})
+        return _at_alpha(self.stated, self._boundary.level(self.size))
 
     def p_value(self, fixed: float) -> float:
         return self._boundary.p_value(fixed, self.size) if self.is_sequential else fixed
@@ -125,3 +127,7 @@ class Look:
     def _boundary(self) -> Boundary:
         settings = self.stated.analysis
         return Boundary(settings.alpha, self.planned, ends_ordinary=settings.sequential is None)
+
+
+def _at_alpha(spec: ExperimentSpec, alpha: float) -> ExperimentSpec:
+    return spec.model_copy(update={"analysis": spec.analysis.model_copy(update={"alpha": alpha})})

@@ -22,7 +22,8 @@ from armwise.factorial.payback import payback_fits
 from armwise.factorial.policies import ranked, ranking_metric
 from armwise.factorial.terms import Terms
 from armwise.factorial.validation import held_out_check, validate
-from armwise.factorial.verdict import verdict_on, winner_of
+from armwise.factorial.verdict import verdict_on
+from armwise.factorial.winner import winner_of
 from armwise.results.factorial import FactorialAnalysis, LaunchedArm
 from armwise.results.records import Arm, Check, Effect
 from armwise.spec.experiment import ExperimentSpec

@@ -12,7 +12,7 @@ from armwise.factorial.harms import shares_a_harm, with_finding
 from armwise.factorial.payback import PaybackFits
 from armwise.factorial.terms import Terms
 from armwise.results.factorial import FactorEffect, Prediction, RankedPolicy, policy_name
-from armwise.results.findings import finding_of
+from armwise.results.findings import CLEARED, finding_of
 from armwise.results.records import Effect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.comparison import Comparison
@@ -21,7 +21,6 @@ from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import Fit
 
 MOST_LISTED, _HARMLESS = 4_096, 96
-_CLEARED = ("better", "within_margin")
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def ranked(
             name
             for name, is_shared in shared.items()
             if predictions[name].finding == "worse"
-            or (is_shared[index] and predictions[name].finding not in _CLEARED)
+            or (is_shared[index] and predictions[name].finding not in CLEARED)
         )
         days = None if payback is None else payback.days
         pays = not limit or not change.any() or (days is not None and days <= limit)

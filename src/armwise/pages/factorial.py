@@ -31,7 +31,8 @@ def _policies(analysis: FactorialAnalysis, winner: int) -> Iterator[Chart]:
     caption = (
         f"Each policy's predicted change against {analysis.control}, with its {interval}. The "
         "winner is the best one that is viable: that does no clear harm, and pays back in time if "
-        "it must. Policies whose lines overlap may be equally good."
+        "it must. It yields to one that can ship while a margin or its payback is still open. "
+        "Policies whose lines overlap may be equally good."
     )
     topic = f"Policies by predicted {metric}"
     yield Chart("The policies, ranked", caption, intervals(rows, change_in(metric)), topic)

@@ -3,6 +3,8 @@
 from armwise.results import figures
 from armwise.results.records import Effect, Finding
 
+CLEARED = ("better", "within_margin")  # the findings that meet a margin
+
 
 def finding_of(effect: Effect, alpha: float) -> Finding:
     if effect.estimate is None or effect.p_adjusted is None:

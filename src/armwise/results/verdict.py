@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armwise.results.findings import sentence
+from armwise.results.findings import CLEARED, sentence
 from armwise.results.records import ArmDecision, Check, Decision, Effect
 from armwise.text import listed, quoted
 
@@ -74,7 +74,7 @@ def _decide_arm(arm: str, effects: Sequence[Effect], alpha: float) -> ArmDecisio
 
 def _stands_in_the_way(effect: Effect) -> bool:
     if effect.margin is not None:
-        return effect.finding not in ("better", "within_margin")
+        return effect.finding not in CLEARED
     return effect.finding == "no_estimate"
 
 
