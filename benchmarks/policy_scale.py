@@ -36,7 +36,7 @@ if __name__ == "__main__":
         command = [sys.executable, "-m", "armwise", "policy", "test.toml", "--out", "out.parquet"]
         with subprocess.Popen(command, cwd=folder) as process:
             used = os.wait4(process.pid, 0)[2]
-        captured = world.captured(pd.read_parquet(folder / "out.parquet").arm)
+        captured = world.captured(pd.read_parquet(folder / "out.parquet").recommended_arm)
     print(
         f"{used.ru_utime + used.ru_stime:.1f} s of CPU, {used.ru_maxrss / 1e6:.2f} GB at the peak"
     )

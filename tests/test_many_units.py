@@ -1,14 +1,19 @@
 """What changes beyond a million units, with that threshold lowered. The data are synthetic."""
 
-from functools import cache
+import hashlib
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binom, bootstrap
 
 import armwise
 from armwise.data import engine, sampling
 from armwise.data.duck import DuckDB
+from armwise.stats.resampling.parts import InParts
+from armwise.stats.resampling.poisson import Resampler
+from armwise.stats.resampling.statistic import statistic_bootstrap
 
 from support.stores import assert_agree
 
@@ -170,6 +175,44 @@ def test_a_statistic_is_averaged_over_random_parts(bounded, table, unit):
     assert "random parts" in effect.note
 
 
+def hashed(salt, ids):
+    return np.array([hashlib.md5(f"{salt}:{own}".encode()).hexdigest() for own in ids])
+
+
+def test_a_statistic_in_parts_matches_scipy_on_the_parts(bounded):
+    table = users()[:12_000]
+    own = experiment(metrics={"spread": armwise.statistic(np.std, "gains")})
+    (effect,) = bounded(lambda: own.analyze(table), most=2_500).effects
+    values, variance, rng = [], 0, np.random.default_rng(0)
+    for _, arm in table.groupby("arm"):
+        order = hashed("part:0", range(1, len(arm) + 1)).argsort()  # of each row's rank
+        parts = np.array_split(np.sort(arm.gains)[order], 3)
+        values.append(np.mean([part.std() for part in parts]))
+        errors = (bootstrap([p], np.std, n_resamples=1_000, method="basic", rng=rng) for p in parts)
+        variance += sum(one.standard_error**2 for one in errors) / 3**2
+    # A unit at the edge of a part may fall to either side.
+    assert [effect.control_value, effect.arm_value] == pytest.approx(values, abs=1e-6)
+    assert effect.std_error == pytest.approx(variance**0.5, rel=0.07)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1.3])
+def test_the_interval_of_a_statistic_in_parts_covers(scale):
+    """Of the standard deviation, in arms of three parts and of two."""
+
+    def arm(parts):
+        rows = [((part,), np.arange(len(part))) for part in parts]
+        return InParts(np.std, parts.size, partial(iter, rows))
+
+    runs, misses = 100, 0
+    for seed in range(runs):
+        rng = np.random.default_rng(seed)
+        arms = arm(scale * rng.gamma(4, 0.5, (2, 300))), arm(rng.gamma(4, 0.5, (3, 300)))
+        resamplers = [Resampler(100, (seed,)).branch(own) for own in (1, 0)]
+        low, high = statistic_bootstrap(arms, resamplers).interval(0.05)
+        misses += not low <= scale - 1 <= high
+    assert misses <= binom.ppf(0.999, runs, 0.05)
+
+
 def test_a_maximum_has_no_estimate_in_parts_either(bounded):
     own = experiment(metrics={"most": armwise.statistic(np.max, "spend")})
     (effect,) = bounded(lambda: own.analyze(users()), most=3_000).effects
@@ -202,6 +245,14 @@ def test_a_factorial_checks_features_on_a_sample_and_estimates_on_all(bounded):
     assert f"of the {UNITS:,} units" in " ".join(found.notes)
 
 
+def test_a_rule_from_a_sample_is_that_of_the_units_with_the_lowest_hashes(bounded):
+    own = experiment("spend", personalization={"features": ["gains"], "models": ["linear"]})
+    is_drawn = hashed("sample:0", users().user) < f"{MOST / UNITS * 16:.0f}"
+    found, alone = bounded(lambda: own.policy(users())), own.policy(users()[is_drawn])
+    for key in ("units", "values", "gains"):
+        assert_agree(found.to_dict()[key], alone.to_dict()[key])
+
+
 def test_a_rule_from_a_sample_is_given_to_every_unit(bounded, tmp_path):
     own = experiment("spend", personalization={"features": ["gains"], "models": ["linear"]})
     out, scored = tmp_path / "all.csv", tmp_path / "new.parquet"
@@ -214,11 +265,12 @@ def test_a_rule_from_a_sample_is_given_to_every_unit(bounded, tmp_path):
     assert found.checks[0] == whole.checks[0]  # of the sample ratio
 
     given = pd.read_csv(out)
+    arms = given.recommended_arm
     assert given.user.tolist() == list(range(UNITS))
-    assert np.mean((given.arm == "new") == (users().gains > 0.5)) > 0.95
+    assert np.mean((arms == "new") == (users().gains > 0.5)) > 0.95
     bounded(lambda: own.policy(users(), score=users()[::-1], out=scored))
-    assert pd.read_parquet(scored).arm.tolist() == given.arm.tolist()
-    assert bounded(found.recommend).columns["arm"].tolist() == given.arm.tolist()
+    assert pd.read_parquet(scored).recommended_arm.tolist() == arms.tolist()
+    assert bounded(found.recommend).columns["recommended_arm"].tolist() == arms.tolist()
 
 
 @pytest.mark.usefixtures("no_error_rate")

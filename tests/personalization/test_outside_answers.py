@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 from scipy.special import expit
+from scipy.stats import binom, ttest_1samp
 from sklearn.linear_model import Lasso as OutsideLasso
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
+from armwise.personalization.payback import payback_of
 from armwise.stats.learning.average import Average, fit_average
 from armwise.stats.learning.crossfit import FOLDS, cross_fit, transformed_losses
 from armwise.stats.learning.direct import Neighbours, Regressor, cells_of
@@ -127,6 +129,54 @@ def test_values_follow_their_definitions():
     outside = np.mean(predicted + match * (y - predicted) / chance)
     assert valuer.doubly_robust({"personalized": 1}).estimate == pytest.approx(outside, abs=1e-4)
     assert valuer.mean_prediction("personalized") == pytest.approx(predicted.mean(), abs=1e-3)
+
+
+def payback_in(sample, cost, rule, is_learned=True):
+    """In periods, of a rule that is learned on the margin."""
+    fit, ones = fitted(sample), np.ones(len(cost))
+    margin = Valuer(sample, fit, linearized(sample.y, ones), is_learned)
+    cost = Valuer(sample, fit, linearized(cost, ones), is_learned=False)
+    return fit, payback_of(rule, cost, margin, 1, 0.05)
+
+
+@pytest.mark.parametrize("rule", ["best_single", "personalized"])
+def test_a_payback_interval_holds_the_periods_that_no_t_test_rejects(rule):
+    sample = sample_of(np.array([[0], [1]]), [4_000, 4_000])
+    x, arm = sample.points.x.astype(float), sample.arm
+    cost = 2 * arm + 0.5 * sample.y + np.random.default_rng(1).normal(size=len(arm))
+    fit, found = payback_in(sample, cost, rule, is_learned=False)
+
+    def gains(y):
+        """Each unit's doubly robust score under the rule, less that under the baseline."""
+        effect, left = np.empty((2, len(y)))
+        for own in (fit.fold == k for k in range(FOLDS)):
+            model = LinearRegression().fit(np.c_[x, arm][~own], y[~own])
+            effect[own], left[own] = model.coef_[-1], (y - model.predict(np.c_[x, arm]))[own]
+        return fit.choices[rule].option * (effect + left * (2 * arm - 1) / 0.5)
+
+    costs, margins = gains(cost), gains(sample.y)
+    estimate = costs.mean() / margins.mean()
+    ends = [
+        brentq(lambda b: ttest_1samp(costs - b * margins, 0).pvalue - 0.05, estimate, far)
+        for far in (0, 1_000)
+    ]
+    assert found.days == pytest.approx(estimate, rel=1e-3)
+    reaches = (np.array([found.low, found.high]) - estimate) / (np.array(ends) - estimate)
+    # Choices that differ between folds widen an interval, and only this rule has any.
+    assert ((reaches > 0.998) & (reaches < (1.05 if rule == "personalized" else 1.002))).all()
+
+
+def test_a_rule_that_earns_nothing_is_seldom_sure_to_pay_back():
+    runs, bounded = 100, 0
+    for seed in range(runs):
+        sample, rng = (
+            sample_of(np.array([[0], [1]]), [450, 150], seed=seed),
+            np.random.default_rng([seed, 1]),
+        )
+        sample.y[:] = sample.points.x[:, 1] + rng.normal(size=600)
+        cost = sample.arm + 0.1 * rng.normal(size=600)
+        bounded += payback_in(sample, cost, "personalized")[1].high is not None
+    assert bounded <= binom.ppf(0.999, runs, 0.025)
 
 
 def test_no_outcome_of_a_fold_reaches_its_own_choices():

@@ -24,16 +24,19 @@ def test_the_rule_captures_most_of_the_gain():
 
 
 @pytest.mark.parametrize(
-    ("make", "has_gain"),
+    ("make", "has_gain", "sample"),
     [
-        (partial(offers, 600, shares=(1,) * 6), False),
-        (partial(offers, 600, effects=0.2, shares=(3, 1)), False),
-        (partial(offers, 600, moves=0.5, shares=(3, 1)), True),
+        (partial(offers, 600, shares=(1,) * 6), False, None),
+        (partial(offers, 600, effects=0.2, shares=(3, 1)), False, None),
+        (partial(offers, 600, moves=0.5, shares=(3, 1)), True, None),
+        (partial(offers, 6_000, effects=0.2, shares=(3, 1)), False, 600),
+        (partial(offers, 6_000, moves=0.5, shares=(3, 1)), True, 600),
     ],
-    ids=["no effects", "no heterogeneity", "heterogeneity"],
+    ids=["no effects", "no heterogeneity", "heterogeneity", "sampled, none", "sampled, some"],
 )
-def test_claims_and_coverage(make, has_gain):
-    found = rates(make, RUNS)
+def test_claims_and_coverage(make, has_gain, sample):
+    """A rule that is valued on a sample must cover its worth to all users."""
+    found = rates(make, RUNS, sample)
     assert found.claims > 0.3 if has_gain else found.claims <= most(0.025)
     for rule in ("best_single", "personalized"):
         assert 1 - found[rule] <= most(0.05)

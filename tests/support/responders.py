@@ -10,7 +10,7 @@ from armwise.common.factors import PolicyArm
 from armwise.common.look import Look
 from armwise.data.unit_arrays import Values
 from armwise.personalization.policy import Request, learn
-from armwise.personalization.study import Study
+from armwise.personalization.study import People, Study
 
 FACTORS = {
     "spread": ["upfront", "spread"],
@@ -33,20 +33,25 @@ class World:
     means: np.ndarray  # (users, arms), which are named arm1, arm2 and so on
     arm: np.ndarray
 
-    def learned(self):
-        """The result and the learned rule's arms, without the time that reading a table takes."""
-        spec, size = self.experiment, len(self.arm)
+    def learned(self, sample=None):
+        """The result and every user's arm by the rule, without the time that reading a table takes.
+
+        With `sample`, the rule is learned and valued on only that many users.
+        """
+        spec, size = self.experiment, sample or len(self.arm)
         runs = sorted(map(tuple, RUNS.tolist())) if spec.factors else [(i,) for i in range(9)]
         shares = list(spec.split.values()) if spec.split else [1] * len(runs)
         arms = tuple(PolicyArm(f"arm{i + 1}", runs[i], own) for i, own in enumerate(shares))
-        outcomes = {"y": Values(self.table.y.to_numpy(), np.ones(size), np.full(size, True))}
-        features = {name: self.table[name].to_numpy() for name in spec.features}
+        outcomes = {"y": Values(self.table.y.to_numpy()[:size], np.ones(size), np.full(size, True))}
+        known = {name: self.table[name].to_numpy() for name in spec.features}
+        features, arm = {name: own[:size] for name, own in known.items()}, self.arm[:size]
         phase, users = np.zeros(size, int), np.arange(size)
         look = Look.at(spec, size)
-        study = Study(arms, self.arm, (None,), phase, users, outcomes, features, {}, (), (), look)
+        study = Study(arms, arm, (None,), phase, users, outcomes, features, {}, (), (), look)
         request = Request(None, (), unlaunched=False, always=True, progress=lambda share: None)
-        result, recommender, people = learn(spec, study, "y", request)
-        return result, recommender.table(people)["arm"]
+        result, recommender, _ = learn(spec, study, "y", request)
+        everyone = People(len(self.arm), np.arange(len(self.arm)), known)
+        return result, recommender.table(everyone)["recommended_arm"]
 
     def worth(self, arms):
         """The true value of giving the users, in order, these arms; or all of them this one."""
@@ -100,12 +105,12 @@ def headline(result, rule, metric="y"):
     return only
 
 
-def rates(make, runs):
+def rates(make, runs, sample=None):
     """How often a gain is claimed, and each headline's interval covers its rule's true value."""
     rows = []
     for seed in range(runs):
         world = make(seed)
-        result, arms = world.learned()
+        result, arms = world.learned(sample)
         truth = {
             "best_single": world.worth(result.best_single),
             "personalized": world.worth(arms),
