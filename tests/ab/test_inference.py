@@ -1,11 +1,14 @@
 """Moments, intervals and p-values, as properties."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from armwise.stats.inference import ArmValue, Difference
+from armwise.stats.tails import away_from_zero
 
 from support.arrays import moments_of
 
@@ -30,16 +33,18 @@ def test_pooled_moments_equal_direct_ones(seed, groups):
     skewness=st.floats(-1, 1),
     pooled=st.floats(0.1, 20),
     silent=st.sampled_from([0, 0.5, 8]),
+    tail=st.sampled_from([0, 0.5, 30]),
     treated_units=st.sampled_from([10, 1_000]),
 )
 def test_p_value_interval_and_lift_interval_agree(
-    control, estimate, variances, skewness, pooled, silent, treated_units
+    control, estimate, variances, skewness, pooled, silent, tail, treated_units
 ):
     assume(abs(control) > 1e-3)
     treated = ArmValue(control + estimate, variances[0], treated_units)
     found = Difference(
         treated, ArmValue(control, variances[1], 100), estimate, 30, skewness, pooled, silent
     )
+    found = replace(found, tail_errors=away_from_zero(estimate, np.full(2, tail)))
     assume(abs(found.p_value - 0.05) > 1e-6)
     low, high = found.interval(0.05)
     assert low <= estimate <= high

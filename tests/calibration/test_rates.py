@@ -59,6 +59,8 @@ def test_the_ab_default_holds_where_welch_does_not(words, breaks_welch):
         ("switchback", "Heavy tails, a small arm", 400),
         ("switchback", "Very unequal units, an effect by load, a small arm", 800),
         ("switchback", "A sum over very unequal units", 800),
+        ("large", "A/B, a strong covariate; 600 units, 95/5, +100%", 1_000),
+        ("large", "a strong covariate; 900 units, arms up to 8:1, -50%", 400),
         ("parallel", "Revenue", 300),
         ("payback", "8:1; a fixed cost", 200),
         ("looks", "heavy-tailed", 200),

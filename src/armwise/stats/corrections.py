@@ -7,6 +7,7 @@ import numpy as np
 from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE
 from armwise.stats.inference import satterthwaite
+from armwise.stats.tails import Tails, away_from_zero
 
 Pair = tuple[ArmFit, ArmFit]
 
@@ -61,6 +62,14 @@ def silent_arm_error(fits: Pair, skewness: float) -> float:
     variance = sum(fit.squares for fit in fits) / sum(fit.design.units for fit in fits)
     event = abs(skewness) * math.sqrt(variance)
     return max(pooled_error(fits), 2 * event * _per_event(silent[0]))
+
+
+def tail_errors(fits: Pair, outcome_skewness: float) -> tuple[float, float]:
+    units = np.array([fit.design.units for fit in fits])
+    variances = np.array([[fit.variance for fit in fits]])
+    tails = Tails(outcome_skewness, units, np.array([[1, -1]]) / units, variances)
+    terms = np.array([[variances.sum()], [pooled_error(fits) ** 2], [allowance_for_slopes(fits)]])
+    return away_from_zero(fits[0].ratio - fits[1].ratio, tails.errors(*terms)[0])
 
 
 def allowance_for_slopes(fits: Pair) -> float:

@@ -58,6 +58,7 @@ class Difference:
     pooled_error: float = 0.0
     silent_arm_error: float = 0.0  # the least error on the side that faces zero
     allowance: float = 0.0  # variance that the p-value and intervals add to the standard error's
+    tail_errors: tuple[float, float] = (0.0, 0.0)  # the least below and above; see `Tails`
 
     @property
     def variance(self) -> float:
@@ -102,7 +103,8 @@ class Difference:
     def _reaches(self, alpha: float) -> tuple[float, float]:
         """How far the interval reaches below and above the estimate."""
         quantile = self._quantile(alpha)
-        below, above = self._reach(quantile), self._reach(-quantile)
+        below = max(self._reach(quantile), quantile * self.tail_errors[0])
+        above = max(self._reach(-quantile), quantile * self.tail_errors[1])
         least = quantile * self.silent_arm_error
         return (max(below, least), above) if self.estimate > 0 else (below, max(above, least))
 

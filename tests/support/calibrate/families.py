@@ -1,10 +1,20 @@
 """Every study, by the name that `--only` takes."""
 
-from support.calibrate import ab, factorial, looks, parallel, payback, policy, resampled, switchback
+from support.calibrate import (
+    ab,
+    factorial,
+    large,
+    looks,
+    parallel,
+    payback,
+    policy,
+    resampled,
+    switchback,
+)
 
 FAMILIES = {
     module.__name__.rpartition(".")[2]: module.STUDIES
-    for module in (ab, resampled, switchback, factorial, payback, parallel, looks, policy)
+    for module in (ab, resampled, switchback, factorial, payback, large, parallel, looks, policy)
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from armwise.stats.inference import ArmValue, Difference
 from armwise.stats.moments import Floats
 from armwise.stats.policies.fit import Fit
+from armwise.stats.tails import away_from_zero
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ def contrasts(fit: Fit, changes: Floats, reference: Floats) -> list[Contrast | N
             float(spread.df[i]),
             float(spread.skewness[i]),
             math.sqrt(spread.pooled_variance[i]),
+            tail_errors=away_from_zero(estimate, spread.tail_errors[i])
+            if spread.is_difference[i]
+            else tuple(spread.tail_errors[i].tolist()),
             reference_variance=float(reference @ with_reference),
             covariance=float(changes[i] @ with_reference),
         )

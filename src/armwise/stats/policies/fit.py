@@ -1,25 +1,15 @@
-"""One metric regressed on its arms' terms and on covariates, with HC2 errors.
+"""A metric's coefficients on its arms' terms, with HC2 errors and what corrects them."""
 
-An arm's value is its terms times the coefficients. A unit's residual is its numerator, less its
-denominator times that value, less what its covariates predict; residuals are uncorrelated with
-terms and covariates. With a denominator of one that is OLS, and for a mean over rows it is OLS on
-the rows with CR2 errors.
-"""
-
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Category, Cells
-from armwise.stats.comparison import ConstantError, is_rounding
+from armwise.stats.cells import Cells
 from armwise.stats.corrections import DF_SLACK
-from armwise.stats.design import Design, independent
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Floats, Indices, numbered
-from armwise.stats.terms import REDUNDANT, TOO_THIN
-
-_RARE, _UNITS_PER_COLUMN, _FULL_LEVERAGE = 5, 4, 0.999
+from armwise.stats.moments import Floats, Mask
+from armwise.stats.policies.regression import Regression
+from armwise.stats.tails import Tails
 
 
 @dataclass(frozen=True)
@@ -30,6 +20,8 @@ class Spread:
     pooled_variance: Floats  # if all arms had the same noise
     skewness: Floats
     df: Floats
+    tail_errors: Floats  # below and above; see `Tails`
+    is_difference: Mask  # and not a value, which would move with a shift of the outcome
 
 
 @dataclass(frozen=True)
@@ -41,14 +33,20 @@ class Fit:
     dropped: tuple[tuple[str, str], ...]  # a covariate, and why it was left out
     is_adjusted: bool
     _weights: Floats  # (arms, terms): what a unit's residual adds to each coefficient
-    _sums: Floats  # (powers, 2, arms): see `_Regression.working_sums`
+    _sums: Floats  # (powers, 2, arms): see `Regression.working_sums`
     _skewness: float
+    _outcome_skewness: float
+    _noise: Floats  # each arm's sum of its units' variances
+    _drift: Floats  # see `Regression.drift`
+    _constant: Floats  # the coefficients of an outcome that is one throughout
 
     def spread(self, combinations: Floats) -> Spread:
         def variances(covariance: Floats) -> Floats:
             return np.asarray(np.maximum(((combinations @ covariance) * combinations).sum(1), 0))
 
+        variance, pooled = variances(self.covariance), variances(self.pooled_covariance)
         weights = combinations @ self._weights.T
+        of_slopes = (weights @ self._drift) ** 2
         weights /= np.abs(weights).max(axis=1, keepdims=True) + 1e-300
         weights[~weights.any(axis=1)] = 1
         plain, rows, whole = (
@@ -57,11 +55,14 @@ class Fit:
         units = self._sums[0, 0]
         skewness = self._skewness * (weights**3 @ units) / (weights**2 @ units) ** 1.5
         df = 1 / np.maximum(np.maximum(plain, rows), whole - DF_SLACK)
+        tails = Tails(self._outcome_skewness, units, weights, weights**2 * self._noise)
         return Spread(
-            variances(self.covariance),
-            variances(self.pooled_covariance),
+            variance,
+            pooled,
             np.clip(skewness, -1, 1),
             np.maximum(df, 1),
+            tails.errors(variance, pooled, of_slopes),
+            np.abs(combinations @ self._constant) < 1e-6,
         )
 
 
@@ -73,170 +74,33 @@ def fit(
     The terms must span the constant. `skew_from` is as in `adjusted`. A fit without
     residuals has no errors, and is refused unless it `may_be_exact`, as a fixed cost is.
     """
-    regression = _Regression.of(cells, terms)
+    regression = Regression.of(cells, terms)
     if not (may_be_exact or regression.squares.any()):
         raise NotEstimableError("There is no estimate: the model predicts the metric exactly.")
-    third = regression if skew_from is None else _Regression.of(skew_from, terms)
-    return regression.result(third.skewness)
+    return _result(regression, regression if skew_from is None else Regression.of(skew_from, terms))
 
 
-@dataclass(frozen=True)
-class _Regression:
-    cells: Cells
-    terms: Floats
-    design: Design  # its first category is the arm
-    covariates: Indices  # columns of the design
-    dropped: tuple[tuple[str, str], ...]
-
-    @classmethod
-    def of(cls, cells: Cells, terms: Floats) -> "_Regression":
-        cells = cells.take(np.abs(terms).sum(axis=1)[cells.arm] > 0)
-        if not len(cells.arm):
-            raise NotEstimableError("There is no estimate: no unit has a value.")
-        terms = terms[: cells.arm.max() + 1]
-        categories = [_without_rare_levels(cells, item) for item in cells.categories]
-        design = Design.of(cells, (Category("", cells.arm), *categories))
-        plain = cls(cells, terms, design, np.zeros(0, dtype=np.intp), ())
-        plain.require_errors()
-
-        columns = np.array([c for c in design.candidates() if design.owners[c]], dtype=np.intp)
-        basis = replace(plain, covariates=columns).basis
-        columns = columns[independent((basis.T @ design.products @ basis)[None])[terms.shape[1] :]]
-        room, dropped = design.units / _UNITS_PER_COLUMN - terms.shape[1], []
-        kept: list[int] = []
-        for name in cells.covariates:
-            own = [column for column in columns if design.owners[column] == name]
-            if own and len(kept) + len(own) <= room:
-                kept += own
-            else:
-                dropped.append((name, TOO_THIN if own else REDUNDANT))
-        return cls(cells, terms, design, np.array(kept, dtype=np.intp), tuple(dropped))
-
-    def require_errors(self) -> None:
-        sizes = self.cells.by_arm.count * self.cells.by_arm.mean[:, DENOMINATOR]
-        if not independent((self.terms.T @ (np.abs(sizes)[:, None] * self.terms))[None]).all():
-            raise NotEstimableError("There is no estimate: too few arms have a value.")
-        if not self.squares.any() and np.ptp(self.values) <= 1e-13 * abs(self.cells.offset):
-            raise ConstantError("There is no estimate: the metric is constant.")
-        if self.leverage.max() > _FULL_LEVERAGE:
-            raise NotEstimableError(
-                "There is no estimate: an effect rests on a single unit, so its noise is unknown."
-            )
-
-    def result(self, skewness: float) -> Fit:
-        count, size = self.cells.moments.count, self.terms.shape[1]
-        residual_df = self.design.units - self.basis.shape[1]
-        pooled = self.squares.sum() / residual_df
-        # A unit that its own covariate fits exactly shows nothing of its noise.
-        is_fitted = self.leverage > _FULL_LEVERAGE
-        noise = np.where(is_fitted, pooled, self.squares / count / self._unfitted)
-        influence = self.basis @ self.inverse[:size].T
-        own, shared = (
-            influence.T @ self.design.weighted_products(weights) @ influence
-            for weights in (noise, np.full(len(count), pooled))
-        )
-        used = self.terms[self.terms.any(axis=1)]
-        constant = np.linalg.lstsq(used, np.ones(len(used)), rcond=None)[0].round(9)
-        return Fit(
-            self.solution[:size] + self.cells.offset * constant,
-            own,
-            shared,
-            residual_df,
-            self.dropped,
-            bool(len(self.covariates)),
-            self.terms @ self.inverse[:size, :size].T,
-            np.array([self.working_sums(power) for power in range(3)]),
-            skewness,
-        )
-
-    def working_sums(self, power: int) -> Floats:
-        """For Bell and McCaffrey's df, if a unit's variance were |denominator| ** power.
-
-        Per arm: the sum of those variances, and of their squares over one minus the leverage.
-        """
-        moments = self.cells.moments
-        variance = np.abs(moments.mean[:, DENOMINATOR]) ** power
-        parts = (variance, variance**2 / self._unfitted)
-        return np.array([np.bincount(self.cells.arm, moments.count * part) for part in parts])
-
-    @cached_property
-    def basis(self) -> Floats:
-        """Turns the design's z into the terms and the centred covariates."""
-        design, (arms, size) = self.design, self.terms.shape
-        basis = np.zeros((design.width, size + len(self.covariates)))
-        basis[design.intercept + 1 : design.intercept + 1 + arms, :size] = self.terms
-        basis[self.covariates, size + np.arange(len(self.covariates))] = 1
-        basis[design.intercept, size:] = -design.mean_under(design.centre)[self.covariates]
-        return basis
-
-    @cached_property
-    def inverse(self) -> Floats:
-        design, size = self.design, self.terms.shape[1]
-        bread = self.basis.T @ design.products @ self.basis
-        scale = np.outer(*[np.sqrt(np.diag(bread))] * 2)
-        by_arm = design.totals_times(DENOMINATOR, self.cells.arm)
-        bread[:, :size] = self.basis.T @ by_arm.T @ self.terms
-        return np.asarray(np.linalg.pinv(bread / scale, 1e-14) / scale)
-
-    @cached_property
-    def solution(self) -> Floats:
-        totals = self.design.totals_times(NUMERATOR, self.cells.arm).sum(axis=0)
-        return np.asarray(self.inverse @ self.basis.T @ totals)
-
-    @property
-    def values(self) -> Floats:
-        """Of each cell's arm, without the offset."""
-        return np.asarray((self.terms @ self.solution[: self.terms.shape[1]])[self.cells.arm])
-
-    @cached_property
-    def leverage(self) -> Floats:
-        size, moments = self.terms.shape[1], self.cells.moments
-        through_terms, through_slopes = (
-            self.design.quadratic(self.basis[:, part] @ self.inverse[part] @ self.basis.T)
-            for part in (slice(size), slice(size, None))
-        )
-        pull = through_terms * moments.mean[:, DENOMINATOR] + through_slopes
-        return np.asarray(pull / moments.count)
-
-    @cached_property
-    def squares(self) -> Floats:
-        """Each cell's sum of squared residuals."""
-        level, _, spread = self._residuals
-        squares: Floats = self.cells.moments.count * level**2 + spread
-        largest = float(np.abs(self.values).max())
-        return (
-            0 * squares
-            if is_rounding(squares.sum(), self.design, largest, self.cells.offset)
-            else squares
-        )
-
-    @property
-    def skewness(self) -> float:
-        moments, (level, slopes, spread) = self.cells.moments, self._residuals
-        if moments.third is None or not self.squares.any():
-            return 0.0
-        within = np.einsum("gijk,gi,gj,gk->", moments.third, slopes, slopes, slopes)
-        cubes = within + np.sum(3 * level * spread + moments.count * level**3)
-        return float(cubes / self.design.units / (self.squares.sum() / self.design.units) ** 1.5)
-
-    @property
-    def _unfitted(self) -> Floats:
-        return np.maximum(1 - self.leverage, 1 - _FULL_LEVERAGE)
-
-    @cached_property
-    def _residuals(self) -> tuple[Floats, Floats, Floats]:
-        """Per cell: their mean, their slopes on the variables, and their squares about the mean."""
-        design, moments, size = self.design, self.cells.moments, self.terms.shape[1]
-        prediction = self.basis[:, size:] @ self.solution[size:]
-        slopes = np.ones(moments.mean.shape)
-        slopes[:, DENOMINATOR] = -self.values
-        slopes[:, FIRST_COVARIATE:] = -prediction[FIRST_COVARIATE : design.intercept]
-        level = (moments.mean[:, :2] * slopes[:, :2]).sum(axis=1) - design.means(prediction)
-        spread = np.einsum("gij,gi,gj->g", moments.cross, slopes, slopes)
-        return level, slopes, np.maximum(spread, 0)
-
-
-def _without_rare_levels(cells: Cells, category: Category) -> Category:
-    rare = np.bincount(category.level, cells.moments.count) < _RARE
-    target = np.where(rare, np.argmax(rare), np.arange(len(rare)))
-    return replace(category, level=numbered(target[category.level]))
+def _result(regression: Regression, with_cubes: Regression) -> Fit:
+    count, size = regression.cells.moments.count, regression.terms.shape[1]
+    influence = regression.basis @ regression.inverse[:size].T
+    own, shared = (
+        influence.T @ regression.design.weighted_products(weights) @ influence
+        for weights in (regression.noise, np.full(len(count), regression.pooled_noise))
+    )
+    used = regression.terms[regression.terms.any(axis=1)]
+    constant = np.linalg.lstsq(used, np.ones(len(used)), rcond=None)[0].round(9)
+    return Fit(
+        regression.solution[:size] + regression.cells.offset * constant,
+        own,
+        shared,
+        regression.residual_df,
+        regression.dropped,
+        bool(len(regression.covariates)),
+        regression.terms @ regression.inverse[:size, :size].T,
+        np.array([regression.working_sums(power) for power in range(3)]),
+        with_cubes.skewness,
+        with_cubes.without_covariates().skewness,
+        np.asarray(np.bincount(regression.cells.arm, count * regression.noise), dtype=float),
+        regression.drift,
+        np.asarray(constant, dtype=float),
+    )

@@ -1,0 +1,200 @@
+"""One metric regressed on its arms' terms and on covariates.
+
+An arm's value is its terms times the coefficients. A unit's residual is its numerator, less its
+denominator times that value, less what its covariates predict; residuals are uncorrelated with
+terms and covariates. With a denominator of one that is OLS, and for a mean over rows it is OLS on
+the rows with CR2 errors.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Category, Cells
+from armwise.stats.comparison import ConstantError, is_rounding
+from armwise.stats.design import Design, independent
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats, Indices, numbered
+from armwise.stats.terms import REDUNDANT, TOO_THIN
+
+_RARE, _UNITS_PER_COLUMN, _FULL_LEVERAGE = 5, 4, 0.999
+
+
+@dataclass(frozen=True)
+class Regression:
+    cells: Cells
+    terms: Floats
+    design: Design  # its first category is the arm
+    covariates: Indices  # columns of the design
+    dropped: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, cells: Cells, terms: Floats) -> "Regression":
+        cells = cells.take(np.abs(terms).sum(axis=1)[cells.arm] > 0)
+        if not len(cells.arm):
+            raise NotEstimableError("There is no estimate: no unit has a value.")
+        terms = terms[: cells.arm.max() + 1]
+        categories = [_without_rare_levels(cells, item) for item in cells.categories]
+        design = Design.of(cells, (Category("", cells.arm), *categories))
+        plain = cls(cells, terms, design, np.zeros(0, dtype=np.intp), ())
+        plain.require_errors()
+
+        columns = np.array([c for c in design.candidates() if design.owners[c]], dtype=np.intp)
+        basis = replace(plain, covariates=columns).basis
+        columns = columns[independent((basis.T @ design.products @ basis)[None])[terms.shape[1] :]]
+        room, dropped = design.units / _UNITS_PER_COLUMN - terms.shape[1], []
+        kept: list[int] = []
+        for name in cells.covariates:
+            own = [column for column in columns if design.owners[column] == name]
+            if own and len(kept) + len(own) <= room:
+                kept += own
+            else:
+                dropped.append((name, TOO_THIN if own else REDUNDANT))
+        return cls(cells, terms, design, np.array(kept, dtype=np.intp), tuple(dropped))
+
+    def without_covariates(self) -> "Regression":
+        return replace(self, covariates=self.covariates[:0]) if len(self.covariates) else self
+
+    def require_errors(self) -> None:
+        sizes = self.cells.by_arm.count * self.cells.by_arm.mean[:, DENOMINATOR]
+        if not independent((self.terms.T @ (np.abs(sizes)[:, None] * self.terms))[None]).all():
+            raise NotEstimableError("There is no estimate: too few arms have a value.")
+        if not self.squares.any() and np.ptp(self.values) <= 1e-13 * abs(self.cells.offset):
+            raise ConstantError("There is no estimate: the metric is constant.")
+        if self.leverage.max() > _FULL_LEVERAGE:
+            raise NotEstimableError(
+                "There is no estimate: an effect rests on a single unit, so its noise is unknown."
+            )
+
+    @property
+    def residual_df(self) -> float:
+        return float(self.design.units - self.basis.shape[1])
+
+    @property
+    def pooled_noise(self) -> float:
+        return float(self.squares.sum() / self.residual_df)
+
+    @cached_property
+    def noise(self) -> Floats:
+        """The variance of a unit in each cell."""
+        own = self.squares / self.cells.moments.count / self._unfitted
+        # A unit that its own covariate fits exactly shows nothing of its noise.
+        return np.where(self.leverage > _FULL_LEVERAGE, self.pooled_noise, own)
+
+    @property
+    def drift(self) -> Floats:
+        """What each arm's residuals would sum to at the covariates' mean, by a slope of its own.
+
+        An effect that scales the outcome scales its slope. The common slope follows the arms that
+        hold extreme units, and so hides the effect on those units. An arm's own slope is kept
+        between zero and twice the common one, as it may rest on next to nothing.
+        """
+        arm, moments = self.cells.arm, self.cells.moments
+        (level, slopes, _), numeric = self._residuals, self._prediction[: self.design.intercept]
+        predicted = self.design.means(self._prediction)
+        totals = np.bincount(arm, moments.count * predicted)
+        apart = predicted - (totals / np.maximum(np.bincount(arm, moments.count), 1))[arm]
+        within = moments.cross @ numeric
+        squares = np.bincount(arm, moments.count * apart**2 + within @ numeric)
+        products = np.bincount(arm, moments.count * apart * level + (within * slopes).sum(axis=1))
+        # Rounding must not give a slope to an arm whose covariates are constant.
+        least = 1e-9 * self.design.squares(self._prediction).sum() + 1e-300
+        return np.asarray(-totals * np.clip(products / (squares + least), -1, 1))
+
+    def working_sums(self, power: int) -> Floats:
+        """For Bell and McCaffrey's df, if a unit's variance were |denominator| ** power.
+
+        Per arm: the sum of those variances, and of their squares over one minus the leverage.
+        """
+        moments = self.cells.moments
+        variance = np.abs(moments.mean[:, DENOMINATOR]) ** power
+        parts = (variance, variance**2 / self._unfitted)
+        return np.array([np.bincount(self.cells.arm, moments.count * part) for part in parts])
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Turns the design's z into the terms and the centred covariates."""
+        design, (arms, size) = self.design, self.terms.shape
+        basis = np.zeros((design.width, size + len(self.covariates)))
+        basis[design.intercept + 1 : design.intercept + 1 + arms, :size] = self.terms
+        basis[self.covariates, size + np.arange(len(self.covariates))] = 1
+        basis[design.intercept, size:] = -design.mean_under(design.centre)[self.covariates]
+        return basis
+
+    @cached_property
+    def inverse(self) -> Floats:
+        design, size = self.design, self.terms.shape[1]
+        bread = self.basis.T @ design.products @ self.basis
+        scale = np.outer(*[np.sqrt(np.diag(bread))] * 2)
+        by_arm = design.totals_times(DENOMINATOR, self.cells.arm)
+        bread[:, :size] = self.basis.T @ by_arm.T @ self.terms
+        return np.asarray(np.linalg.pinv(bread / scale, 1e-14) / scale)
+
+    @cached_property
+    def solution(self) -> Floats:
+        totals = self.design.totals_times(NUMERATOR, self.cells.arm).sum(axis=0)
+        return np.asarray(self.inverse @ self.basis.T @ totals)
+
+    @property
+    def values(self) -> Floats:
+        """Of each cell's arm, without the offset."""
+        return np.asarray((self.terms @ self.solution[: self.terms.shape[1]])[self.cells.arm])
+
+    @cached_property
+    def leverage(self) -> Floats:
+        size, moments = self.terms.shape[1], self.cells.moments
+        through_terms, through_slopes = (
+            self.design.quadratic(self.basis[:, part] @ self.inverse[part] @ self.basis.T)
+            for part in (slice(size), slice(size, None))
+        )
+        pull = through_terms * moments.mean[:, DENOMINATOR] + through_slopes
+        return np.asarray(pull / moments.count)
+
+    @cached_property
+    def squares(self) -> Floats:
+        """Each cell's sum of squared residuals."""
+        level, _, spread = self._residuals
+        squares: Floats = self.cells.moments.count * level**2 + spread
+        largest = float(np.abs(self.values).max())
+        return (
+            0 * squares
+            if is_rounding(squares.sum(), self.design, largest, self.cells.offset)
+            else squares
+        )
+
+    @property
+    def skewness(self) -> float:
+        moments, (level, slopes, spread) = self.cells.moments, self._residuals
+        if moments.third is None or not self.squares.any():
+            return 0.0
+        within = np.einsum("gijk,gi,gj,gk->", moments.third, slopes, slopes, slopes)
+        cubes = within + np.sum(3 * level * spread + moments.count * level**3)
+        return float(cubes / self.design.units / (self.squares.sum() / self.design.units) ** 1.5)
+
+    @property
+    def _unfitted(self) -> Floats:
+        return np.maximum(1 - self.leverage, 1 - _FULL_LEVERAGE)
+
+    @cached_property
+    def _prediction(self) -> Floats:
+        """The coefficients that turn z into what the covariates predict, with a mean of zero."""
+        size = self.terms.shape[1]
+        return np.asarray(self.basis[:, size:] @ self.solution[size:])
+
+    @cached_property
+    def _residuals(self) -> tuple[Floats, Floats, Floats]:
+        """Per cell: their mean, their slopes on the variables, and their squares about the mean."""
+        design, moments, prediction = self.design, self.cells.moments, self._prediction
+        slopes = np.ones(moments.mean.shape)
+        slopes[:, DENOMINATOR] = -self.values
+        slopes[:, FIRST_COVARIATE:] = -prediction[FIRST_COVARIATE : design.intercept]
+        level = (moments.mean[:, :2] * slopes[:, :2]).sum(axis=1) - design.means(prediction)
+        spread = np.einsum("gij,gi,gj->g", moments.cross, slopes, slopes)
+        return level, slopes, np.maximum(spread, 0)
+
+
+def _without_rare_levels(cells: Cells, category: Category) -> Category:
+    rare = np.bincount(category.level, cells.moments.count) < _RARE
+    target = np.where(rare, np.argmax(rare), np.arange(len(rare)))
+    return replace(category, level=numbered(target[category.level]))

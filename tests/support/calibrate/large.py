@@ -1,0 +1,78 @@
+"""Large effects on heavy tails, where the effect on a test's units is not the population's."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from armwise.stats.adjusted import adjusted
+from armwise.stats.policies.contrasts import contrasts
+from armwise.stats.policies.fit import fit
+
+from support.arrays import Sample, cells_of
+from support.calibrate import samples
+from support.calibrate.scoring import ALPHA, Outcome, Study, misses
+from support.promotions import HELD_OUT, TERMS
+
+LARGE = "Large effects on heavy tails"
+_FITTED = TERMS[~HELD_OUT]
+
+
+def _outcome(found, sample, lifts, setting, lift):
+    own = lift * np.mean(sample.numerator / (1 + lifts))
+    interval = found.interval(ALPHA)
+    return {
+        LARGE: Outcome(
+            misses(interval, own),
+            misses(found.lift_interval(ALPHA), lift) if lift else None,
+            population_missed=misses(interval, lift * setting.level),
+        )
+    }
+
+
+def _ab_run(setting, rng, has_effect):
+    lift = setting.lift * has_effect
+    sample = setting.draw(rng, lift)
+    found = adjusted(cells_of(sample), 1, 0).difference
+    return _outcome(found, sample, lift * sample.arm, setting, lift)
+
+
+def _factorial_run(setting, shares, rng, has_effect):
+    """One level, drawn anew in each run, has the lift."""
+    lift, level = setting.lift * has_effect, rng.integers(1, _FITTED.shape[1])
+    arm = rng.choice(len(shares), setting.units, p=np.array(shares) / sum(shares))
+    lifts = lift * _FITTED[arm, level]
+    sample = Sample(arm, *setting.outcomes(rng, lifts))
+    change = np.eye(_FITTED.shape[1])[[level]]
+    (found,) = contrasts(fit(cells_of(sample), _FITTED), change, _FITTED[0])
+    return _outcome(found, sample, lifts, setting, lift)
+
+
+def _whales(share, lift, units, has_covariate):
+    setting = samples.whales(share, 2, lift, units)
+    if has_covariate:
+        return replace(setting, what="a strong covariate")
+    return replace(setting, what="no covariate", outcomes=lambda *own: setting.outcomes(*own)[:1])
+
+
+def _ab(share, lift, units=600, has_covariate=True):
+    setting = _whales(share, lift, units, has_covariate)
+    return Study.of_runs(f"A/B, {setting.title}", partial(_ab_run, setting))
+
+
+def _factorial(shares, lift, units=900, has_covariate=True):
+    setting, split = _whales(None, lift, units, has_covariate), max(shares) // min(shares)
+    arms = f"arms up to {split}:1" if split > 1 else "equal arms"
+    title = f"Factorial, {setting.what}; {units:,} units, {arms}, {lift:+.0%}"
+    return Study.of_runs(title, partial(_factorial_run, setting, shares))
+
+
+_EQUAL, _UNEQUAL = (1,) * 8, (8, 8, 4, 4, 4, 4, 1, 1)
+STUDIES = [
+    *(_ab(share, lift) for share in (0.05, 0.5, 0.95) for lift in (1, -0.5)),
+    *(_ab(share, 1, has_covariate=False) for share in (0.05, 0.5)),
+    _ab(0.5, 1, units=4_000),
+    *(_factorial(shares, lift) for shares in (_EQUAL, _UNEQUAL) for lift in (1, -0.5)),
+    *(_factorial(shares, 1, has_covariate=False) for shares in (_EQUAL, _UNEQUAL)),
+    _factorial(_UNEQUAL, -0.5, units=4_500),
+]

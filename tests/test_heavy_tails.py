@@ -1,0 +1,94 @@
+"""The end of an interval that a large effect on a heavy tail moves, against sums over the rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import armwise
+
+from support.calibrate import samples
+from support.promotions import analyze
+
+METRICS = {"y": armwise.mean("y", covariates=["x"])}
+
+
+def whales(share, units=180):
+    """Synthetic. Arms this small have a cell per unit, so that leverage is exact."""
+    sample = samples.whales(share, 2, units=units).draw(np.random.default_rng(0), lift=2)
+    arm = np.where(sample.arm, "on", "control")
+    return pd.DataFrame({"arm": arm, "y": sample.numerator, "x": sample.numeric[0]})
+
+
+def ab_effect(table, metrics=METRICS):
+    experiment = armwise.Experiment(design="ab", data={"arm": "arm"}, metrics=metrics)
+    return experiment.analyze(table).effects[0]
+
+
+def factorial(table):
+    levels = table.assign(a=table.pop("arm"), b=np.resize(["b0", "b1"], len(table)))
+    return analyze(levels, METRICS, factors={"a": ["control", "on"], "b": ["b0", "b1"]})
+
+
+def factorial_effect(table):
+    return factorial(table.copy()).effects[0]
+
+
+def stretched(effect, variance, skewness):
+    return stats.t.ppf(0.975, effect.df) * (1 + 0.75 * min(skewness, 1)) * variance**0.5
+
+
+def test_equal_arms_reach_further_by_the_skewness_of_their_difference():
+    table = whales(0.5)
+    found, arms = ab_effect(table, {"y": armwise.mean("y")}), table.groupby("arm").y
+    variances = arms.var() / 90
+    third = stats.skew(table.y - arms.transform("mean")) * variances**1.5 / 90**0.5
+    skewness = (third["on"] - third["control"]) / variances.sum() ** 1.5
+    assert skewness > 0.2
+    reach = stretched(found, variances.sum(), skewness)
+    assert found.ci_high - found.estimate == pytest.approx(reach, rel=1e-8)
+
+    welch = stats.ttest_ind(*(arms.get_group(arm) for arm in ("on", "control")), equal_var=False)
+    assert (found.p_value, found.ci_low) == pytest.approx(
+        (welch.pvalue, welch.confidence_interval().low), rel=1e-8
+    )
+
+
+def test_a_factorial_adds_the_distance_to_a_slope_per_arm():
+    table = whales(0.5)
+    found = factorial_effect(table)
+    table = table.assign(b=np.resize([0, 1], 180), x=table.x - table.x.mean())
+    model = smf.ols("y ~ arm + b + x", table).fit(cov_type="HC2")
+    table["residual"], table["noise"] = model.resid, model.het_scale
+    plain = smf.ols("y ~ arm + b", table).fit()
+    common, drift, third, variance = abs(model.params["x"]), 0, 0, 0
+    for (arm, _), own in table.groupby(["arm", "b"]):
+        sign, slope = (1 if arm == "on" else -1), np.polyfit(own.x, own.residual, 1)[0]
+        drift -= sign * np.clip(slope, -common, common) * own.x.mean() / 2
+        third += sign * own.noise.sum() ** 1.5 / 45**0.5
+        variance += own.noise.sum()
+    skewness = max(stats.skew(plain.resid) * third / variance**1.5, 0)
+    assert abs(drift) > 0.2 * found.std_error
+    reach = stretched(found, model.bse["arm[T.on]"] ** 2 + drift**2, skewness)
+    # A unit's weight is taken as its arm's, which leaves out the covariate's small part in it.
+    assert found.ci_high - found.estimate == pytest.approx(reach, rel=0.02)
+
+
+@pytest.mark.parametrize("share", [0.15, 0.5])
+@pytest.mark.parametrize("effect_of", [ab_effect, factorial_effect])
+def test_the_interval_follows_a_shift_and_a_change_of_sign(effect_of, share):
+    table = whales(share)
+    usual, turned = effect_of(table), effect_of(table.assign(y=-1_000 - 3 * table.y)[::-1])
+    assert (turned.ci_high, turned.ci_low) == pytest.approx(
+        (-3 * usual.ci_low, -3 * usual.ci_high), rel=1e-6
+    )
+
+
+def test_a_policys_value_keeps_its_interval_when_a_shift_changes_its_sign():
+    table = whales(0.5)
+    usual, shifted = (
+        np.array([[own.value_low, own.value_high] for p in result for own in p.predictions])
+        for result in (factorial(table.assign(y=table.y - by)).policies for by in (0, 1_000))
+    )
+    assert shifted + 1_000 == pytest.approx(usual, rel=1e-6)
