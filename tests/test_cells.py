@@ -18,7 +18,7 @@ from armwise.data.numbers import as_numbers
 from armwise.data.sources import open_source
 from armwise.data.times import as_times
 
-from support.tables import analyze
+from support.tables import analyze, shoppers
 
 ZONE = "Europe/Berlin"
 
@@ -82,6 +82,8 @@ def refused(words):
         (["12,3 %", "-7%", "0", ""], [0.123, -0.07, 0, None]),
         (["R$ 1.234,50", "-R$ 3", "(R$ 4)"], [1234.5, -3, -4]),
         (["12,50 EUR", "3- EUR", "\u20135 EUR"], [12.5, -3, -5]),
+        ([" $ 1,234.50 ", " $ -   ", " $-   ", " $ (4.00)"], [1234.5, 0, 0, -4]),
+        ([" 2,50 € ", " -   € "], [2.5, 0]),
         (["WAHR", " falsch", "On", "n/a"], [1, 0, 1, None]),
     ],
 )
@@ -93,6 +95,7 @@ def test_numbers(written, meant):
     ("written", "words"),
     [
         (["5 € 3", "2", "5 € 3"], '"5 € 3" in 2 rows'),
+        (["5", "-"], 'such as "-"'),
         (["US$5", "R$5"], "mixes the currencies"),
         (["5%", "0.05"], "mixes percentages"),
     ],
@@ -309,6 +312,27 @@ def test_a_name_that_wraps_in_its_cell():
 def test_the_first_accent_may_come_late(encoding, title):
     path = text_file(f"{title}k,x\n" + f"{'k' * 2000},a\n" * 600 + "k,é\n", encoding=encoding)
     assert ids(path)[-1] == "é"
+
+
+def test_a_letter_may_straddle_the_bytes_that_tell_the_encoding():
+    for pad in ("", "k"):
+        assert ids(text_file(f"k{pad},é\n" + f"kk,{'é' * 2000}\n" * 300), "é")[-1] == "é" * 2000
+
+
+def test_one_late_byte_does_not_change_how_the_rest_is_read():
+    Path("t.csv").write_bytes(("k,x\n" + f"{'k' * 2000},é\n" * 600).encode() + b"k,\xe9\n")
+    with refused("Save it again as UTF-8"):
+        ids("t.csv")
+
+
+@pytest.mark.parametrize("blank", ["undefined", "(not set)", "#REF!", "NULL"])
+def test_a_placeholder_is_no_unit_to_analyse_or_assign(blank):
+    rows = shoppers().astype({"user": str}).replace({"user": {"1": blank, "3": blank}})
+    rows.to_csv("t.csv", index=False)
+    with refused("stands for a blank"):
+        analyze("t.csv", unit="user")
+    with refused("stands for a blank"):
+        armwise.Experiment(design="ab", data={"unit": "user"}).assign("t.csv")
 
 
 def test_json_keys_that_differ_in_case_are_not_mistaken_for_each_other():

@@ -5,6 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+# What a missing id becomes in text, in lower case. NA is left out: it is also North America.
+BLANK_IDS = frozenset(
+    ["", "n/a", "<na>", "nan", "null", "none", "\\n", "undefined", "[null]", "<null>"]
+    + [f"({word})" for word in ("null", "none", "blank", "not set")]
+    + ["#n/a", "#ref!", "#value!", "#name?", "#null!", "#num!", "#div/0!", "#error!"]
+)
 # Terminals obey these: control codes, and marks that reverse the direction of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PASSWORD_IN_ADDRESS = re.compile(r'(://[^/\s:]*:)(?:\S*|[^\n"/]*)(@)')

@@ -118,9 +118,9 @@ class Assigning(Located):
 
             arms = {arm.name: arm_record(self, arm) for arm in planned_arms(self._inputs())}
             return Assigner(self, {name: arm.share for name, arm in arms.items()}), arms
-        from armwise.ab.assign import first_weights
+        from armwise.common.arms import planned_weights
 
-        weights = first_weights(self)
+        weights = planned_weights(self)
         return Assigner(self, weights), {
             name: DesignArm(
                 arm=name, levels={}, share=weight / sum(weights.values()), held_out=False

@@ -13,13 +13,11 @@ from typing import SupportsInt, cast
 from uuid import UUID
 
 from armwise.errors import ArmwiseError
-from armwise.text import quoted
+from armwise.text import BLANK_IDS, quoted
 
 VERSION = 1
 _SCALE = 2**48  # six bytes, which any language's doubles hold exactly
 _SPACES = " \t\r\n\u00a0"
-# What a missing id becomes in text. NA is left out, because it is also North America.
-_BLANKS = frozenset(["", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "undefined"])
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _ROUNDED = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]+")
 
@@ -29,7 +27,7 @@ def unit_key(unit: object) -> str:
     if not isinstance(unit, str):
         unit = _as_text(unit)
     key = unit.strip(_SPACES)
-    if key.lower() in _BLANKS:
+    if key.lower() in BLANK_IDS:
         raise ArmwiseError(
             f"The unit id {quoted(key)} stands for a blank, and all such units would share one "
             "arm. Give each its own id, or leave them out of the experiment."

@@ -54,13 +54,15 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
             return path, replace(layout, compression="gzip" if _is_gzip(path) else "none")
         scratch.mkdir(exist_ok=True)
         copy = scratch / (path.stem if _is_gzip(path) else path.name)
-        _copy_tidily(path, _encoding_of(path, _MOST_BYTES_TESTED), layout, copy)
+        if encoding == "ascii":  # the first accent may come later
+            encoding = _encoding_of(path, _MOST_BYTES_TESTED)
+        _copy_tidily(path, encoding, layout, copy)
         return copy, layout
 
 
 def _encoding_of(path: Path, size: int) -> str:
     with _open(path) as file:
-        found = chardet.detect(file.read(size), include_encodings=_ENCODINGS, max_bytes=size)
+        found = chardet.detect(file.read(size + 1), include_encodings=_ENCODINGS, max_bytes=size)
     if not found["encoding"]:
         raise ArmwiseError(f"{quoted(path.name)} is not text. Save it again as UTF-8 CSV.")
     return found["encoding"].lower()

@@ -32,7 +32,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import DecimalMark
 from armwise.text import counted, listed, quoted
 
-BLANK_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+_BLANK_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 _TRUE = ("true", "t", "yes", "y", "on", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
 _FALSE = ("false", "f", "no", "n", "off", "0", "falsch", "faux", "falso")
 # A few values like "64 GB" are labels; many like "12 kg" are numbers with their unit.
@@ -90,7 +90,7 @@ def stored_ranges(source: Source, names: Sequence[str]) -> dict[str, tuple[int, 
 def _from_text(source: Source, column: Column, decimal: DecimalMark | None) -> Expr:
     raw = as_text(column.value)
     cell, table = trimmed(raw), source.table
-    filled = exp.not_(call("LOWER", cell).isin(*BLANK_WORDS))
+    filled = exp.not_(call("LOWER", cell).isin(*_BLANK_WORDS))
 
     def misfit(value: Expr) -> str | None:
         found = table.example(cell, all_of([is_blank(value), filled]))
@@ -171,6 +171,8 @@ def _spelled(cell: Expr, decimal: DecimalMark) -> Expr:
     """Numbers with this decimal mark, and perhaps thousands marks, a unit or a ledger's minus."""
     marks, space = f"[{',' if decimal == '.' else '.'}'\u2019{_SPACE}]", f"[{_SPACE}]*"
     bare = replaced(replaced(cell, "[\u2212\u2013]", "-"), f"{space}%$", "e-2")
+    # A spreadsheet's accounting format writes zero as a dash beside the currency.
+    bare = replaced(bare, f"^(?:{_CURRENCY}{space}-|-{space}{_CURRENCY})$", "0")
     bare = replaced(bare, rf"^([-+(]?){_CURRENCY}{space}|{space}{_CURRENCY}(\)?)$", r"\1\2")
     bare = replaced(bare, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{marks}\d{{2,3}})*{marks}\d{{3}}"

@@ -9,7 +9,7 @@ from sqlglot import exp
 from armwise.data.engine import NO_ROWS, Kind, Projection, Table
 from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids, as_labels
-from armwise.data.numbers import BLANK_WORDS, NotNumbersError, as_numbers, stored_ranges
+from armwise.data.numbers import NotNumbersError, as_numbers, stored_ranges
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
     Expr,
@@ -29,7 +29,7 @@ from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
 from armwise.spec.metric import Metric
-from armwise.text import counted, loose, quoted
+from armwise.text import BLANK_IDS, counted, loose, quoted
 
 MOST_LEVELS, MOST_SEGMENT_LEVELS = 1_000, 100
 # Each label is a column of the metric's regression.
@@ -306,7 +306,7 @@ def _require_true_ids(table: Table, unit: Expr, data: Data) -> None:
     """Refuse the values that merge different units into one."""
     # NA is a blank among user numbers, but North America among regions.
     numbered = table.example(unit, matches(unit, r".*\d.*"))
-    blanks = [word for word in BLANK_WORDS if numbered or word != "na"]
+    blanks = sorted(BLANK_IDS | {"na"} if numbered else BLANK_IDS)
     if blank := table.example(unit, call("LOWER", unit).isin(*blanks)):
         raise ArmwiseError(
             f"The unit column {quoted(data.unit)} holds {quoted(blank)}, which stands for a blank. "
