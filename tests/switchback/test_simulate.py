@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import armwise
+from armwise.stats.moments import Moments
 from armwise.stats.windows.design_based import DesignBased
 from armwise.stats.windows.mixed import mlm
 from armwise.stats.windows.randomizer import Randomizer
@@ -246,14 +247,28 @@ def test_a_sequential_test_is_simulated_at_its_own_level():
     assert sequential.methods[0].power < ordinary.methods[0].power - 0.1
 
 
-def test_four_balanced_arms_are_analysed_as_assign_pairs_them():
-    """In two regions, "a" always runs beside the control, wherever [split] lists it."""
-    plan = {"split": dict.fromkeys(["control", "a", "b", "d"], 1), "balance": "window"}
-    plan |= {"regions": ["x", "y"], "start": START.to_pydatetime(), "days": 140}
-    experiment, rng = switchback(**plan), np.random.default_rng(0)
-    rows = experiment.assign().to_pandas().rename(columns={"start": "at"})
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_four_balanced_arms_are_analysed_as_they_were_paired(name):
+    """In two regions, "a" always runs beside the control, whatever it is called afterwards."""
+    plan = {"balance": "window", "regions": ["x", "y"], "start": START.to_pydatetime(), "days": 140}
+    drawn = switchback(split=dict.fromkeys(["control", "a", "b", "d"], 1), **plan).assign()
+    rows, rng = drawn.to_pandas().rename(columns={"start": "at"}), np.random.default_rng(0)
     shocks = np.repeat(rng.normal(0, 5, len(rows) // 2), 2)
     rows["minutes"] = shocks + rng.normal(size=len(rows))
     paired = rows.pivot(index="at", columns="arm", values="minutes").eval("a - control").dropna()
-    effect = experiment.analyze(rows).effects[0]
-    assert (effect.arm, effect.std_error) == ("a", pytest.approx(paired.sem(), rel=0.05))
+    effects = switchback(**plan).analyze(rows.replace({"arm": {"a": name}})).effects
+    errors = {effect.arm: effect.std_error for effect in effects}
+    assert errors[name] == pytest.approx(paired.sem(), rel=0.05)
+
+
+def test_four_arms_keep_the_error_rate_however_they_were_paired():
+    grid = Rush().grid.merged(np.array([0, 1, 1]))[0]  # two regions
+    rng, runs = np.random.default_rng(0), 600
+    size, shares = len(grid.start), np.full(4, 0.25)
+    means = np.c_[rng.normal(0, 3, size)[grid.span] + rng.normal(size=size), np.ones(size)]
+    measure = Rush.measure_of(Moments(np.ones(size), means, np.zeros((size, 2, 2)), None), grid)
+    arms = Randomizer(shares, grid.span, lineup=np.array([0, 2, 1, 3])).draw(rng, runs)
+    randomizer = Randomizer(shares, grid.span).as_dealt(arms[0])
+    method = DesignBased(measure, np.ones(size, dtype=bool), randomizer)
+    for fit in method.effects(measure.under(arms, 4), 0):
+        assert np.mean(fit.p_value() < 0.05) < 0.05 + noise(runs)

@@ -22,9 +22,6 @@ from armwise.switchback.log import one_spelling, open_log, regions_of
 from armwise.switchback.observed import Observed, observe
 from armwise.text import counted, quoted
 
-# Among more arms than this, their order in a balanced draw decides which of them share a block.
-_MOST_IN_ANY_ORDER = 3
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -50,9 +47,7 @@ def read_trial(inputs: Inputs) -> Trial:
     observed, unit = observed.merged(observed.ranks(observed.grid.region, place))
     arms, grid = arms[np.argsort(unit)], observed.grid
     balance = _balance(spec, grid, arms, Randomizer(weights, grid.blocks("none"), lineup))
-    if balance != "none" and len(shares) > _MOST_IN_ANY_ORDER:
-        lineup = np.argsort(list(shares))  # as `assign` has them
-    randomizer = Randomizer(weights, grid.blocks(balance), lineup)
+    randomizer = Randomizer(weights, grid.blocks(balance), lineup).as_dealt(arms)
     return Trial(observed, shares, arms, mismatches, balance, randomizer)
 
 

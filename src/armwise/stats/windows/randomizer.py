@@ -1,13 +1,18 @@
 """How a schedule is drawn: coin flips, or balanced within blocks."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from armwise.stats.moments import Floats, Indices, Mask
 
 FEWEST_UNITS = 4  # in an arm; with three in each, no arrangement is rarer than one in ten
+# Among more arms than this, the shares do not settle which of them meet in a block.
+_MOST_SETTLED = 3
+_FEWEST_HANDS = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,18 @@ class Randomizer:
     shares: Floats
     block: Indices  # of each unit, numbered from 0 without gaps
     lineup: Indices | None = None  # the arms along the noise; by default, in their own order
+    # By a block's size: the sets of arms that such blocks were seen to hold, which draws reuse.
+    hands: Mapping[int, Indices] = field(default_factory=dict)
+
+    def as_dealt(self, arms: Indices) -> Self:
+        """The same, with arms that meet in blocks as they do in this schedule."""
+        if len(self.shares) <= _MOST_SETTLED:
+            return self
+        seen = {size: arms[self._members(size)] for size in set(self.block_sizes.tolist()) - {1}}
+        whole = {size: own[(own >= 0).all(axis=1)] for size, own in sorted(seen.items())}
+        return replace(
+            self, hands={k: own for k, own in whole.items() if len(own) >= _FEWEST_HANDS}
+        )
 
     @cached_property
     def block_sizes(self) -> Indices:
@@ -43,7 +60,12 @@ class Randomizer:
 
     def draw(self, rng: np.random.Generator, runs: int) -> Indices:
         shapes = (runs, len(self.block)), (runs, len(self.block_sizes))
-        return self.allocate(rng.random(shapes[0]), rng.random(shapes[1]))
+        arms = self.allocate(rng.random(shapes[0]), rng.random(shapes[1]))
+        for size, hands in self.hands.items():
+            members = self._members(size)
+            dealt = hands[rng.integers(len(hands), size=(runs, len(members)))]
+            arms[:, members] = rng.permuted(dealt, axis=2)
+        return arms
 
     def has_enough(self, arms: Indices, units: Indices) -> Mask:
         """Which runs give every arm enough of these units to be analysed."""
@@ -89,6 +111,11 @@ class Randomizer:
         """The units in order of their block, and where each block begins among them."""
         return np.argsort(self.block), np.cumsum(self.block_sizes) - self.block_sizes
 
+    def _members(self, size: int) -> Indices:
+        """(blocks, size): the units of the blocks of this size."""
+        order, first = self._in_blocks
+        return np.take(order, first[self.block_sizes == size, None] + np.arange(size))
+
     @cached_property
     def _ends(self) -> Floats:
         return np.cumsum(self.shares if self.lineup is None else self.shares[self.lineup])
@@ -103,6 +130,8 @@ class Randomizer:
         """Of the contrasts of two units in one block."""
         if size == 1:
             return 0.0
+        if size in self.hands and (seen := self.contrast(self.hands[size], arm)).any():
+            return float(((seen.sum(axis=1) ** 2).sum() / (seen**2).sum() - 1) / (size - 1))
         # A block's counts change only where its noise carries a unit across an arm's boundary.
         edges = np.unique([0, 1, *(self._ends * size % 1)])
         noise = (edges[:-1] + edges[1:]) / 2
