@@ -102,7 +102,7 @@ def test_many_covariates_keep_the_skew_correction(monkeypatch):
     users.loc[users.user % 7 == 0, "before"] = None
     metric = adjusted_for("before", "country", *(f"x{i}" for i in range(6)))
     found = effect(users, metric)
-    monkeypatch.setattr(summaries, "_MOST_FOR_THIRD", 7)
+    monkeypatch.setattr(summaries, "MOST_FOR_THIRD", 7)
     same_figures(found, effect(users, metric), rel=0.01, names=("ci_low", "ci_high"))
     assert found.ci_high - found.estimate > 1.1 * (found.estimate - found.ci_low)
 

@@ -12,11 +12,15 @@ from armwise.data.reduce import Grouped, Request, Variable, reduce_to_moments
 from armwise.data.rows import Numbers
 from armwise.data.sql import Expr, any_of, is_blank, number, text, when
 from armwise.data.units import Units
-from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Category, Cells, ordinary_range
+from armwise.stats.cells import (
+    DENOMINATOR,
+    FIRST_COVARIATE,
+    MOST_FOR_THIRD,
+    Category,
+    Cells,
+    ordinary_range,
+)
 from armwise.stats.design import prediction_slopes
-
-# Third moments grow with the cube of the variables; past this many, a second scan is cheaper.
-_MOST_FOR_THIRD = 5
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class _Plan(Plan):
         blanks = [is_blank(numbers.value) for _, numbers in self.numeric if numbers.blanks]
         labels = [label for _, label in self.categories]
         keys = (arm, self.outcome.presence_key, *labels, *blanks, *self.extra_keys)
-        return Request(self.variables, keys, third=len(self.numeric) <= _MOST_FOR_THIRD)
+        return Request(self.variables, keys, third=len(self.numeric) <= MOST_FOR_THIRD)
 
     def cells(self, grouped: Grouped, arms: Sequence[str], with_blank: bool = False) -> Cells:
         arm_key, present_key, *keys = grouped.keys

@@ -19,10 +19,10 @@ from armwise.results.scores import Score, Scores
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.injection import SHAPES
+from armwise.stats.power import FEWEST_IN_ARM
 from armwise.text import counted, joined
 
 _MOST_UNITS = 20_000_000
-_FEWEST_IN_ARM = 4
 _PER_UNIT = "per unit: the change in the average unit's value"
 _TOO_LARGE = "There is no score: to resample a history this large, give a size with --units."
 
@@ -39,10 +39,10 @@ def simulate(inputs: Inputs, options: Options, units: int | None) -> Scores:
         observed, problems = observe_all(spec, population)
         available, notes = population.units.per_arm[EVERYONE], list(population.notes)
     size = units or available
-    if min(size * min(layout.shares.values()), available) < _FEWEST_IN_ARM:
+    if min(size * min(layout.shares.values()), available) < FEWEST_IN_ARM:
         raise ArmwiseError(
             f"{counted(min(size, available), 'unit')} are too few to give every arm "
-            f"{_FEWEST_IN_ARM}. Use more history, or more units."
+            f"{FEWEST_IN_ARM}. Use more history, or more units."
         )
     alpha = level_of(spec, spec.analysis.alpha)(size)
     steps = [(name, comparison) for name in spec.metrics for comparison in layout.comparisons]

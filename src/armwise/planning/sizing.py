@@ -13,7 +13,7 @@ from armwise.results.plan import Point, Size, Unknown
 from armwise.stats.series.anomalies import WEEK
 from armwise.text import counted
 
-_USUAL_DAYS = 28
+USUAL_DAYS = 28
 _RANGE_SCORE = float(ndtri(0.95))
 _CURVE_POINTS = 16
 
@@ -93,7 +93,7 @@ def _extent(given: Extent, traffic: Traffic | None, wait: int, history_units: in
     if given.units is not None:
         return Extent(given.units, days_for(given.units, traffic, wait) if traffic else None)
     if traffic:
-        return Extent(days=whole_weeks(_USUAL_DAYS + wait))
+        return Extent(days=whole_weeks(USUAL_DAYS + wait))
     if history_units:
         return Extent(history_units)
     raise ArmwiseError(
@@ -152,7 +152,7 @@ def curve_of(question: Question, solution: Solution) -> list[Point]:
     days = solution.extent.days
     if days:
         step = WEEK * math.ceil(2 * days / WEEK / _CURVE_POINTS)
-        lengths = {days, *range(step, max(2 * days, 2 * _USUAL_DAYS) + 1, step)}
+        lengths = {days, *range(step, max(2 * days, 2 * USUAL_DAYS) + 1, step)}
         extents = [Extent(days=d) for d in sorted(lengths) if question.wait < d <= max(YEAR, days)]
     else:
         shares = [2 * step / _CURVE_POINTS for step in range(1, _CURVE_POINTS + 1)]

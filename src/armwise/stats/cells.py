@@ -9,6 +9,8 @@ from armwise.stats.moments import Floats, Indices, Mask, Moments
 
 # Positions among the variables; the numeric covariates follow these two.
 NUMERATOR, DENOMINATOR, FIRST_COVARIATE = 0, 1, 2
+# Third moments grow with the cube of the covariates; past this many, a second scan is cheaper.
+MOST_FOR_THIRD = 5
 
 # Pooling units whose leverage is below this misstates a variance by at most that share.
 _HEAVY_SHARE = 0.01

@@ -16,7 +16,7 @@ Growth = Literal["none", "rate", "count", "scale", "buyers"]
 Pair = tuple[float, float]  # the treated side, then the control
 
 # An arm of fewer units has no variance worth the name.
-_FEWEST_IN_ARM = 4
+FEWEST_IN_ARM = 4
 _MOST_UNITS = 1e15
 # A tied quantile planned for 80% power reached that for effects of six steps, but 65% for four.
 _FEWEST_STEPS = 8
@@ -122,7 +122,7 @@ class Test:
     @property
     def fewest_units(self) -> float:
         cost = max(self.contrast.treated, self.contrast.control)
-        return cost * (_FEWEST_IN_ARM + self.noise.slopes)
+        return cost * (FEWEST_IN_ARM + self.noise.slopes)
 
     def units(self, effect: float, power: float) -> float | None:
         """All arms together; None if no number of units is enough."""

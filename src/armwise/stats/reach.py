@@ -3,10 +3,10 @@
 import numpy as np
 
 from armwise.stats.moments import Floats
+from armwise.stats.series.anomalies import WEEK
 
 _SCALES = np.geomspace(0.1, 300, 36)  # days
 _SHAPES = np.geomspace(0.15, 6, 24)
-_WEEK = 7
 
 
 def unseen_shares(gaps: Floats, days: int) -> Floats:
@@ -22,7 +22,7 @@ def unseen_shares(gaps: Floats, days: int) -> Floats:
     asked = active @ can_tell
     shares = 1 - (returned * can_tell).sum(axis=0) / np.maximum(asked, 1)
     # The longest lags rest on less than a week, and so on a few weekdays.
-    trusted = length - _WEEK + 1
+    trusted = length - WEEK + 1
     return continued(shares[:trusted], asked[:trusted], days)
 
 
@@ -62,7 +62,7 @@ def are_first_visits(daily: Floats) -> bool:
 
     Such counts fall fast at first and then ever more slowly, which real traffic seldom does.
     """
-    weeks = daily[: len(daily) // _WEEK * _WEEK].reshape(-1, _WEEK).sum(axis=1)
+    weeks = daily[: len(daily) // WEEK * WEEK].reshape(-1, WEEK).sum(axis=1)
     drop = weeks[0] - weeks[1]
     is_clear = drop > max(0.2 * weeks[0], 4 * np.sqrt(weeks[0] + weeks[1]))
     slows = np.all(weeks[2:] < weeks[1] + 0.1 * drop) and np.all(-np.diff(weeks[1:]) < drop)

@@ -9,12 +9,11 @@ from itertools import combinations_with_replacement, permutations
 import numpy as np
 from scipy.sparse import coo_array
 
-from armwise.stats.cells import FIRST_COVARIATE, Category, Cells, ordinary_range
+from armwise.stats.cells import FIRST_COVARIATE, MOST_FOR_THIRD, Category, Cells, ordinary_range
 from armwise.stats.design import prediction_slopes
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices, Mask, Moments, numbered
 
-_MOST_FOR_THIRD = 5  # numeric covariates, as in the engine's summaries
 _NUMBERS_AT_ONCE = 20_000_000
 
 
@@ -110,7 +109,7 @@ class Reducer:
             self._kind = numbered(self._kind * (level.max() + 1) + level)
         self._kinds = int(self._kind.max()) + 1
 
-        self._third = len(self._names) <= _MOST_FOR_THIRD
+        self._third = len(self._names) <= MOST_FOR_THIRD
         varying = np.flatnonzero(self._ends[0] < self._ends[1]).tolist()
         self._terms = [
             term

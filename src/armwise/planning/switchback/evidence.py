@@ -7,7 +7,7 @@ from armwise.common.inputs import Inputs
 from armwise.errors import ArmwiseError
 from armwise.planning.layout import Layout
 from armwise.planning.questions import Extent
-from armwise.planning.sizing import solve
+from armwise.planning.sizing import USUAL_DAYS, solve
 from armwise.planning.switchback.bench import Bench
 from armwise.planning.switchback.designs import Design, own_design
 from armwise.planning.switchback.history import Past, read_past
@@ -21,8 +21,6 @@ from armwise.planning.switchback.search import estimable, nearest, search
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.series.anomalies import WEEK
-
-_USUAL_DAYS = 28
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def measured_evidence(
         design = _to_begin_with(bench, past.designs)
     questions, _ = _questions(bench, design, effect, rough_question)
     given = _or_the_files(spec, questions, given)
-    hardest = solve(questions, Extent(days=given.days or _USUAL_DAYS), None).lead.name
+    hardest = solve(questions, Extent(days=given.days or USUAL_DAYS), None).lead.name
     designs = estimable(bench, hardest, past.designs)
     if spec.planning.carryover is not None:
         design, designs = search(bench, hardest, designs, effect, given.days)
@@ -109,4 +107,4 @@ def _or_the_files(spec: ExperimentSpec, questions: list[WindowQuestion], given: 
     binding = [question for question in questions if question.metric.role != "secondary"]
     if given.days or any(question.effect(None) for question in primary or binding or questions):
         return given
-    return Extent(days=spec.switchback.days or _USUAL_DAYS)
+    return Extent(days=spec.switchback.days or USUAL_DAYS)
