@@ -189,6 +189,25 @@ def test_payback_is_added_cost_over_added_margin_per_day(limit, decision):
     assert (cheap.viable, result.decision) == (limit == 200, decision)
 
 
+def test_payback_keeps_its_skew_correction_with_many_covariates(monkeypatch):
+    table, rng = promotion(), np.random.default_rng(1)
+    table = table[(table.arm != "arm1") | (table.user < 900)]  # a small baseline
+    noise = {f"x{i}": rng.normal(size=len(table)) for i in range(6)}
+    table = table.assign(cost=1.0 * (table.timing == "spread"), **noise)
+    table["profit"] = 3 * table.profit + rng.lognormal(0, 1.5, len(table))
+    metrics = {"profit": armwise.mean("profit", covariates=["before", *noise])}
+    metrics["cost"] = armwise.mean("cost", role="secondary")
+    sections = {"payback": {"cost": "cost", "margin": "profit", "days": 28}}
+
+    def bounds():
+        payback = analyze(table, metrics, sections=sections).policies[0].payback
+        return payback.low, payback.high
+
+    found = bounds()
+    monkeypatch.setattr("armwise.data.summaries.MOST_FOR_THIRD", 7)
+    assert found == pytest.approx(bounds(), rel=0.002)
+
+
 def test_a_ratio_is_not_moved_by_a_change_in_its_denominator():
     rng, table = np.random.default_rng(2), promotion(18_000)
     table["orders"] = rng.poisson(1 + 3 * (table.trigger == "later"))

@@ -76,7 +76,7 @@ def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:
     fits: list[Fit | None] = []
     for summary in summaries.values():
         try:
-            fits.append(fit(summary.cells, terms.fitted, may_be_exact=True))
+            fits.append(fit(summary.cells, terms.fitted, summary.skew_from, may_be_exact=True))
         except ConstantError:
             fits.append(None)
         except NotEstimableError:

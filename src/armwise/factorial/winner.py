@@ -38,7 +38,7 @@ def winner_of(
     if not rest or not open_questions(winner.effects, winner.payback, look.stated):
         return winner
     # Among many policies some clear a margin by chance, so they share one alpha.
-    strictly = ranked(terms, fits, factor_effects, paybacks, look.shared_by(len(rest)))
+    strictly = ranked(terms, fits, factor_effects, paybacks, look.shared_by(len(others)))
     for candidate in rest:
         record = strictly[candidate.record.rank - 1].record
         if not open_questions(record.predictions, record.payback, look.stated):
