@@ -245,7 +245,7 @@ def test_a_rule_for_more_units_than_fit(agreed, tmp_path):
 
     assert agreed(body)["units"] < 300
     assert written[0].equals(written[1])
-    assert (len(written[0]), written[0]["arm"].nunique()) == (700, 2)
+    assert (len(written[0]), written[0]["recommended_arm"].nunique()) == (700, 2)
 
 
 @pytest.mark.usefixtures("few_fit")
