@@ -173,6 +173,16 @@ def test_times_in_any_spelling(spell):
     same_figures(first(rows.assign(at=spell(rows["at"])), data=NEW_YORK), first(rows))
 
 
+def test_a_twelve_hour_clock_needs_its_am_and_pm():
+    def spelled(rows, clock):
+        return rows.assign(at=rows["at"].dt.strftime(f"%Y-%m-%d {clock}"))
+
+    assert "lost its AM and PM" in refusal(spelled(ROWS, "%I:%M:%S"))
+    mornings = ROWS[ROWS["at"].dt.hour.between(1, 12)]
+    for clock in ("%I:%M:%S %p", "%H:%M:%S+00:00"):
+        same_figures(first(spelled(mornings, clock)), first(mornings))
+
+
 def test_the_repeated_hour_is_two_windows_if_times_have_offsets_and_left_out_if_not():
     rows = deliveries(days=3, hours=1)
     at = rows["at"] - START + pd.Timestamp("2026-10-31", tz="America/New_York")

@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
-from armwise.data.engine import Table
-from armwise.data.sql import Expr, all_of, number
+from armwise.data.engine import Kind, Table
+from armwise.data.sources import Column
+from armwise.data.sql import Expr, all_of, any_of, call, matches, number
 from armwise.data.times import Times
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
@@ -60,6 +61,21 @@ def as_instants(table: Table, times: Times, zone: ZoneInfo, name: str) -> Instan
     return Instants(
         seconds, first, last, tuple(repeated), dates_only=timed is None, on_the_wall=True
     )
+
+
+def require_afternoons(table: Table, column: Column, times: Times) -> None:
+    """A twelve-hour clock without AM and PM puts every afternoon's rows in the morning."""
+    if column.kind is not Kind.TEXT or not times.on_the_wall or times.last - times.first < DAY:
+        return
+    hour = call("FLOOR", exp.paren(times.seconds % number(DAY)) / number(HOUR))
+    if table.has(any_of([hour < number(1), hour > number(12)])):
+        return
+    if len(table.tally(hour, 12)) == 12 and not table.has(matches(column.value, ".*[Aa][Mm].*")):
+        raise ArmwiseError(
+            f"Column {quoted(column.name)} is ambiguous: it has every hour from 1 to 12 and no "
+            "other, like a twelve-hour clock that has lost its AM and PM. Write the times with "
+            "AM and PM, or with an offset like +00:00."
+        )
 
 
 def on_the_wall(instants: Instants, zone: ZoneInfo) -> Expr:

@@ -9,7 +9,7 @@ import numpy as np
 from armwise.common.inputs import Location
 from armwise.common.requirements import require_metrics, required
 from armwise.data.as_of import up_to_as_of
-from armwise.data.clock import DAY, Instants, as_instants
+from armwise.data.clock import DAY, Instants, as_instants, require_afternoons
 from armwise.data.daily import without_strays
 from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
 from armwise.data.schedule_file import ONE_REGION
@@ -86,7 +86,9 @@ def open_log(spec: ExperimentSpec, where: Location, arm_column: str | None = Non
     with open_source(source, wanted, data.timezone, where.folder, key) as whole:
         opened, notes = (whole, ()) if key == "data.history" else up_to_as_of(whole, spec)
         rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
-        times = as_times(rows.table, required(rows.time, "data.time"), data.dates)
+        column = required(rows.time, "data.time")
+        times = as_times(rows.table, column, data.dates)
+        require_afternoons(rows.table, column, times)
         labels = [ONE_REGION]
         if data.region:
             labels = list(
