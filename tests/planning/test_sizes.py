@@ -26,6 +26,12 @@ def test_a_mean_needs_what_the_t_test_needs(mde, ratio):
     assert (plan.solved_for, plan.days, plan.end) == ("size", None, None)
 
 
+def test_a_plan_has_the_arms_that_only_phases_name():
+    phases = [{"start": "2026-03-08", "split": {"control": 2, "b": 1, "c": 1}}]
+    equal = experiment(split=dict.fromkeys(["control", "b", "c"], 1)).plan()
+    assert experiment(phases=phases).plan().arms == equal.arms
+
+
 @pytest.mark.parametrize("better", ["higher", "lower"])
 def test_a_rate_has_the_variance_of_its_new_value(better):
     metric = {"mean": "y", "baseline": 0.05, "mde": 0.01, "better": better}
