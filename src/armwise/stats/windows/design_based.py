@@ -12,6 +12,7 @@ from armwise.stats.windows.measures import Measure
 from armwise.stats.windows.panel import Runs, effective_count, inverse
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.stats.windows.residuals import Residuals, expected_size, outcome_predictor
+from armwise.stats.windows.tails import tail_errors
 
 REDRAWS = 1_999
 # Units in the smallest arm that are needed to estimate carryover at all, and to rely on it.
@@ -146,20 +147,32 @@ class DesignBased:
             return plain
         observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
         score, spread = self._redrawn(arm, own[0], own[1], seed)
-        load = self._relative_load(solution.contrasts[:, arm - 1] > 0, arm)
-        return RedrawnEstimates(
-            plain.value, plain.std_error, plain.df, observed, score, spread, self._rarest, load
-        )
+        contrast = solution.contrasts[:, arm - 1]
+        load, tails = self._relative_load(contrast, arm), self._tail_errors(plain, contrast, own[0])
+        estimate = plain.value, plain.std_error, plain.df
+        return RedrawnEstimates(*estimate, observed, score, spread, self._rarest, load, tails)
 
-    def _relative_load(self, treated: Mask, arm: int) -> Floats | float:
-        """(runs,): the steepest effect in the treated units, as a share of its size in all."""
+    def _tail_errors(self, plain: Estimates, contrast: Floats, residuals: Floats) -> Floats:
+        if self._predictor is None:
+            return np.zeros((2, len(contrast)))
+        filled = self._panel.filled
+        runs = plain.value, plain.std_error, contrast[:, filled], residuals[:, filled]
+        return np.array(list(map(tail_errors, *runs))).reshape(-1, 2).T
+
+    def _relative_load(self, contrast: Floats, arm: int) -> Floats | float:
+        """(runs,): the steepest effect in the smaller arm, as a share of its size in all units.
+
+        The larger arm sets what is expected of a unit, so the effect shows in the other's units.
+        """
         if not self._allows_for_load:
             return 1.0
         weights, effect = self._panel.size / self._panel.size.sum(), self._measure.load**_STEEPEST
         effect = effect / (weights @ effect)
-        own = treated @ (weights * effect) / np.maximum(treated @ weights, 1e-300)
+        shares = self._randomizer.shares
+        smaller = contrast > 0 if shares[arm] <= shares[0] else contrast < 0
+        own = smaller @ (weights * effect) / np.maximum(smaller @ weights, 1e-300)
         # What is beyond three errors of the draw is the arm's own effect on volume.
-        odds = 1 / self._randomizer.shares[arm] - 1
+        odds = 1 / min(shares[arm], shares[0]) - 1
         most = np.exp(3 * np.sqrt(odds) * np.linalg.norm(weights * (effect - 1)))
         return np.asarray(np.clip(own, 1 / most, most))
 

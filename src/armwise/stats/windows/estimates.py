@@ -41,9 +41,17 @@ class RedrawnEstimates(Estimates):
     redrawn_score: Floats  # (2, runs, draws)
     redrawn_variance: Floats  # (3, runs, draws)
     rarest: float  # about the chance of any one schedule
-    relative_load: Floats | float  # of the arm's rows
+    relative_load: Floats | float  # of the smaller arm's rows
+    tail_errors: Floats  # (2, runs): the least below and above; zero on the side that faces zero
 
     def p_value(self, effect: float | Floats = 0.0) -> Floats:
+        below, above = self.tail_errors
+        error = np.where(effect < self.value, below, above)
+        score = np.abs(effect - self.value) / np.where(error > 0, error, np.nan)
+        by_tail = np.where(error > 0, 2 * stdtr(self.df, -score), 0)
+        return np.asarray(np.maximum(self._redrawn_p_value(effect), by_tail))
+
+    def _redrawn_p_value(self, effect: float | Floats) -> Floats:
         shown = effect * self.relative_load
         effect = np.clip(self.value, np.minimum(effect, shown), np.maximum(effect, shown))
         tail = np.minimum(*self._tails(self.value - effect))

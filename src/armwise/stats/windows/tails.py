@@ -1,0 +1,23 @@
+"""The A/B default's allowance for large effects on heavy tails, over a switchback's units."""
+
+import numpy as np
+
+from armwise.stats.moments import Floats
+from armwise.stats.tails import Tails, away_from_zero
+
+
+def tail_errors(value: float, std_error: float, contrast: Floats, residuals: Floats) -> Floats:
+    """One run's least errors below and above.
+
+    Redrawing tests an effect that shifts every row alike. One that multiplies the outcome also
+    multiplies its tail, which the smaller arm may lack.
+    """
+    arms = np.array([contrast > 0, contrast < 0])
+    units, parts = arms.sum(axis=1), arms @ (contrast * residuals) ** 2
+    if not (std_error > 0 and units.all() and parts.any()):
+        return np.zeros(2)
+    square, variance = np.mean(residuals**2), np.array([std_error**2])
+    pooled = variance * square * (contrast @ contrast) / parts.sum()
+    skewness = float(np.mean(residuals**3) / square**1.5)
+    tails = Tails(skewness, units, np.array([[1, -1]]) / units, parts[None])
+    return np.array(away_from_zero(value, tails.errors(variance, pooled, 0 * variance)[0]))
