@@ -16,7 +16,7 @@ def regions_by_name(monkeypatch):
     """For a test that repeats a switchback's random draws, which follow the regions' order."""
     import numpy as np  # only after the threads are set
 
-    def by_name(observed, *_):
-        return np.arange(len(observed.grid.regions))
+    def by_name(_, group, *__):
+        return np.arange(group.max() + 1)
 
-    monkeypatch.setattr("armwise.switchback.observed.Observed.region_ranks", by_name)
+    monkeypatch.setattr("armwise.switchback.observed.Observed.ranks", by_name)
