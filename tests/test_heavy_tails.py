@@ -7,6 +7,9 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import armwise
+from armwise.stats.resampling.poisson import Resampler
+from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
+from armwise.stats.tails import away_from_zero
 
 from support.calibrate import samples
 from support.promotions import analyze
@@ -92,3 +95,49 @@ def test_a_policys_value_keeps_its_interval_when_a_shift_changes_its_sign():
         for result in (factorial(table.assign(y=table.y - by)).policies for by in (0, 1_000))
     )
     assert shifted + 1_000 == pytest.approx(usual, rel=1e-6)
+
+
+def converted(control, treated):
+    """From each arm's units and events."""
+    table = pd.concat(
+        pd.DataFrame({"arm": arm, "y": np.arange(units) < events})
+        for arm, (units, events) in {"control": control, "on": treated}.items()
+    )
+    return ab_effect(table, {"y": armwise.mean("y")})
+
+
+@pytest.mark.parametrize("estimate", [-1e-17, 0.0, 1e-17])
+def test_rounding_does_not_pick_the_side_of_a_tie(estimate):
+    assert away_from_zero(estimate, np.array([1.0, 2.0])) == (1, 2)
+
+
+def test_one_more_unit_hardly_moves_the_lifts_interval():
+    even, odd = (converted((1_000, 5), (units, 15)) for units in (1_000, 1_001))
+    assert odd.lift_high == pytest.approx(even.lift_high, rel=0.01)
+
+
+def test_an_arm_without_events_is_not_certain_to_have_lost_them_all():
+    found = converted((1_000, 6), (1_000, 0))
+    assert (found.lift_low, found.lift_high) == pytest.approx((-1, found.ci_high / 0.006))
+
+
+def test_a_ratio_of_two_negative_totals_has_the_same_interval():
+    table = whales(0.15).assign(orders=np.resize([1, 2, 5], 180))
+    usual, negated = (
+        ab_effect(own, {"y": armwise.ratio("y", "orders")})
+        for own in (table, table.assign(y=-table.y, orders=-table.orders))
+    )
+    for name in ("p_value", "ci_low", "ci_high"):
+        assert getattr(negated, name) == pytest.approx(getattr(usual, name))
+
+
+def test_a_statistic_has_the_degrees_of_freedom_of_its_influential_units():
+    values = np.random.default_rng(0).lognormal(0, 2, (2, 50))
+    arms = tuple(ArmRows(np.mean, (own,), np.arange(50)) for own in values)
+    found = statistic_bootstrap(arms, [Resampler(200, (arm,)) for arm in range(2)]).guard
+    # A unit's pull on a mean is its deviation, so the sum of squared shares is the kurtosis / n.
+    kurtosis = stats.kurtosis(values, axis=1, fisher=False)
+    inverse = 1 / 49 + (kurtosis / 50 - 3 / 52) / 2
+    shares = np.array([found.treated.variance, found.control.variance]) / found.variance
+    assert found.df == pytest.approx(1 / (shares**2 @ inverse))
+    assert found.df < 49  # the fewest that the numbers of units alone could give

@@ -61,6 +61,8 @@ def test_the_ab_default_holds_where_welch_does_not(words, breaks_welch):
         ("switchback", "A sum over very unequal units", 800),
         ("large", "A/B, a strong covariate; 600 units, 95/5, +100%", 1_000),
         ("large", "a strong covariate; 900 units, arms up to 8:1, -50%", 400),
+        ("large", "10/10/80", 600),
+        ("large", "(np.std)`, σ 2", 150),
         ("parallel", "Revenue", 300),
         ("payback", "8:1; a fixed cost", 200),
         ("looks", "heavy-tailed", 200),

@@ -40,11 +40,9 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
     fits, reasons = pair.fullest_fit()
     if not any(fit.variance for fit in fits):
         raise no_variation(fits[0].value, fits[1].value, adjusted=True)
-    with_cubes = fits, plain
-    if skew_from is not None:
-        narrow = PairOfArms(skew_from, arm, control)
-        with_cubes = narrow.fullest_fit()[0], narrow.fit(set())
-    difference = _difference(fits, *map(corrections.residual_skewness, with_cubes))
+    skew_fits = fits if skew_from is None else PairOfArms(skew_from, arm, control).fullest_fit()[0]
+    tail_errors = corrections.tail_errors(fits, skew_from or cells, pair.arms)
+    difference = _difference(fits, corrections.residual_skewness(skew_fits), tail_errors)
 
     unused = unused_covariates(cells, fits[0].design, fits[0].kept)
     reasons = dict.fromkeys(pair.merged, TOO_THIN) | reasons
@@ -113,7 +111,7 @@ def _is_sound(fits: Pair) -> bool:
     )
 
 
-def _difference(fits: Pair, skewness: float, outcome_skewness: float) -> Difference:
+def _difference(fits: Pair, skewness: float, tail_errors: tuple[float, float]) -> Difference:
     treated, control = (ArmValue(fit.value, fit.variance, fit.design.units) for fit in fits)
     return Difference(
         treated,
@@ -125,5 +123,5 @@ def _difference(fits: Pair, skewness: float, outcome_skewness: float) -> Differe
         silent_arm_error=corrections.silent_arm_error(fits, skewness),
         allowance=corrections.allowance_for_slopes(fits)
         + corrections.allowance_for_few_events(fits, skewness),
-        tail_errors=corrections.tail_errors(fits, outcome_skewness),
+        tail_errors=tail_errors,
     )

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from armwise.stats.arm_fit import ArmFit
-from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Cells
 from armwise.stats.inference import satterthwaite
+from armwise.stats.moments import Floats
 from armwise.stats.tails import Tails, away_from_zero
 
 Pair = tuple[ArmFit, ArmFit]
@@ -33,7 +34,7 @@ def residual_skewness(fits: Pair) -> float:
     """
     units = sum(fit.design.units for fit in fits)
     second = sum(fit.squares for fit in fits) / units
-    third = sum(fit.cubes or 0.0 for fit in fits) / units
+    third = sum((fit.cubes or 0.0) * np.sign(fit.denominator) for fit in fits) / units
     return float(third / second**1.5) if second else 0.0
 
 
@@ -64,12 +65,29 @@ def silent_arm_error(fits: Pair, skewness: float) -> float:
     return max(pooled_error(fits), 2 * event * _per_event(silent[0]))
 
 
-def tail_errors(fits: Pair, outcome_skewness: float) -> tuple[float, float]:
-    units = np.array([fit.design.units for fit in fits])
+def tail_errors(fits: Pair, cells: Cells, pair: list[int]) -> tuple[float, float]:
+    """The effect is for the units of all arms, so a tail counts in whichever arm it shows."""
+    count, (squares, cubes) = cells.by_arm.count, _outcome_moments(cells)
+    square, in_pair = squares.sum() / count.sum(), squares[pair].sum() / count[pair].sum()
+    if not in_pair > 0:
+        return 0.0, 0.0
+    units, pooled = count[pair], pooled_error(fits) ** 2
+    elsewhere = (1 - units.sum() / count.sum()) * pooled * max(square / in_pair - 1, 0)
     variances = np.array([[fit.variance for fit in fits]])
-    tails = Tails(outcome_skewness, units, np.array([[1, -1]]) / units, variances)
-    terms = np.array([[variances.sum()], [pooled_error(fits) ** 2], [allowance_for_slopes(fits)]])
+    tails = Tails(cubes / count.sum() / square**1.5, units, np.array([[1, -1]]) / units, variances)
+    terms = np.array([[variances.sum()], [pooled], [allowance_for_slopes(fits) + elsewhere]])
     return away_from_zero(fits[0].ratio - fits[1].ratio, tails.errors(*terms)[0])
+
+
+def _outcome_moments(cells: Cells) -> tuple[Floats, float]:
+    """Of the residuals without covariates: each arm's sum of squares, and the sum of all cubes."""
+    arms, own = cells.by_arm, slice(FIRST_COVARIATE)
+    top, bottom = arms.mean[:, own].T
+    slopes = np.column_stack([np.sign(bottom), -top / np.where(bottom, np.abs(bottom), np.inf)])
+    squares = np.maximum(np.einsum("gij,gi,gj->g", arms.cross[:, own, own], slopes, slopes), 0)
+    if arms.third is None:
+        return squares, 0.0
+    return squares, float(np.einsum("gijk,gi,gj,gk->", arms.third[:, own, own, own], *[slopes] * 3))
 
 
 def allowance_for_slopes(fits: Pair) -> float:

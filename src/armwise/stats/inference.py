@@ -1,7 +1,7 @@
 """From a difference and its variance to p-values and intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from scipy.special import stdtr, stdtrit
@@ -90,8 +90,7 @@ class Difference:
         """
         if not self.control.value:
             return None, None
-        below, above = self._reaches(alpha)
-        return self._lift_bound(-1, below, alpha), self._lift_bound(1, above, alpha)
+        return self._lift_with_tail(-1, alpha), self._lift_with_tail(1, alpha)
 
     @property
     def _spread(self) -> float:
@@ -116,8 +115,21 @@ class Difference:
         reach = max(t if score > 0 else -t, 0) * self._spread
         return max(reach, abs(score) * self.pooled_error) if root < 0 else reach
 
+    def _lift_with_tail(self, side: int, alpha: float) -> float | None:
+        """An unseen tail makes one arm larger, so it never brings the control nearer to zero."""
+        reach = replace(self, tail_errors=(0.0, 0.0))._reaches(alpha)[side > 0]
+        if (bound := self._lift_bound(side, reach, alpha)) is None:
+            return None
+        tail = (self._reaches(alpha)[side > 0] - reach) / abs(self.control.value)
+        if side * self.control.value > 0:
+            return bound + side * tail
+        return bound + side * max(1 - side * bound, 0) * tail / (1 + tail)
+
     def _lift_bound(self, side: int, reach: float, alpha: float) -> float | None:
         treated_part, control_part = self._shares_of(reach, alpha)
+        if not self.treated.variance and side * self.estimate < 0:
+            # An arm without events would otherwise have the lift -100% for certain.
+            treated_part, control_part = reach**2, 0.0
         scale = abs(self.control.value)
         sign = math.copysign(1, self.control.value)
         lift = self.estimate / scale

@@ -26,7 +26,7 @@ class Tails:
     weights: Floats  # of one unit, on any scale
     variances: Floats  # that each arm adds, on any scale
 
-    def errors(self, variance: Floats, pooled: Floats, of_slopes: Floats) -> Floats:
+    def errors(self, variance: Floats, pooled: Floats, allowance: Floats) -> Floats:
         """(sums, 2): the least error below and above; zero where there are units enough."""
         weights = self.weights / np.sqrt(self.weights**2 @ self.units)[:, None]
         shares = self.variances / np.maximum(self.variances.sum(axis=1, keepdims=True), 1e-300)
@@ -36,9 +36,11 @@ class Tails:
         stretch = 1 + _STRETCH_PER_SKEW * np.clip(by_spread, by_size, 1)
         unseen = by_size * np.maximum(pooled - variance, 0)
         is_heavy = _UNITS_PER_SKEW * (by_side * (np.abs(weights) ** 3 @ self.units)) ** 2 > 1
-        return np.asarray(is_heavy * stretch * np.sqrt(variance + of_slopes + unseen)).T
+        return np.asarray(is_heavy * stretch * np.sqrt(variance + allowance + unseen)).T
 
 
 def away_from_zero(estimate: float, errors: Floats) -> tuple[float, float]:
     """Of a difference. Were it zero the arms would be alike, so that end and the p-value stand."""
-    return (0.0, float(errors[1])) if estimate > 0 else (float(errors[0]), 0.0)
+    # Rounding must not pick the side of a tie.
+    tie = 1e-9 * errors.max()
+    return float(errors[0] * (estimate <= tie)), float(errors[1] * (estimate >= -tie))

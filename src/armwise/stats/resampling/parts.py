@@ -46,6 +46,9 @@ class InParts:
         )
         return sum(each, np.zeros(resampler.resamples))
 
+    def pulls(self) -> Floats:
+        return np.concatenate([share * part.pulls() for share, part in self._shares()])
+
     def _shares(self) -> Iterator[tuple[float, ArmRows]]:
         parts = (ArmRows(self.function, *rows) for rows in self.parts())
         return ((part.units / self.units, part) for part in parts)

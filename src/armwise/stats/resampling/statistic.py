@@ -16,6 +16,7 @@ from armwise.stats.resampling.poisson import Resampler
 _MOST_ALIKE = 0.5
 # Skew cancels between arms whose sizes are within this factor.
 _EVEN = 1.2
+_JACKKNIFE_GROUPS = 50
 
 
 class Resamplable(Protocol):
@@ -25,6 +26,8 @@ class Resamplable(Protocol):
     def value(self, copies: int = 1) -> float: ...
 
     def draws(self, resampler: Resampler, rate: float = 1.0) -> Floats: ...
+
+    def pulls(self) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,16 @@ class ArmRows:
             # Here, because a mean over an arm's parts would vary even where no part does.
             _require_variety(draws)
         return draws
+
+    def pulls(self) -> Floats:
+        """How far each of some groups of units moves the value, by leaving it out."""
+        groups = min(_JACKKNIFE_GROUPS, self.units)
+        if groups < 2:
+            return np.zeros(0)
+        group = self.unit % groups
+        without = np.array([self.value((group != own).astype(np.intp)) for own in range(groups)])
+        without = without[np.isfinite(without)]
+        return np.asarray(without.sum() / max(len(without), 1) - without)
 
 
 def _require_variety(draws: Floats) -> None:
@@ -86,11 +99,21 @@ def statistic_bootstrap(
         treated,
         control,
         estimate=treated.value - control.value,
-        df=satterthwaite(variances, (treated.units - 1, control.units - 1)),
+        df=satterthwaite(variances, (_df(arms[0]), _df(arms[1]))),
         skewness=float(np.clip(skewness, -1, 1)),
         pooled_error=pooled_error,
     )
     return Bootstrap(guard, *draws)
+
+
+def _df(arm: Resamplable) -> float:
+    """An error that rests on a few extreme units has only as many degrees of freedom."""
+    squares = arm.pulls() ** 2
+    if not squares.any():
+        return arm.units - 1
+    shares = squares / squares.sum()
+    beyond_normal = max(float(shares @ shares) - 3 / (len(shares) + 2), 0)
+    return 1 / (1 / (arm.units - 1) + beyond_normal / 2)
 
 
 def _arm_value(arm: Resamplable, draws: Floats) -> ArmValue:
