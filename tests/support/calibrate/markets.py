@@ -45,6 +45,8 @@ class Market:
     outcome: str = "minutes"  # or "heavy", "converted", "ratio" or "total"
     blanks: float | None = None  # the covariate's share of them; None for no covariate
     effect: str = "constant"  # or "load", "volume" or "carryover"
+    spend_spread: float = 1.5  # the sd of a row's log spend
+    spend_lift: float = 0.3
 
     @cached_property
     def grid(self):
@@ -79,9 +81,11 @@ class Market:
             return 1.0 * (luck < chance), ones, 1.0 * (luck < 1.5 * chance) - (luck < chance)
         if self.outcome == "minutes":
             return 30 + 2 * level + 4 * covariate + rng.normal(0, 6, len(level)), ones, -2 * ones
-        spend = np.exp(0.15 * level + 0.5 * covariate + rng.normal(0, 1.5, len(level)))
+        spend = np.exp(
+            0.15 * level + 0.5 * covariate + rng.normal(0, self.spend_spread, len(level))
+        )
         items = rng.poisson(1.5, len(level)) * 1.0 if self.outcome == "ratio" else ones
-        return spend * items, items, 0.3 * spend * items
+        return spend * items, items, self.spend_lift * spend * items
 
     def truth(self, rows):
         """What a launch changes, over these rows."""

@@ -75,6 +75,16 @@ MARKETS = {
     "Carryover": Market(effect="carryover"),
     "Carryover, balanced in region-days": Market(effect="carryover", balance="region-day"),
     "Enough units for a t-test": Market(regions=16, days=28, rate=2, trend=0.1),
+    "Very unequal units, an effect by load, a small control": Market(
+        share=0.95, size_spread=1.2, effect="load"
+    ),
+    "Very heavy tails, +100%": Market(outcome="heavy", share=0.2, spend_spread=2, spend_lift=1),
+    "Very heavy tails, -50%, a small control": Market(
+        outcome="heavy", share=0.9, spend_spread=2, spend_lift=-0.5
+    ),
+    "A sum with very heavy tails, -50%, a small control": Market(
+        outcome="total", share=0.95, spend_spread=2, spend_lift=-0.5
+    ),
 }
 RETUNED = {
     "Few units": Market(regions=1, days=2, hours=3),
