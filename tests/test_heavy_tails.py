@@ -1,5 +1,7 @@
 """The end of an interval that a large effect on a heavy tail moves, against sums over the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,9 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import armwise
+from armwise.stats.inference import ArmValue, Difference
+from armwise.stats.policies.contrasts import Ratio
+from armwise.stats.policies.payback import periods, skewed_scores
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 from armwise.stats.tails import away_from_zero
@@ -141,3 +146,15 @@ def test_a_statistic_has_the_degrees_of_freedom_of_its_influential_units():
     shares = np.array([found.treated.variance, found.control.variance]) / found.variance
     assert found.df == pytest.approx(1 / (shares**2 @ inverse))
     assert found.df < 49  # the fewest that the numbers of units alone could give
+
+
+def test_a_costs_tail_makes_payback_later_but_leaves_a_clear_margin_clear():
+    cost, margin = (Difference(ArmValue(x, 1, 99), ArmValue(0, 0, 99), x, 1e9) for x in (5, 2.5))
+    usual, heavy = (
+        periods(Ratio(5, 2.5, 1, 0, 1), skewed_scores(own, margin, 0.05))
+        for own in (cost, replace(cost, tail_errors=(0.0, 2.0)))
+    )
+    assert heavy[:2] == usual[:2]
+    assert heavy[2] > usual[2]
+    # At the bound, cost less payback times margin is 1.96 errors from zero.
+    assert (heavy[2] * 2.5 - 5) / np.hypot(2, heavy[2]) == pytest.approx(stats.norm.ppf(0.975))

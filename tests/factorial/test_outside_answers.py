@@ -84,7 +84,7 @@ def test_heterogeneity_is_the_robust_score_test():
 def test_a_payback_interval_holds_the_periods_that_no_test_rejects(cost, margin):
     grid = np.r_[0:50:0.001]
     accepted = grid[(cost - grid * margin) ** 2 <= 4 * (1 - 2 * 0.3 * grid + grid**2)]
-    estimate, low, high = periods(Ratio(cost, margin, 1, 0.3, 1), (2, 2))
+    estimate, low, high = periods(Ratio(cost, margin, 1, 0.3, 1), (2, 2, 2))
     if cost < -2:
         assert (estimate, low, high) == (0, 0, 0)
         return

@@ -42,7 +42,7 @@ class PaybackFits:
         skewed = np.transpose([skewed_scores(*pair, alpha) for pair in pairs])
         scores = stretch * np.maximum(skewed, -stdtrit(df, alpha / 2))
         figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, *scores])
-        found = (periods(Ratio(*own[:5]), (own[5], own[6]), luck) for own in figures.T.tolist())
+        found = (periods(Ratio(*own[:5]), own[5:], luck) for own in figures.T.tolist())
         return [
             Payback.of(counts, self.days) if change.any() else None
             for counts, change in zip(found, changes, strict=True)

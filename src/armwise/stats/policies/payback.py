@@ -1,6 +1,8 @@
 """How many periods of added margin it takes to earn an added cost back."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from armwise.stats.inference import Difference
 from armwise.stats.policies.contrasts import Ratio
@@ -8,8 +10,12 @@ from armwise.stats.policies.contrasts import Ratio
 
 def skewed_scores(
     cost: Difference | None, margin: Difference | None, alpha: float
-) -> tuple[float, float]:
-    """How many standard errors payback reaches to be sooner and later. None is a constant."""
+) -> tuple[float, float, float]:
+    """The standard errors that payback reaches to be sooner and later, and the cost to be dearer.
+
+    None is a constant. The later score also decides whether the margin is clear, so it leaves out
+    the cost's heavy tail, which has no bearing on that.
+    """
 
     def reaches(change: Difference | None) -> list[float]:
         if change is None:
@@ -17,17 +23,21 @@ def skewed_scores(
         return [abs(end - change.estimate) / change.std_error for end in change.interval(alpha)]
 
     (cheaper, dearer), (poorer, richer) = reaches(cost), reaches(margin)
-    return max(cheaper, richer), max(dearer, poorer)
+    without_tail = reaches(cost and replace(cost, tail_errors=(0.0, 0.0)))[1]
+    return max(cheaper, richer), max(without_tail, poorer), dearer
 
 
 def periods(
-    ratio: Ratio, scores: tuple[float, float], luck: float = 0.0
+    ratio: Ratio, scores: Sequence[float], luck: float = 0.0
 ) -> tuple[float | None, float | None, float | None]:
     """The estimate and the bounds of cost over margin; None stands for never.
 
-    Skew makes the bounds lie at different `scores`, in standard errors.
+    Skew makes the bounds lie at different `scores`, which are as from `skewed_scores`.
     """
-    (_, low, _), (estimate, _, high) = (_periods(ratio, score, luck) for score in scores)
+    sooner, later, dearer = scores
+    with_tail = ratio.top_variance * (dearer / later) ** 2 if dearer > later else ratio.top_variance
+    low = _periods(ratio, sooner, luck)[1]
+    estimate, _, high = _periods(replace(ratio, top_variance=with_tail), later, luck)
     return (None, None, None) if low is None else (estimate, low, high)
 
 
