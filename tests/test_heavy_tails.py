@@ -12,6 +12,7 @@ import armwise
 from armwise.stats.inference import ArmValue, Difference
 from armwise.stats.policies.contrasts import Ratio
 from armwise.stats.policies.payback import periods, skewed_scores
+from armwise.stats.policies.winner import Luck
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 from armwise.stats.tails import away_from_zero
@@ -158,3 +159,11 @@ def test_a_costs_tail_makes_payback_later_but_leaves_a_clear_margin_clear():
     assert heavy[2] > usual[2]
     # At the bound, cost less payback times margin is 1.96 errors from zero.
     assert (heavy[2] * 2.5 - 5) / np.hypot(2, heavy[2]) == pytest.approx(stats.norm.ppf(0.975))
+
+
+@pytest.mark.parametrize("skewness", [-0.25, 0, 0.25])
+def test_a_winners_interval_ends_at_zero_where_its_p_value_is_alpha(skewness):
+    luck = Luck(0.0, np.random.default_rng(0).normal(size=(40_000, 8)).max(axis=1))
+    even = Difference(ArmValue(0, 1, 9), ArmValue(0, 0, 99), 0.0, 12, skewness, pooled_error=1)
+    just_clear = replace(even, estimate=luck.reach(even, 1, 0.05))
+    assert luck.p_value(just_clear, 1) == pytest.approx(0.05, abs=1e-4)

@@ -60,7 +60,7 @@ class ArmFit:
     def variance(self) -> float:
         return float(self._variance_weights @ self._cell_squares) if self.squares else 0.0
 
-    @property
+    @cached_property
     def outlier_variance(self) -> float:
         """What the jackknife adds to `variance` for units with outlying covariates.
 
@@ -72,7 +72,7 @@ class ArmFit:
         excess = np.maximum(leverage - 2 * len(self.kept) / design.units, 0)
         return float((self._variance_weights * excess / (1 - excess)) @ self._cell_squares)
 
-    @property
+    @cached_property
     def variance_per_square(self) -> float:
         """The ratio's variance if every residual had the variance one."""
         return float(self.design.squares(self._weights).sum()) / self.denominator**2

@@ -31,12 +31,12 @@ class Luck:
 
     def reach(self, change: Difference, direction: int, alpha: float) -> float:
         """How far the winner's interval reaches toward less gain."""
-        own = abs(change.interval(alpha)[direction < 0] - change.estimate)
+        # One comparison at this level errs as often as the search does at alpha.
+        level = float(2 * ndtr(self.stretch(alpha) * ndtri(alpha / 2)))
+        own = abs(change.interval(level)[direction < 0] - change.estimate)
         if self._errors is None:
             return own
-        return self.stretch(alpha) * max(
-            own, float(-stdtrit(change.df, alpha / 2)) * _error(change)
-        )
+        return max(own, float(-stdtrit(change.df, level / 2)) * _error(change))
 
     def p_value(self, change: Difference, direction: int) -> float:
         gain = direction * change.estimate
