@@ -1,6 +1,7 @@
 """Two stray quotes in a text file make one cell of the rows between them."""
 
 import re
+from collections.abc import Sequence
 
 from armwise.data.delimited import Layout
 from armwise.data.engine import Table
@@ -26,9 +27,7 @@ def require_no_joined_rows(table: Table, layout: Layout, title: str) -> None:
     """Unlike a cell of prose, such a cell has a row's separators for each of its line breaks."""
     mark, per_row = layout.delimiter, len(layout.header) - 1
     cells = list(map(column, table.columns()))
-    padded = any_of(cell.like(text(" %")) for cell in cells)
-    rows, padded_rows = table.summarize([count_rows(), count_where(padded)])
-    is_spaced = layout.is_spaced or mark not in ",;" or 2 * padded_rows >= rows
+    is_spaced = layout.is_spaced or mark not in ",;" or _is_mostly_padded(table, cells)
 
     def is_joined(cell: Expr) -> Expr:
         breaks, marks = _count(replaced(cell, _BREAK, "\n"), "\n"), _count(cell, mark)
@@ -49,6 +48,12 @@ def require_no_joined_rows(table: Table, layout: Layout, title: str) -> None:
             "rows would be lost. Remove stray quotes. If it is one cell, remove its line breaks, "
             "or save the table as xlsx or Parquet."
         )
+
+
+def _is_mostly_padded(table: Table, cells: Sequence[Expr]) -> bool:
+    padded = any_of(cell.like(text(" %")) for cell in cells)
+    rows, padded_rows = table.summarize([count_rows(), count_where(padded)])
+    return bool(2 * padded_rows >= rows)
 
 
 def _count(cell: Expr, character: str) -> Expr:

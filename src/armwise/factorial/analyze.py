@@ -19,7 +19,7 @@ from armwise.common.units import Population, open_experiment
 from armwise.factorial.effects import fit_all
 from armwise.factorial.features import by_features
 from armwise.factorial.payback import payback_fits
-from armwise.factorial.policies import ranked, ranking_metric
+from armwise.factorial.policies import Evidence, ranked, ranking_metric
 from armwise.factorial.terms import Terms
 from armwise.factorial.validation import held_out_check, validate
 from armwise.factorial.verdict import verdict_on
@@ -49,7 +49,7 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         validation = [test.validation for test in tests]
         featured = by_features(inputs, population, terms, list(fits), validation, look)
         closer = look_closer(population, look, effects, estimate, estimate)
-        paybacks = payback_fits(population, terms)
+        evidence = Evidence(terms, fits, effects, payback_fits(population, terms))
 
     kept = {
         name: list(map(summary.cells.units, range(len(arms))))
@@ -65,8 +65,8 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         *featured.checks,
     )
     health = tuple(check for check in possible_checks if check)
-    candidates = ranked(terms, fits, effects, paybacks, look)
-    winner = winner_of(candidates, terms, fits, effects, paybacks, look)
+    candidates = ranked(evidence, look)
+    winner = winner_of(candidates, evidence, look)
     verdict = verdict_on(winner, candidates, health, terms, look)
     return FactorialAnalysis(
         **look.heading(method, verdict),

@@ -31,24 +31,29 @@ class Candidate:
     record: RankedPolicy
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """What policies are ranked and valued on."""
+
+    terms: Terms
+    fits: Mapping[str, Fit]
+    factor_effects: Sequence[FactorEffect]
+    paybacks: PaybackFits | None
+
+
 def ranking_metric(spec: ExperimentSpec) -> str:
     """The first primary metric, or else the first of all."""
     return min(spec.metrics, key=lambda name: spec.metrics[name].role != "primary")
 
 
-def ranked(
-    terms: Terms,
-    fits: Mapping[str, Fit],
-    factor_effects: Sequence[FactorEffect],
-    paybacks: PaybackFits | None,
-    look: Look,
-) -> list[Candidate]:
+def ranked(evidence: Evidence, look: Look) -> list[Candidate]:
+    terms, fits, paybacks = evidence.terms, evidence.fits, evidence.paybacks
     spec, leader = look.stated, ranking_metric(look.stated)
     if leader not in fits:
         return []
     sign = spec.metrics[leader].direction
     guarded = {
-        name: [effect for effect in factor_effects if effect.metric == name]
+        name: [effect for effect in evidence.factor_effects if effect.metric == name]
         for name, metric in spec.metrics.items()
         if name != leader and metric.role != "secondary"
     }

@@ -1,31 +1,23 @@
 """The policy to ship, valued with the luck of having been chosen taken out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from armwise.common.look import Look
-from armwise.factorial.payback import PaybackFits
-from armwise.factorial.policies import Candidate, ranked, ranking_metric
+from armwise.factorial.policies import Candidate, Evidence, ranked, ranking_metric
 from armwise.factorial.terms import Terms
 from armwise.factorial.verdict import decision_on, open_questions
-from armwise.results.factorial import FactorEffect, Winner
+from armwise.results.factorial import Winner
 from armwise.results.records import Effect
 from armwise.stats.policies.contrasts import Contrast, contrasts
 from armwise.stats.policies.fit import Fit
 from armwise.stats.policies.winner import Luck, luck_of
 
 
-def winner_of(
-    candidates: Sequence[Candidate],
-    terms: Terms,
-    fits: Mapping[str, Fit],
-    factor_effects: Sequence[FactorEffect],
-    paybacks: PaybackFits | None,
-    look: Look,
-) -> Winner | None:
+def winner_of(candidates: Sequence[Candidate], evidence: Evidence, look: Look) -> Winner | None:
     """The best viable policy but the reference; or if none is viable, the best.
 
     While its margins or its payback are open, it yields to one that can ship.
@@ -34,30 +26,24 @@ def winner_of(
     if not others:
         return None
     best, *rest = [candidate for candidate in others if candidate.record.viable] or others[:1]
-    winner = _valued(best, candidates, terms, fits, factor_effects, paybacks, look)
+    winner = _valued(best, candidates, evidence, look)
     if not rest or not open_questions(winner.effects, winner.payback, look.stated):
         return winner
     # Among many policies some clear a margin by chance, so they share one alpha.
-    strictly = ranked(terms, fits, factor_effects, paybacks, look.shared_by(len(others)))
+    strictly = ranked(evidence, look.shared_by(len(others)))
     for candidate in rest:
         record = strictly[candidate.record.rank - 1].record
         if not open_questions(record.predictions, record.payback, look.stated):
-            other = _valued(candidate, candidates, terms, fits, factor_effects, paybacks, look)
+            other = _valued(candidate, candidates, evidence, look)
             return other if decision_on(other, candidate.record, look)[0] == "ship" else winner
     return winner
 
 
 def _valued(
-    best: Candidate,
-    candidates: Sequence[Candidate],
-    terms: Terms,
-    fits: Mapping[str, Fit],
-    factor_effects: Sequence[FactorEffect],
-    paybacks: PaybackFits | None,
-    look: Look,
+    best: Candidate, candidates: Sequence[Candidate], evidence: Evidence, look: Look
 ) -> Winner:
-    leader = ranking_metric(look.stated)
-    fit, sign, spec = fits[leader], best.effects[leader].direction, look.spec
+    terms, paybacks, leader = evidence.terms, evidence.paybacks, ranking_metric(look.stated)
+    fit, sign, spec = evidence.fits[leader], best.effects[leader].direction, look.spec
     luck = luck_of(
         terms.space,
         best.run,
@@ -75,10 +61,10 @@ def _valued(
         (payback,) = paybacks.of(
             best.change[None], look, luck.bias / change.std_error, luck.stretch(alpha)
         )
-    for effect in factor_effects:
+    for effect in evidence.factor_effects:
         if effect.finding == "constant":
             effects[effect.metric] = replace(effects[effect.metric], finding="constant")
-    units = {effect.metric: effect for effect in factor_effects[::-1]}
+    units = {effect.metric: effect for effect in evidence.factor_effects[::-1]}
     return Winner(
         rank=best.record.rank,
         levels=best.record.levels,

@@ -142,6 +142,8 @@ def everyone(inputs: Inputs, features: Sequence[str]) -> Iterator[People]:
 def _in_order_of_data(population: Population, metric: str) -> Population:
     """The control, then the arms by size and total, so that their names do not decide folds."""
     (control, *others), units = population.shares, population.units
+    if len(others) < 2:
+        return population
     total = call("SUM", or_zero(units.outcomes[metric].numerator))
     arms, totals = units.table.where(is_known(units.arm)).fetch([total], [units.arm], MOST_ARMS)
     total_of = dict(zip(arms, totals, strict=True))

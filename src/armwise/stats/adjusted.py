@@ -41,8 +41,8 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
     if not any(fit.variance for fit in fits):
         raise no_variation(fits[0].value, fits[1].value, adjusted=True)
     skew_fits = fits if skew_from is None else PairOfArms(skew_from, arm, control).fullest_fit()[0]
-    tail_errors = corrections.tail_errors(fits, skew_from or cells, pair.arms)
-    difference = _difference(fits, corrections.residual_skewness(skew_fits), tail_errors)
+    skewness = corrections.residual_skewness(skew_fits)
+    difference = _difference(fits, skewness, skew_from or cells, pair.arms)
 
     unused = unused_covariates(cells, fits[0].design, fits[0].kept)
     reasons = dict.fromkeys(pair.merged, TOO_THIN) | reasons
@@ -111,7 +111,8 @@ def _is_sound(fits: Pair) -> bool:
     )
 
 
-def _difference(fits: Pair, skewness: float, tail_errors: tuple[float, float]) -> Difference:
+def _difference(fits: Pair, skewness: float, with_cubes: Cells, arms: list[int]) -> Difference:
+    of_slopes = corrections.allowance_for_slopes(fits)
     treated, control = (ArmValue(fit.value, fit.variance, fit.design.units) for fit in fits)
     return Difference(
         treated,
@@ -121,7 +122,6 @@ def _difference(fits: Pair, skewness: float, tail_errors: tuple[float, float]) -
         skewness=corrections.skewness_of_difference(fits, skewness),
         pooled_error=corrections.pooled_error(fits),
         silent_arm_error=corrections.silent_arm_error(fits, skewness),
-        allowance=corrections.allowance_for_slopes(fits)
-        + corrections.allowance_for_few_events(fits, skewness),
-        tail_errors=tail_errors,
+        allowance=of_slopes + corrections.allowance_for_few_events(fits, skewness),
+        tail_errors=corrections.tail_errors(fits, with_cubes, arms, of_slopes),
     )

@@ -8,7 +8,7 @@ from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Cells
 from armwise.stats.inference import satterthwaite
 from armwise.stats.moments import Floats
-from armwise.stats.tails import Tails, away_from_zero
+from armwise.stats.tails import of_two_arms
 
 Pair = tuple[ArmFit, ArmFit]
 
@@ -65,7 +65,7 @@ def silent_arm_error(fits: Pair, skewness: float) -> float:
     return max(pooled_error(fits), 2 * event * _per_event(silent[0]))
 
 
-def tail_errors(fits: Pair, cells: Cells, pair: list[int]) -> tuple[float, float]:
+def tail_errors(fits: Pair, cells: Cells, pair: list[int], of_slopes: float) -> tuple[float, float]:
     """The effect is for the units of all arms, so a tail counts in whichever arm it shows."""
     count, (squares, cubes) = cells.by_arm.count, _outcome_moments(cells)
     square, in_pair = squares.sum() / count.sum(), squares[pair].sum() / count[pair].sum()
@@ -73,10 +73,16 @@ def tail_errors(fits: Pair, cells: Cells, pair: list[int]) -> tuple[float, float
         return 0.0, 0.0
     units, pooled = count[pair], pooled_error(fits) ** 2
     elsewhere = (1 - units.sum() / count.sum()) * pooled * max(square / in_pair - 1, 0)
-    variances = np.array([[fit.variance for fit in fits]])
-    tails = Tails(cubes / count.sum() / square**1.5, units, np.array([[1, -1]]) / units, variances)
-    terms = np.array([[variances.sum()], [pooled], [allowance_for_slopes(fits) + elsewhere]])
-    return away_from_zero(fits[0].ratio - fits[1].ratio, tails.errors(*terms)[0])
+    variances = np.array([fit.variance for fit in fits])
+    return of_two_arms(
+        fits[0].ratio - fits[1].ratio,
+        cubes / count.sum() / square**1.5,
+        units,
+        variances,
+        variance=variances.sum(),
+        pooled=pooled,
+        allowance=of_slopes + elsewhere,
+    )
 
 
 def _outcome_moments(cells: Cells) -> tuple[Floats, float]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, Self
 
 from scipy.special import stdtr, stdtrit
 
@@ -92,6 +92,9 @@ class Difference:
             return None, None
         return self._lift_with_tail(-1, alpha), self._lift_with_tail(1, alpha)
 
+    def without_tails(self) -> Self:
+        return replace(self, tail_errors=(0.0, 0.0))
+
     @property
     def _spread(self) -> float:
         return math.sqrt(self.variance + self.allowance)
@@ -117,7 +120,7 @@ class Difference:
 
     def _lift_with_tail(self, side: int, alpha: float) -> float | None:
         """An unseen tail makes one arm larger, so it never brings the control nearer to zero."""
-        reach = replace(self, tail_errors=(0.0, 0.0))._reaches(alpha)[side > 0]
+        reach = self.without_tails()._reaches(alpha)[side > 0]
         if (bound := self._lift_bound(side, reach, alpha)) is None:
             return None
         tail = (self._reaches(alpha)[side > 0] - reach) / abs(self.control.value)

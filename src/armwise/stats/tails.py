@@ -39,6 +39,22 @@ class Tails:
         return np.asarray(is_heavy * stretch * np.sqrt(variance + allowance + unseen)).T
 
 
+def of_two_arms(
+    estimate: float,
+    outcome_skewness: float,
+    units: Floats,
+    variances: Floats,
+    *,
+    variance: float,
+    pooled: float,
+    allowance: float = 0.0,
+) -> tuple[float, float]:
+    """The least errors below and above the first arm's mean less the second's."""
+    tails = Tails(outcome_skewness, units, np.array([[1, -1]]) / units, variances[None])
+    terms = np.array([[variance], [pooled], [allowance]])
+    return away_from_zero(estimate, tails.errors(*terms)[0])
+
+
 def away_from_zero(estimate: float, errors: Floats) -> tuple[float, float]:
     """Of a difference. Were it zero the arms would be alike, so that end and the p-value stand."""
     # Rounding must not pick the side of a tie.

@@ -99,7 +99,7 @@ def _result(regression: Regression, with_cubes: Regression) -> Fit:
         regression.terms @ regression.inverse[:size, :size].T,
         np.array([regression.working_sums(power) for power in range(3)]),
         with_cubes.skewness,
-        with_cubes.without_covariates().skewness,
+        with_cubes.outcome_skewness,
         np.asarray(np.bincount(regression.cells.arm, count * regression.noise), dtype=float),
         regression.drift,
         np.asarray(constant, dtype=float),

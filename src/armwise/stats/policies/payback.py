@@ -23,7 +23,7 @@ def skewed_scores(
         return [abs(end - change.estimate) / change.std_error for end in change.interval(alpha)]
 
     (cheaper, dearer), (poorer, richer) = reaches(cost), reaches(margin)
-    without_tail = reaches(cost and replace(cost, tail_errors=(0.0, 0.0)))[1]
+    without_tail = reaches(cost and cost.without_tails())[1]
     return max(cheaper, richer), max(without_tail, poorer), dearer
 
 

@@ -28,6 +28,7 @@ class Regression:
     design: Design  # its first category is the arm
     covariates: Indices  # columns of the design
     dropped: tuple[tuple[str, str], ...]
+    outcome_skewness: float = 0.0  # `skewness` without the covariates
 
     @classmethod
     def of(cls, cells: Cells, terms: Floats) -> "Regression":
@@ -51,10 +52,9 @@ class Regression:
                 kept += own
             else:
                 dropped.append((name, TOO_THIN if own else REDUNDANT))
-        return cls(cells, terms, design, np.array(kept, dtype=np.intp), tuple(dropped))
-
-    def without_covariates(self) -> "Regression":
-        return replace(self, covariates=self.covariates[:0]) if len(self.covariates) else self
+        return cls(
+            cells, terms, design, np.array(kept, dtype=np.intp), tuple(dropped), plain.skewness
+        )
 
     def require_errors(self) -> None:
         sizes = self.cells.by_arm.count * self.cells.by_arm.mean[:, DENOMINATOR]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from armwise.stats.moments import Floats
-from armwise.stats.tails import Tails, away_from_zero
+from armwise.stats.tails import of_two_arms
 
 
 def tail_errors(value: float, std_error: float, contrast: Floats, residuals: Floats) -> Floats:
@@ -16,8 +16,7 @@ def tail_errors(value: float, std_error: float, contrast: Floats, residuals: Flo
     units, parts = arms.sum(axis=1), arms @ (contrast * residuals) ** 2
     if not (std_error > 0 and units.all() and parts.any()):
         return np.zeros(2)
-    square, variance = np.mean(residuals**2), np.array([std_error**2])
+    square, variance = np.mean(residuals**2), std_error**2
     pooled = variance * square * (contrast @ contrast) / parts.sum()
     skewness = float(np.mean(residuals**3) / square**1.5)
-    tails = Tails(skewness, units, np.array([[1, -1]]) / units, parts[None])
-    return np.array(away_from_zero(value, tails.errors(variance, pooled, 0 * variance)[0]))
+    return np.array(of_two_arms(value, skewness, units, parts, variance=variance, pooled=pooled))
