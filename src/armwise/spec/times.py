@@ -2,8 +2,10 @@
 
 import re
 from datetime import date, datetime, time, timedelta
-from typing import Annotated
-from zoneinfo import ZoneInfo, available_timezones
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -50,12 +52,29 @@ def _is_plausible(moment: datetime) -> datetime:
     return moment
 
 
+class _PackagedZone(ZoneInfo):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A zone that was read from a file cannot otherwise be pickled or copied."""
+        return zone_named, (self.key,)
+
+
+@cache
+def zone_named(name: str) -> ZoneInfo:
+    """A zone by the tzdata package's rules. ZoneInfo itself prefers the machine's, which vary."""
+    with files("tzdata").joinpath("zoneinfo", *name.split("/")).open("rb") as rules:
+        return _PackagedZone.from_file(rules, key=name)
+
+
+@cache
+def _zone_names() -> list[str]:
+    return files("tzdata").joinpath("zones").read_text("utf-8").split()
+
+
 def _is_a_time_zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
-        remedy = suggestion(name, available_timezones()) or ' Use a name like "Europe/Paris".'
-        raise ValueError(f"= {quoted(name)} is not a time zone.{remedy}") from None
+    if name not in _zone_names():
+        remedy = suggestion(name, _zone_names()) or ' Use a name like "Europe/Paris".'
+        raise ValueError(f"= {quoted(name)} is not a time zone.{remedy}")
+    return name
 
 
 Zone = Annotated[Name, AfterValidator(_is_a_time_zone)]
