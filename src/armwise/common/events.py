@@ -41,6 +41,7 @@ class _Period:
     """The time that the analysis covers."""
 
     exposed: Instants
+    exposures: Activity
     start: float
     as_of: float
     is_stated: bool
@@ -71,7 +72,9 @@ def with_events(
         line = timeline(events, period.exposed)
         _require_fitting_windows(events, line, period.exposed)
         # A table that was exported before the others would pass for units without events.
-        cut_short = not period.is_stated and events.activity.stops_before(period.as_of)
+        cut_short = not period.is_stated and events.activity.stops_before(
+            period.as_of, period.exposures
+        )
         until = events.activity.end if cut_short else period.as_of
         why = f"whose window had not closed by {shown(until, period.zone)}"
         found = join_events(units, events, match, line, until, why)
@@ -123,8 +126,8 @@ def _period(
     latest = max(exposures.end, *(events.activity.end for events in tables))
     # The time of the experiment's export says nothing about how far its history reaches.
     if stated is None or (is_history and latest < stated):
-        return _Period(units.exposed, exposures.start, latest, False, spec.data.zone)
-    return _Period(units.exposed, exposures.start, stated, True, spec.data.zone)
+        return _Period(units.exposed, exposures, exposures.start, latest, False, spec.data.zone)
+    return _Period(units.exposed, exposures, exposures.start, stated, True, spec.data.zone)
 
 
 def _require_fitting_windows(events: EventRows, line: Timeline, exposed: Instants) -> None:
@@ -161,7 +164,7 @@ def _on_times(events: EventRows, line: Timeline, period: _Period, until: float) 
 
 def _on_odd_times(events: EventRows, line: Timeline, period: _Period) -> Iterator[str]:
     title, time = f"events.{events.name}", events.time
-    if not period.is_stated and time.last > period.as_of:
+    if not period.is_stated and events.activity.last[-1] > period.as_of:
         (strays,) = events.table.summarize([count_where(time.seconds > number(period.as_of))])
         yield (
             f"Left out: {counted(strays, 'row')} of {title} dated long after all the others, "
@@ -206,7 +209,7 @@ def _doubts(events: EventRows, found: Joined, match: Match, period: _Period) -> 
             f"{title} begins at {shown(activity.start, period.zone)}, after the exposure of "
             f"{early}. If it lacks earlier events, effects look too small: export those too."
         )
-    if period.is_stated and activity.stops_before(period.as_of):
+    if period.is_stated and activity.stops_before(period.as_of, period.exposures):
         yield (
             f"{title} ends at {shown(activity.end, period.zone)}, well before analysis.as_of. "
             "If it lacks later events, effects look too small: set as_of to that time."

@@ -1,10 +1,11 @@
-"""Leaving out the rows after analysis.as_of."""
+"""Leaving out the rows after analysis.as_of, and those of wrong clocks."""
 
 from dataclasses import replace
 
-from armwise.data.clock import as_instants, shown
+from armwise.data.activity import Activity, placed
+from armwise.data.clock import shown
 from armwise.data.sources import Source
-from armwise.data.sql import count_rows, count_where, number
+from armwise.data.sql import all_of, count_rows, count_where, number
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
@@ -30,17 +31,31 @@ def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str
     table, zone = source.table, data.zone
     if not table.summarize([count_rows()])[0]:
         return source, ()
-    times = as_instants(
-        table, as_times(table, source.columns[data.time], data.dates), zone, data.time
-    )
-    if times.last <= as_of:
-        return source, ()
+    times = placed(table, as_times(table, source.columns[data.time], data.dates), zone, data.time)
     if times.first > as_of:
         raise ArmwiseError(
             f"analysis.as_of is {shown(as_of, zone)}, but the first row is from "
             f"{shown(times.first, zone)}. Set a later time."
         )
     (later,) = table.summarize([count_where(times.seconds > number(as_of))])
+    if not later:
+        return source, ()
     earlier = table.where(times.seconds <= number(as_of)).kept()
     note = f"Left out: {counted(later, 'row')} after analysis.as_of, {shown(as_of, zone)}."
     return replace(source, table=earlier), (note,)
+
+
+def without_wrong_clocks(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str, ...]]:
+    """Without the few rows from far before, or from after, the rest; and a note of them."""
+    data, table = spec.data, source.table
+    if data.time is None or not table.summarize([count_rows()])[0]:
+        return source, ()
+    times = as_times(table, source.columns[data.time], data.dates)
+    activity = Activity.of(table, times.seconds)
+    start, end = activity.span[0], activity.end
+    wrong = int(activity.rows[(activity.last < start) | (activity.first > end)].sum())
+    if not wrong:
+        return source, ()
+    kept = table.where(all_of([times.seconds >= number(start), times.seconds <= number(end)]))
+    note = f"Left out: {counted(wrong, 'row')} dated long before or after all the others."
+    return replace(source, table=kept), (note,)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
-from armwise.data.activity import Activity
-from armwise.data.clock import Instants, as_instants
+from armwise.data.activity import Activity, placed
+from armwise.data.clock import Instants
 from armwise.data.engine import NO_ROWS, Projection, Table
 from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids
@@ -88,7 +88,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     count, anonymous = table.summarize([count_rows(), count_where(is_blank(unit))])
     if anonymous:
         notes.append(f"Left out: {counted(anonymous, 'row')} of events.{name} without a unit.")
-    instants = as_instants(table, times, zone, time.name)
+    instants = placed(table, times, zone, time.name)
     return EventRows(
         name,
         metrics,
