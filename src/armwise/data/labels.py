@@ -1,8 +1,12 @@
 """Reading a column as labels or ids."""
 
 import math
+import re
+from collections import Counter
 
-from armwise.data.engine import Kind
+from sqlglot import exp
+
+from armwise.data.engine import Kind, Table
 from armwise.data.formulas import ESCAPED
 from armwise.data.sources import Column
 from armwise.data.sql import (
@@ -10,6 +14,7 @@ from armwise.data.sql import (
     as_composed,
     as_text,
     call,
+    count_rows,
     matches,
     number,
     replaced,
@@ -17,9 +22,37 @@ from armwise.data.sql import (
     trimmed,
     when,
 )
+from armwise.text import folded
 
 _KEPT_AS_TEXT = '^="([^"]*)"$'  # how an export keeps a spreadsheet from making 007 a number
 _TIDY = "[^'=\\s\u00a0](?:.*[^\\s\u00a0])?"
+_MOST_SPELLINGS = 20_000  # far more than a column may have labels
+
+
+def as_categories(table: Table, column: Column) -> Expr:
+    """Labels, with those that differ only in letter case or spacing under their usual spelling."""
+    label = as_labels(column)
+    if column.kind is not Kind.TEXT:
+        return label
+    # Tidying is slow, so each distinct cell is tidied once.
+    cells = table.query([column.value, count_rows().as_("cells")], by=[column.value])
+    cell = as_text(column.value)
+    found = table.derive(cells).fetch([cell, label, exp.column("cells")], most=_MOST_SPELLINGS)
+    written, labels, counts = (array.tolist() for array in found)
+    if len(labels) == _MOST_SPELLINGS:
+        return label
+    rows: Counter[str] = Counter()
+    for name, count in zip(labels, counts, strict=True):
+        if name is not None:
+            rows[name] += count
+    usual: dict[str, str] = {}
+    merged = exp.case(label := cell if written == labels else label)
+    for name in sorted(rows, key=lambda name: (-rows[name], name.isupper(), name)):
+        # Other zeros stay, since version 1.10 is not version 1.1.
+        first = usual.setdefault(re.sub(r"^(-?\d+)\.0$", r"\1", folded(name)), name)
+        if first != name:
+            merged = merged.when(text(name), text(first), copy=False)
+    return merged.else_(label) if merged.args["ifs"] else label
 
 
 def as_labels(column: Column) -> Expr:

@@ -51,6 +51,7 @@ class _Relation:
 
 class Postgres:
     name, extra = "PostgreSQL", "postgres"
+    timezone = "UTC"
 
     def __init__(self, connection: psycopg.Connection[Any], address: str) -> None:
         self._connection, self._address = connection, address

@@ -42,6 +42,7 @@ _KINDS = {
 
 class Spark:
     name, extra = "Spark", "spark"
+    timezone = "UTC"
 
     def __init__(self, session: Any, address: object) -> None:
         self._session, self._address = session, address

@@ -16,6 +16,7 @@ _OF_DTYPE = {"i": Kind.INTEGER, "u": Kind.INTEGER, "f": Kind.FLOAT, "b": Kind.BO
 class Warehouse(Engine, Protocol):
     name: str
     extra: str
+    timezone: str  # in which instants are spelled as labels
 
     def is_at(self, address: object) -> bool:
         """Whether tables at that address can be joined to those here."""
