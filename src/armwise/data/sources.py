@@ -1,8 +1,8 @@
 """Any source as a table of the columns that an experiment uses."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import cast
@@ -32,6 +32,13 @@ class Source:
     table: Table
     columns: Mapping[str, Column]
     text: TextFiles | None
+    read_others: "Callable[[], Source] | None" = None  # with the unused columns after its own
+    conditions: tuple[Expr, ...] = ()  # which its rows were chosen by
+
+    def only(self, condition: Expr) -> "Source":
+        """The rows that meet a condition on its columns."""
+        table = self.table.where(condition).kept()
+        return replace(self, table=table, conditions=(*self.conditions, condition))
 
     @property
     def decimal_comma_likely(self) -> bool:
