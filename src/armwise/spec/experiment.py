@@ -20,7 +20,7 @@ from armwise.spec.planning import Planning
 from armwise.spec.problems import explained
 from armwise.spec.remote import Stored
 from armwise.spec.switchback import Switchback
-from armwise.spec.times import Zone
+from armwise.spec.times import Zone, zone_named
 from armwise.text import listed, loose, quoted
 
 DecimalMark = Literal[".", ","]
@@ -45,7 +45,7 @@ class Data(Section):
 
     @property
     def zone(self) -> ZoneInfo:
-        return ZoneInfo(self.timezone)
+        return zone_named(self.timezone)
 
     @property
     def control_name(self) -> str:

@@ -3,7 +3,7 @@
 DESCRIPTIONS = {
     "ExperimentSpec": {
         "design": "What was randomised: units, regions in windows of time, or several factors.",
-        "name": "The result's title, which also salts the assignment. Default: the file's stem.",
+        "name": "The result's title. It salts the draw, so assigning units or a schedule needs it.",
         "seed": "Fixes schedules, resamples and simulations.",
         "data": "The tables, and what their columns mean.",
         "split": "Each arm's planned share, in any scale. Default: equal.",
