@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from armwise.data.engine import NO_ROWS, Kind, Projection, Table
 from armwise.data.filters import filters_of
-from armwise.data.labels import as_ids, as_labels
+from armwise.data.labels import as_categories, as_ids, as_labels
 from armwise.data.numbers import NotNumbersError, as_numbers, stored_ranges
 from armwise.data.sources import Column, Source
 from armwise.data.sql import (
@@ -48,6 +48,7 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Rows:
+    source: Source
     table: Table
     count: int
     per_arm: Mapping[str, int]  # empty, and the arm blank, where no arm is read
@@ -118,7 +119,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         ):
             covariates[name] = typed.add(numbers)
         else:
-            categories[name] = typed.add(as_labels(columns[name]))
+            categories[name] = typed.add(as_categories(source.table, columns[name]))
     table = typed.of(source.table)
     is_parsed = any(columns[name].kind is Kind.TEXT for name in outcomes | covariates)
     table = table.kept() if is_parsed else table
@@ -136,6 +137,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     outcome_profiles = {name: profiles[name] for name in outcomes}
     covariate_profiles = {name: profiles[name] for name in covariates}
     return Rows(
+        source,
         table,
         count,
         per_arm,

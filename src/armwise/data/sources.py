@@ -55,7 +55,9 @@ def open_source(
     """
     if remote := placed(source, key):
         with one_session() as session:
-            yield _described(remote.engine(session).read(remote.rows, wanted, key), wanted)
+            warehouse = remote.engine(session)
+            warehouse.timezone = timezone
+            yield _described(warehouse.read(remote.rows, wanted, key), wanted)
     else:
         with embedded(timezone) as engine:
             yield _read_here(engine, source, wanted, folder, key)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from armwise.data.clock import Instants, as_instants
+from armwise.data.activity import placed
+from armwise.data.clock import DAY, Instants
 from armwise.data.engine import Projection, Table
 from armwise.data.row_covariates import Covariates, per_unit_covariates
 from armwise.data.rows import Numbers, Rows, own_metrics
@@ -120,7 +121,11 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
     unit = totals.add(rows.id)
     first_arm, last_arm = call("MIN", rows.arm), call("MAX", rows.arm)
     arm = totals.add(when(first_arm.eq(last_arm), first_arm))
-    exposed = exposed and replace(exposed, seconds=totals.add(call("MIN", exposed.seconds)))
+    if exposed:
+        # A row from years before the others has a wrong clock, and is not the first exposure.
+        plausible = when(exposed.seconds >= number(exposed.first - DAY), exposed.seconds)
+        first = call("COALESCE", call("MIN", plausible), call("MIN", exposed.seconds))
+        exposed = replace(exposed, seconds=totals.add(first))
     outcomes = {name: _of_unit(totals, outcomes[name], item) for name, item in metrics.items()}
     table, covariates = per_unit_covariates(rows, rows.id, spec.data, totals)
     for name in spec.data.segments:
@@ -146,7 +151,7 @@ def instants_of(rows: Rows, data: Data) -> Instants | None:
     times = as_times(rows.table, rows.time, data.dates)
     if not times.on_the_wall and times.last < LARGEST_STEP:
         return None
-    return as_instants(rows.table, times, data.zone, rows.time.name)
+    return placed(rows.table, times, data.zone, rows.time.name)
 
 
 def _row_values(rows: Rows, metric: Metric, matching: Expr) -> RowValues:
