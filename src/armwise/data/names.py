@@ -10,9 +10,15 @@ from armwise.errors import ArmwiseError
 from armwise.text import listed, loose, quoted, suggestion
 
 
+class MissingColumnsError(ArmwiseError):
+    """A table lacks the wanted columns `names`."""
+
+    names: tuple[str, ...] = ()
+
+
 def locate(wanted: Mapping[str, str], header: Sequence[str], title: str) -> list[int]:
     """The position in `header` of each wanted column. `wanted` maps it to the key that names it."""
-    positions, problems = [], []
+    positions, missing, problems = [], [], []
     for name, key in wanted.items():
         found = [i for i, cell in enumerate(header) if cell == name]
         found = found or [i for i, cell in enumerate(header) if loose(cell) == loose(name)]
@@ -23,12 +29,15 @@ def locate(wanted: Mapping[str, str], header: Sequence[str], title: str) -> list
             )
         positions += found
         if not found:
+            missing.append(name)
             hint = suggestion(name, header)
             problems.append(f"{key} names {quoted(name)}, but {title} has no such column.{hint}")
     if problems:
         columns = f"Its columns are {listed(header, most=40)}." if header else "It has no columns."
         advice = "" if positions else " Check that it has a header row that names them."
-        raise ArmwiseError(*problems[:-1], f"{problems[-1]} {columns}{advice}")
+        error = MissingColumnsError(*problems[:-1], f"{problems[-1]} {columns}{advice}")
+        error.names = tuple(missing)
+        raise error
     return positions
 
 
