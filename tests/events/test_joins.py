@@ -89,7 +89,7 @@ def test_one_metric_may_have_no_closed_window_yet():
     assert week.estimate is not None
     assert year.estimate is None
     assert "600 units whose window had not closed" in year.note
-    assert "No unit's window has closed" in refused(SEEN, ORDERS, metrics["year"])
+    assert "No unit's window has closed" in notes(joined(SEEN, ORDERS, metrics["year"]))
 
 
 def two_users(seen, events):

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from armwise.common.checks import bonferroni
 from armwise.common.units import Population
+from armwise.data.activity import Activity
 from armwise.data.clock import local
 from armwise.data.sql import call, count_rows, number
 from armwise.data.unit_arrays import position_among
 from armwise.results.figures import p_phrase
 from armwise.results.records import Check, status_of
+from armwise.spec.times import zone_named
 from armwise.stats.balance import ChiSquared, independence
 from armwise.stats.moments import Floats
 
@@ -35,8 +36,12 @@ def enrolment_of(population: Population, timezone: str) -> Enrolment | None:
     arm = position_among(units.arm, list(population.shares))
     quarters, arms, counts = units.table.fetch([count_rows()], [quarter, arm], _MOST_GROUPS)
     known = ~np.ma.getmaskarray(arms)
-    starts, start = np.unique(np.asarray(quarters)[known] * _QUARTER_HOUR, return_inverse=True)
-    ordinals = [local(instant, ZoneInfo(timezone)).toordinal() for instant in starts]
+    times = np.asarray(quarters, dtype=float) * _QUARTER_HOUR
+    order = np.argsort(times)
+    first, last = Activity(times[order], times[order], np.asarray(counts)[order]).span
+    known &= (times >= first) & (times <= last)  # a wrong clock names no day
+    starts, start = np.unique(times[known], return_inverse=True)
+    ordinals = [local(instant, zone_named(timezone)).toordinal() for instant in starts]
     days, day = np.unique(ordinals, return_inverse=True)
     table = np.zeros((len(population.shares), len(days)))
     np.add.at(table, (np.asarray(arms)[known], day[start]), counts[known])

@@ -1,31 +1,42 @@
 """The metrics that come from event tables, and what a reader must know about them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
+from armwise.common.event_checks import (
+    Doubt,
+    anonymous_events,
+    late_exposures,
+    wrong_event_clocks,
+    wrong_exposure_clocks,
+)
 from armwise.common.inputs import Inputs
 from armwise.common.requirements import required
 from armwise.data.activity import Activity
 from armwise.data.as_of import stated_as_of
-from armwise.data.clock import Instants, shown
+from armwise.data.clock import DAY, Instants, shown
 from armwise.data.event_rows import EventRows, event_columns, read_events
-from armwise.data.event_units import Joined, join_events, with_totals
+from armwise.data.event_tallies import ArmTally
+from armwise.data.event_units import Cover, Joined, join_events, with_totals
 from armwise.data.event_windows import Timeline, timeline
 from armwise.data.rows import Rows
 from armwise.data.shared_ids import Ids, Match, match_ids
 from armwise.data.sources import Source, read_beside
-from armwise.data.sql import all_of, count_where, is_known, number
+from armwise.data.sql import all_of, any_of, count_where, is_known, number
 from armwise.data.units import Outcome, Units, instants_of
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import in_zone
 from armwise.text import counted, joined, quoted
 
 _DAY = timedelta(days=1)
 # Under this share of both tables' ids, matches may be coincidences between unrelated ids.
 _FEW_MATCHES = 0.01
+_NONE_CLOSED = "No unit's window has closed"
+_WAIT = "Wait for more data, shorten within, or set analysis.as_of to the time of the export."
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,7 @@ def with_events(
     how = "" if period.is_stated else ", where the data end; set analysis.as_of to change that"
     notes.append(f"Events count up to {shown(period.as_of, period.zone)}{how}.")
     earlier: dict[str, Outcome] = {}
-    doubts: list[str] = []
+    doubts: list[Doubt] = []
     parts, empty = [], 0
     for events in tables:
         assert units.id is not None
@@ -69,30 +80,81 @@ def with_events(
         match = match_ids(
             Ids(units.table, units.id, "data.unit"), Ids(events.table, events.id, title)
         )
-        line = timeline(events, period.exposed)
+        line, cover = timeline(events, period.exposed), _cover(events, period)
         _require_fitting_windows(events, line, period.exposed)
-        # A table that was exported before the others would pass for units without events.
-        cut_short = not period.is_stated and events.activity.stops_before(
-            period.as_of, period.exposures
-        )
-        until = events.activity.end if cut_short else period.as_of
-        why = f"whose window had not closed by {shown(until, period.zone)}"
-        found = join_events(units, events, match, line, until, why)
+        found = join_events(units, events, match, line, cover)
         units, earlier = found.units, earlier | found.earlier
         parts.append(found)
-        notes += [*events.notes, *_on_times(events, line, period, until)]
+        notes += [*events.notes, *_on_times(events, line, period, cover.until)]
         notes += _on_windows(events, found, period)
-        doubts += [*_doubts(events, found, match, period), *_on_odd_times(events, line, period)]
+        doubts += map(Doubt, _doubts(events, found, match, period, cover.until))
+        doubts += map(Doubt, _on_odd_times(events, line, period))
         empty += list(found.open_windows.values()).count(sum(units.per_arm.values()))
     if empty == len(spec.metrics):
-        raise ArmwiseError(
-            f"No unit's window has closed: the first exposure is at "
-            f"{shown(period.start, period.zone)}. {' '.join(notes)} "
-            "Wait for more data, shorten within, or set analysis.as_of to the time of the export."
-        )
-    check = Check("events", "pass", "The event tables match the units and cover their windows.")
-    check = replace(check, status="warn", message=" ".join(doubts)) if doubts else check
-    return WithEvents(with_totals(units, parts), earlier, (check,), tuple(notes))
+        waiting = f"{_NONE_CLOSED}: the first exposure is at {shown(period.start, period.zone)}."
+        if is_history:
+            raise ArmwiseError(" ".join([waiting, *notes, _WAIT]))
+        notes.append(f"{waiting} {_WAIT}")
+    units = with_totals(units, parts)
+    doubts += _by_arm(spec, units, tables, parts, period)
+    return WithEvents(units, earlier, (_check(doubts),), tuple(notes))
+
+
+def require_closed_windows(notes: Sequence[str]) -> None:
+    """For the commands that, unlike an analysis, have nothing to say without an outcome."""
+    if waiting := [note for note in notes if note.startswith(_NONE_CLOSED)]:
+        raise ArmwiseError(*waiting)
+
+
+def _check(doubts: list[Doubt]) -> Check:
+    if not doubts:
+        return Check("events", "pass", "The event tables match the units and cover their windows.")
+    doubts = sorted(doubts, key=lambda doubt: doubt.status != "fail")
+    return Check("events", doubts[0].status, " ".join(doubt.message for doubt in doubts))
+
+
+def _by_arm(
+    spec: ExperimentSpec,
+    units: Units,
+    tables: list[EventRows],
+    parts: list[Joined],
+    period: _Period,
+) -> Iterator[Doubt]:
+    exposed, first = period.exposed.seconds, period.exposures.span[0]
+    starts = [in_zone(phase.start, period.zone).timestamp() for phase in spec.phases]
+    tally = ArmTally(units, sorted(units.per_arm), [exposed >= number(at) for at in starts])
+    last = max(period.as_of, period.exposures.end)
+    if period.exposures.first[0] < first or period.exposures.last[-1] > last:
+        is_wrong = any_of([exposed < number(first), exposed > number(last)])
+        yield from wrong_exposure_clocks(parts[0].traces, tally, is_wrong)
+    if len(tally.arms) < 2:
+        return
+    for events, part in zip(tables, parts, strict=True):
+        yield from late_exposures(events, part.traces, tally, len(tables))
+        yield from wrong_event_clocks(events, part.traces, tally)
+        since = period.start - DAY * events.time.dates_only
+        in_period = events.time.between(since, period.as_of + 1)
+        yield from anonymous_events(spec, events, part.traces, tally, in_period)
+
+
+def _cover(events: EventRows, period: _Period) -> Cover:
+    activity, exposures = events.activity, period.exposures
+    # A table that was exported before the others would pass for units without events.
+    cut_short = not period.is_stated and activity.stops_before(period.as_of, exposures)
+    until = activity.end if cut_short else period.as_of
+    why, since = f"whose window had not closed by {shown(until, period.zone)}", None
+    if exposures.first[0] < exposures.span[0]:
+        why, since = f"{why}, or whose exposure has a wrong time", exposures.span[0] - 2 * DAY
+    first, last, time = _earliest(events, period), max(until, activity.end), events.time.seconds
+    is_stray = any_of([time < number(first), time > number(last)])
+    has_strays = activity.first[0] < first or activity.last[-1] > last
+    return Cover(since, until, why, is_stray if has_strays else None)
+
+
+def _earliest(events: EventRows, period: _Period) -> float:
+    """The time before which an event has a wrong clock."""
+    reach = max(metric.before or timedelta(0) for metric in events.metrics.values())
+    return min(events.activity.span[0], period.start - reach.total_seconds() - DAY)
 
 
 def _read(inputs: Inputs, beside: Source, name: str) -> EventRows:
@@ -148,10 +210,7 @@ def _require_fitting_windows(events: EventRows, line: Timeline, exposed: Instant
 def _on_times(events: EventRows, line: Timeline, period: _Period, until: float) -> Iterator[str]:
     title, time = f"events.{events.name}", events.time
     if until < period.as_of:
-        yield (
-            f"{title} ends early, at {shown(until, period.zone)}, so its windows must close by "
-            "then. If it is complete, set analysis.as_of."
-        )
+        yield f"{title} ends early, and counts up to {shown(until, period.zone)}."
     if line.calendar or period.exposed.dates_only:
         yield (
             f"{title if line.calendar else 'data.time'} has dates without times, so all events "
@@ -163,12 +222,17 @@ def _on_times(events: EventRows, line: Timeline, period: _Period, until: float) 
 
 
 def _on_odd_times(events: EventRows, line: Timeline, period: _Period) -> Iterator[str]:
-    title, time = f"events.{events.name}", events.time
-    if not period.is_stated and events.activity.last[-1] > period.as_of:
-        (strays,) = events.table.summarize([count_where(time.seconds > number(period.as_of))])
+    title, time, activity = f"events.{events.name}", events.time.seconds, events.activity
+    if not period.is_stated and activity.last[-1] > period.as_of:
+        (strays,) = events.table.summarize([count_where(time > number(period.as_of))])
         yield (
-            f"Left out: {counted(strays, 'row')} of {title} dated long after all the others, "
-            f"up to {shown(time.last, period.zone)}. If they are real, set analysis.as_of."
+            f"Left out: {counted(strays, 'row')} of {title} dated long after all the others. "
+            "If they are real, set analysis.as_of."
+        )
+    if strays := int(activity.rows[activity.last < _earliest(events, period)].sum()):
+        yield (
+            f"Left out: {counted(strays, 'row')} of {title} dated long before all the others. "
+            "If they happened during the test, correct their times."
         )
     if line.midnights:
         yield (
@@ -193,7 +257,9 @@ def _on_windows(events: EventRows, found: Joined, period: _Period) -> Iterator[s
             )
 
 
-def _doubts(events: EventRows, found: Joined, match: Match, period: _Period) -> Iterator[str]:
+def _doubts(
+    events: EventRows, found: Joined, match: Match, period: _Period, until: float
+) -> Iterator[str]:
     title, activity = f"events.{events.name}", events.activity
     if match.shared < _FEW_MATCHES * min(match.units, match.event_ids):
         yield (
@@ -208,6 +274,12 @@ def _doubts(events: EventRows, found: Joined, match: Match, period: _Period) -> 
         yield (
             f"{title} begins at {shown(activity.start, period.zone)}, after the exposure of "
             f"{early}. If it lacks earlier events, effects look too small: export those too."
+        )
+    lengths = [metric.within or timedelta(0) for metric in events.metrics.values()]
+    if until < min(period.as_of, period.exposures.end + max(lengths).total_seconds()):
+        yield (
+            f"{title} ends early, at {shown(until, period.zone)}, so its windows must close by "
+            "then. Export the rest of it; if it is complete, set analysis.as_of."
         )
     if period.is_stated and activity.stops_before(period.as_of, period.exposures):
         yield (

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from armwise.data.activity import Activity, placed
 from armwise.data.clock import Instants
-from armwise.data.engine import NO_ROWS, Projection, Table
+from armwise.data.engine import NO_ROWS, Kind, Projection, Table
 from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids
 from armwise.data.numbers import as_numbers
@@ -16,6 +16,7 @@ from armwise.data.sql import (
     Expr,
     any_of,
     as_text,
+    call,
     count_rows,
     count_where,
     is_blank,
@@ -26,7 +27,8 @@ from armwise.data.times import as_times, without_offset
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.metric import Metric
-from armwise.text import counted, quoted
+from armwise.spec.times import zone_named
+from armwise.text import BLANK_IDS, counted, quoted
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class EventRows:
     table: Table
     count: int
     id: Expr
+    is_anonymous: Expr
+    anonymous: int
     time: Instants
     zone: ZoneInfo  # of times without an offset
     zone_is_stated: bool
@@ -68,7 +72,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     if len(filters) == len(metrics):
         # An order that was never paid has no time of payment, and no metric asks for one.
         table = table.where(any_of([is_known(trimmed(as_text(time.value))), *filters.values()]))
-    zone, typed = ZoneInfo(events.timezone or data.timezone), Projection("event")
+    zone, typed = zone_named(events.timezone or data.timezone), Projection("event")
     times = as_times(table, time, data.dates)
     # Among times with an offset, the engine places one that has none, and it knows one zone.
     if zone.key != data.timezone and (local := without_offset(table, time, times)):
@@ -85,7 +89,10 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     filters = {title: typed.add(condition) for title, condition in filters.items()}
     table = typed.of(table).kept()
 
-    count, anonymous = table.summarize([count_rows(), count_where(is_blank(unit))])
+    is_anonymous = is_blank(unit)
+    if table.columns()[unit.name] is Kind.TEXT:
+        is_anonymous = any_of([is_anonymous, call("LOWER", unit).isin(*sorted(BLANK_IDS))])
+    count, anonymous = table.summarize([count_rows(), count_where(is_anonymous)])
     if anonymous:
         notes.append(f"Left out: {counted(anonymous, 'row')} of events.{name} without a unit.")
     instants = placed(table, times, zone, time.name)
@@ -95,6 +102,8 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         table,
         count,
         unit,
+        is_anonymous,
+        anonymous,
         instants,
         zone,
         bool(events.timezone) or "timezone" in data.model_fields_set,

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from sqlglot import exp
 
 from armwise.data.engine import Projection, Table
 from armwise.data.event_rows import EventRows
+from armwise.data.event_tallies import Traces
 from armwise.data.event_windows import Timeline, ticks
 from armwise.data.rows import Numbers, blank_outcome
 from armwise.data.shared_ids import Match
@@ -15,6 +17,7 @@ from armwise.data.sql import (
     all_of,
     any_of,
     call,
+    count_rows,
     count_where,
     is_blank,
     is_known,
@@ -35,24 +38,43 @@ class Joined:
     earlier: dict[str, Outcome]  # of each metric with `before`
     open_windows: dict[str, int]  # the units that each metric leaves out
     idle: list[str]  # metrics without a single event in any window
+    traces: Traces
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The time in which an event table's windows must lie."""
+
+    since: float | None  # an earlier exposure has a wrong clock; None if there is none
+    until: float
+    left_out_as: str
+    is_stray: Expr | None  # of an event with a wrong clock; None if there is none
 
 
 def join_events(
-    units: Units, events: EventRows, match: Match, line: Timeline, until: float, left_out_as: str
+    units: Units, events: EventRows, match: Match, line: Timeline, cover: Cover
 ) -> Joined:
-    """Add the table's metrics, from its rows up to `until`."""
+    """Add the table's metrics."""
     assert units.id is not None
-    exposures, end = Projection("exposure"), line.at(until)
+    exposures, end = Projection("exposure"), line.at(cover.until)
     key, unit, start = map(exposures.add, (match.unit_key, units.id, line.exposure))
     assigned = exposures.of(units.table.where(is_known(units.arm)))
-    rows = events.table.where(line.event <= end).joined(assigned, match.event_key.eq(key))
+    rows = events.table.joined(assigned, match.event_key.eq(key))
+
+    def is_closed(start: Expr, metric: Metric) -> Expr:
+        """This depends only on when a unit was exposed, and never on whether it has had events."""
+        has_ended = (start + ticks(metric.within) if metric.within else start) <= end
+        return (
+            has_ended if cover.since is None else all_of([has_ended, start >= line.at(cover.since)])
+        )
 
     totals = Projection(f"events{len(units.outcomes) + len(units.row_values)}_")
     total_key = totals.add(key)
     outcomes, row_values, earlier, measures, opens = {}, {}, {}, [], []
+    leads, in_window, plain = {}, {}, {}
     for name, metric in events.metrics.items():
-        chosen = events.filters.get(name, exp.true())
-        within = [chosen, line.event >= start, _closed(start, metric, end)]
+        chosen = all_of([events.filters.get(name, exp.true()), line.event <= end])
+        within = [chosen, line.event >= start, is_closed(start, metric)]
         within += [line.event < start + ticks(metric.within)] if metric.within else []
         values = [events.values[column].value for column in metric.columns]
         usable = [] if metric.missing == "zero" else list(map(is_known, values))
@@ -64,13 +86,21 @@ def join_events(
         if metric.before:
             before = [chosen, line.event < start, line.event >= start - ticks(metric.before)]
             earlier[name] = _outcome(totals, metric, filled, all_of([*before, *usable]))
+        lead = call("MIN", when(all_of([chosen, line.event < start]), start - line.event))
+        leads[name] = totals.add(lead) / ticks(timedelta(seconds=1))
+        in_window[name] = totals.add(count_where(counted))
+        if events.anonymous:
+            plain[name] = _outcome(totals, metric, filled or (number(1),), counted)
         blank = any_of(map(is_blank, values if metric.missing is None else []))
         measures += [
             call("SUM", totals.add(count_where(all_of([*within, blank])))),
-            call("SUM", totals.add(count_where(counted))),
+            call("SUM", in_window[name]),
         ]
-        is_open = exp.not_(_closed(line.exposure, metric, end))
+        is_open = exp.not_(is_closed(line.exposure, metric))
         opens.append(count_where(all_of([is_known(units.arm), is_open])))
+    strays = None
+    if cover.is_stray is not None:
+        strays = totals.add(count_where(cover.is_stray)), totals.add(count_rows())
     table = totals.of(rows, by=[key]).kept()
 
     found = table.summarize(measures)
@@ -80,14 +110,14 @@ def join_events(
     )
     _require_values(events, blanks)
     closed = {
-        name: _closed(line.exposure, metric, end)
+        name: is_closed(line.exposure, metric)
         for name, metric in events.metrics.items()
         if still_open[name]
     }
     for name in closed.keys() & outcomes.keys():
-        outcomes[name] = replace(outcomes[name].only(closed[name]), left_out_as=left_out_as)
+        outcomes[name] = replace(outcomes[name].only(closed[name]), left_out_as=cover.left_out_as)
     for name in closed.keys() & row_values.keys():
-        row_values[name] = replace(row_values[name], left_out_as=left_out_as)
+        row_values[name] = replace(row_values[name], left_out_as=cover.left_out_as)
     units = replace(
         units,
         outcomes={**units.outcomes, **outcomes},
@@ -95,7 +125,8 @@ def join_events(
         closed={**units.closed, **closed},
     )
     idle = [name for name in used if not used[name]]
-    return Joined(units, table, match.unit_key.eq(total_key), earlier, still_open, idle)
+    traces = Traces(leads, in_window, plain, strays)
+    return Joined(units, table, match.unit_key.eq(total_key), earlier, still_open, idle, traces)
 
 
 def with_totals(units: Units, parts: Sequence[Joined]) -> Units:
@@ -111,11 +142,6 @@ def _row_values(rows: Table, unit: Expr, values: tuple[Expr, ...]) -> RowValues:
     kept = Projection("counted")
     unit, values = kept.add(unit), tuple(map(kept.add, values))
     return RowValues(kept.of(rows).kept(), unit, values)
-
-
-def _closed(start: Expr, metric: Metric, end: Expr) -> Expr:
-    """This depends only on when a unit was exposed, and never on whether it has had events."""
-    return (start + ticks(metric.within) if metric.within else start) <= end
 
 
 def _outcome(

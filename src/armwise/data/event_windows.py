@@ -10,6 +10,7 @@ from armwise.data.engine import Table
 from armwise.data.event_rows import EventRows
 from armwise.data.sql import Expr, call, count_where, number, when
 from armwise.errors import ArmwiseError
+from armwise.spec.times import zone_named
 
 # Whole microseconds are exact in a double, so equal instants stay equal however they were stored.
 _TICKS = 1e6
@@ -43,7 +44,7 @@ def ticks(length: timedelta) -> Expr:
 def timeline(events: EventRows, exposed: Instants) -> Timeline:
     table, time, midnights = events.table, events.time, 0
     is_telling = events.count >= _ROWS_TO_SHOW_A_GRAIN
-    for zone in dict.fromkeys((events.zone, ZoneInfo("UTC"))):
+    for zone in dict.fromkeys((events.zone, zone_named("UTC"))):
         wall = on_the_wall(time, zone)
         clock = _rows_by_minute(table, wall)
         share = clock[0] / events.count
