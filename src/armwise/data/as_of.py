@@ -1,7 +1,5 @@
 """Leaving out the rows after analysis.as_of, and those of wrong clocks."""
 
-from dataclasses import replace
-
 from armwise.data.activity import Activity, placed
 from armwise.data.clock import shown
 from armwise.data.sources import Source
@@ -40,9 +38,8 @@ def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str
     (later,) = table.summarize([count_where(times.seconds > number(as_of))])
     if not later:
         return source, ()
-    earlier = table.where(times.seconds <= number(as_of)).kept()
     note = f"Left out: {counted(later, 'row')} after analysis.as_of, {shown(as_of, zone)}."
-    return replace(source, table=earlier), (note,)
+    return source.only(times.seconds <= number(as_of)), (note,)
 
 
 def without_wrong_clocks(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str, ...]]:
@@ -56,6 +53,6 @@ def without_wrong_clocks(source: Source, spec: ExperimentSpec) -> tuple[Source, 
     wrong = int(activity.rows[(activity.last < start) | (activity.first > end)].sum())
     if not wrong:
         return source, ()
-    kept = table.where(all_of([times.seconds >= number(start), times.seconds <= number(end)]))
+    kept = all_of([times.seconds >= number(start), times.seconds <= number(end)])
     note = f"Left out: {counted(wrong, 'row')} dated long before or after all the others."
-    return replace(source, table=kept), (note,)
+    return source.only(kept), (note,)
