@@ -40,7 +40,7 @@ def test_events_find_their_unit_in_either_form():
 
 
 def test_an_id_keeps_its_form_and_may_not_come_in_two():
-    experiment = armwise.Experiment(design="ab", data={"unit": "user"})
+    experiment = armwise.Experiment(design="ab", name="experiment", data={"unit": "user"})
     ids = [f"{TWO}{n}" for n in range(40)]
     table = experiment.assign(pd.DataFrame({"user": ids})).to_pandas()
     assert dict(zip(table.user, table.arm, strict=True)) == {x: experiment.arm_for(x) for x in ids}
@@ -53,12 +53,18 @@ def test_an_id_keeps_its_form_and_may_not_come_in_two():
 def test_written_tables_are_recognised_and_extended(tmp_path):
     split, out = {"control": 1, TWO: 1}, tmp_path / "units.csv"
     for count in (10, 20):
-        assigned = armwise.Experiment(design="ab", split=split).assign(range(count), out=out)
+        assigned = armwise.Experiment(design="ab", name="experiment", split=split).assign(
+            range(count), out=out
+        )
     assert assigned.units == len(pd.read_csv(out)) == 20
     for days in (1, 2):
         settings = {"window": "2h", "start": date(2026, 3, 2), "days": days, "regions": [TWO]}
         experiment = armwise.Experiment(
-            design="switchback", data={"region": "city"}, split=split, switchback=settings
+            design="switchback",
+            name="experiment",
+            data={"region": "city"},
+            split=split,
+            switchback=settings,
         )
         experiment.assign(out=tmp_path / "schedule.csv")
     assert len(pd.read_csv(tmp_path / "schedule.csv")) == 24

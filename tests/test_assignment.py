@@ -243,7 +243,7 @@ def test_unusable_lists_are_refused(tmp_path, rows, message):
 
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "checkout.toml").write_text('design = "ab"\n[data]\nunit = "user"\n')
+    (tmp_path / "checkout.toml").write_text('design = "ab"\nname = "checkout"\ndata.unit = "user"')
     (tmp_path / "units.csv").write_text("user\n007\n7\n7.0\n=1\n")
     command = ["assign", "checkout.toml", "--units", "units.csv", "--out"]
     assert main([*command, "out.csv", "--json"]) == 0

@@ -177,7 +177,9 @@ def test_a_workbooks_cells():
     with refused('"#DIV/0!" in 1 row'):
         numbers(workbook([1, "#DIV/0!"]))
     with refused("lost digits"):
-        armwise.Experiment(design="ab", data={"unit": "x"}).assign(workbook([1234567890123450]))
+        armwise.Experiment(design="ab", name="experiment", data={"unit": "x"}).assign(
+            workbook([1234567890123450])
+        )
 
 
 def test_ids_as_exports_protect_them():
@@ -332,7 +334,7 @@ def test_a_placeholder_is_no_unit_to_analyse_or_assign(blank):
     with refused("stands for a blank"):
         analyze("t.csv", unit="user")
     with refused("stands for a blank"):
-        armwise.Experiment(design="ab", data={"unit": "user"}).assign("t.csv")
+        armwise.Experiment(design="ab", name="experiment", data={"unit": "user"}).assign("t.csv")
 
 
 def test_json_keys_that_differ_in_case_are_not_mistaken_for_each_other():

@@ -113,7 +113,8 @@ def test_a_switchback_from_simulation_to_verdict(tmp_path, capsys):
     rows, path = deliveries().drop(columns="arm"), tmp_path / "dispatch.toml"
     rows.to_csv(tmp_path / "rows.csv")
     path.write_text(
-        'design = "switchback"\n[data]\nsource = "rows.csv"\nhistory = "rows.csv"\n'
+        'design = "switchback"\nname = "dispatch"\n'
+        '[data]\nsource = "rows.csv"\nhistory = "rows.csv"\n'
         'region = "region"\ntime = "at"\n[metrics.minutes]\nmean = "minutes"\n'
         '[switchback]\nwindow = "2h"\nstart = 2026-05-04\ndays = 7\nschedule = "schedule.csv"\n'
     )

@@ -25,6 +25,7 @@ from support.tables import analyze, shoppers
 RISKY = ["=1+1", "+up", "-down", "@all", "'=x", "'-5", "-5", "'plain"]
 OLD_PAGE = '<meta name="generator" content="armwise">'
 FILE = """design = "ab"
+name = "test"
 [data]
 unit = "user"
 arm = "arm"
@@ -63,14 +64,23 @@ def switchback(seed=0, regions=("A", "B"), **settings):
     windows = {"window": "2h", "start": "2026-05-04", "days": 2, "regions": regions} | settings
     data, metrics = {"region": "region", "time": "at"}, {"y": armwise.mean("y")}
     return armwise.Experiment(
-        design="switchback", seed=seed, data=data, switchback=windows, metrics=metrics
+        design="switchback",
+        name="experiment",
+        seed=seed,
+        data=data,
+        switchback=windows,
+        metrics=metrics,
     )
 
 
 def factorial(factors=None, **settings):
     factors = factors or {"a": ["x", "y"], "b": ["x", "y"]}
     return armwise.Experiment(
-        design="factorial", data={"unit": "user"}, factors=factors, factorial=settings
+        design="factorial",
+        name="experiment",
+        data={"unit": "user"},
+        factors=factors,
+        factorial=settings,
     )
 
 
@@ -327,7 +337,7 @@ def test_risky_factors_and_levels_read_back_from_an_arms_table():
 
 def test_risky_ids_and_arms_read_back_as_units_and_as_rows():
     split, data = {"control": 1, "=new": 1}, {"unit": "@id"}
-    experiment = armwise.Experiment(design="ab", data=data, split=split)
+    experiment = armwise.Experiment(design="ab", name="experiment", data=data, split=split)
     ids = [f"{label}{n or ''}" for label in RISKY[:-2] for n in range(5)]
     first = experiment.assign(ids, out="assigned.csv").to_pandas()
     assert is_safe("assigned.csv")

@@ -10,6 +10,7 @@ from armwise.cli.main import main
 
 FILE = """
 design = "factorial"
+name = "promo"
 [data]
 unit = "user"
 {data}

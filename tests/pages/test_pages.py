@@ -154,6 +154,7 @@ def test_an_experiment_from_python_is_shown_as_a_file_that_says_the_same():
     )
     experiment = armwise.Experiment(
         design="ab",
+        name="experiment",
         data={"unit": "user", "time": "at"},
         events={"e": {"source": "e.csv", "time": "at"}},
         metrics={gallery.MONEY: metric},

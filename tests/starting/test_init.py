@@ -225,7 +225,7 @@ def test_row_order_does_not_change_the_file(tmp_path):
     frame = factorial(60_000)
     first = initialised(frame, tmp_path, "one.parquet")
     second = initialised(frame[::-1], tmp_path, "two.parquet")
-    assert text_of(first) == text_of(second).replace("two.parquet", "one.parquet")
+    assert text_of(first) == text_of(second).replace('"two', '"one')
 
 
 def test_the_command_writes_relative_paths_and_never_overwrites(tmp_path, monkeypatch, capsys):

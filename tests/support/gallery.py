@@ -97,7 +97,9 @@ def parallel():
 
 def units():
     split = {"control": 80, "new": 20}
-    return armwise.Experiment(design="ab", data={"unit": "user"}, split=split).assign(range(500))
+    return armwise.Experiment(
+        design="ab", name="experiment", data={"unit": "user"}, split=split
+    ).assign(range(500))
 
 
 KINDS = {

@@ -39,6 +39,7 @@ def switchback(metric=None, *, metrics=None, data=None, split=None, seed=0, **se
     """An experiment on those columns; other keywords go under [switchback]."""
     return armwise.Experiment(
         design="switchback",
+        name="experiment",
         seed=seed,
         data={"region": "region", "time": "at", "arm": "arm", **(data or {})},
         split=split,

@@ -85,7 +85,7 @@ class File:
     def text(self):
         data = {"source": "t.parquet", "history": "t.parquet", "time": "at"}
         settings = {"data": data, "metrics": {"m": {"mean": "y", "mde": 3.0}}}
-        settings = merged({"design": self.design} | settings, DESIGNS[self.design])
+        settings = merged({"design": self.design, "name": "test"} | settings, DESIGNS[self.design])
         if self.design == "switchback":
             settings = merged(settings, {"switchback": {"start": date(2026, 3, 2), "days": 14}})
         else:

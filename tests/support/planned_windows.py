@@ -47,6 +47,7 @@ def trips(days, seed, regions=3, rate=10):
 def experiment(metric=None, *, metrics=None, window="2h", switchback=None, **sections):
     return armwise.Experiment(
         design="switchback",
+        name="experiment",
         data={"region": "region", "time": "at"},
         switchback={"window": window, **(switchback or {})},
         metrics=metrics or {"m": metric or {"mean": "minutes"}},

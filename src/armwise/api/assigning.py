@@ -13,6 +13,8 @@ from armwise.api.result import Schedule
 from armwise.common.assigner import Assigner
 from armwise.errors import ArmwiseError
 from armwise.results.design import DesignArm
+from armwise.spec.as_toml import as_toml
+from armwise.text import quoted
 
 if TYPE_CHECKING:
     from armwise.common.earlier import Output
@@ -31,30 +33,28 @@ class Assigning(Located):
 
         `units` is a path, a frame or a list of ids. The table is written to `out` if that is
         given. An existing file is replaced only if the new table extends it, or with `force`.
+        Without `out`, a schedule that is already stored is read, and not drawn again.
         """
         from armwise.common.outputs import output_path
+        from armwise.data.whole_file import sole_writer
 
         if units is None and self.design == "ab":
             raise ArmwiseError(
                 "An A/B test has nothing to assign without its units. Give a table of them as "
                 "--units, or units= in Python; a service calls arm_for(unit) instead."
             )
-        path, others = None, self._other_files(units)
-        if out is not None:
-            path = output_path(out, self._output(units), self, self._folder, others, bool(force))
-        if units is not None:
-            return self._assign_units(units, path, force)
-        if self.design == "factorial":
-            from armwise.factorial.assign import assign_arms
+        if out is None:
+            return self._assign(units, None, force)
+        others = self._other_files(units)
+        path = output_path(out, self._output(units), self, self._folder, others, bool(force))
+        with sole_writer(path):
+            return self._assign(units, path, force)
 
-            _PREPARED.pop(id(self), None)
-            return Design(**vars(assign_arms(self._inputs(), path, force)))
-        from armwise.switchback.assign import assign, save
+    def stored_schedule(self) -> Schedule:
+        """The schedule in the file that `switchback.schedule` names, for a service to look up."""
+        from armwise.switchback.assign import stored
 
-        windows = assign(self, self._folder)
-        if path:
-            save(windows, self, path, force)
-        return Schedule(**vars(windows))
+        return Schedule(**vars(stored(self, self._folder)))
 
     def arm_for(self, unit: object, first_exposed: datetime | None = None) -> str | None:
         """The arm that `assign` gives this unit, or None if it is not enrolled.
@@ -69,6 +69,38 @@ class Assigning(Located):
             raise ArmwiseError('levels_for needs design = "factorial". Use arm_for.')
         arm = self.arm_for(unit)
         return None if arm is None else dict(self._prepared()[1][arm].levels)
+
+    def _require_name(self) -> None:
+        """A default would change with the file's name, or be shared with other experiments."""
+        if "name" in self.model_fields_set:
+            return
+        line = as_toml({"name": self.name}).strip()
+        where = f"as the first line of {quoted(self._file[0])}" if self._file else "to Experiment()"
+        raise ArmwiseError(
+            "The experiment needs a name, which salts the draw. Give a new test one that no other "
+            f"has. If arms have been drawn already, keep every one by adding this {where}:",
+            line if self._file else line.replace(" = ", "=", 1),
+        )
+
+    def _assign(
+        self, units: object, path: Path | None, force: bool
+    ) -> Assignments | Design | Schedule:
+        if units is not None:
+            return self._assign_units(units, path, force)
+        if self.design == "factorial":
+            from armwise.factorial.assign import assign_arms
+
+            _PREPARED.pop(id(self), None)
+            return Design(**vars(assign_arms(self._inputs(), path, force)))
+        from armwise.switchback.assign import assign, is_stored, save
+
+        if path is None and is_stored(self, self._folder):
+            return self.stored_schedule()
+        self._require_name()
+        windows = assign(self, self._folder)
+        if path:
+            save(windows, self, path, force)
+        return Schedule(**vars(windows))
 
     def _output(self, units: object) -> "Output":
         from armwise.common.allocation import units_output
@@ -88,6 +120,7 @@ class Assigning(Located):
             return Assignments.of(found.summary, found.columns)
         from armwise.factorial.assign import assign_arms
 
+        self._require_name()
         design = assign_arms(self._inputs(), None, force)
         assigner = Assigner(self, {arm.arm: arm.share for arm in design.arms})
         found = allocate(self, design.arms, assigner, units, path, force)
@@ -110,8 +143,9 @@ class Assigning(Located):
         if self.design == "switchback":
             raise ArmwiseError(
                 "A switchback assigns regions and windows, not units. Draw its schedule with "
-                "assign alone, and look up an arm with the schedule's arm_at(region, time)."
+                "assign alone, and look up an arm with stored_schedule().arm_at(region, time)."
             )
+        self._require_name()
         if self.design == "factorial":
             from armwise.factorial.design import planned_arms
             from armwise.factorial.design_record import arm_record

@@ -24,9 +24,11 @@ def load(path: str | PathLike[str]) -> Experiment:
     file = Path(path).expanduser()
     settings = read_settings(file)
     try:
-        experiment = Experiment(**settings)
+        experiment = Experiment(**{"name": file.stem} | settings)
     except ArmwiseError as error:
         raise ArmwiseError(*(f"In {quoted(file.name)}, {item}" for item in error.args)) from None
+    if "name" not in settings:
+        experiment.model_fields_set.remove("name")  # the stem is a title, and salts no draw
     experiment._folder = file.absolute().parent
     experiment._file = file.name, file.read_text("utf-8-sig")
     return experiment

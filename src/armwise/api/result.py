@@ -135,9 +135,16 @@ class Schedule(Shown, Windows):
         return schedule.parts(self)
 
     def _frame(self, name: str) -> Any:
+        """In UTC if pandas, which reads the machine's zone files, would show other clock times."""
         import pandas
 
         frame = super()._frame(name)
+        edges = {edge for window in self.schedule for edge in (window.start, window.end)}
+        agrees = all(
+            pandas.Timestamp(edge).tz_convert(self.timezone).utcoffset() == edge.utcoffset()
+            for edge in edges
+        )
         for end in ("start", "end"):
-            frame[end] = pandas.to_datetime(frame[end], utc=True).dt.tz_convert(self.timezone)
+            instants = pandas.to_datetime(frame[end], utc=True)
+            frame[end] = instants.dt.tz_convert(self.timezone if agrees else "UTC")
         return frame

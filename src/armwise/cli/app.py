@@ -54,7 +54,6 @@ def opened(file: Path, report: Path | None, *tables: object) -> Experiment:
 
 
 def show(result: Shown, as_json: bool, report: Path | None = None) -> None:
-    # The page comes first, as a reader such as head may not wait for the whole table.
     if report:
         result.report(report)
     if as_json:

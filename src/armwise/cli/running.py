@@ -4,8 +4,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from typing import Annotated
+from contextlib import nullcontext, redirect_stderr, redirect_stdout, suppress
+from typing import Annotated, Any, TextIO
 
 from cyclopts import CycloptsError, Parameter
 
@@ -23,6 +23,29 @@ for position, command in enumerate(_IN_ORDER_OF_USE):
     app[command.__name__.rpartition(".")[2]].sort_key = position
 
 
+class _Unheeded:
+    """A stream whose reader, such as head, may leave without changing the work or its status."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except BrokenPipeError:
+            _drop(self._stream)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except BrokenPipeError:
+            _drop(self._stream)
+
+
 @app.meta.default
 def _dispatch(
     *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
@@ -38,16 +61,17 @@ def run(arguments: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot encode must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")
+    with redirect_stdout(_Unheeded(sys.stdout)), redirect_stderr(_Unheeded(sys.stderr)):
+        return _status(sys.argv[1:] if arguments is None else arguments)
+
+
+def _status(arguments: Sequence[str]) -> int:
     try:
         status = int(app.meta(arguments, exit_on_error=False, print_error=False) or 0)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:
-        # The reader, such as head, has what it wanted.
-        _drop_output()
-        return 0
     except OSError as error:
-        _drop_output()
+        _drop(sys.stdout)
         where = f" at {quoted(error.filename)}" if error.filename else ""
         problem = ArmwiseError(f"Cannot read or write{where}: {error.strerror or error}.")
     except CycloptsError as error:
@@ -59,7 +83,7 @@ def run(arguments: Sequence[str] | None) -> int:
     return BAD_INPUT
 
 
-def _drop_output() -> None:
+def _drop(stream: Any) -> None:
     """Closing a stream that has failed would fail again."""
     with suppress(io.UnsupportedOperation):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -185,5 +185,3 @@ def _notes(spec: ExperimentSpec, known: UnitList, enrolled: int, kept: int) -> I
         )
     if spec.phases:
         yield "Units follow the phase of their first time. The shares are those before any phase."
-    if "name" not in spec.model_fields_set:
-        yield "The experiment has no name, so it splits units just as other unnamed ones do."

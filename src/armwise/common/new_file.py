@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from armwise.common.earlier import SETTINGS, require_replaceable
-from armwise.data.whole_file import drafted
+from armwise.data.whole_file import drafted, require_writable, sole_writer
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
 
@@ -26,6 +26,8 @@ def write_new(path: Path, lines: Iterable[str]) -> None:
         content = "".join(f"{line}\n" for line in lines).encode()
     except UnicodeError:
         raise ArmwiseError(f"Cannot write {quoted(path)}: a file name is not UTF-8.") from None
-    require_replaceable(path, SETTINGS)
-    with drafted(path) as draft:
-        draft.write_bytes(content)
+    require_writable(path)
+    with sole_writer(path):
+        require_replaceable(path, SETTINGS)
+        with drafted(path) as draft:
+            draft.write_bytes(content)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import date
-from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
@@ -15,6 +14,7 @@ from armwise.data.times import as_times
 from armwise.data.units import LARGEST_STEP
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import Data
+from armwise.spec.times import zone_named
 from armwise.text import quoted
 
 _MOST_ROWS = 1_000_000
@@ -47,7 +47,7 @@ def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, da
     if data.time:
         times = as_times(source.table, columns[data.time], data.dates)
         time, is_step = times.seconds, not times.on_the_wall and times.last < LARGEST_STEP
-        zone = ZoneInfo("UTC") if times.on_the_wall else zone
+        zone = zone_named("UTC") if times.on_the_wall else zone
     values += [time, *(as_numbers(source, columns[name], data.decimal) for name in _FIGURES)]
     found = source.table.fetch(values, most=_MOST_ROWS + 1)
     totals = [Total(*row) for row in zip(*(column.tolist() for column in found), strict=True)]

@@ -2,13 +2,36 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from uuid import uuid4
 
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
+
+_LOCKED: ContextVar[tuple[Path, ...]] = ContextVar("locked", default=())
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Make other writers wait, so that what is learned about `path` holds until it is written."""
+    # The folder is locked: the file may be new, and a lock file would outlive a killed process.
+    folder = Path(os.path.realpath(path)).parent
+    with ExitStack() as held:
+        if sys.platform != "win32" and folder not in _LOCKED.get():
+            import fcntl
+
+            try:
+                descriptor = os.open(folder, os.O_RDONLY)
+                held.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            except OSError as error:
+                raise _refusal(path, f"its folder cannot be locked ({error.strerror})") from None
+            held.callback(_LOCKED.reset, _LOCKED.set((*_LOCKED.get(), folder)))
+        yield
 
 
 @contextmanager

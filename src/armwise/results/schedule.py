@@ -7,7 +7,7 @@ from functools import cached_property
 
 from armwise.errors import ArmwiseError
 from armwise.results.records import Document
-from armwise.spec.times import zone_named
+from armwise.spec.times import in_zone, zone_named
 from armwise.text import folded, listed, quoted, suggestion
 
 
@@ -50,7 +50,7 @@ class Windows(Document):
                 f"Its regions are {listed(regions)}."
             )
         starts, windows = regions[label]
-        moment = instant.replace(tzinfo=instant.tzinfo or zone_named(self.timezone)).timestamp()
+        moment = in_zone(instant, zone_named(self.timezone)).timestamp()
         window = windows[bisect_right(starts, moment) - 1]
         return window.arm if starts[0] <= moment < window.end.timestamp() else None
 

@@ -9,9 +9,9 @@ from armwise.text import quoted
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """The file's settings, not yet validated. The name defaults to the file's stem."""
+    """The file's settings, not yet validated."""
     try:
-        return {"name": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ArmwiseError(
             f"Cannot read the experiment file {quoted(path)}: {error.strerror}. "

@@ -84,6 +84,8 @@ Moment = Annotated[datetime, BeforeValidator(_as_moment), AfterValidator(_is_pla
 
 def in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
     """A moment without an offset is a reading of the zone's clock."""
+    # A pandas Timestamp would look the zone's name up in the machine's files.
+    moment = datetime.combine(moment.date(), moment.timetz())
     return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
 
 

@@ -11,6 +11,7 @@ from armwise.api.experiment import load
 from armwise.api.result import Result
 from armwise.common.new_file import write_new
 from armwise.data.table_file import write_table
+from armwise.data.whole_file import sole_writer
 from armwise.errors import ArmwiseError
 from armwise.starting import synthetic
 from armwise.starting.schema import write_schema_in
@@ -28,14 +29,20 @@ _NAMES = [_USERS, _ARMS, *(name + ending for name in _EXAMPLES for ending in _EN
 
 def write_demo(folder: Path) -> list[tuple[Result, Path]]:
     """Each example's analysis and page."""
-    _make_room(folder)
-    try:
-        return list(_examples(folder))
-    except BaseException:
-        # Half a demo would stand in the way of the next try.
-        for name in _NAMES:
-            (folder / name).unlink(missing_ok=True)
-        raise
+    _make_folder(folder)
+    with sole_writer(folder / _USERS):
+        if taken := [name for name in _NAMES if os.path.lexists(folder / name)]:
+            raise ArmwiseError(
+                f"{quoted(folder)} already holds {listed(sorted(taken), most=3)}. "
+                "Name another folder, as in: armwise demo second-demo"
+            )
+        try:
+            return list(_examples(folder))
+        except BaseException:
+            # Half a demo would stand in the way of the next try.
+            for name in _NAMES:
+                (folder / name).unlink(missing_ok=True)
+            raise
 
 
 def _examples(folder: Path) -> Iterator[tuple[Result, Path]]:
@@ -54,12 +61,7 @@ def _examples(folder: Path) -> Iterator[tuple[Result, Path]]:
     write_schema_in(folder)
 
 
-def _make_room(folder: Path) -> None:
-    if taken := [name for name in _NAMES if os.path.lexists(folder / name)]:
-        raise ArmwiseError(
-            f"{quoted(folder)} already holds {listed(sorted(taken), most=3)}. "
-            "Name another folder, as in: armwise demo second-demo"
-        )
+def _make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

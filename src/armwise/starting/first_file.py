@@ -36,6 +36,7 @@ def write_first_file(data: str, out: Path | None = None) -> FirstFile:
     require_replaceable(path, replace(SETTINGS, elsewhere="Give another name with --out"))
     with open_survey(data) as survey:
         guess = Guess(survey, table, path.parent)
+    guess.draft.section().set("name", path.stem, "salts the draw: give each test its own")
     sections = guess.draft.sections
     to_fill = tuple(remark for section in sections for remark in section.to_fill)
     to_check = tuple(remark for section in sections for remark in section.to_check)

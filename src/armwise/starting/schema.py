@@ -9,6 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from armwise.common.new_file import write_new
+from armwise.data.whole_file import sole_writer
 from armwise.spec import factorial, fields, filters, times
 from armwise.spec.experiment import ExperimentSpec
 from armwise.starting.descriptions import DESCRIPTIONS
@@ -87,5 +88,6 @@ def schema_text() -> str:
 
 def write_schema_in(folder: Path) -> None:
     """The copy that `POINTER` names, so that an editor needs no network."""
-    if not os.path.lexists(folder / _BESIDE):
-        write_new(folder / _BESIDE, [schema_text()])
+    with sole_writer(folder / _BESIDE):
+        if not os.path.lexists(folder / _BESIDE):
+            write_new(folder / _BESIDE, [schema_text()])

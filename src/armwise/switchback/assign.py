@@ -11,7 +11,8 @@ import numpy as np
 from armwise.common.arms import planned_weights
 from armwise.common.earlier import is_taken, table_output
 from armwise.common.requirements import required
-from armwise.data.clock import local
+from armwise.data.clock import local, shown
+from armwise.data.header import column_names
 from armwise.data.labels import as_labels
 from armwise.data.rows import rows_per_label
 from armwise.data.schedule_file import ONE_REGION, read_schedule, write_schedule
@@ -25,8 +26,8 @@ from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows.randomizer import Randomizer
 from armwise.switchback.grid import Grid
-from armwise.switchback.log import regions_of
-from armwise.text import composed, quoted
+from armwise.switchback.log import one_spelling, regions_of
+from armwise.text import composed, loose, quoted
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
 DEFAULT_BALANCE: Balance = "none"
@@ -55,6 +56,32 @@ def assign(spec: ExperimentSpec, folder: Path) -> Windows:
         for i in np.argsort(grid.start, kind="stable")
     )
     return Windows(name=spec.name, timezone=zone.key, balance=balance, schedule=tuple(windows))
+
+
+def is_stored(spec: ExperimentSpec, folder: Path) -> bool:
+    name = spec.switchback.schedule
+    return name is not None and is_taken(folder / Path(name).expanduser())
+
+
+def stored(spec: ExperimentSpec, folder: Path) -> Windows:
+    """Every window of the file, whatever the experiment would draw today."""
+    name, zone = required(spec.switchback.schedule, "switchback.schedule"), spec.data.zone
+    header = column_names(name, ("start", "end", "arm"), folder, "switchback.schedule")
+    regional = bool(spec.data.region) or "region" in map(loose, header)
+    table = read_schedule(name, folder, spec.data, regional)
+    spelled = one_spelling(table.region)
+    entries = {(start, spelled[region], end, arm) for region, start, end, arm in table.entries()}
+    moments = {edge: _with_offset(edge, zone) for edge in np.union1d(table.start, table.end)}
+    windows, reached = [], dict[str, float]()
+    for start, region, end, arm in sorted(entries):
+        if not reached.get(region, start) <= start < end:
+            raise ArmwiseError(
+                f"In the schedule, the window from {shown(start, zone)} in {quoted(region)} "
+                "overlaps the one before, or does not end after it starts. Correct it."
+            )
+        reached[region] = end
+        windows.append(Window(region, moments[start], moments[end], arm))
+    return Windows(name=spec.name, timezone=zone.key, balance="as stored", schedule=tuple(windows))
 
 
 def save(windows: Windows, spec: ExperimentSpec, path: Path, force: bool) -> None:
