@@ -136,15 +136,10 @@ def _checks(spec: ExperimentSpec, phase: _Phase) -> list[Check | None]:
         *phase.summaries.values(),
         *summarize(constant, [a.arm for a in arms], names).values(),
     ]
-    kept = {
-        name: [own[0].control_units, *(effect.arm_units for effect in own)]
-        for name, metric in spec.metrics.items()
-        if metric.missing == "drop" and (own := [e for e in phase.effects if e.metric == name])
-    }
     return [
         sample_ratio(arms, split_is_stated=spec.split is not None),
         unit_checks.covariate_balance([summary.everyone for summary in summaries]),
-        unit_checks.missing_outcomes(arms, kept),
+        *unit_checks.left_out(spec, units),
     ]
 
 

@@ -11,6 +11,7 @@ from armwise.stats.balance import goodness_of_fit
 from armwise.text import quoted
 
 _MOST_ARMS_QUOTED = 4
+JUDGE_BY_TOTALS = "Judge the change by a sum or a count, which keeps every unit."
 _STATE_SPLIT = "state an unequal plan under [split]"
 
 

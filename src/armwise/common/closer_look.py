@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from armwise.common import duplicates
 from armwise.common.enrolment import enrolment_of, steady_split
 from armwise.common.look import Look
 from armwise.common.outliers import few_units_decide
@@ -11,8 +12,10 @@ from armwise.common.segments import by_segment, segments_check
 from armwise.common.subsets import Estimator, size_of
 from armwise.common.unit_checks import multiple_arms
 from armwise.common.units import Population
+from armwise.common.unstated_unit import unstated_unit
 from armwise.data.summaries import Summary
 from armwise.results.records import Check, Effect, Segment, SegmentTest
+from armwise.spec.experiment import ExperimentSpec
 
 _REMEDIES = {
     "ab": "If that was meant, give each split its start under [[phases]].",
@@ -46,7 +49,7 @@ def look_closer(
     checks = (
         steady_split(enrolments, _REMEDIES[spec.design]),
         multiple_arms(population.units.crossing, size_of(population), spec.data.unit is not None),
-        *population.checks,
+        *of_tables(spec, population),
         few_units_decide(
             population,
             spec,
@@ -58,3 +61,10 @@ def look_closer(
     )
     stages = stages_of(population, enrolment, look, for_paths, len(effects))
     return CloserLook(segments, tests, stages, checks)
+
+
+def of_tables(spec: ExperimentSpec, population: Population) -> list[Check | None]:
+    """The checks of how the rows and the events were logged."""
+    rows = population.rows
+    copies = duplicates.among_rows(spec, rows, population.units)
+    return duplicates.as_one([unstated_unit(spec, rows), copies, *population.checks])

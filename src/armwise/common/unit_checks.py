@@ -3,13 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from sqlglot import exp
 
-from armwise.common.checks import bonferroni, covariate_check
+from armwise.common.checks import JUDGE_BY_TOTALS, bonferroni, covariate_check
+from armwise.data.sql import all_of, column, count_where, is_known, number
+from armwise.data.units import Units
 from armwise.results.figures import p_phrase, percent
-from armwise.results.records import Arm, Check, status_of
+from armwise.results.records import Check, status_of
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
 from armwise.stats.balance import covariate_tests, independence
 from armwise.stats.cells import Cells
-from armwise.text import counted
+from armwise.text import counted, quoted
 
 # Units that cross arms tend to be the most active, so leaving out more than this can bias.
 _MOST_CROSSING = 0.01
@@ -41,23 +46,67 @@ def covariate_balance(cells: Sequence[Cells]) -> Check | None:
     return covariate_check([(name, test.p_value, test.df) for (name, *_), test in tests.items()])
 
 
-def missing_outcomes(arms: Sequence[Arm], kept: Mapping[str, Sequence[int]]) -> Check | None:
-    """Whether blank outcomes or open windows left out more units in some arms than in others."""
-    everyone = np.array([arm.units for arm in arms], dtype=float)
+def left_out(spec: ExperimentSpec, units: Units) -> list[Check | None]:
+    """Whether blank outcomes, and whether filters or a lack of events, thin the arms alike."""
+    blank, chosen = {}, {}
+    for name, metric in spec.metrics.items():
+        is_total = name in units.outcomes and not units.outcomes[name].denominator
+        selects = not is_total and bool(metric.where or metric.events or metric.ratio)
+        if selects or metric.missing == "drop":
+            counts = _units_behind(units, name)
+            if metric.missing == "drop" and not (selects and name in units.row_values):
+                kept = 1 if name in units.outcomes else 0
+                blank[name] = {arm: (own[kept], units.per_arm[arm]) for arm, own in counts.items()}
+            if selects:
+                chosen[name] = counts
+    return [
+        _alike("missing_outcomes", blank, "has a value for", "Find out why the others are blank."),
+        _alike("selection", chosen, "rests on", JUDGE_BY_TOTALS),
+    ]
+
+
+def _units_behind(units: Units, name: str) -> dict[str, tuple[int, int]]:
+    """In each arm, the units that add rows to a metric, and those that could have."""
+    table = units.table
+    if outcome := units.outcomes.get(name):
+        could, does = outcome.presence_key, outcome.bottom.neq(number(0))
+    else:
+        rows, could = units.row_values[name], units.closed.get(name, exp.true())
+        does = rows.chosen or exp.true()
+        if rows.id is not None and units.id is not None:
+            ids = rows.table.derive(rows.table.query([rows.id.as_("has_rows")], by=[rows.id]))
+            table = table.joined(ids, units.id.eq(column("has_rows")), "left")
+            does = is_known(column("has_rows"))
+    counts = [count_where(all_of([could, does])), count_where(could)]
+    arms, some, of = table.where(is_known(units.arm)).fetch(counts, [units.arm], MOST_ARMS)
+    return dict(
+        sorted(zip(arms.tolist(), zip(some.tolist(), of.tolist(), strict=True), strict=True))
+    )
+
+
+def _alike(
+    check: str, counts: Mapping[str, Mapping[str, tuple[int, int]]], verb: str, remedy: str
+) -> Check | None:
+    """It only warns: a metric of buyers alone is legitimate even when the test wins more buyers."""
     tests = {}
-    for name, units in kept.items():
-        if test := independence(np.column_stack([units, everyone - units])):
+    for name, by_arm in counts.items():
+        table = np.array([(some, of - some) for some, of in by_arm.values()], float)
+        if test := independence(table.reshape(-1, 2)):
             tests[name] = test
     if not tests:
         return None
     name, worst = min(tests.items(), key=lambda item: item[1].p_value)
     p_value = bonferroni(worst.p_value, len(tests))
     if status_of(p_value) == "pass":
-        message = f"Metrics leave out a like share of every arm ({p_phrase(p_value)})."
-        return Check("missing_outcomes", "pass", message, p_value, worst.df)
-    message = (
-        f"{name} is blank or incomplete more often in some arms than in others "
-        f"({p_phrase(p_value)}), so it compares different kinds of unit."
+        message = f"Each metric {verb} a like share of every arm's units ({p_phrase(p_value)})."
+        return Check(check, "pass", message, p_value, worst.df)
+    shares = sorted((some / of, arm, some, of) for arm, (some, of) in counts[name].items() if of)
+    most, fewest = (
+        f"{some:,} of {counted(of, 'unit')} ({percent(share, share)}) in {quoted(arm)}"
+        for share, arm, some, of in (shares[-1], shares[0])
     )
-    # A metric of buyers alone is legitimate even when the test wins more buyers.
-    return Check("missing_outcomes", "warn", message, p_value, worst.df)
+    message = (
+        f"{name} {verb} {most}, but {fewest} ({p_phrase(p_value)}), so it compares different "
+        f"kinds of unit. {remedy}"
+    )
+    return Check(check, "warn", message, p_value, worst.df)

@@ -1,8 +1,10 @@
 """Any source as a table of the columns that an experiment uses."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import cast
@@ -11,11 +13,13 @@ from armwise.data.duck import DuckDB, embedded
 from armwise.data.engine import Kind, Table
 from armwise.data.files import TextFiles, read_files
 from armwise.data.frames import read_frame
-from armwise.data.sql import Expr, column
+from armwise.data.header import column_names
+from armwise.data.sql import Expr, all_of, as_text, column, count_distinct
 from armwise.data.warehouses.addresses import placed
 from armwise.data.warehouses.sessions import one_session
 from armwise.data.warehouses.warehouse import Warehouse
 from armwise.errors import ArmwiseError
+from armwise.text import loose
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,22 @@ class Source:
     table: Table
     columns: Mapping[str, Column]
     text: TextFiles | None
-    read_others: "Callable[[], Source] | None" = None  # with the unused columns after its own
+    read_others: "Callable[[], Source | None] | None" = None
     conditions: tuple[Expr, ...] = ()  # which its rows were chosen by
 
     def only(self, condition: Expr) -> "Source":
         """The rows that meet a condition on its columns."""
         table = self.table.where(condition).kept()
         return replace(self, table=table, conditions=(*self.conditions, condition))
+
+    def widened(self) -> "Source":
+        """The same rows, with the columns that the experiment does not use, if they can be read."""
+        wide = self.read_others and self.read_others()
+        if not wide:
+            return self
+        others = {name: item for name, item in wide.columns.items() if item.kind is not Kind.OTHER}
+        table = wide.table.where(all_of(self.conditions))
+        return replace(self, table=table, columns={**others, **self.columns}, read_others=None)
 
     @property
     def decimal_comma_likely(self) -> bool:
@@ -57,7 +70,7 @@ def open_source(
         with one_session() as session:
             warehouse = remote.engine(session)
             warehouse.timezone = timezone
-            yield _described(warehouse.read(remote.rows, wanted, key), wanted)
+            yield _read_there(warehouse, remote.rows, wanted, key)
     else:
         with embedded(timezone) as engine:
             yield _read_here(engine, source, wanted, folder, key)
@@ -77,7 +90,7 @@ def read_beside(
         )
     warehouse = cast(Warehouse, engine)
     if remote and remote.is_in(warehouse):
-        return _described(warehouse.read(remote.rows, wanted, key), wanted)
+        return _read_there(warehouse, remote.rows, wanted, key)
     raise ArmwiseError(
         f"{key} is {'at another address' if remote else 'a file or a frame'}, but the experiment's "
         f"rows are on {warehouse.name}, so the two cannot be joined. Put the events there too, "
@@ -88,11 +101,46 @@ def read_beside(
 def _read_here(
     engine: DuckDB, source: object, wanted: Mapping[str, str], folder: Path, key: str
 ) -> Source:
-    if isinstance(source, str | PathLike):
-        table, text = read_files(engine, str(source), folder, wanted, key)
-        return _described(table, wanted, text=text)
-    table, categories = read_frame(engine, source, wanted)
-    return _described(table, wanted, categories)
+    def read(names: Mapping[str, str]) -> Source:
+        if isinstance(source, str | PathLike):
+            table, text = read_files(engine, str(source), folder, names, key)
+            return _described(table, names, text=text)
+        table, categories = read_frame(engine, source, names)
+        return _described(table, names, categories)
+
+    return _opened(read, partial(column_names, source, wanted, folder, key), wanted)
+
+
+def _read_there(warehouse: Warehouse, rows: object, wanted: Mapping[str, str], key: str) -> Source:
+    def read(names: Mapping[str, str]) -> Source:
+        return _described(warehouse.read(rows, names, key), names)
+
+    return _opened(read, partial(warehouse.header, rows, key), wanted)
+
+
+def _opened(
+    read: Callable[[Mapping[str, str]], Source],
+    header: Callable[[], list[str]],
+    wanted: Mapping[str, str],
+) -> Source:
+    @cache
+    def read_others() -> Source | None:
+        """The wanted columns come first, and so keep their names in queries."""
+        try:
+            names = header()
+            seen = Counter(map(loose, [*wanted, *names]))
+            others = [name for name in names if name.strip() and seen[loose(name)] == 1]
+            if not others:
+                return None
+            wide = read({**wanted, **dict.fromkeys(others, "The header")})
+            wide.table.head(1).summarize(
+                [count_distinct(as_text(own.value)) for own in wide.columns.values()]
+            )
+        except ArmwiseError:  # a column that nobody asked for must not stop an analysis
+            return None
+        return wide
+
+    return replace(read(wanted), read_others=read_others)
 
 
 def _described(

@@ -50,16 +50,12 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         featured = by_features(inputs, population, terms, list(fits), validation, look)
         closer = look_closer(population, look, effects, estimate, estimate)
         evidence = Evidence(terms, fits, effects, payback_fits(population, terms))
+        left_out = unit_checks.left_out(spec, population.units)
 
-    kept = {
-        name: list(map(summary.cells.units, range(len(arms))))
-        for name, summary in summaries.items()
-        if spec.metrics[name].missing == "drop"
-    }
     possible_checks = (
         _sample_ratio(spec, arms, population.launched),
         unit_checks.covariate_balance([summary.everyone for summary in summaries.values()]),
-        unit_checks.missing_outcomes(arms, kept),
+        *left_out,
         *closer.checks,
         held_out_check(tests, terms, look),
         *featured.checks,

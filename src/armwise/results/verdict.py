@@ -45,8 +45,13 @@ def decide(effects: Sequence[Effect], checks: Sequence[Check], alpha: float) -> 
 
 
 def warnings_of(checks: Sequence[Check]) -> list[str]:
-    warned = [check.name for check in checks if check.status == "warn"]
-    return [f"Before you act, read the warning from {listed(warned)}."] if warned else []
+    warned = [check for check in checks if check.status == "warn"]
+    if not warned:
+        return []
+    # This one changes what the effect means, so it is given in full.
+    spelled = [check.message for check in warned if check.name == "selection"]
+    names = listed(check.name for check in warned)
+    return [f"Before you act, read the warning from {names}.", *spelled]
 
 
 def _decide_arm(arm: str, effects: Sequence[Effect], alpha: float) -> ArmDecision:

@@ -66,6 +66,7 @@ def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
         checks.schedule(spec, trial, period),
         carryover,
         None if period else checks.volume(spec, trial),
+        None if period else checks.selection(spec, trial),
         None if period else checks.covariate_balance(spec, trial, fitted),
         None if period else predictor_balance(spec, trial),
         few_windows_decide(spec, trial, fitted, results[shown[0]], redo),

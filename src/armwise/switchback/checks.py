@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from armwise.common import duplicates
 from armwise.common.arms import match_label
-from armwise.common.checks import bonferroni, covariate_check, sample_ratio
+from armwise.common.checks import JUDGE_BY_TOTALS, bonferroni, covariate_check, sample_ratio
 from armwise.results import figures
 from armwise.results.figures import p_phrase, percent
 from armwise.results.records import Arm, Check, Status, SwitchbackEffect, status_of
 from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.copies import Copies
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Mask, Moments
 from armwise.stats.windows import patterns
@@ -148,30 +150,79 @@ def carryover(
 
 def volume(spec: ExperimentSpec, trial: Trial) -> Check:
     """Whether an arm changes the number of rows. That is a finding, so it only warns."""
+    found = _change_in_rows(spec, trial, trial.observed.rows)
+    if found is None:
+        return Check("volume", "pass", "Every unit has the same number of rows.")
+    p_value, arm, change = found
+    if status_of(p_value) == "pass":
+        message = f"The arms have about as many rows per unit ({p_phrase(p_value)})."
+        return Check("volume", "pass", message, p_value)
+    message = (
+        f"{quoted(list(trial.shares)[arm])} changes the rows per unit by "
+        f"{percent(change, sign='+')} ({p_phrase(p_value)}). An effect per row includes that "
+        "change in the mix of rows."
+    )
+    return Check("volume", "warn", message, p_value)
+
+
+def selection(spec: ExperimentSpec, trial: Trial) -> Check | None:
+    """Whether an arm changes how many rows meet the filter of a mean or a ratio."""
+    rows = {
+        name: trial.observed.metrics[name].moments.count
+        for name, metric in spec.metrics.items()
+        if metric.where and not metric.is_total
+    }
+    tests = {name: own for name in rows if (own := _change_in_rows(spec, trial, rows[name]))}
+    if not tests:
+        return None
+    name, (smallest, arm, _) = min(tests.items(), key=lambda item: item[1])
+    p_value = bonferroni(smallest, len(tests))
+    if status_of(p_value) == "pass":
+        message = f"Filters keep about as many rows in every arm ({p_phrase(p_value)})."
+        return Check("selection", "pass", message, p_value)
+    treated, control = (
+        f"{rows[name][trial.arms == at].sum():,.0f} of "
+        f"{trial.observed.rows[trial.arms == at].sum():,.0f} rows in "
+        f"{quoted(list(trial.shares)[at])}"
+        for at in (arm, 0)
+    )
+    message = (
+        f"{name} rests on {treated}, but {control} ({p_phrase(p_value)}), so it compares "
+        f"different kinds of row. {JUDGE_BY_TOTALS}"
+    )
+    return Check("selection", "warn", message, p_value)
+
+
+def repeated_rows(trial: Trial) -> Check | None:
+    checks = []
+    for found in trial.observed.copies:
+        counts, detail = found.counts, found.detail
+        used = (counts[:, 0] > 0) & (trial.arms >= 0)
+        rows, distinct, repeated = counts[used].T
+        copies = Copies(trial.arms[used], np.ones(len(rows)), rows, distinct, repeated, detail)
+        checks.append(duplicates.judged("the table", copies, list(trial.shares)))
+    return duplicates.as_one(checks or [duplicates.judged("the table", None, [])])[0]
+
+
+def _change_in_rows(
+    spec: ExperimentSpec, trial: Trial, rows: Floats
+) -> tuple[float, int, float] | None:
+    """The p-value, the arm that differs most clearly, and its relative change."""
     observed, known = trial.observed, trial.arms >= 0
     units = len(known)
-    ones = Moments(observed.rows, np.ones((units, 2)), np.zeros((units, 2, 2)), None)
+    ones = Moments(rows, np.ones((units, 2)), np.zeros((units, 2, 2)), None)
     try:
         measure = per_unit(
             ones, 0.0, observed.grid.layout, observed.active, observed.active & known
         )
     except NotEstimableError:
-        return Check("volume", "pass", "Every unit has the same number of rows.")
+        return None
     test = DesignBased(measure, known, trial.randomizer, without=("window", "neighbours"))
     fits = test.effects(measure.under(trial.arms[None], len(trial.shares)), spec.seed)
     p_values = np.nan_to_num([fit.p_value()[0] for fit in fits], nan=1.0)
     worst = int(p_values.argmin())
-    p_value = bonferroni(float(p_values[worst]), len(fits))
-    if status_of(p_value) == "pass":
-        message = f"The arms have about as many rows per unit ({p_phrase(p_value)})."
-        return Check("volume", "pass", message, p_value)
-    change = fits[worst].value[0] / observed.rows[observed.active & (trial.arms == 0)].mean()
-    message = (
-        f"{quoted(list(trial.shares)[worst + 1])} changes the rows per unit by "
-        f"{percent(change, sign='+')} ({p_phrase(p_value)}). An effect per row includes that "
-        "change in the mix of rows."
-    )
-    return Check("volume", "warn", message, p_value)
+    usual = rows[observed.active & (trial.arms == 0)].mean() or 1.0
+    return bonferroni(float(p_values[worst]), len(fits)), worst + 1, fits[worst].value[0] / usual
 
 
 def covariate_balance(
