@@ -1,18 +1,21 @@
 """The variables that a metric is reduced to, centred so that their sums keep their digits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sqlglot import exp
 
 from armwise.data.engine import Table
 from armwise.data.reduce import Variable
 from armwise.data.rows import Numbers
-from armwise.data.sql import Expr, call, number, when
+from armwise.data.sql import Expr, all_of, is_known, number, when
 from armwise.data.units import Outcome, Units
 from armwise.errors import ArmwiseError
+from armwise.stats.moments import BULK, common_value
 
 MOST_NUMERIC = 50
-_SAMPLE_ROWS = 10_000
-_MOST_EXPLAINED = 0.99
+_SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -23,27 +26,35 @@ class Plan:
     numeric: tuple[tuple[str, Numbers], ...]
     categories: tuple[tuple[str, Expr], ...]
 
+    def without_offset(self) -> Self:
+        numerator = Variable(self.outcome.numerator, 0.0)
+        return replace(self, offset=0.0, variables=(numerator, *self.variables[1:]))
+
 
 def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str, Plan]:
     """A plan for each metric in `covariates`, which lists what it is adjusted for."""
     available = units.covariates
-    averaged = [numbers.value for parts in available.numeric.values() for numbers in parts]
-    averaged += [value for outcome in units.outcomes.values() for value in _averaged(outcome)]
-    mean = _rough_means(units.table, averaged)
+    used = dict.fromkeys(name for names in covariates.values() for name in names)
+    parts = [part for name in used for part in available.numeric.get(name, ())]
+    values = [part.value for part in parts]
+    values += [value for metric in covariates for value in _sampled(units.outcomes[metric])]
+    bulk = _rough_bulk(units.table, values)
+
+    def covariate(numbers: Numbers) -> Variable:
+        low, middle, high = bulk[numbers.value]
+        centre = middle if numbers.blanks else common_value(low, middle, high)
+        return Variable(numbers.value, centre, numbers.blanks > 0)
 
     def plan(metric: str, names: Sequence[str]) -> Plan:
         outcome = units.outcomes[metric]
-        offset, parts = _parts(outcome, [mean[value] for value in _averaged(outcome)])
+        offset, parts = _parts(outcome, *(common_value(*bulk[x]) for x in _sampled(outcome)))
         numeric = tuple((name, part) for name in names for part in available.numeric.get(name, ()))
         if len(numeric) > MOST_NUMERIC:
             raise ArmwiseError(
                 f"metrics.{metric} has {len(numeric)} numeric covariates; the limit is "
                 f"{MOST_NUMERIC}. Keep the best, or combine them into one prediction."
             )
-        variables = [
-            *parts,
-            *(Variable(part.value, mean[part.value], part.blanks > 0) for _, part in numeric),
-        ]
+        variables = [*parts, *(covariate(part) for _, part in numeric)]
         labels = available.categories
         categories = tuple((name, labels[name]) for name in names if name in labels)
         return Plan(outcome, offset, tuple(variables), numeric, categories)
@@ -51,36 +62,38 @@ def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str
     return {metric: plan(metric, names) for metric, names in covariates.items()}
 
 
-def _parts(outcome: Outcome, means: Sequence[float]) -> tuple[float, list[Variable]]:
+def _parts(outcome: Outcome, offset: float, size: float = 1.0) -> tuple[float, list[Variable]]:
     """The offset, and the variables of the numerator and the denominator.
 
-    A column is written alike in every metric, so that they share its sums.
+    Without an offset a column is written alike in every metric, so that they share its sums.
     """
+    top, bottom = outcome.numerator, outcome.bottom if outcome.denominator else None
+    if offset:
+        top = top - (number(offset) if bottom is None else number(offset) * bottom)
+    return offset, [Variable(top, 0.0), Variable(bottom, size)]
+
+
+def _sampled(outcome: Outcome) -> list[Expr]:
+    """A unit's own value and any denominator, blank for the units that the outcome leaves out."""
+    top, bottom, kept = outcome.numerator, outcome.bottom, outcome.presence_key
     if outcome.denominator is None:
-        return means[0], [Variable(outcome.numerator - number(means[0]), 0.0), Variable(None, 1.0)]
-    top, bottom, product, bottom_square, top_square = means
-    offset = product / (bottom_square or 1)
-    numerator = Variable(outcome.numerator, top, less=offset)
-    # Taken off after the sums, an offset that explains nearly everything would leave few digits.
-    if offset * product > _MOST_EXPLAINED * top_square:
-        value = outcome.numerator - number(offset) * outcome.bottom
-        numerator = Variable(value, top - offset * bottom)
-    return offset, [numerator, Variable(outcome.bottom, bottom)]
+        return [top if outcome.present is None else when(kept, top)]
+    return [when(all_of([kept, bottom.neq(number(0))]), top / bottom), when(kept, bottom)]
 
 
-def _averaged(outcome: Outcome) -> list[Expr]:
-    """What an outcome's centres come from, blank for the units that it leaves out."""
-    top, bottom = outcome.numerator, outcome.bottom
-    products = [top * bottom, bottom * bottom, top * top]
-    values = [top, bottom, *products] if outcome.denominator else [top]
-    return values if outcome.present is None else [when(outcome.present, v) for v in values]
+def _rough_bulk(table: Table, values: list[Expr]) -> dict[Expr, list[float]]:
+    """Quantiles of the first rows or, of a value that is blank in those, of later ones."""
+
+    def quantiles(rows: Table, wanted: list[Expr]) -> dict[Expr, list[float]]:
+        found = iter(rows.summarize([_quantile(x, share) for x in wanted for share in BULK]))
+        return {value: [next(found) for _ in BULK] for value in wanted}
+
+    bulk = quantiles(table.head(_SAMPLE_ROWS), list(dict.fromkeys(values)))
+    for value in [value for value, own in bulk.items() if None in own]:
+        bulk |= quantiles(table.head(_SAMPLE_ROWS, is_known(value)), [value])
+    return {value: [item or 0.0 for item in own] for value, own in bulk.items()}
 
 
-def _rough_means(table: Table, values: list[Expr]) -> dict[Expr, float]:
-    """Means from the first rows, or from all rows for a value that is blank in those."""
-    means: dict[Expr, float] = {}
-    for rows in (table.head(_SAMPLE_ROWS), table):
-        unknown = [value for value in dict.fromkeys(values) if value not in means]
-        found = zip(unknown, rows.summarize([call("AVG", v) for v in unknown]), strict=True)
-        means |= {value: mean for value, mean in found if mean is not None}
-    return dict.fromkeys(values, 0.0) | means
+def _quantile(value: Expr, share: float) -> Expr:
+    order = exp.Order(expressions=[exp.Ordered(this=value.copy())])
+    return exp.WithinGroup(this=exp.PercentileDisc(this=exp.convert(share)), expression=order)

@@ -1,9 +1,9 @@
 """The query that reduces a table to Moments, for any number of requests in one scan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import combinations_with_replacement, permutations
+from functools import partial, reduce
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.data.engine import Projection, Table
-from armwise.data.sql import Expr, column, count_rows, number, or_zero
+from armwise.data.sql import Expr, all_of, call, column, count_rows, is_blank, number, or_zero
 from armwise.errors import ArmwiseError
-from armwise.stats.moments import Floats, Indices, Moments
+from armwise.stats.moments import Floats, Indices, Moments, Term, centre_groups
 
 MOST_GROUPS = 200_000
 
@@ -21,9 +21,8 @@ MOST_GROUPS = 200_000
 @dataclass(frozen=True)
 class Variable:
     value: Expr | None  # None for the constant `centre`
-    centre: float  # near the data, or the sums of powers lose their digits; a blank counts as it
+    centre: float  # a group that lies far from it costs a second scan; a blank counts as it
     has_blanks: bool = False
-    less: float = 0.0  # times the next variable, taken off once the rows are summed
 
     @property
     def centred(self) -> Expr | None:
@@ -31,6 +30,11 @@ class Variable:
             return None
         centred = self.value - number(self.centre) if self.centre else self.value
         return or_zero(centred) if self.has_blanks else centred
+
+    @property
+    def filled(self) -> Expr:
+        value = number(self.centre) if self.value is None else self.value
+        return call("COALESCE", value, number(self.centre)) if self.has_blanks else value
 
 
 @dataclass(frozen=True)
@@ -64,22 +68,15 @@ def reduce_to_moments(
     """Group by every request's keys at once, then pool each back to its own keys."""
     if not requests:
         return []
-    inputs, most = Projection("input"), most or MOST_GROUPS
+    most = most or MOST_GROUPS
     # The engine would hash a constant key in every row.
-    keys = [
-        [None if key == exp.true() else inputs.add(key).name for key in request.keys]
-        for request in requests
-    ]
-    products = [_products(request, inputs) for request in requests]
-    all_keys = list(dict.fromkeys(name for names in keys for name in names if name))
-    all_products = list(dict.fromkeys(names for each in products for names in each.values()))
-    sums = [exp.Sum(this=reduce(_times, map(column, names))) for names in all_products]
-    found = inputs.of(table).fetch(
-        [count_rows(), *sums], by=list(map(column, all_keys)), most=most + 1
-    )
-    if not all_keys:  # an empty table has no group, as it would with keys
-        found = [values[found[0] > 0] for values in found]
-    count = found[len(all_keys)].astype(float)
+    by = list(dict.fromkeys(key for one in requests for key in one.keys if key != exp.true()))
+    variables = list(dict.fromkeys(item for one in requests for item in one.variables))
+    position = {variable: index for index, variable in enumerate(variables)}
+    products = [_products(request, position) for request in requests]
+    terms = list(dict.fromkeys(term for each in products for term in each.values()))
+    centred = [variable.centred for variable in variables]
+    labels, count, sums = _sums(table, by, centred, terms, most + 1)
     if len(count) > most:
         if len(requests) > 1:
             return [reduce_to_moments(table, [request], most)[0] for request in requests]
@@ -87,18 +84,53 @@ def reduce_to_moments(
             f"The strata and categorical covariates form more than {most:,} combinations. "
             "Use fewer of them, or group their labels."
         )
-    key_of = dict(zip(all_keys, map(_as_key, found[: len(all_keys)]), strict=True))
+    keys = dict(zip(by, map(_as_key, labels), strict=True))
+    centre = np.array([variable.centre for variable in variables])
+    again = partial(_sums_about, table, keys, variables, terms)
+    centres, sums = centre_groups(count, centre, sums, terms, again)
+    sum_of = dict(zip(terms, sums.T, strict=True))
     constant = Key([True], np.zeros(len(count), dtype=np.intp))
-    sum_of = dict(zip(all_products, found[len(all_keys) + 1 :], strict=True))
     return [
         _pooled(
-            request,
-            [key_of[name] if name else constant for name in names],
-            count,
-            {i: sum_of[p] for i, p in each.items()},
+            [keys.get(key, constant) for key in request.keys],
+            Moments.from_sums(
+                count,
+                centres[:, [position[variable] for variable in request.variables]],
+                {own: sum_of[term] for own, term in each.items()},
+                request.third,
+            ),
         )
-        for request, names, each in zip(requests, keys, products, strict=True)
+        for request, each in zip(requests, products, strict=True)
     ]
+
+
+def _products(request: Request, position: Mapping[Variable, int]) -> dict[Term, Term]:
+    """Each product that the request needs, by its own variables and by those of all requests."""
+    shared = {
+        own: position[variable]
+        for own, variable in enumerate(request.variables)
+        if variable.value is not None
+    }
+    return {
+        term: tuple(sorted(shared[own] for own in term))
+        for order in range(1, 4 if request.third else 3)
+        for term in combinations_with_replacement(shared, order)
+    }
+
+
+def _sums(
+    table: Table, by: Sequence[Expr], values: Sequence[Expr | None], terms: list[Term], most: int
+) -> tuple[list[NDArray[Any]], Floats, Floats]:
+    """Each group's keys, its rows, and its sum of each product of the values."""
+    inputs = Projection("input")
+    keys = [inputs.add(key) for key in by]
+    name = {at: inputs.add(value).name for at, value in enumerate(values) if value is not None}
+    sums = [exp.Sum(this=reduce(_times, (column(name[at]) for at in term))) for term in terms]
+    found = inputs.of(table).fetch([count_rows(), *sums], by=keys, most=most)
+    if not keys:  # an empty table has no group, as it would with keys
+        found = [array[found[0] > 0] for array in found]
+    totals = np.array([np.ma.filled(array, 0) for array in found[len(keys) :]], dtype=float)
+    return found[: len(keys)], totals[0], totals[1:].T
 
 
 def _times(left: Expr, right: Expr) -> Expr:
@@ -106,18 +138,41 @@ def _times(left: Expr, right: Expr) -> Expr:
     return exp.Mul(this=left, expression=right)
 
 
-def _products(request: Request, inputs: Projection) -> dict[tuple[int, ...], tuple[str, ...]]:
-    """For each product that the request needs, its variables' positions and their columns."""
-    names = {
-        position: inputs.add(centred).name
-        for position, variable in enumerate(request.variables)
-        if (centred := variable.centred) is not None
-    }
-    return {
-        positions: tuple(sorted(names[position] for position in positions))
-        for order in range(1, 4 if request.third else 3)
-        for positions in combinations_with_replacement(names, order)
-    }
+def _sums_about(
+    table: Table,
+    keys: Mapping[Expr, Key],
+    variables: Sequence[Variable],
+    terms: list[Term],
+    groups: Indices,
+    centres: Floats,
+) -> Floats:
+    """The sums of some groups, each about centres of its own."""
+    rows, on = Projection("raw"), []
+    sent: dict[str, NDArray[Any]] = {"group": np.arange(len(groups))}
+    for index, (value, key) in enumerate(keys.items()):
+        own, level = rows.add(value), key.level[groups]
+        blank = key.per_group(lambda label: label is None)[groups]
+        # A blank stands in as the first level, since only plain equality makes a hash join.
+        if key.levels[-1] is None:
+            sent[f"blank{index}"] = blank.astype(bool)
+            on.append(exp.paren(is_blank(own)).eq(column(f"blank{index}")))
+        if (first := key.levels[0]) is not None:
+            labels = np.array([first if label is None else label for label in key.levels])
+            labels = labels.astype(object) if isinstance(first, str) else labels
+            sent[f"key{index}"] = labels[level]
+            literal = number(first) if isinstance(first, float) else exp.convert(first)
+            on.append(call("COALESCE", own, literal).eq(column(f"key{index}")))
+    values: list[Expr | None] = []
+    for index, (variable, centre) in enumerate(zip(variables, centres.T, strict=True)):
+        about = number(centre[0])
+        if np.ptp(centre):
+            sent[f"centre{index}"], about = centre.copy(), column(f"centre{index}")
+        values.append(None if variable.value is None else rows.add(variable.filled) - about)
+    joined = rows.of(table).joined(Table.uploaded(table.engine, [sent]), all_of(on))
+    (group,), _, sums = _sums(joined, [column("group")], values, terms, len(groups))
+    if len(group) < len(groups):
+        raise ArmwiseError("The table changed while it was read. Analyse a copy that stays put.")
+    return sums[np.argsort(group)]
 
 
 def _as_key(values: NDArray[Any]) -> Key:
@@ -133,30 +188,11 @@ def _as_key(values: NDArray[Any]) -> Key:
     return Key(levels, np.array([position[value] for value in listed], dtype=np.intp))
 
 
-def _pooled(
-    request: Request, keys: list[Key], count: Floats, sums: dict[tuple[int, ...], Floats]
-) -> Grouped:
+def _pooled(keys: list[Key], moments: Moments) -> Grouped:
     # np.unique sorts, so the groups come in one order whatever order the engine gave.
-    group = member = np.zeros(len(count), dtype=np.intp)
+    group = member = np.zeros(len(moments.count), dtype=np.intp)
     for key in keys:
         combined = group * len(key.levels) + key.level
         _, member, group = np.unique(combined, return_index=True, return_inverse=True)
-
-    def total(values: Floats) -> Floats:
-        return np.asarray(np.bincount(group, values), dtype=float)
-
-    def tensor(order: int) -> Floats:
-        result = np.zeros([len(request.variables)] * order + [len(member)])
-        for positions, values in sums.items():
-            if len(positions) == order:
-                pooled = total(values)
-                for position in set(permutations(positions)):
-                    result[position] = pooled
-        return np.moveaxis(result, -1, 0)
-
-    centre = np.array([variable.centre for variable in request.variables])
-    third = tensor(3) if request.third else None
-    moments = Moments.from_sums(total(count), centre, tensor(1), tensor(2), third)
-    if (multiples := np.array([variable.less for variable in request.variables])).any():
-        moments = moments.less(multiples)
+    moments = moments.take(member) if len(member) == len(group) else moments.pool(group)
     return Grouped([Key(key.levels, key.level[member]) for key in keys], moments)

@@ -74,6 +74,9 @@ def summarize(
     plans = {name: _Plan(**vars(plan)) for name, plan in plans_for(units, covariates).items()}
     groups = scan(plans)
     cells = cells_of(plans, groups)
+    plain = {name: plans[name].without_offset() for name in plans if cells[name].offset_is_far}
+    plans, groups = plans | plain, groups | scan(plain)
+    cells |= cells_of(plain, groups)
     finer = {
         name: replace(plan, extra_keys=keys)
         for name, plan in plans.items()

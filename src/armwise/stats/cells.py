@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from armwise.stats.moments import Floats, Indices, Mask, Moments
+from armwise.stats.moments import FAR, Floats, Indices, Mask, Moments
 
 # Positions among the variables; the numeric covariates follow these two.
 NUMERATOR, DENOMINATOR, FIRST_COVARIATE = 0, 1, 2
@@ -51,6 +51,13 @@ class Cells:
     @property
     def covariates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.numeric, *(item.name for item in self.categories)]))
+
+    @property
+    def offset_is_far(self) -> bool:
+        """Whether the offset dwarfs some arm's values, which it then robs of their digits."""
+        top, bottom = self.by_arm.mean[:, :FIRST_COVARIATE].T
+        taken = self.offset * bottom
+        return bool(np.any(FAR * np.abs(top + taken) < np.abs(taken)))
 
     def units(self, arm: int) -> int:
         return int(self.moments.count[self.arm == arm].sum())

@@ -1,6 +1,8 @@
 """The summary that rows are reduced to."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Self
 
 import numpy as np
@@ -9,9 +11,15 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+Term = tuple[int, ...]  # the variables in a product, in rising order
 
 # A centred sum of squares this far below the raw one is rounding error, not variation.
 ROUNDING = 1e-10
+# Sums about a centre this many standard deviations from their group have lost too many digits.
+FAR = 1e3
+BULK = (0.05, 0.5, 0.95)
+# Each pass gains a dozen digits, and a group's values hold sixteen.
+_MOST_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -25,9 +33,21 @@ class Moments:
 
     @classmethod
     def from_sums(
-        cls, count: Floats, centre: Floats, first: Floats, second: Floats, third: Floats | None
+        cls, count: Floats, centre: Floats, sums: Mapping[Term, Floats], cubes: bool
     ) -> Self:
-        """From sums of powers of (variable - centre), where `centre` lies near the data."""
+        """From sums of products of (variable - centre), by the variables in each product.
+
+        Each group's centre must lie near it: see `centre_groups`. A product left out is zero.
+        """
+
+        def tensor(order: int) -> Floats:
+            result = np.zeros([centre.shape[1]] * order + [len(count)])
+            for term in (term for term in sums if len(term) == order):
+                for position in set(permutations(term)):
+                    result[position] = sums[term]
+            return np.moveaxis(result, -1, 0)
+
+        first, second, third = tensor(1), tensor(2), tensor(3) if cubes else None
         shift = first / count[:, None]
         cross = second - count[:, None, None] * _squared(shift)
         varies = np.einsum("gii->gi", cross) > ROUNDING * np.einsum("gii->gi", second)
@@ -39,18 +59,6 @@ class Moments:
     def take(self, groups: Indices | Mask) -> "Moments":
         third = None if self.third is None else self.third[groups]
         return Moments(self.count[groups], self.mean[groups], self.cross[groups], third)
-
-    def less(self, multiples: Floats) -> "Moments":
-        """With each variable less its multiple of the next one."""
-        change = np.eye(len(multiples)) - np.diag(multiples[:-1], 1)
-        cross = change @ self.cross @ change.T
-        varies = np.einsum("gii->gi", cross) > ROUNDING * np.einsum("gii->gi", self.cross)
-        third = self.third
-        if third is not None:
-            third = change @ np.einsum("ai,gijk->gajk", change, third) @ change.T
-            third *= _cubed(varies.astype(float))
-        cross *= _squared(varies.astype(float))
-        return Moments(self.count, self.mean @ change.T, cross, third)
 
     def pool(self, into: Indices | None = None, groups: int = 1) -> "Moments":
         """Merge group i into group into[i], or all into one. An unused number is an empty group."""
@@ -75,6 +83,50 @@ class Moments:
         """(g, d): centred sums of squares, zero where only rounding tells the values apart."""
         squares: Floats = np.einsum("gii->gi", self.cross)
         return np.where(squares > rounding_squares(self.count[:, None], self.mean), squares, 0.0)
+
+
+def common_value(low: float, middle: float, high: float) -> float:
+    """From the `BULK` quantiles: the median if values lie close together, and otherwise zero.
+
+    Unlike a mean, no few values can drag it away from the others.
+    """
+    # Where most values are a small constant, the rest are usually zeros.
+    is_close = 3 * (high - low) < abs(middle) and (low < high or abs(middle) > FAR)
+    return float(middle) if is_close else 0.0
+
+
+def centre_groups(
+    count: Floats,
+    centre: Floats,
+    sums: Floats,
+    terms: list[Term],
+    sum_again: Callable[[Indices, Floats], Floats],
+) -> tuple[Floats, Floats]:
+    """A centre near each group, (g, d), and the sums about it, (g, terms).
+
+    `sums` are of products of (variable - centre), and `terms` has the variables of each product.
+    `sum_again` takes them for some groups about those groups' centres. Few tables need it.
+    """
+    centres, sums = np.tile(centre, (len(count), 1)), sums.copy()
+    place = {term: index for index, term in enumerate(terms)}
+    varying = [term[0] for term in terms if len(term) == 1]
+    firsts, seconds = ([place[(at,) * order] for at in varying] for order in (1, 2))
+    for _ in range(_MOST_PASSES):
+        shift, square = sums[:, firsts] / count[:, None], sums[:, seconds] / count[:, None]
+        mean = centres[:, varying] + shift
+        # Sums of small whole numbers are exact, so cells of ones are known to be constant.
+        constant = (shift % 1 == 0) & (np.abs(shift) < FAR) & (square == shift**2)
+        no_spread = (FAR**2 * (square - shift**2) < square) & ~constant & (count > 1)[:, None]
+        # Closer than this, only the values' own rounding could pass for no spread.
+        lost = no_spread & (np.abs(shift) > 1e-9 * np.abs(mean))
+        lost |= (np.abs(shift) > FAR * np.abs(mean)) & (square - shift**2 < square / FAR)
+        if not len(groups := np.flatnonzero(lost.any(axis=1))):
+            break
+        # A mean that is tiny beside its shift may be nothing but the shift's rounding.
+        mean[np.abs(mean) < 1e-9 * np.abs(shift)] = 0
+        centres[np.ix_(groups, varying)] = np.where(lost, mean, centres[:, varying])[groups]
+        sums[groups] = sum_again(groups, centres[groups])
+    return centres, sums
 
 
 def numbered(level: Indices | Floats) -> Indices:

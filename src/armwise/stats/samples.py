@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations_with_replacement, permutations
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -12,7 +12,17 @@ from scipy.sparse import coo_array
 from armwise.stats.cells import FIRST_COVARIATE, MOST_FOR_THIRD, Category, Cells, ordinary_range
 from armwise.stats.design import prediction_slopes
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Floats, Indices, Mask, Moments, numbered
+from armwise.stats.moments import (
+    BULK,
+    Floats,
+    Indices,
+    Mask,
+    Moments,
+    Term,
+    centre_groups,
+    common_value,
+    numbered,
+)
 
 _NUMBERS_AT_ONCE = 20_000_000
 
@@ -93,14 +103,18 @@ class Reducer:
     def __init__(self, sample: Sample) -> None:
         self._sample, self._all_present = sample, bool(sample.present.all())
         self._names = tuple(name for name, parts in sample.numeric.items() for _ in parts.T)
-        top = sample.numerator - sample.level * sample.denominator
+        counted = sample.present & (sample.denominator != 0)
+        self._offset = _centre_of(sample.numerator[counted] / sample.denominator[counted])
+        top = sample.numerator - self._offset * sample.denominator
         columns = [top, sample.denominator, *(parts.T for parts in sample.numeric.values())]
         # Stored column by column, which is how every step reads them.
         self._values = np.vstack(columns).T
         self._blank = np.isnan(self._values)
         self._blank[:, :FIRST_COVARIATE] = False
         known = (~self._blank.T & sample.present).T
-        self._centre = np.where(known, self._values, 0).sum(axis=0) / np.maximum(known.sum(0), 1)
+        self._centre = np.array(
+            [_centre_of(x[k]) for x, k in zip(self._values.T, known.T, strict=True)]
+        )
         self._values = np.where(known, self._values, self._centre)
         self._ends = self._values.min(axis=0), self._values.max(axis=0)
         self._with_blanks = np.flatnonzero(self._blank.any(axis=0)).tolist()
@@ -110,14 +124,16 @@ class Reducer:
         self._kinds = int(self._kind.max()) + 1
 
         self._third = len(self._names) <= MOST_FOR_THIRD
-        varying = np.flatnonzero(self._ends[0] < self._ends[1]).tolist()
+        varying = np.flatnonzero((self._values != self._centre).any(axis=0)).tolist()
         self._terms = [
             term
             for order in range(1, 4 if self._third else 3)
             for term in combinations_with_replacement(varying, order)
         ]
         fits = len(sample) * len(self._terms) <= _NUMBERS_AT_ONCE
-        self._kept = self._products(self._terms) if fits and self._terms else None
+        self._kept = (
+            _products(self._values - self._centre, self._terms) if fits and self._terms else None
+        )
 
     def cells(self, units: Indices, arm: Indices, copies: Indices | None = None) -> Cells:
         """The cells of these units, which may repeat, in these arms, each `copies` times."""
@@ -169,26 +185,42 @@ class Reducer:
             arm[first],
             self._names,
             tuple(Category(name, level[member]) for name, level in categories),
-            self._sample.level,
+            self._offset,
         )
         for at in self._with_blanks:
             cells = cells.with_blanks_filled(at - FIRST_COVARIATE, self._blank[member, at])
         return cells
 
     def _moments(self, units: Indices, weights: Floats, group: Indices, count: Floats) -> Moments:
-        shape, width = (len(count), len(self._sample)), len(self._centre)
-        members = coo_array((weights, (group, units)), shape=shape)
-        sums = [np.zeros((len(count), *[width] * order)) for order in range(1, 3 + self._third)]
-        step = max(_NUMBERS_AT_ONCE // len(self._sample), 1)
-        for start in range(0, len(self._terms), step):
-            terms = self._terms[start : start + step]
-            totals = members @ (self._products(terms) if self._kept is None else self._kept)
-            for term, total in zip(terms, totals.reshape(len(count), -1).T, strict=True):
-                for position in set(permutations(term)):
-                    np.moveaxis(sums[len(term) - 1], 0, -1)[position] = total
-        third = sums[2] if self._third else None
-        return Moments.from_sums(count, self._centre, sums[0], sums[1], third)
+        members = coo_array((weights, (group, units)), shape=(len(count), len(self._sample)))
 
-    def _products(self, terms: list[tuple[int, ...]]) -> Floats:
-        centred = (self._values - self._centre).T
-        return np.column_stack([math.prod(centred[at] for at in term) for term in terms])
+        def sums_about(groups: Indices, centres: Floats) -> Floats:
+            (rows,) = np.nonzero(np.isin(group, groups))
+            own = np.searchsorted(groups, group[rows])
+            chosen = coo_array((weights[rows], (own, np.arange(len(rows)))))
+            return self._sums(chosen, self._values[units[rows]] - centres[own])
+
+        if self._kept is None:
+            sums = self._sums(members, self._values - self._centre)
+        else:
+            sums = (members @ self._kept).reshape(len(count), -1)
+        centres, sums = centre_groups(count, self._centre, sums, self._terms, sums_about)
+        by_term = dict(zip(self._terms, sums.T, strict=True))
+        return Moments.from_sums(count, centres, by_term, self._third)
+
+    def _sums(self, members: coo_array, centred: Floats) -> Floats:
+        sums = np.zeros((members.shape[0], len(self._terms)))
+        step = max(_NUMBERS_AT_ONCE // len(centred), 1)
+        for part in (slice(start, start + step) for start in range(0, len(self._terms), step)):
+            sums[:, part] = (members @ _products(centred, self._terms[part])).reshape(len(sums), -1)
+        return sums
+
+
+def _centre_of(values: Floats) -> float:
+    if len(values) and np.ptp(values):
+        return common_value(*np.quantile(values, BULK, method="lower"))
+    return float(values[0]) if len(values) else 0.0
+
+
+def _products(centred: Floats, terms: list[Term]) -> Floats:
+    return np.column_stack([math.prod(centred[:, at] for at in term) for term in terms])

@@ -17,6 +17,19 @@ EXTREME = "a few extreme values dominate it, so correct or cap those"
 
 # Expected units of a level in the smaller arm, below which it counts as rare.
 _RARE = 10
+# An arm whose mean square is this many times a pair's says nothing about that pair's units.
+_FAR_ARM = 100
+
+
+def without_far_arms(cells: Cells, pair: list[int]) -> Cells:
+    """Without the other arms that lie far from a pair, in the outcome or in a covariate."""
+    arms = cells.by_arm
+    own = arms.take(np.array(pair)).pool()
+    variance = own.squares / own.count
+    square = arms.squares / np.maximum(arms.count, 1)[:, None] + (arms.mean - own.mean) ** 2
+    far = ((square > _FAR_ARM * variance) & (variance > 0)).any(axis=1) & (arms.count > 0)
+    far[pair] = False
+    return cells.take(~far[cells.arm]) if far.any() else cells
 
 
 def without_rare_levels(cells: Cells, category: Category, pair: list[int]) -> Category:

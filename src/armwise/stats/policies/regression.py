@@ -60,7 +60,8 @@ class Regression:
         sizes = self.cells.by_arm.count * self.cells.by_arm.mean[:, DENOMINATOR]
         if not independent((self.terms.T @ (np.abs(sizes)[:, None] * self.terms))[None]).all():
             raise NotEstimableError("There is no estimate: too few arms have a value.")
-        if not self.squares.any() and np.ptp(self.values) <= 1e-13 * abs(self.cells.offset):
+        size = abs(self.cells.offset) + np.abs(self.values).max()
+        if not self.squares.any() and np.ptp(self.values) <= 1e-13 * size:
             raise ConstantError("There is no estimate: the metric is constant.")
         if self.leverage.max() > _FULL_LEVERAGE:
             raise NotEstimableError(
@@ -82,13 +83,10 @@ class Regression:
         # A unit that its own covariate fits exactly shows nothing of its noise.
         return np.where(self.leverage > _FULL_LEVERAGE, self.pooled_noise, own)
 
-    @property
-    def drift(self) -> Floats:
-        """What each arm's residuals would sum to at the covariates' mean, by a slope of its own.
-
-        An effect that scales the outcome scales its slope. The common slope follows the arms that
-        hold extreme units, and so hides the effect on those units. An arm's own slope is kept
-        between zero and twice the common one, as it may rest on next to nothing.
+    @cached_property
+    def prediction_sums(self) -> Floats:
+        """(3, arms), of what the covariates predict: its total and, about each arm's mean, its
+        squares and its products with the residuals.
         """
         arm, moments = self.cells.arm, self.cells.moments
         (level, slopes, _), numeric = self._residuals, self._prediction[: self.design.intercept]
@@ -98,6 +96,17 @@ class Regression:
         within = moments.cross @ numeric
         squares = np.bincount(arm, moments.count * apart**2 + within @ numeric)
         products = np.bincount(arm, moments.count * apart * level + (within * slopes).sum(axis=1))
+        return np.array([totals, squares, products])
+
+    @property
+    def drift(self) -> Floats:
+        """What each arm's residuals would sum to at the covariates' mean, by a slope of its own.
+
+        An effect that scales the outcome scales its slope. The common slope follows the arms that
+        hold extreme units, and so hides the effect on those units. An arm's own slope is kept
+        between zero and twice the common one, as it may rest on next to nothing.
+        """
+        totals, squares, products = self.prediction_sums
         # Rounding must not give a slope to an arm whose covariates are constant.
         least = 1e-9 * self.design.squares(self._prediction).sum() + 1e-300
         return np.asarray(-totals * np.clip(products / (squares + least), -1, 1))
