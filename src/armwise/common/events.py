@@ -1,7 +1,7 @@
 """The metrics that come from event tables, and what a reader must know about them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
@@ -68,7 +68,12 @@ def with_events(
     tables = [_read(inputs, source, name) for name in spec.events if name in used]
     if not tables:
         return WithEvents(units, {}, (), tuple(notes))
-    period = _period(spec, rows, units, tables, is_history)
+    exposures = _exposures(spec, rows, units)
+    tables = [
+        replace(events, activity=replace(events.activity, likely_end=exposures.end))
+        for events in tables
+    ]
+    period = _period(spec, units, exposures, tables, is_history)
     how = "" if period.is_stated else ", where the data end; set analysis.as_of to change that"
     notes.append(f"Events count up to {shown(period.as_of, period.zone)}{how}.")
     earlier: dict[str, Outcome] = {}
@@ -175,16 +180,21 @@ def _read(inputs: Inputs, beside: Source, name: str) -> EventRows:
         raise ArmwiseError(*problems) from None
 
 
-def _period(
-    spec: ExperimentSpec, rows: Rows, units: Units, tables: list[EventRows], is_history: bool
-) -> _Period:
+def _exposures(spec: ExperimentSpec, rows: Rows, units: Units) -> Activity:
     logged = instants_of(rows, spec.data) if rows.repeats else units.exposed
-    if logged is None or units.exposed is None:
+    if logged is None:
         raise ArmwiseError(
             f"Column {quoted(required(spec.data.time, 'data.time'))} counts steps or days, but "
             "events need the time of each exposure. Write times like 2026-03-31 14:05:00."
         )
-    exposures, stated = Activity.of(rows.table, logged.seconds), stated_as_of(spec)
+    return Activity.of(rows.table, logged.seconds)
+
+
+def _period(
+    spec: ExperimentSpec, units: Units, exposures: Activity, tables: list[EventRows], is_history: bool
+) -> _Period:
+    assert units.exposed is not None
+    stated = stated_as_of(spec)
     latest = max(exposures.end, *(events.activity.end for events in tables))
     # The time of the experiment's export says nothing about how far its history reaches.
     if stated is None or (is_history and latest < stated):

@@ -23,6 +23,7 @@ _FEW_STRAYS, _LONG_SILENCE = 5, 7 * DAY
 _MOST_WRONG = 0.1
 # Nearer rows may be a pilot before the launch, or the last outcomes of the last exposures.
 _FAR, _SHORTEST_TRICKLE = 30 * DAY, 3 * HOUR
+_TIMES_BLUR = 2
 _CHANCE_SILENCE, _LONG_WEEKEND = 0.003, 4 * DAY
 
 
@@ -33,6 +34,7 @@ class Activity:
     first: Floats
     last: Floats
     rows: Floats
+    likely_end: float = np.inf  # where another table of the same export ends
 
     @classmethod
     def of(cls, table: Table, seconds: Expr) -> Self:
@@ -86,7 +88,7 @@ class Activity:
 
     def _between(self, start: float, end: float) -> "Activity":
         kept = (self.first >= start) & (self.last <= end)
-        return Activity(self.first[kept], self.last[kept], self.rows[kept])
+        return replace(self, first=self.first[kept], last=self.last[kept], rows=self.rows[kept])
 
     def _mirrored(self) -> "Activity":
         return Activity(-self.last[::-1], -self.first[::-1], self.rows[::-1])
@@ -120,7 +122,11 @@ class Activity:
 
         # A flow that tapers off was already low before the cut, or is still high just after it.
         lately = cut - self.first[np.searchsorted(total, total[hours] - _ROWS_BEFORE)]
-        is_cliff = rows_in(cut - lately, lately) >= usual_in(cut - lately, lately) / 2
+        starts = cut - lately, cut - lately - HOUR  # the last hour may be a part of one
+        is_cliff = np.any([rows_in(at, lately) >= usual_in(at, lately) / 2 for at in starts], axis=0)
+        # Few rows blur a cliff, so it needs a long trickle, or another table that ends with it.
+        is_shared = hours == np.searchsorted(self.first, self.likely_end) - 1
+        is_cliff &= is_shared | (middle[hours] - cut > _TIMES_BLUR * (lately + HOUR))
         longest = np.minimum(self.last[-1] + HOUR - cut, (cut - self.first[0]) / 2)
         for length in HOUR * 2.0 ** np.arange(10):
             ahead = np.minimum(length, longest)
