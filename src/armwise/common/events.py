@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
+from armwise.common import duplicates
 from armwise.common.event_checks import (
     Doubt,
     anonymous_events,
@@ -78,7 +79,7 @@ def with_events(
     notes.append(f"Events count up to {shown(period.as_of, period.zone)}{how}.")
     earlier: dict[str, Outcome] = {}
     doubts: list[Doubt] = []
-    parts, empty = [], 0
+    parts, copies, empty = [], [], 0
     for events in tables:
         assert units.id is not None
         title = f"events.{events.name}"
@@ -87,6 +88,7 @@ def with_events(
         )
         line, cover = timeline(events, period.exposed), _cover(events, period)
         _require_fitting_windows(events, line, period.exposed)
+        copies.append(duplicates.among_events(spec, events, match, units))
         found = join_events(units, events, match, line, cover)
         units, earlier = found.units, earlier | found.earlier
         parts.append(found)
@@ -102,7 +104,7 @@ def with_events(
         notes.append(f"{waiting} {_WAIT}")
     units = with_totals(units, parts)
     doubts += _by_arm(spec, units, tables, parts, period)
-    return WithEvents(units, earlier, (_check(doubts),), tuple(notes))
+    return WithEvents(units, earlier, (_check(doubts), *filter(None, copies)), tuple(notes))
 
 
 def require_closed_windows(notes: Sequence[str]) -> None:
@@ -191,7 +193,11 @@ def _exposures(spec: ExperimentSpec, rows: Rows, units: Units) -> Activity:
 
 
 def _period(
-    spec: ExperimentSpec, units: Units, exposures: Activity, tables: list[EventRows], is_history: bool
+    spec: ExperimentSpec,
+    units: Units,
+    exposures: Activity,
+    tables: list[EventRows],
+    is_history: bool,
 ) -> _Period:
     assert units.exposed is not None
     stated = stated_as_of(spec)

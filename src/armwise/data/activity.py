@@ -123,7 +123,9 @@ class Activity:
         # A flow that tapers off was already low before the cut, or is still high just after it.
         lately = cut - self.first[np.searchsorted(total, total[hours] - _ROWS_BEFORE)]
         starts = cut - lately, cut - lately - HOUR  # the last hour may be a part of one
-        is_cliff = np.any([rows_in(at, lately) >= usual_in(at, lately) / 2 for at in starts], axis=0)
+        is_cliff = np.any(
+            [rows_in(at, lately) >= usual_in(at, lately) / 2 for at in starts], axis=0
+        )
         # Few rows blur a cliff, so it needs a long trickle, or another table that ends with it.
         is_shared = hours == np.searchsorted(self.first, self.likely_end) - 1
         is_cliff &= is_shared | (middle[hours] - cut > _TIMES_BLUR * (lately + HOUR))

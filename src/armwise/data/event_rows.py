@@ -11,7 +11,7 @@ from armwise.data.filters import filters_of
 from armwise.data.labels import as_ids
 from armwise.data.numbers import as_numbers
 from armwise.data.rows import Numbers, profile
-from armwise.data.sources import Column, Source
+from armwise.data.sources import Source
 from armwise.data.sql import (
     Expr,
     any_of,
@@ -36,7 +36,6 @@ class EventRows:
     name: str
     metrics: Mapping[str, Metric]  # that read this table
     source: Source
-    id_column: Column
     table: Table
     count: int
     id: Expr
@@ -82,8 +81,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
             f"Column {quoted(time.name)} has times with an offset, and others like "
             f"{quoted(local)} without. Give them all one."
         )
-    id_column = source.columns[str(events.unit or data.unit)]
-    unit = typed.add(as_ids(id_column))
+    unit = typed.add(as_ids(source.columns[str(events.unit or data.unit)]))
     times = replace(times, seconds=typed.add(times.seconds))
     values = {
         column: typed.add(as_numbers(source, source.columns[column], data.decimal))
@@ -103,7 +101,6 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         name,
         metrics,
         source,
-        id_column,
         table,
         count,
         unit,
