@@ -1,6 +1,7 @@
 """Assigning units: one at a time, in bulk, and within strata."""
 
 import json
+import tomllib
 from collections import Counter
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -253,3 +254,39 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert "3 units stayed" in capsys.readouterr().out
     assert main([*command, "units.csv", "--force"]) == 2
     assert main(command[:2]) == 2
+
+
+UNNAMED = {
+    "ab": ("", lambda test: [test.arm_for(unit) for unit in range(40)]),
+    "factorial": (
+        'factors = { a = ["x", "y"], b = ["x", "y"] }',
+        lambda test: [test.levels_for(unit) for unit in range(40)],
+    ),
+    "switchback": (
+        'switchback = { window = "1h", start = 2026-03-02, days = 2 }',
+        lambda test: test.assign().schedule,
+    ),
+}
+
+
+@pytest.mark.parametrize("design", UNNAMED)
+def test_a_draw_needs_a_name_and_the_error_gives_the_line_that_keeps_the_arms(tmp_path, design):
+    settings, draw = UNNAMED[design]
+    text, file = f'design = "{design}"\n{settings}', tmp_path / "Größe's v1.2.toml"
+    file.write_text(text)
+    with pytest.raises(armwise.ArmwiseError, match="needs a name") as error:
+        draw(armwise.load(file))
+    (tmp_path / "renamed.toml").write_text(f"{error.value.args[-1]}\n{text}", "utf-8")
+    by_stem = armwise.Experiment(name="Größe's v1.2", **tomllib.loads(text))
+    assert draw(armwise.load(tmp_path / "renamed.toml")) == draw(by_stem)
+    assert draw(armwise.load(file).model_copy(update={"name": file.stem})) == draw(by_stem)
+    with pytest.raises(armwise.ArmwiseError, match='\nname="experiment"$'):
+        draw(armwise.Experiment(**tomllib.loads(text)))
+
+
+@pytest.mark.parametrize("design", ["ab", "factorial"])
+def test_a_list_is_not_assigned_without_a_name(tmp_path, design):
+    unnamed = armwise.Experiment(design=design, **tomllib.loads(UNNAMED[design][0]))
+    with pytest.raises(armwise.ArmwiseError, match="needs a name"):
+        unnamed.assign(range(10), out=tmp_path / "out.csv")
+    assert not list(tmp_path.iterdir())

@@ -130,3 +130,17 @@ def test_a_switchback_from_simulation_to_verdict(tmp_path, capsys):
     table = capsys.readouterr().out
     assert "switchback, 252 units" in table
     assert max(map(cell_len, table.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [("--strict", 1), ("--strict --json --show-sql", 1), ("", 0), ("--method none", 2)],
+)
+def test_a_reader_that_leaves_does_not_change_the_status(file, options, status):
+    file.write_text(file.read_text() + '[split]\ncontrol = 9\n"Gr\\u00f6\\u00dfe" = 1')
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "armwise", "analyze", file, *options.split()]
+    done = subprocess.run(command, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert done.returncode == status

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -264,20 +265,25 @@ def test_ctrl_c_ends_an_endless_query():
 @pytest.mark.parametrize(
     "command", ["assign test.toml --units users.csv --out rows2.csv --force", "demo logs"]
 )
-def test_ctrl_c_during_a_write_leaves_all_as_it_was(command, monkeypatch):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_during_a_write_leaves_all_as_it_was(command, ending, monkeypatch, request):
     def write(self, query, path, as_parquet):
         path.write_text("half")
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(ending)
+
+    hangup = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, hangup))
 
     Path("rows2.csv").write_text("old")
     before = contents()
     monkeypatch.setattr(DuckDB, "write", write)
-    with pytest.raises(SystemExit, match="130"):
+    with pytest.raises(SystemExit, match=str(128 + ending)):
         main(command.split())
     assert contents() == before
 
 
-def test_ctrl_c_ends_a_simulation_quietly(folder):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_simulation_quietly(folder, ending):
     before = contents()
     words = ["--show-sql", "simulate", "test.toml", "--runs", "50000", "--report", "page.html"]
     with subprocess.Popen(
@@ -287,9 +293,9 @@ def test_ctrl_c_ends_a_simulation_quietly(folder):
         env=os.environ | {"TMPDIR": str(folder / "temporary")},
     ) as process:
         process.stderr.readline()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(ending)
         printed = process.stderr.read()
-    assert process.returncode == 130
+    assert process.returncode == 128 + ending
     assert "Traceback" not in printed
     assert "error:" not in printed
     assert contents() == before
@@ -354,3 +360,23 @@ def test_batches_keep_their_order_and_a_label_may_be_blank_throughout_one():
     assert is_safe("out.csv")
     table = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
     assert table.label.tolist() == ["", "", "'\tx", "'\ry", "007"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda n: armwise.load("test.toml").assign(range(50 * n, 50 * n + 50), out="out.csv"),
+        lambda n: switchback(seed=n).assign(out="out.csv"),
+        lambda n: factorial({"a": ["x", f"y{n}"], "b": ["x", "y"]}).assign(out="out.csv"),
+    ],
+    ids=["units", "schedule", "arms"],
+)
+def test_of_rival_writers_one_succeeds_and_its_table_stays(write):
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(write, n) for n in range(3)]
+    (winner,) = [n for n, run in enumerate(runs) if not run.exception()]
+    assert sum("exists" in str(run.exception()) for run in runs) == 2
+    written = Path("out.csv").read_text()
+    Path("out.csv").unlink()
+    write(winner)
+    assert Path("out.csv").read_text() == written

@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 # What a missing id becomes in text, in lower case. NA is left out: it is also North America.
 BLANK_IDS = frozenset(
@@ -13,13 +14,38 @@ BLANK_IDS = frozenset(
 )
 # Terminals obey these: control codes, and marks that reverse the direction of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD_IN_ADDRESS = re.compile(r'(://[^/\s:]*:)(?:\S*|[^\n"/]*)(@)')
-# Any character may be a password's, so it runs to a space, or to the quote that ends its string.
+# A path keeps only one of the two slashes.
+_USER = r"""\w\w:[/\\]{1,2}[^/\\:"\n\[]*:"""
+_KEY = r"\b(?:ssl|pg|db_?|mysql_)?(?:password|passwd|pwd)"
 # Every option of a Spark Connect address may be sent as a header, and so be a key.
-_PASSWORD_AS_OPTION = re.compile(
-    r"(?i)(\b(?:sslpassword|password|pwd)\s*=\s*|;token\s*=\s*|\bsc://[^\s;]*;)"
-    r"""(?:'(?:\\++.|[^'\n])*+'?|(?:\\++.|(?!["']+[,})\]]*(?:\s|$))\S)++)"""
+_URL_OPTION = r"[?&;][\w.-]*(?:password|passwd|pwd|secret|token)\s*=\s*|\bsc:/+[^\s;]*;|; +pwd="
+_IN_QUOTES = (
+    r"""''[^'\s](?:(?!'').)*+''|'(?:\\++.|''|[^'\n])*+'?|\{(?:\}\}|[^}\n])*+\}"""
+    r"""|\\"(?:(?!\\").)*+\\"|"(?![,})\]\s])(?:\\.|""|[^"\n])*+\""""
 )
+
+
+def _password_patterns(character: str, space: str) -> list[re.Pattern[str]]:
+    """Each matches what leads up to a password, as its group, and then the password.
+
+    `character` is any that an address may hold, and `space` may follow password= as part of it.
+    """
+    word = rf"(?:\\++.|(?!\s){character}|{space})++"
+    patterns = (
+        rf"({_USER}){character}*(?=@)",
+        rf"(://[^/\s:@\[]*:)(?!\d+\b|{character}*@){word}",  # with no host after it
+        r"((?<![\w/\\.-])[a-z][\w.-]*:)[^\s:/]\S*(?=@(?:tcp\(|[\w.-]+(?::\d|/\w)))",
+        rf"(\bjdbc:oracle:\w+:\w+/){character}*(?=@)",
+        rf"({_URL_OPTION}){character}++",
+        rf"({_KEY}\s*=\s*)(?:{_IN_QUOTES}|{word})",
+        rf"""(["']{_KEY}["']: )(?:{_IN_QUOTES})""",
+    )
+    return [re.compile(pattern, re.IGNORECASE) for pattern in patterns]
+
+
+# Any character may be a password's, so in longer text it runs to the quote that ends its string.
+_IN_TEXT = _password_patterns(r"""(?:\\++["']|(?!["']+[,.:})\]]*(?:\s|$)).)""", "(?!)")
+_IN_VALUE = _password_patterns(r"[\s\S]", r"\s(?!\s*\w+\s*=)")
 
 
 def printable(text: str) -> str:
@@ -27,12 +53,28 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def without_passwords(text: str) -> str:
-    return _PASSWORD_AS_OPTION.sub(r"\1***", _PASSWORD_IN_ADDRESS.sub(r"\1***\2", text))
+def without_passwords(text: str, *, is_one_value: bool = False) -> str:
+    """Stars in place of passwords. In one value, not even a quote is taken to end a password."""
+    patterns = _IN_VALUE if is_one_value else _IN_TEXT
+    # All are found first, since masking one could hide what marks another.
+    spans = sorted((hit.end(1), hit.end()) for own in patterns for hit in own.finditer(text))
+    kept, reached = [], 0
+    for start, end in spans:
+        if start > reached:
+            kept.append(text[reached:start])
+        reached = max(reached, end)
+    return "***".join([*kept, text[reached:]])
+
+
+def masked(value: Any) -> Any:
+    """A setting, or a table of settings, without passwords."""
+    if isinstance(value, dict):
+        return {key: masked(own) for key, own in value.items()}
+    return without_passwords(value, is_one_value=True) if isinstance(value, str) else value
 
 
 def quoted(value: object, longest: int = 200) -> str:
-    text = without_passwords(str(value))
+    text = masked(str(value))
     return f'"{text}"' if len(text) <= longest else f'"{text[:longest]}..."'
 
 

@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 from armwise.common.inputs import Inputs
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.fields import refuse_addresses
 from armwise.text import quoted, suggestion
 
 EventTables = Mapping[str, object] | None
@@ -36,4 +37,5 @@ class Located(ExperimentSpec):
                     f"{suggestion(str(name), self.events)} Describe them under [events.{name}]."
                 )
             given[f"events.{name}.source"] = table
+        refuse_addresses(*given.values())
         return Inputs(self, self._folder, given)

@@ -9,6 +9,7 @@ from armwise.api.forecasting import Forecasting
 from armwise.api.personalizing import Personalizing
 from armwise.api.planning import Planning
 from armwise.errors import ArmwiseError
+from armwise.spec.fields import refuse_addresses
 from armwise.spec.file import read_settings
 from armwise.text import quoted
 
@@ -21,6 +22,7 @@ def load(path: str | PathLike[str]) -> Experiment:
     """Read an experiment file. The paths in it are relative to the file."""
     if not isinstance(path, str | PathLike):
         raise ArmwiseError(f"load takes the path of a file, not a {type(path).__name__}.")
+    refuse_addresses(path)
     file = Path(path).expanduser()
     settings = read_settings(file)
     try:

@@ -4,6 +4,7 @@ import inspect
 import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from os import PathLike
@@ -15,7 +16,8 @@ from armwise.data.warehouses.sessions import one_session
 from armwise.errors import ArmwiseError
 from armwise.spec.as_toml import as_toml
 from armwise.spec.experiment import ExperimentSpec
-from armwise.text import quoted, without_passwords
+from armwise.spec.fields import refuse_addresses
+from armwise.text import masked, quoted, without_passwords
 
 Arguments = ParamSpec("Arguments")
 Found = TypeVar("Found")
@@ -51,6 +53,7 @@ def recorded(command: str) -> Callable[[Callable[Arguments, Found]], Callable[Ar
 
         @wraps(function)
         def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Found:
+            refuse_addresses(*arguments, *keywords.values())
             try:
                 with one_session():
                     result = function(*arguments, **keywords)
@@ -115,7 +118,7 @@ def _as_words(key: str, value: object) -> str | None:
     is_table = hasattr(value, "__len__") or (key == "units" and not hasattr(value, "__index__"))
     if (is_table and not isinstance(value, str | PathLike)) or hasattr(value, "fit"):
         return None
-    return without_passwords(str(value))
+    return without_passwords(str(value), is_one_value=True)
 
 
 def _described(value: object) -> str:
@@ -139,8 +142,17 @@ def _file(experiment: Located) -> tuple[str, str]:
         name, text = experiment._file
         stated = ExperimentSpec(**{"name": Path(name).stem} | tomllib.loads(text))
         # A changed copy of an experiment still has its original's file.
-        if stated.model_dump(exclude_defaults=True) == settings:
-            return name, without_passwords(text)
+        if stated.model_dump(exclude_defaults=True) == settings and (shown := _as_written(text)):
+            return name, shown
     settings = {"design": experiment.design, "name": experiment.name} | settings
-    text = f"# The experiment was built in Python. This file says the same.\n{as_toml(settings)}"
-    return f"{experiment.name}.toml", without_passwords(text)
+    text = f"# The experiment's settings, written out by armwise.\n{as_toml(masked(settings))}"
+    return f"{experiment.name}.toml", text
+
+
+def _as_written(text: str) -> str | None:
+    """A file's text without passwords; None if its quotes or escapes hide where one is."""
+    shown = without_passwords(text)
+    with suppress(tomllib.TOMLDecodeError):
+        if tomllib.loads(shown) == masked(tomllib.loads(text)):
+            return shown
+    return None

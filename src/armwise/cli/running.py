@@ -14,6 +14,7 @@ from armwise.cli import analyze, assign, demo, forecast, init, plan, policy, sch
 from armwise.cli.app import app
 from armwise.data.shown_sql import show_sql
 from armwise.errors import ArmwiseError
+from armwise.spec.fields import refuse_addresses
 from armwise.text import quoted
 
 BAD_INPUT = 2
@@ -67,6 +68,8 @@ def run(arguments: Sequence[str] | None) -> int:
 
 def _status(arguments: Sequence[str]) -> int:
     try:
+        # The shell splits an address with a space, and the parser's errors quote the pieces.
+        refuse_addresses(" ".join(word for word in arguments if not os.path.lexists(word)))
         status = int(app.meta(arguments, exit_on_error=False, print_error=False) or 0)
         sys.stdout.flush()
         return status

@@ -10,6 +10,7 @@ from pathlib import Path
 from armwise.common.earlier import Output, require_replaceable
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.fields import refuse_addresses
 from armwise.text import joined, quoted
 
 
@@ -24,6 +25,7 @@ def output_path(
     """`out` as a path that may be written, and is none of the experiment's tables or `inputs`."""
     if not isinstance(out, str | PathLike):
         raise ArmwiseError(f"Writing takes a path, not a {type(out).__name__}.")
+    refuse_addresses(out)
     path = Path(out).expanduser()
     if path.suffix.lower() not in output.suffixes:
         raise ArmwiseError(

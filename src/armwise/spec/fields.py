@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from numbers import Integral
 from os import PathLike, fspath
+from os.path import lexists
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializer
 
 from armwise.errors import ArmwiseError
 from armwise.spec.limits import LARGEST, MOST_COLUMNS, SMALLEST, at_most
+from armwise.text import masked
 
 Value = TypeVar("Value")
 
@@ -53,7 +55,24 @@ def _as_list(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
+def is_address(value: object) -> bool:
+    """Whether what should be a path holds a password."""
+    path = fspath(value) if isinstance(value, PathLike) else value
+    return isinstance(path, str) and masked(path) != path and not lexists(path)
+
+
+def refuse_addresses(*paths: object) -> None:
+    """Before a path is taken apart, as its pieces no longer show which of them is secret."""
+    if any(map(is_address, paths)):
+        raise ArmwiseError(
+            "A database address or a password was given in place of a file. Name a database in "
+            'the experiment, under [data]: source = { postgres = "ADDRESS", table = "name" }.'
+        )
+
+
 def _as_path(value: object) -> object:
+    if is_address(value):
+        raise ValueError("is an address. Give the path of a file.")
     return fspath(value) if isinstance(value, PathLike) else value
 
 

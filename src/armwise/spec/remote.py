@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import TypeAdapter, WrapValidator, model_validator
 
-from armwise.spec.fields import Location, Name, Section
-from armwise.text import without_passwords
+from armwise.spec.fields import Location, Name, Section, is_address
+from armwise.text import masked
 
 
 class Remote(Section):
@@ -25,7 +25,7 @@ class Remote(Section):
         return self
 
     def __repr_args__(self) -> Iterator[tuple[str, str]]:
-        return ((key, without_passwords(value)) for key, value in self if value)
+        return ((key, masked(value)) for key, value in self if value)
 
 
 @cache
@@ -37,7 +37,7 @@ def _as_source(value: object, _: Any) -> str | Remote:
     """A union's own validation would report a fault once for each of its members."""
     if isinstance(value, Mapping | Remote):
         return Remote.model_validate(value)
-    if isinstance(value, str) and without_passwords(value) != value:
+    if is_address(value):
         raise ValueError('is an address. Write it like { postgres = "ADDRESS", table = "name" }.')
     return _path().validate_python(value)
 
