@@ -280,7 +280,7 @@ def test_a_draw_needs_a_name_and_the_error_gives_the_line_that_keeps_the_arms(tm
     by_stem = armwise.Experiment(name="Größe's v1.2", **tomllib.loads(text))
     assert draw(armwise.load(tmp_path / "renamed.toml")) == draw(by_stem)
     assert draw(armwise.load(file).model_copy(update={"name": file.stem})) == draw(by_stem)
-    with pytest.raises(armwise.ArmwiseError, match='\nname="experiment"$'):
+    with pytest.raises(armwise.ArmwiseError, match=r'\nname="experiment"$'):
         draw(armwise.Experiment(**tomllib.loads(text)))
 
 

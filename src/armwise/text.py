@@ -70,6 +70,8 @@ def masked(value: Any) -> Any:
     """A setting, or a table of settings, without passwords."""
     if isinstance(value, dict):
         return {key: masked(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [masked(own) for own in value]
     return without_passwords(value, is_one_value=True) if isinstance(value, str) else value
 
 
