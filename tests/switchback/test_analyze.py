@@ -198,7 +198,7 @@ def test_the_repeated_hour_is_two_windows_if_times_have_offsets_and_left_out_if_
 class TestWithASchedule:
     def test_rows_need_no_arm(self, scheduled):
         settings, _, rows = scheduled
-        result = switchback(data={"arm": None}, window=None, **settings).analyze(
+        result = switchback(data={"arm": None}, window=None, days=7, **settings).analyze(
             rows.drop(columns="arm"), method="cluster"
         )
         same_figures(result.effects[0], first(rows))
@@ -208,7 +208,7 @@ class TestWithASchedule:
     def test_mismatches_are_counted_and_analysed_as_scheduled(self, scheduled, wrong, status):
         settings, _, rows = scheduled
         logged = rearmed(rows, (rows.arm == "new") ^ (rows.index < wrong))
-        result = switchback(**settings).analyze(logged, method="cluster")
+        result = switchback(days=7, **settings).analyze(logged, method="cluster")
         same_figures(result.effects[0], first(rows))
         assert check(result, "schedule").status == status
         assert f"{wrong} rows" in check(result, "schedule").message
@@ -386,7 +386,7 @@ def test_a_stray_date_is_left_out():
     stray = ROWS[:1].assign(at=pd.Timestamp("2000-01-01"))
     result = switchback(armwise.count()).analyze(pd.concat([ROWS, stray]))
     same_figures(result.effects[0], first(ROWS, "adjusted", armwise.count()))
-    assert "1 row dated over a week" in result.notes[0]
+    assert "1 row dated long before" in result.notes[0]
 
 
 def test_a_region_in_two_spellings_is_one():

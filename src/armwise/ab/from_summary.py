@@ -13,20 +13,19 @@ from armwise.common.inputs import Inputs
 from armwise.common.look import Look
 from armwise.common.paths import default_points, evenly, with_paths
 from armwise.common.requirements import require_choice, require_metrics
-from armwise.data.sources import open_source
+from armwise.data.filters import open_chosen
 from armwise.data.summaries import Summary
 from armwise.data.summary_file import Total, read_totals, summary_columns
 from armwise.errors import ArmwiseError
 from armwise.results.records import Analysis, Arm, Effect
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.support import require_supported
 from armwise.stats.cells import Cells
 from armwise.stats.moments import Moments
 from armwise.text import listed, quoted, suggestion
 
 _POINTS = 400
-_FOR_SUMMARIES = {"mean", "sum", "better", "role", "mde", "relative_mde", "margin"}
-_FOR_PLANS = {"baseline", "std_dev"}
 _UNKNOWN_SKEW = (
     "A summary does not show skew. With arms of such unequal size, a heavy-tailed metric looks "
     "worse in the small arm than it is, so analyse its rows if you can."
@@ -38,9 +37,10 @@ Totals = Mapping[str, Mapping[str, Total]]  # by metric, then by arm
 def analyze(inputs: Inputs, method: str) -> Analysis:
     spec, where = inputs.spec, inputs.summary
     require_choice(method, ["adjusted", "welch"], "a method for summaries")
-    _require_plain(spec)
+    require_metrics(spec)
+    require_supported(spec, "summary")
     wanted = summary_columns(spec.data)
-    with open_source(where.source, wanted, spec.data.timezone, where.folder, where.key) as source:
+    with open_chosen(where.source, wanted, spec.data, where.folder, where.key) as (source, notes):
         rows, days = read_totals(source, spec.data)
     shares = planned_shares(spec, {row.arm for row in rows}, spec.data.arm or "arm")
     by_time = _by_time(spec, rows)
@@ -69,25 +69,8 @@ def analyze(inputs: Inputs, method: str) -> Analysis:
         arms=arms,
         effects=with_paths(effects, stages if spec.data.time else {}),
         checks=checks,
-        notes=(*[_UNKNOWN_SKEW] * (is_lopsided and may_be_skewed), *look.notes),
+        notes=(*notes, *[_UNKNOWN_SKEW] * (is_lopsided and may_be_skewed), *look.notes),
     )
-
-
-def _require_plain(spec: ExperimentSpec) -> None:
-    require_metrics(spec)
-    unusable = [
-        f"metrics.{name}.{key}"
-        for name, metric in spec.metrics.items()
-        for key in metric.model_dump(exclude_defaults=True)
-        if key not in _FOR_SUMMARIES | _FOR_PLANS
-    ]
-    unusable += [f"data.{key}" for key in ("strata", "segments") if getattr(spec.data, key)]
-    unusable += ["[[phases]]"] * bool(spec.phases) + ["analysis.as_of"] * bool(spec.analysis.as_of)
-    if unusable:
-        raise ArmwiseError(
-            f"{unusable[0]} needs rows, but the experiment has only a summary. Remove it, and "
-            'give each metric as mean = "its name in the summary".'
-        )
 
 
 def _by_time(spec: ExperimentSpec, rows: Sequence[Total]) -> dict[float, Totals]:

@@ -39,11 +39,21 @@ class Look:
     is_sequential: bool
 
     @classmethod
-    def at(cls, spec: ExperimentSpec, size: float, planned: float | None = None) -> Self:
-        """A look before the planned end is a peek, unless the file says otherwise."""
+    def at(
+        cls,
+        spec: ExperimentSpec,
+        size: float,
+        planned: float | None = None,
+        has_ended: bool | None = None,
+    ) -> Self:
+        """A look before the planned end is a peek, unless the file says otherwise.
+
+        `has_ended` is for a test that ends at a time, and not at a size.
+        """
         planned, chosen = planned or spec.analysis.planned_units, spec.analysis.sequential
-        is_early = planned is not None and size < FINISHED * planned
-        return cls(spec, size, planned, is_early if chosen is None else chosen)
+        if has_ended is None:
+            has_ended = planned is None or size >= FINISHED * planned
+        return cls(spec, size, planned, not has_ended if chosen is None else chosen)
 
     def earlier(self, size: float) -> Self:
         return replace(self, size=size, is_sequential=True)
@@ -120,7 +130,8 @@ class Look:
             return []
         why = ""
         if self.planned and self.size < self.planned:
-            why = f"The test is {self.size / self.planned:.0%} of the way to its planned end. "
+            share = min(self.size / self.planned, 0.99)
+            why = f"The test is {share:.0%} of the way to its planned end. "
         return [f"{why}Intervals and p-values are sequential: they hold however often you look."]
 
     @property

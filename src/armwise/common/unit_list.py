@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from armwise.common.hashing import unit_key
 from armwise.data.clock import as_instants
 from armwise.data.engine import Kind
+from armwise.data.filters import open_chosen
 from armwise.data.labels import as_labels, as_written
 from armwise.data.rows import require_few_levels, two_spellings
-from armwise.data.sources import Column, Source, open_source
+from armwise.data.sources import Column, Source
 from armwise.data.sql import Expr, count_rows
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
@@ -34,6 +35,7 @@ class UnitList:
     rows: int
     strata: dict[str, Labels]  # with None for a blank
     exposed: Floats | None  # each unit's first time, where phases need it
+    notes: tuple[str, ...] = ()
 
 
 def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -> UnitList:
@@ -56,7 +58,7 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
             'data.unit is missing. Under [data], set unit = "..." to the column that holds the ids.'
         )
     wanted = {data.unit: "data.unit"} | wanted
-    with open_source(units, wanted, data.timezone, Path(), "--units") as source:
+    with open_chosen(units, wanted, data, Path(), "--units") as (source, notes):
         unit = source.columns[data.unit]
         levels = {name: as_labels(source.columns[name]) for name in strata}
         require_few_levels(source.table, levels, data)
@@ -74,7 +76,9 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
     labels = {name: np.array(v.tolist(), object) for name, v in zip(strata, others, strict=True)}
     # As NumPy's own numbers, short floats show that they have lost digits.
     ids = list(np.asarray(found)) if found.dtype == np.float32 else found.tolist()
-    return _distinct(data.unit, ids, unit.kind is Kind.INTEGER, labels, exposed)
+    return replace(
+        _distinct(data.unit, ids, unit.kind is Kind.INTEGER, labels, exposed), notes=notes
+    )
 
 
 def id_values(column: Column) -> Expr:

@@ -18,13 +18,15 @@ from armwise.common.launched import Launched, arm_columns, launched_arms
 from armwise.common.requirements import require_exposures, require_metrics, required
 from armwise.data.as_of import up_to_as_of
 from armwise.data.engine import Kind
+from armwise.data.filters import open_chosen
 from armwise.data.rows import Rows, read_rows, wanted_columns
-from armwise.data.sources import Column, Source, open_source
+from armwise.data.sources import Column, Source
 from armwise.data.sql import text
 from armwise.data.units import Units, read_units
 from armwise.errors import ArmwiseError
 from armwise.results.records import Check
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.support import require_supported
 
 EVERYONE = "all"  # the one arm of a history
 
@@ -48,8 +50,7 @@ def open_experiment(inputs: Inputs) -> Iterator[Population]:
         columns = arm_columns(spec)
     else:
         columns = {required(spec.data.arm, "data.arm"): "data.arm"}
-    with _opened(spec, inputs.source, columns) as whole:
-        source, notes = up_to_as_of(whole, spec)
+    with _opened(spec, inputs.source, columns) as (source, notes):
         if spec.design == "factorial":
             launched, source, arm = launched_arms(source, inputs)
             rows = read_rows(source, spec, arm)
@@ -63,10 +64,12 @@ def open_experiment(inputs: Inputs) -> Iterator[Population]:
 
 
 @contextmanager
-def open_history(inputs: Inputs) -> Iterator[Population]:
-    with _opened(inputs.spec, inputs.history, {}) as source:
+def open_history(inputs: Inputs, where: Location | None = None) -> Iterator[Population]:
+    """Rows without arms; by default those of data.history."""
+    with _opened(inputs.spec, where or inputs.history, {}) as (source, notes):
         rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), Kind.TEXT))
-        yield _population(inputs, source, rows, {EVERYONE: 1.0}, is_history=True)
+        population = _population(inputs, source, rows, {EVERYONE: 1.0}, is_history=True)
+        yield replace(population, notes=(*notes, *population.notes))
 
 
 def require_unit_totals(units: Units, names: Sequence[str]) -> None:
@@ -79,12 +82,18 @@ def require_unit_totals(units: Units, names: Sequence[str]) -> None:
 
 
 @contextmanager
-def _opened(spec: ExperimentSpec, where: Location, arms: Mapping[str, str]) -> Iterator[Source]:
+def _opened(
+    spec: ExperimentSpec, where: Location, arms: Mapping[str, str]
+) -> Iterator[tuple[Source, tuple[str, ...]]]:
     source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
     require_metrics(spec)
     require_exposures(spec)
-    with open_source(source, wanted, spec.data.timezone, where.folder, where.key) as opened:
-        yield opened
+    require_supported(spec, "rows")
+    with open_chosen(source, wanted, spec.data, where.folder, where.key) as (chosen, notes):
+        opened, on_as_of = (
+            (chosen, ()) if where.key == "data.history" else up_to_as_of(chosen, spec)
+        )
+        yield opened, (*notes, *on_as_of)
 
 
 def _population(

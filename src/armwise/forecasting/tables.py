@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from glob import iglob
 from pathlib import Path
 
+from armwise.common.events import require_closed_windows
 from armwise.common.inputs import Inputs, Location
 from armwise.common.units import open_experiment, open_history
 from armwise.data.clock import Instants
@@ -23,6 +24,7 @@ class Opened:
     instants: Instants | None
     single: Units  # each row by itself, for the metrics that are read by the day of the row
     units: Units
+    notes: tuple[str, ...]  # on how the rows were chosen
 
 
 def follows_units(metric: Metric) -> bool:
@@ -49,13 +51,11 @@ def open_table(inputs: Inputs, where: Location) -> Iterator[Opened]:
         with open_log(spec, where) as log:
             rows = log.rows_in(regions_of(spec, log.labels))
             units = read_units(rows, spec)
-            yield Opened(rows, log.instants, units, units)
+            yield Opened(rows, log.instants, units, units, log.earlier_notes)
         return
     is_running = where.key == "data.source" and has_arms(spec)
-    if where.key == "data.source" and not is_running:
-        source = where.folder / where.source if isinstance(where.source, str) else where.source
-        inputs = replace(inputs, given={**inputs.given, "data.history": source})
-    with (open_experiment if is_running else open_history)(inputs) as population:
+    with open_experiment(inputs) if is_running else open_history(inputs, where) as population:
+        require_closed_windows(population.notes)
         rows = population.rows
         by_row = {name: item for name, item in spec.metrics.items() if not follows_units(item)}
         single = read_units(
@@ -64,4 +64,5 @@ def open_table(inputs: Inputs, where: Location) -> Iterator[Opened]:
         # A running test whose times only count steps can still be projected by its units.
         is_dated = population.units.exposed is not None or not is_running
         instants = row_instants(rows, spec.data) if is_dated else None
-        yield Opened(rows, instants, single, population.units)
+        notes = tuple(note for note in population.notes if note.startswith("data.where"))
+        yield Opened(rows, instants, single, population.units, notes)

@@ -65,7 +65,7 @@ def read_timeline(
         if not (item := measures["metric", name]).obstacle:
             measures["metric", name] = replace(item, values=np.where(spoiled, np.nan, item.values))
         notes.append(note)
-    return Timeline(days.first, measures, tuple(notes)), days
+    return Timeline(days.first, measures, (*opened.notes, *notes)), days
 
 
 def _unexplained(key: str, days: Days, chosen: Mask) -> ArmwiseError:

@@ -28,7 +28,8 @@ def write_confirming_test(
     comments = [f"Confirms the recommendation of {quoted(spec.name)}, on new units."]
     comments += [f"{arm}: {meanings[arm]}." for arm in (control, rule)]
     settings = _settings(spec, result, rule, control, path.stem)
-    source = None if spec.events else spec.data.source
+    # The confirming test has no data.where to set other experiments' rows aside.
+    source = None if spec.events or spec.data.where else spec.data.source
     if isinstance(source, str) and (home / source).is_file():
         settings["data"]["history"] = path_from(path.parent, home / source)
     write_new(path, [*(f"# {printable(line)}" for line in comments), as_toml(settings).rstrip()])

@@ -8,11 +8,12 @@ import numpy as np
 from armwise.common.inputs import Inputs
 from armwise.common.units import open_history
 from armwise.data.engine import Kind, Projection
+from armwise.data.filters import open_chosen
 from armwise.data.header import column_names
 from armwise.data.labels import as_labels
 from armwise.data.numbers import as_numbers
 from armwise.data.rows import wanted_columns
-from armwise.data.sources import Column, Source, open_source
+from armwise.data.sources import Column, Source
 from armwise.data.sql import call, count_distinct, count_rows, count_where
 from armwise.errors import ArmwiseError
 from armwise.planning.samples import observe
@@ -146,7 +147,7 @@ def unused_columns(inputs: Inputs, header: list[str]) -> list[str]:
     if not names:
         return []
     wanted |= dict.fromkeys(names, where.key)
-    with open_source(where.source, wanted, spec.data.timezone, where.folder, where.key) as source:
+    with open_chosen(where.source, wanted, spec.data, where.folder, where.key) as (source, _):
         return [name for name in names if _describes_units(source, source.columns[name], spec)]
 
 

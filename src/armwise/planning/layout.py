@@ -7,7 +7,8 @@ import numpy as np
 from armwise.common.arms import planned_split
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
-from armwise.factorial.design import planned_arms
+from armwise.errors import ArmwiseError
+from armwise.factorial.design import construct, fitted, planned_design
 from armwise.factorial.terms import Terms
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.moments import Floats, Mask
@@ -44,7 +45,32 @@ class Layout:
 def layout_of(inputs: Inputs) -> Layout:
     if inputs.spec.design == "ab":
         return split_layout(inputs.spec)
-    return _factorial(inputs.spec, planned_arms(inputs))
+    design = planned_design(inputs)
+    if design.fraction is None:
+        _require_as_stored(inputs.spec, design.arms)
+    return _factorial(inputs.spec, design.arms)
+
+
+def _require_as_stored(spec: ExperimentSpec, stored: list[PolicyArm]) -> None:
+    """A plan goes by the stored arms, so it cannot be for the others that a key asks for."""
+    settings = spec.factorial
+    facts: dict[str, tuple[float, float]] = {}  # what a key asks for, and what the table has
+    if settings.held_out is not None:
+        facts["held_out"] = settings.held_out, sum(arm.held_out for arm in stored)
+    if settings.control_share:
+        share = sum(arm.share for arm in stored if arm.run is None)
+        facts["control_share"] = settings.control_share, share
+    for key in ("arms", "resolution", "array"):
+        if getattr(settings, key):
+            facts[key] = len(fitted(construct(spec).arms)[0]), len(fitted(stored)[0])
+    for key, (asked, found) in facts.items():
+        if abs(asked - found) > 1e-3:
+            what = {"held_out": "held-out arms", "control_share": "as the control's share"}
+            raise ArmwiseError(
+                f"factorial.{key} asks for {asked:g} {what.get(key, 'fitted arms')}, but "
+                f"factorial.table has {found:g}, and a plan goes by the table. Remove one of the "
+                "two keys."
+            )
 
 
 def split_layout(spec: ExperimentSpec) -> Layout:

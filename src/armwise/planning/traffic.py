@@ -82,7 +82,7 @@ def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calenda
 def stated_traffic(spec: ExperimentSpec) -> Traffic | None:
     if spec.planning.units_per_day is None:
         return None
-    reach = np.arange(LONGEST + 1) * spec.planning.units_per_day * spec.assignment.traffic
+    reach = np.arange(LONGEST + 1) * spec.planning.units_per_day * spec.assignment.share
     start = spec.planning.start
     return Traffic(reach, np.zeros(len(reach)), start and start.date())
 
@@ -150,7 +150,7 @@ def forecast_traffic(
         notes.append(
             f"Left out of the traffic: {counted(days.strays, 'row')} dated far from all others."
         )
-    traffic = Traffic(reach * spec.assignment.traffic, error, start, tuple(notes))
+    traffic = Traffic(reach * spec.assignment.share, error, start, tuple(notes))
     return traffic, reach_of(np.ones(LONGEST), unseen)
 
 

@@ -28,16 +28,15 @@ class Assignment(Section):
     slice: tuple[Fraction, ...] | None = None
     stratify: Flag | None = None  # by default, whenever data.strata is set
 
+    @property
+    def share(self) -> float:
+        """Of all units, that are enrolled."""
+        return self.traffic * (self.slice[1] - self.slice[0] if self.slice else 1)
+
 
 def check_assignment(
-    design: str, split: Mapping[str, float] | None, phases: Sequence[Phase], settings: Assignment
+    split: Mapping[str, float] | None, phases: Sequence[Phase], settings: Assignment
 ) -> None:
-    if design != "ab" and phases:
-        raise ValueError('[[phases]] need design = "ab".')
-    if design == "switchback" and settings != Assignment():
-        raise ValueError(
-            "[assignment] does not apply to a switchback, which schedules every region. Remove it."
-        )
     if (settings.layer is None) != (settings.slice is None):
         raise ValueError(
             "assignment.layer and assignment.slice go together. Name the layer, and this "

@@ -12,6 +12,7 @@ from armwise.spec.bootstrap import Bootstrap
 from armwise.spec.events import Events, check_events
 from armwise.spec.factorial import Factorial, Levels, check_factorial
 from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Table
+from armwise.spec.filters import Where
 from armwise.spec.limits import MOST_EVENT_TABLES, MOST_METRICS, MOST_PHASES, MOST_SEGMENTS, at_most
 from armwise.spec.metric import Metric
 from armwise.spec.payback import Payback
@@ -19,6 +20,7 @@ from armwise.spec.personalization import Personalization
 from armwise.spec.planning import Planning
 from armwise.spec.problems import explained
 from armwise.spec.remote import Stored
+from armwise.spec.support import refused
 from armwise.spec.switchback import Switchback
 from armwise.spec.times import Zone, zone_named
 from armwise.text import listed, loose, quoted
@@ -31,6 +33,7 @@ class Data(Section):
     source: Stored | None = None
     history: Stored | None = None
     summary: Location | None = None
+    where: Where | None = None
     unit: Name | None = None
     arm: Name | None = None
     control: Label | None = None
@@ -101,39 +104,11 @@ class ExperimentSpec(Section):
 
     @model_validator(mode="after")
     def _fits_its_design(self) -> Self:
-        if self.design != "switchback" and (self.data.region or self.switchback != Switchback()):
-            raise ValueError(
-                'data.region and [switchback] need design = "switchback". '
-                "To randomise whole regions once, name their column as data.unit."
-            )
-        if self.design == "switchback" and self.data.unit:
-            raise ValueError(
-                "data.unit does not apply to a switchback, whose unit is a region in a window. "
-                "Remove it, and set data.region and data.time."
-            )
-        if self.design == "switchback" and self.data.segments:
-            raise ValueError(
-                "data.segments do not apply to a switchback, whose units hold rows of every "
-                "segment. Give a metric a where filter for each segment instead."
-            )
-        if self.data.summary and (self.design != "ab" or self.data.source):
-            raise ValueError("data.summary stands in for data.source in an A/B test. Keep one.")
-        if self.design == "factorial" and self.split:
-            raise ValueError(
-                "[split] does not apply to a factorial design. Remove it; to choose the shares, "
-                "set factorial.control_share, or edit the arms table."
-            )
-        if self.design != "ab" and self.bootstrap != Bootstrap():
-            raise ValueError('[bootstrap] needs design = "ab".')
-        unfit = [name for name, metric in self.metrics.items() if metric.needs_rows]
-        if self.design == "factorial" and unfit:
-            raise ValueError(
-                f"metrics.{unfit[0]} is a quantile or a statistic, whose effects do not add up "
-                "over factors. In a factorial experiment use a mean, sum, count, any or ratio."
-            )
+        if cause := refused(self, "load"):
+            raise ValueError(cause)
         check_factorial(self.design, self.factors, self.factorial)
         check_events(self.design, self.events, self.metrics)
-        check_assignment(self.design, self.split, self.phases, self.assignment)
+        check_assignment(self.split, self.phases, self.assignment)
         if self.payback:
             self.payback.check(self.design, self.metrics)
         return self

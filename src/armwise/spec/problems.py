@@ -65,6 +65,11 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
 
 
 def _remedy_for_unknown(model: type[BaseModel], path: list[str]) -> str:
+    if path[-1] in ("where", "filter", "filters"):
+        return (
+            " To choose the experiment's rows, put where under [data]. To choose the rows or "
+            "events that one metric counts, put it under [metrics.NAME]."
+        )
     section = model
     for part in path[:-1]:
         # A part that is not a field is the user's name for an entry, as in metrics.NAME.

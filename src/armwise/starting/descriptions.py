@@ -24,6 +24,7 @@ DESCRIPTIONS = {
         "source": "The experiment's rows: a file or glob relative to this file, or a remote table.",
         "history": "The same columns from before the test, for planning. It needs no arm.",
         "summary": "A table of each arm's counts, means and variances, in place of source.",
+        "where": 'The rows of this experiment, such as { test = "checkout" }. Default: all.',
         "unit": "The column that identifies what was randomised. Default: each row is a unit.",
         "arm": "The column that says which variant a row got.",
         "control": 'The control\'s label. Default: the arm called "control".',
@@ -85,10 +86,10 @@ DESCRIPTIONS = {
     "Condition": {
         "one_of": "The column holds any of these.",
         "none_of": "The column holds anything else, or is blank.",
-        "above": "The column is greater than this.",
-        "at_least": "The column is this or greater.",
-        "below": "The column is less than this.",
-        "at_most": "The column is this or less.",
+        "above": "The column is greater or later than this.",
+        "at_least": "The column is this, or greater or later.",
+        "below": "The column is less or earlier than this.",
+        "at_most": "The column is this, or less or earlier.",
     },
     "Switchback": {
         "window": 'How long an arm lasts, such as "2h".',

@@ -4,21 +4,21 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from armwise.common.inputs import Location
 from armwise.common.requirements import require_metrics, required
-from armwise.data.as_of import up_to_as_of
+from armwise.data.activity import Activity
+from armwise.data.as_of import up_to_as_of, without_wrong_clocks
 from armwise.data.clock import DAY, Instants, as_instants, require_afternoons
 from armwise.data.daily import without_strays
+from armwise.data.filters import open_chosen
 from armwise.data.rows import Rows, read_rows, rows_per_label, wanted_columns
 from armwise.data.schedule_file import ONE_REGION
-from armwise.data.sources import open_source
-from armwise.data.sql import call, count_rows, number, text
+from armwise.data.sql import text
 from armwise.data.times import as_times
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.limits import MOST_REGIONS
+from armwise.spec.support import require_supported
 from armwise.text import counted, folded, listed, quoted, suggestion
 
 
@@ -26,6 +26,7 @@ from armwise.text import counted, folded, listed, quoted, suggestion
 class Log:
     rows: Rows
     instants: Instants  # its first and last leave out the strays
+    activity: Activity  # without the strays
     labels: list[str]  # of the regions, in every spelling
     strays: int
     earlier_notes: tuple[str, ...] = ()
@@ -83,8 +84,10 @@ def open_log(spec: ExperimentSpec, where: Location, arm_column: str | None = Non
     key = where.key
     source, time_column = required(where.source, key), required(data.time, "data.time")
     require_metrics(spec)
-    with open_source(source, wanted, data.timezone, where.folder, key) as whole:
-        opened, notes = (whole, ()) if key == "data.history" else up_to_as_of(whole, spec)
+    require_supported(spec, "rows")
+    with open_chosen(source, wanted, data, where.folder, key) as (chosen, on_filter):
+        timely, on_clocks = without_wrong_clocks(chosen, spec)
+        opened, on_as_of = (timely, ()) if key == "data.history" else up_to_as_of(timely, spec)
         rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
         column = required(rows.time, "data.time")
         times = as_times(rows.table, column, data.dates)
@@ -95,15 +98,15 @@ def open_log(spec: ExperimentSpec, where: Location, arm_column: str | None = Non
                 rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
             )
         instants = as_instants(rows.table, times, data.zone, time_column)
-        yield _without_strays(Log(rows, instants, labels, 0, notes))
+        activity = Activity.of(rows.table, instants.seconds)
+        notes = (*on_filter, *on_clocks, *on_as_of)
+        yield _without_strays(Log(rows, instants, activity, labels, 0, notes))
 
 
 def _without_strays(log: Log) -> Log:
     """One mistyped date would otherwise stretch the test over months of empty windows."""
-    time = log.instants.seconds
-    measures = [count_rows(), call("MIN", time), call("MAX", time)]
-    found = log.rows.table.fetch(measures, by=[call("FLOOR", time / number(DAY))], most=100_000)
-    day, rows, first, last = (values[np.argsort(found[0])] for values in found)
-    kept = without_strays(day, rows)
-    instants = replace(log.instants, first=float(first[kept][0]), last=float(last[kept][-1]))
-    return replace(log, instants=instants, strays=int(rows[~kept].sum()))
+    hours = log.activity
+    kept = without_strays(hours.first // DAY, hours.rows)
+    own = Activity(hours.first[kept], hours.last[kept], hours.rows[kept])
+    instants = replace(log.instants, first=own.start, last=float(own.last[-1]))
+    return replace(log, instants=instants, activity=own, strays=int(hours.rows[~kept].sum()))

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 
+from armwise.common.duplicates import WindowCopies, among_windows
+from armwise.data.activity import Activity
 from armwise.data.clock import DAY
+from armwise.data.daily import midnight
 from armwise.data.intervals import (
     AMBIGUOUS,
     BURNT,
@@ -23,6 +26,7 @@ from armwise.data.reduce import Grouped
 from armwise.data.sql import all_of, text
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import in_zone
 from armwise.stats.cells import NUMERATOR
 from armwise.stats.moments import Floats, Indices, Mask, Moments
 from armwise.switchback.grid import Grid
@@ -61,7 +65,9 @@ class Observed:
     unscheduled: int  # rows within the schedule's span that fall in no unit
     foreign: tuple[str, ...]  # regions of the data that the grid lacks
     notes: tuple[str, ...]
+    activity: Activity  # of the whole table, in the test or not
     predictors: Mapping[str, Measured] = field(default_factory=dict)  # for their balance check
+    copies: tuple[WindowCopies, ...] = ()
 
     def merged(self, group: Indices) -> tuple["Observed", Indices]:
         """With each group of regions as one; and each old unit's new number."""
@@ -74,7 +80,33 @@ class Observed:
         )
         active = np.bincount(unit, self.active) > 0
         changes = {"active": active, "rows": logged.sum(axis=1), "logged": logged}
-        return replace(self, grid=grid, metrics=metrics, predictors=predictors, **changes), unit
+        copies = tuple(own.pooled(unit) for own in self.copies)
+        merged = replace(self, grid=grid, metrics=metrics, predictors=predictors, copies=copies)
+        return replace(merged, **changes), unit
+
+    def only(self, units: Mask) -> "Observed":
+        """As if the other units had not been run."""
+        metrics, predictors = (
+            {name: item.only(units) for name, item in each.items()}
+            for each in (self.metrics, self.predictors)
+        )
+        changes = {"rows": self.rows * units, "logged": self.logged * units[:, None]}
+        active = self.active & units
+        return replace(self, active=active, metrics=metrics, predictors=predictors, **changes)
+
+    def without_outages(self, spec: ExperimentSpec) -> "Observed":
+        """Without the windows that lie mostly in planning.outages, whose rows are unknown."""
+        grid, zone, lost = self.grid, spec.data.zone, np.zeros(len(self.rows))
+        for day in {in_zone(moment, zone).date() for moment in spec.planning.outages}:
+            start, end = midnight(day, zone), midnight(day + timedelta(days=1), zone)
+            lost += np.maximum(np.minimum(grid.end, end) - np.maximum(grid.start, start), 0)
+        out = self.active & (2 * lost >= grid.end - grid.start)
+        if not out.any():
+            return self
+        if not self.rows[~out].any():
+            raise ArmwiseError("planning.outages covers every window with rows. Correct it.")
+        note = f"Left out: {counted(out.sum(), 'unit')} in planning.outages."
+        return replace(self.only(~out), notes=(*self.notes, note))
 
     def with_regions_ranked(self, together: bool) -> "Observed":
         """A history, ready for seeded draws."""
@@ -129,6 +161,9 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
     beyond = log.rows.count - log.strays - size.sum()
+    windows = (grid.region, grid.start, grid.end)
+    has_arms = log.rows.per_arm or spec.switchback.schedule
+    copies = among_windows(spec, log.rows, log.instants, region_of, windows) if has_arms else ()
     return Observed(
         grid=grid,
         active=active,
@@ -139,6 +174,8 @@ def observe(spec: ExperimentSpec, log: Log, grid: Grid) -> Observed:
         unscheduled=int(size[fate == OUTSIDE].sum()),
         foreign=tuple(sorted(set(log.labels) - set(region_of))) if spec.data.region else (),
         notes=(*log.notes, *_notes(beyond, size[fate == AMBIGUOUS].sum()), *reduced.notes),
+        activity=log.activity,
+        copies=copies,
         predictors={name: measured(item) for name, item in reduced.predictors.items()},
     )
 

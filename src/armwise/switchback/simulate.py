@@ -91,8 +91,9 @@ def _history(spec: ExperimentSpec, where: Location) -> tuple[Observed, tuple[str
         origin += timedelta(days=available - days)
         regions = known_regions(spec, log)
         observed = observe(spec, log, Grid.regular(regions, origin, window, days))
+    whole, observed = observed, observed.without_outages(spec)
+    notes = [*log.notes, *observed.notes[len(whole.notes) :]]
     observed = observed.with_regions_ranked(settings.together)
-    notes = log.notes
     if days < available:
         notes.append(f"The latest {days} of the history's {available} days are used.")
     if settings.days and days < settings.days:

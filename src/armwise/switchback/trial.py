@@ -1,6 +1,8 @@
 """A switchback as it was run: its units, their arms, and how those were drawn."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +10,19 @@ import numpy as np
 from armwise.common.arms import match_label, planned_shares
 from armwise.common.inputs import Inputs, Location
 from armwise.common.requirements import required
-from armwise.data.clock import local
+from armwise.data.clock import HOUR, local
 from armwise.data.schedule_file import StoredSchedule, read_schedule
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.switchback import Balance
-from armwise.spec.times import in_zone
-from armwise.stats.moments import Indices
+from armwise.spec.times import in_zone, written
+from armwise.stats.moments import Floats, Indices
 from armwise.stats.windows import patterns
 from armwise.stats.windows.randomizer import FEWEST_UNITS, Randomizer
 from armwise.switchback.grid import Grid, day_starts, days_until, midnight_before
 from armwise.switchback.log import one_spelling, open_log, regions_of
 from armwise.switchback.observed import Observed, observe
-from armwise.text import counted, quoted
+from armwise.text import counted, folded, listed, quoted, suggestion
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def _as_logged(spec: ExperimentSpec, where: Location) -> tuple[Observed, dict[st
         origin = in_zone(settings.start or midnight_before(log.instants.first, zone), zone)
         days = max(min(days_until(origin, log.instants.last), settings.days or np.inf), 1)
         grid = Grid.regular(regions_of(spec, log.labels), origin, window, int(days))
-        observed = observe(spec, log, grid)
+        observed = observe(spec, log, grid).without_outages(spec)
     seen = [
         label
         for label, rows in zip(observed.labels, observed.logged.sum(axis=0), strict=True)
@@ -88,7 +90,7 @@ def _as_scheduled(
     shares = planned_shares(spec, set(stored.arm), "arm")
     grid, arms = _grid_of(stored, list(shares), spec)
     with open_log(spec, where, data.arm) as log:
-        observed = observe(spec, log, grid)
+        observed = observe(spec, log, grid).without_outages(spec)
     if not data.arm:
         return observed, shares, arms, 0
     number = {label: index for index, label in enumerate(shares)}
@@ -104,10 +106,11 @@ def _grid_of(
     origin = in_zone(settings.start, zone) if settings.start else local(stored.start.min(), zone)
     until = day_starts(origin, settings.days)[-1] if settings.days else np.inf
     spelled = one_spelling(stored.region)
+    chosen = _scheduled_regions(spec, spelled)
     entries = {
         (spelled[name], start, end, arm)
         for name, start, end, arm in stored.entries()
-        if origin.timestamp() <= start < until
+        if origin.timestamp() <= start < until and name in chosen
     }
     if not entries:
         raise ArmwiseError(
@@ -130,7 +133,36 @@ def _grid_of(
                 f"In the schedule, the window from {local(start[first], zone):%Y-%m-%d %H:%M}"
                 f"{place} {fault}. {remedy}"
             )
+    _require_window(settings.window, end - start)
     return Grid(tuple(regions), region, start, end, origin), np.array([number[arm] for arm in arms])
+
+
+def _scheduled_regions(spec: ExperimentSpec, labels: Collection[str]) -> set[str]:
+    """The schedule's labels for the regions of the test."""
+    stated = spec.switchback.regions if spec.data.region else None
+    for region in stated or ():
+        if folded(region) not in map(folded, labels):
+            raise ArmwiseError(
+                f"switchback.regions lists {quoted(region)}, but the schedule has only "
+                f"{listed(labels)}.{suggestion(region, labels)} List only regions that it has."
+            )
+    wanted = set(map(folded, stated or labels))
+    return {label for label in labels if folded(label) in wanted}
+
+
+def _require_window(window: timedelta | None, lengths: Floats) -> None:
+    """A schedule of irregular intervals has no window of its own to contradict the file's."""
+    if window is None:
+        return
+    # Clocks change, and people write a window that ends at 02:00 as ending at 01:59.
+    usual, slack = float(np.median(lengths)), 60 + HOUR * (window.days > 0)
+    is_regular = (np.abs(lengths - usual) <= slack).mean() > 0.9
+    if is_regular and abs(usual - window.total_seconds()) > slack:
+        raise ArmwiseError(
+            f"switchback.window is {written(window)}, but the schedule's windows last "
+            f"{written(timedelta(seconds=usual))}, and the analysis goes by those. Correct or "
+            "remove switchback.window."
+        )
 
 
 def _with_joint_regions_merged(
