@@ -28,7 +28,6 @@ app = App(
     help="Analyse product experiments, and get a decision that you can trust.",
     version=lambda: version("armwise"),
     default_parameter=Parameter(negative=()),
-    suppress_keyboard_interrupt=False,  # main tells which signal it was
     result_action="return_value",
 )
 

@@ -20,6 +20,8 @@ from armwise.text import quoted
 BAD_INPUT = 2
 _IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, policy, schema)
 
+# Or every signal would end with the status of Ctrl-C.
+app.suppress_keyboard_interrupt = app.meta.suppress_keyboard_interrupt = False
 for position, command in enumerate(_IN_ORDER_OF_USE):
     app[command.__name__.rpartition(".")[2]].sort_key = position
 
