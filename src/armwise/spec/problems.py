@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from armwise.errors import ArmwiseError
-from armwise.text import joined, suggestion, without_passwords
+from armwise.text import joined, masked, suggestion
 
 _LIST = 'a list of names, such as ["a", "b"]'
 _EXPECTED = {
@@ -95,8 +95,9 @@ def _as_written(value: object) -> str:
     if not isinstance(value, str | int | float | list | tuple | None):
         return f"a {type(value).__name__}"
     try:
-        text = json.dumps(value, ensure_ascii=False, default=lambda item: type(item).__name__)
+        text = json.dumps(
+            masked(value), ensure_ascii=False, default=lambda item: type(item).__name__
+        )
     except ValueError:  # Python will not write out a number of thousands of digits
         return "an endless value"
-    text = without_passwords(text)
     return text if len(text) <= _LONGEST_QUOTED else f"{text[:_LONGEST_QUOTED]}..."
