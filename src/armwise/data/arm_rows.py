@@ -10,7 +10,7 @@ from sqlglot import exp
 from armwise.data.blocks import Blocks
 from armwise.data.engine import Projection, Table
 from armwise.data.rows import Numbers
-from armwise.data.sampling import digest, in_parts, row_number
+from armwise.data.sampling import digest, id_order, in_parts, row_number
 from armwise.data.sql import (
     Expr,
     as_double,
@@ -68,7 +68,8 @@ class MetricRows:
         own, ranked = Projection("part"), Projection("ranked", keep_all=True)
         identity = own.add(row_number(self.values) if self.id is None else self.id)
         values = list(map(own.add, self.values))
-        order = [identity] if salt is None else [digest(salt, [identity]), identity]
+        order = [identity] if self.id is None else id_order(identity)
+        order = order if salt is None else [digest(salt, [identity]), *order]
         unit = ranked.add(exp.Window(this=exp.DenseRank(), order=exp.Order(expressions=order)))
         for unit_of, columns in in_parts(ranked.of(own.of(table)), unit, values, size):
             rows = np.lexsort([*columns, unit_of])

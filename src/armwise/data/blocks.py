@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from armwise.data.engine import Projection, Table
 from armwise.data.rows import MOST_LEVELS
-from armwise.data.sampling import digest, in_parts, row_number
+from armwise.data.sampling import digest, id_order, in_parts, row_number
 from armwise.data.sql import Expr, call, is_blank, number, or_zero, text, when
 from armwise.data.units import Outcome, Units
 from armwise.stats.moments import Floats
@@ -85,7 +85,7 @@ class Resampled:
             identity = [self.outcome.numerator, self.outcome.bottom, *carry]
             identity += [value for value, _ in self._numeric] + self._labels
         if self.salt is None:
-            return row_number(order=identity)
+            return row_number(order=identity if self.units.id is None else id_order(self.units.id))
         if self.units.id is None:
             identity.append(row_number(order=identity[:1], among=identity))
         return call("SUBSTRING", digest(self.salt, identity), 1, _BUCKET_DIGITS)

@@ -51,9 +51,9 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
             raise ArmwiseError(f"{quoted(path.name)} is empty: it has no header and no rows.")
         layout = _find_header(lines, wanted)
         if not tidy and layout.skip == 1 and encoding in ("ascii", "utf-8", "utf-8-sig"):
-            return path, replace(layout, compression="gzip" if _is_gzip(path) else "none")
+            return path, replace(layout, compression="gzip" if is_gzip(path) else "none")
         scratch.mkdir(exist_ok=True)
-        copy = scratch / (path.stem if _is_gzip(path) else path.name)
+        copy = scratch / (path.stem if is_gzip(path) else path.name)
         if encoding == "ascii":  # the first accent may come later
             encoding = _encoding_of(path, _MOST_BYTES_TESTED)
         _copy_tidily(path, encoding, layout, copy)
@@ -72,12 +72,25 @@ def _encoding_of(path: Path, size: int) -> str:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ArmwiseError(
+            f"Cannot read {quoted(path.name)}, which is damaged or not gzip: {error}. "
+            "Copy or export it again."
+        ) from None
+    except (OSError, UnicodeError, csv.Error) as error:
         if is_out_of_room(error):
             raise
         raise ArmwiseError(
             f"Cannot read {quoted(path.name)}: {error}. Save it again as UTF-8 CSV."
         ) from None
+
+
+def require_intact(path: Path) -> None:
+    """Test a gzip file's checksum, which the engine ignores."""
+    if is_gzip(path):
+        with _reading(path), _open(path) as file:
+            while file.read(_HEAD_BYTES):
+                pass
 
 
 def has_more_lines(paths: Collection[Path], records: int) -> bool:
@@ -105,12 +118,12 @@ def last_cell(path: Path, layout: Layout, position: int) -> str:
     return cells[position] if position < len(cells) else ""
 
 
-def _is_gzip(path: Path) -> bool:
+def is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
 def _open(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if _is_gzip(path) else path.open("rb")
+    return cast(IO[bytes], gzip.open(path)) if is_gzip(path) else path.open("rb")
 
 
 def _copy_tidily(path: Path, encoding: str, layout: Layout, copy: Path) -> None:

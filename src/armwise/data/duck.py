@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -17,7 +17,7 @@ from sqlglot import exp
 from armwise.data.engine import Kind
 from armwise.data.interrupting import interruptibly
 from armwise.data.shown_sql import shown
-from armwise.data.sql import Expr, text
+from armwise.data.sql import Expr, as_text, call, text, uuid_or
 from armwise.errors import ArmwiseError
 from armwise.text import quoted
 
@@ -48,11 +48,16 @@ class DuckDB:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self._connection = connection
         self._numbers = count()
+        self._versions: dict[Path, tuple[int, ...] | None] = {}
         self.scratch = scratch
 
     def describe(self, query: exp.Select) -> dict[str, Kind]:
+        return {name: _kind_of(type_name) for name, type_name in self.types(query).items()}
+
+    def types(self, query: exp.Select) -> dict[str, str]:
+        """The query's columns, with DuckDB's own names for their types."""
         names, types, *_ = self._run(exp.Describe(this=query.copy()))
-        return {name: _kind_of(type_name) for name, type_name in zip(names, types, strict=True)}
+        return dict(zip(names, types, strict=True))
 
     def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
         return self._run(query)
@@ -86,14 +91,45 @@ class DuckDB:
             rows = self._connection.sql(sql)
             (rows.write_parquet if as_parquet else rows.write_csv)(str(path), use_tmp_file=False)
 
-        with _reported():
+        with self.unchanged(), _reported():
             interruptibly(copy, self._connection.interrupt)
 
     def parquet_schema(self, pattern: str) -> tuple[tuple[str, str], ...]:
         """The names and exact types of the columns that a file stores."""
         with _reported():
             file = self._connection.read_parquet(pattern, hive_partitioning=False)
-            return tuple(zip(file.columns, map(str, file.types), strict=True))
+            types = list(map(str, file.types))
+            if "TIMESTAMP" in types:
+                fields = "SELECT type, num_children FROM parquet_schema(?)"
+                stored = _outermost(self._connection.execute(fields, [pattern]).fetchall()[1:])
+                types = [
+                    "INT96" if pair == ("TIMESTAMP", "INT96") else pair[0]
+                    for pair in zip(types, stored, strict=True)
+                ]
+            return tuple(zip(file.columns, types, strict=True))
+
+    def watch(self, paths: Iterable[Path]) -> None:
+        """From now on, fail if one of these files changes."""
+        for path in paths:
+            self._versions.setdefault(path, _version(path))
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """A change to a watched file voids the block's result, and explains its failure."""
+        try:
+            yield
+        except Exception:
+            self._require_unchanged()
+            raise
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        for path, version in self._versions.items():
+            if _version(path) != version:
+                raise ArmwiseError(
+                    f"{quoted(path)} changed while it was being read, so a result would mix old "
+                    "and new rows. Run the command again once the file is written, or on a copy."
+                ) from None
 
     def register(self, frame: object) -> exp.Table:
         """Make a pandas frame or an Arrow stream a table."""
@@ -108,7 +144,7 @@ class DuckDB:
     def _run(self, statement: Expr) -> list[Any]:
         sql = shown(statement.sql("duckdb", identify=True))
         own = self._connection
-        with _reported():
+        with self.unchanged(), _reported():
             found = interruptibly(lambda: own.execute(sql).fetchnumpy(), own.interrupt)
         return list(found.values())
 
@@ -124,7 +160,9 @@ def embedded(timezone: str) -> Iterator[DuckDB]:
             with _reported():
                 connection.execute("SET enable_progress_bar = false")
                 connection.execute(f"SET TimeZone = {text(timezone).sql('duckdb')}")
-            yield DuckDB(connection, Path(scratch))
+            engine = DuckDB(connection, Path(scratch))
+            with engine.unchanged():  # even if an optional step has swallowed the failure
+                yield engine
     except OSError as error:
         if not is_out_of_room(error):
             raise
@@ -136,6 +174,33 @@ def embedded(timezone: str) -> Iterator[DuckDB]:
 
 def is_out_of_room(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _NO_ROOM
+
+
+def as_portable(value: Expr, type_name: str) -> Expr:
+    """A stored value as its writer meant it."""
+    if type_name == "INT96":  # Spark's instants, which DuckDB takes for local times
+        micros = exp.Anonymous(this="EPOCH_US", expressions=[value])
+        return exp.Anonymous(this="MAKE_TIMESTAMPTZ", expressions=[micros])
+    if type_name == "BLOB":
+        return uuid_or(call("LOWER", call("HEX", value)), as_text(value))
+    return value
+
+
+def _outermost(fields: Iterable[tuple[str | None, int | None]]) -> Iterator[str | None]:
+    """The columns' types, from a Parquet schema in which each field precedes its children."""
+    nested = 0
+    for stored, children in fields:
+        if not nested:
+            yield stored
+        nested = max(nested - 1, 0) + (children or 0)
+
+
+def _version(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _kind_of(type_name: str) -> Kind:

@@ -1,6 +1,7 @@
 """Files, alone or by glob, as one table."""
 
 import glob
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,21 +11,25 @@ from tempfile import mkdtemp
 from sqlglot import exp
 
 from armwise.data import delimited
-from armwise.data.duck import DuckDB, UnreadableError
+from armwise.data.duck import DuckDB, UnreadableError, as_portable
 from armwise.data.engine import Table
+from armwise.data.globs import PARQUET as PARQUET
+from armwise.data.globs import partitions
+from armwise.data.globs import paths_of as paths_of
 from armwise.data.names import as_stored, locate, pick
-from armwise.data.sql import Expr, as_text, call, column, count_rows, matches, text, when
+from armwise.data.sql import Expr, as_text, call, column, count_rows, matches, replaced, text, when
 from armwise.data.stray_quotes import require_no_joined_rows
 from armwise.data.stray_rows import may_be_stray, without_strays
 from armwise.data.workbook import LIKE_THOUSANDS, workbook_as_csv
 from armwise.errors import ArmwiseError
 from armwise.text import listed, loose, quoted
 
-PARQUET = (".parquet", ".pq", ".parq")
 _WORKBOOKS, _JSON = (".xlsx", ".xlsm"), (".jsonl", ".ndjson", ".json")
 # In these, a cell like #DIV/0! could not be told from a blank.
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
 _UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".feather", ".pkl", *_OTHER_WORKBOOKS, *PARQUET)
+_MOST_OTHER_KEYS = 500  # of JSON records, beside those in use
+_FILE = "armwise: path of the file"  # a column that the readers add
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,16 @@ def read_files(
         raise ArmwiseError(f"The source {quoted(pattern, 60)} is not a path.") from None
     if all(path.suffix.lower() in PARQUET for path in paths):
         return _parquet(engine, paths, wanted), None
-    paths = [as_delimited(engine, path, wanted) for path in paths]
+    # A rare key may be missing from a whole file, as it is from most records.
+    keys = {path: _json_keys(engine, path, wanted) for path in paths if _format(path) in _JSON}
+    anywhere = {loose(name) for names in keys.values() for name in names}
+    optional = [name for name in wanted if loose(name) in anywhere]
+    paths = [
+        _json_as_csv(engine, path, keys[path], optional)
+        if path in keys
+        else as_delimited(engine, path, wanted)
+        for path in paths
+    ]
     try:
         return _delimited(engine, paths, wanted, tidy=False)
     except UnreadableError:
@@ -59,41 +73,93 @@ def read_files(
 
 def as_delimited(engine: DuckDB, path: Path, wanted: Collection[str]) -> Path:
     """The file itself, or else a copy of it as CSV under the same name."""
-    name = path.stem if path.suffix.lower() == ".gz" else path.name
-    suffix = Path(name).suffix.lower()
+    suffix = _format(path)
     if suffix in _UNREAD:
         raise ArmwiseError(
             f"Cannot read {quoted(path.name)} here. A source is either Parquet files, or CSV, TSV, "
             "JSON Lines or xlsx files. Save it as one of those."
         )
-    if suffix not in _WORKBOOKS + _JSON:
+    if suffix in _JSON:
+        return _json_as_csv(engine, path, _json_keys(engine, path, wanted))
+    if suffix not in _WORKBOOKS:
         return path
-    copy = Path(mkdtemp(dir=engine.scratch)) / name
-    if suffix in _WORKBOOKS:
-        workbook_as_csv(path, wanted, copy)
-    else:
-        _json_as_csv(engine, path, wanted, copy)
+    workbook_as_csv(path, wanted, copy := _copy_of(engine, path))
     return copy
 
 
-def _json_as_csv(engine: DuckDB, path: Path, wanted: Collection[str], copy: Path) -> None:
-    """Every record is searched for keys, and no value is retyped."""
-    found = _read(engine, "read_json", [path], sample_size=-1, maximum_depth=1)
-    names = list(found.columns())
-    for name, key in zip(names, as_stored(found), strict=True):
-        if name != key and loose(key) in map(loose, wanted):
-            raise ArmwiseError(
-                f"{quoted(path.name)} spells the key {quoted(key)} in more than one letter case. "
-                "Rename all but one, or spell them alike."
-            )
+def _unzipped(path: Path) -> str:
+    return path.stem if delimited.is_gzip(path) else path.name
+
+
+def _format(path: Path) -> str:
+    return Path(_unzipped(path)).suffix.lower()
+
+
+def _copy_of(engine: DuckDB, path: Path) -> Path:
+    return Path(mkdtemp(dir=engine.scratch)) / _unzipped(path)
+
+
+def _read_json(engine: DuckDB, function: str, path: Path, **options: Expr | str) -> Table:
+    compression = "gzip" if delimited.is_gzip(path) else "uncompressed"
+    return _read(engine, function, [path], format="auto", compression=compression, **options)
+
+
+def _json_as_csv(
+    engine: DuckDB, path: Path, names: list[str], optional: Iterable[str] = ()
+) -> Path:
+    """No value is retyped. The `optional` columns are blank if the file lacks them."""
     values = []
     for name in names:
         value = exp.JSONExtractScalar(this=column(name), expression=text("$"))
         stored = as_text(column(name))
         padded = when(matches(stored, LIKE_THOUSANDS), call("CONCAT", stored, "0"), value)
         values.append(padded.as_(name, quoted=True))
-    table = _read(engine, "read_json", [path], columns=_typed(names, "JSON"))
-    engine.write(table.query(values), copy, as_parquet=False)
+    folders = _unstored(path, names)
+    values += [_partition(name).as_(name, quoted=True) for name in folders]
+    present = set(map(loose, [*names, *folders]))
+    absent = {loose(name): name for name in optional if loose(name) not in present}
+    values += [text("").as_(name, quoted=True) for name in absent.values()]
+    table = _read_json(engine, "read_json", path, columns=_typed(names, "JSON"), filename=_FILE)
+    engine.write(table.query(values), copy := _copy_of(engine, path), as_parquet=False)
+    return copy
+
+
+def _json_keys(engine: DuckDB, path: Path, wanted: Collection[str]) -> list[str]:
+    """The wanted keys and the commonest others, from every record, in the records' order."""
+    delimited.require_intact(path)
+    records = _read_json(engine, "read_json_objects", path)
+    own = exp.Anonymous(this="JSON_KEYS", expressions=[column("json")])
+    each = [call("UNNEST", own).as_("key"), call("GENERATE_SUBSCRIPTS", own, 1).as_("place")]
+    keys = records.derive(records.query(each))
+    measures = [column("key"), count_rows().as_("records"), call("MAX", column("place"))]
+    query = keys.query(measures, by=[column("key")]).order_by("records DESC", "key")
+    names, _, places = (array.tolist() for array in engine.fetch(query))
+    in_use, chosen = set(map(loose, wanted)), dict[str, tuple[int, str]]()
+    for rank, (name, place) in enumerate(zip(names, places, strict=True)):
+        is_wanted = loose(name) in in_use
+        if is_wanted and name.lower() in chosen:
+            raise ArmwiseError(
+                f"{quoted(path.name)} spells the key {quoted(name)} in more than one letter case. "
+                "Rename all but one, or spell them alike."
+            )
+        if name and (is_wanted or rank < _MOST_OTHER_KEYS):
+            chosen.setdefault(name.lower(), (place, name))
+    if not chosen:
+        raise ArmwiseError(f"{quoted(path.name)} is empty, or its rows are not JSON objects.")
+    return [name for _, name in sorted(chosen.values())]
+
+
+def _unstored(path: Path, stored: Iterable[str]) -> tuple[str, ...]:
+    """A folder like arm=new stands in for a column, but never overrides a stored one."""
+    taken = set(map(loose, stored))
+    return tuple(name for name in partitions(path) if loose(name) not in taken)
+
+
+def _partition(name: str) -> Expr:
+    """The value that a row's folder gives this column, as Hive and Spark write it."""
+    folder = rf"(?s).*[/\\]{re.escape(name)}=([^/\\]*)[/\\].*"
+    value = call("URL_DECODE", replaced(column(_FILE), folder, r"\1"))
+    return call("NULLIF", value, "__HIVE_DEFAULT_PARTITION__")
 
 
 def _typed(names: Iterable[str], kind: str) -> Expr:
@@ -104,33 +170,9 @@ def _typed(names: Iterable[str], kind: str) -> Expr:
     return exp.Struct(expressions=list(types))
 
 
-def paths_of(pattern: str, folder: Path, key: str) -> list[Path]:
-    if "://" in pattern:
-        raise ArmwiseError(
-            "The source is an address. Give the path of a CSV or Parquet file, or name a table "
-            'like source = { postgres = "ADDRESS", table = "name" }.'
-        )
-    relative = Path(pattern).expanduser()
-    if (folder / relative).is_dir():
-        raise ArmwiseError(
-            f"The source {quoted(pattern)} is a folder. Name its files with a glob, "
-            f"such as {quoted(Path(pattern) / '**/*.parquet')}."
-        )
-    if (folder / relative).is_file():
-        return [folder / relative]
-    # Path.glob would take hidden files too, such as the checksums that Spark writes.
-    names = glob.glob(str(relative), root_dir=folder, recursive=True)  # noqa: PTH207
-    paths = {folder / name for name in names if Path(name).name != "_SUCCESS"}
-    if files := sorted(filter(Path.is_file, paths)):
-        return files
-    raise ArmwiseError(
-        f"No file matches {quoted(folder / relative)}. Check {key}; "
-        "in an experiment file it is relative to that file."
-    )
-
-
 def _read(engine: DuckDB, function: str, paths: list[Path], **options: Expr | str | int) -> Table:
     files = exp.Array(expressions=[text(glob.escape(str(path.absolute()))) for path in paths])
+    options["hive_partitioning"] = False
     settings = [exp.EQ(this=exp.var(key), expression=exp.convert(v)) for key, v in options.items()]
     return Table(
         engine, exp.Table(this=exp.Anonymous(this=function, expressions=[files, *settings]))
@@ -154,18 +196,22 @@ def _stacked(engine: DuckDB, parts: list[exp.Select]) -> Table:
 
 
 def _parquet(engine: DuckDB, paths: list[Path], wanted: Mapping[str, str]) -> Table:
+    # Each query reads the files anew.
+    engine.watch(paths)
     # Read as one list, later files would be cast to the first one's types.
-    by_schema = defaultdict(list)
+    alike = defaultdict(list)
     for path in paths:
-        by_schema[engine.parquet_schema(glob.escape(str(path.absolute())))].append(path)
+        schema = engine.parquet_schema(glob.escape(str(path.absolute())))
+        alike[schema, _unstored(path, dict(schema))].append(path)
     parts = []
-    for schema, files in by_schema.items():
-        # A folder like arm=new stands in for a column, but must not override a stored one.
-        complete = set(map(loose, wanted)) <= {loose(name) for name, _ in schema}
-        options = {"hive_partitioning": False} if complete else {"hive_types_autocast": False}
+    for (schema, folders), files in alike.items():
         # Most writers leave NaN out of a footer's range, and DuckDB would then never look for it.
-        table = _read(engine, "read_parquet", files, can_have_nan=True, **options)
-        parts.append(pick(table, wanted, as_stored(table), quoted(files[0].name)))
+        table = _read(engine, "read_parquet", files, can_have_nan=True, filename=_FILE)
+        values = [as_portable(column(name), kind) for name, kind in schema]
+        values += map(_partition, folders)
+        header = [*as_stored(table)[: len(schema)], *folders]
+        positions = locate(wanted, header, quoted(files[0].name))
+        parts.append(table.query([values[at].as_(f"s{i}") for i, at in enumerate(positions)]))
     return _stacked(engine, parts)
 
 
@@ -191,7 +237,6 @@ def _delimited(
             files,
             auto_detect=False,
             header=False,
-            hive_partitioning=False,
             skip=layout.skip,
             delim=layout.delimiter,
             quote='"',
@@ -216,7 +261,7 @@ def _data_rows(
     kept = table.derive(rows.select(doubt)).kept()
     records = kept.summarize([count_rows()])[0] + layout.skip * len(files)
     is_copy = all(file.suffix.lower() in _WORKBOOKS + _JSON for file in files)
-    if not is_copy and ("\n" in "".join(header) or delimited.has_more_lines(files, records)):
+    if not is_copy and (delimited.has_more_lines(files, records) or "\n" in "".join(header)):
         require_no_joined_rows(table, layout, title)
     if kept.has(column("doubt")):
         table = without_strays(table, header, len(files), title)

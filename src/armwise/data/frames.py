@@ -1,15 +1,21 @@
 """In-memory tables: pandas, Polars, and anything that offers an Arrow stream."""
 
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
+from uuid import UUID
 
-from armwise.data.duck import DuckDB
+from sqlglot import exp
+
+from armwise.data.duck import DuckDB, as_portable
 from armwise.data.engine import Table
 from armwise.data.names import as_stored, locate, pick
+from armwise.data.sql import column
 from armwise.errors import ArmwiseError
 
 _TITLE = "the table"
+_BYTES = (bytes, bytearray, memoryview)
 
 
 class _ArrowStream:
@@ -21,6 +27,13 @@ class _ArrowStream:
 
 def read_frame(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[Table, set[str]]:
     """The wanted columns in order, and those of them that the frame types as categories."""
+    table, categories = _registered(engine, frame, wanted)
+    types = engine.types(table.query([exp.Star()]))
+    values = [as_portable(column(name), kind).as_(name) for name, kind in types.items()]
+    return table.derive(table.query(values)), categories
+
+
+def _registered(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[Table, set[str]]:
     pandas, polars, arrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
     if pandas and isinstance(frame, pandas.DataFrame):
         return _from_pandas(engine, frame, wanted, pandas)
@@ -58,9 +71,27 @@ def _from_pandas(
             categories.add(name)
         if isinstance(values.dtype, pandas.SparseDtype):
             values = values.sparse.to_dense()
+        if values.dtype.kind == "O" and _is_binary(values, pandas):
+            cells = values.astype(object).where(values.notna(), None)
+            values = pandas.Series(list(map(_as_text, cells)), dtype=object)
         # DuckDB would type an object column by a sample, and round its rare decimals.
         used[f"s{number}"] = values.astype("string") if values.dtype.kind == "O" else values
     return Table(engine, engine.register(pandas.DataFrame(used, copy=False))), categories
+
+
+def _is_binary(values: Any, pandas: Any) -> bool:
+    cells = getattr(values.dtype, "categories", values)
+    is_text = pandas.api.types.infer_dtype(cells) == "string"
+    return not is_text and any(isinstance(cell, (*_BYTES, UUID)) for cell in cells)
+
+
+def _as_text(cell: object) -> str | None:
+    """A Python object as text, and bytes by the rule of `sql.uuid_or`."""
+    if not isinstance(cell, _BYTES):
+        return None if cell is None else str(cell)
+    raw = bytes(cell)
+    is_uuid = len(raw) == 16 and not re.fullmatch(b"[ -\x7f]*", raw)
+    return str(UUID(bytes=raw)) if is_uuid else raw.decode(errors="backslashreplace")
 
 
 def _from_polars(
@@ -76,4 +107,11 @@ def _from_polars(
         if kind in (polars.Null, polars.Int128):  # DuckDB cannot take these as they are
             values = values.cast(polars.String)
         used.append(values.alias(f"s{len(used)}"))
-    return Table(engine, engine.register(_ArrowStream(frame.select(used).collect()))), categories
+    rows = frame.select(used).collect()
+    # Through Arrow, Python objects such as UUIDs would come as their addresses in memory.
+    rows = rows.with_columns(
+        polars.Series(own.name, list(map(_as_text, own)), polars.String)
+        for own in rows
+        if own.dtype == polars.Object
+    )
+    return Table(engine, engine.register(_ArrowStream(rows))), categories

@@ -28,6 +28,11 @@ def digest(salt: str, identity: Sequence[Expr]) -> Expr:
     return call("MD5", call("CONCAT_WS", text(":"), text(salt), *parts))
 
 
+def id_order(unit: Expr) -> list[Expr]:
+    """Sort keys that order ids alike, be they stored as numbers or as text."""
+    return [call("LENGTH", as_text(unit)), as_text(unit)]
+
+
 def row_number(order: Sequence[Expr], among: Sequence[Expr] = ()) -> Expr:
     return exp.Window(
         this=exp.RowNumber(),

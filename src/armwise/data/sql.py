@@ -94,3 +94,11 @@ def as_composed(value: Expr) -> Expr:
 def trimmed(value: Expr) -> Expr:
     """Text without the spaces around it; blank if that leaves nothing."""
     return call("NULLIF", exp.Trim(this=value.copy(), expression=text(" \t\r\n\u00a0")), "")
+
+
+def uuid_or(digits: Expr, otherwise: Expr) -> Expr:
+    """Bytes, given in lower-case hexadecimal, as a UUID if they are 16 and not plain text."""
+    is_uuid = all_of([matches(digits, ".{32}"), exp.not_(matches(digits, "(?:[2-7].)*"))])
+    groups = ((1, 8), (9, 4), (13, 4), (17, 4), (21, 12))
+    parts = (call("SUBSTRING", digits, start, length) for start, length in groups)
+    return when(is_uuid, call("CONCAT_WS", "-", *parts), otherwise)

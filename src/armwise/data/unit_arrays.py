@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from armwise.data.engine import Table
 from armwise.data.rows import MOST_LEVELS, Numbers
-from armwise.data.sampling import Sampling, row_number
+from armwise.data.sampling import Sampling, id_order, row_number
 from armwise.data.sql import Expr, column, is_known, text
 from armwise.data.units import Units
 from armwise.stats.moments import Floats, Indices, Mask
@@ -108,7 +108,7 @@ class _Request:
         table, order = _renamed(units.table.where(is_known(arm)), "field", values, units.id)
         values, identity = order[: len(values)], order[-1]
         if units.id is not None:
-            order = [identity]
+            order = id_order(identity)
         elif sampling:
             table, (*values, identity) = _renamed(table, "ranked", values, row_number(values))
             order = [identity]

@@ -15,9 +15,9 @@ from sqlglot import exp
 from armwise.common.earlier import Output, table_output
 from armwise.data.engine import Projection, Table
 from armwise.data.features import Column, Indicator, Number, Raw, encoded, respelled
-from armwise.data.labels import as_ids, as_labels
+from armwise.data.labels import as_categories, as_ids
 from armwise.data.numbers import as_numbers
-from armwise.data.sampling import MOST_UNITS
+from armwise.data.sampling import MOST_UNITS, id_order
 from armwise.data.sources import open_source
 from armwise.data.sql import (
     Expr,
@@ -91,9 +91,10 @@ def new_units(data: Data, columns: Sequence[Column], table: object) -> Iterator[
         values = [typed.add(as_ids(source.columns[data.unit]))] if data.unit else []
         for name, labels in known.items():
             own = source.columns[name]
-            values += [
-                typed.add(as_labels(own) if labels else as_numbers(source, own, data.decimal))
-            ]
+            if labels:
+                values.append(typed.add(as_categories(source.table, own)))
+            else:
+                values.append(typed.add(as_numbers(source, own, data.decimal)))
         rows = typed.of(source.table)
         if data.unit:
             rows = rows.derive(rows.query([exp.Star()]).distinct()).kept()
@@ -115,7 +116,7 @@ def new_units(data: Data, columns: Sequence[Column], table: object) -> Iterator[
             }
             return People(size, ids, features, notes)
 
-        yield map(people, rows.stream(values, values[:1] if data.unit else values))
+        yield map(people, rows.stream(values, id_order(values[0]) if data.unit else values))
 
 
 def _require_units(name: str, rows: int, units: int, blanks: int) -> None:
