@@ -17,6 +17,7 @@ _POSTGRES_TYPES = {
     "bool": "boolean",
     "string": "text",
     "large_string": "text",
+    "binary": "bytea",
     "date32[day]": "date",
 }
 

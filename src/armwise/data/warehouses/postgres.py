@@ -14,13 +14,15 @@ from sqlglot import exp
 from armwise.data.engine import Kind, Table, concatenated
 from armwise.data.names import locate
 from armwise.data.shown_sql import shown
-from armwise.data.sql import Expr, column
-from armwise.data.warehouses.postgres_connection import reported, transaction
+from armwise.data.sql import Expr, column, text, uuid_or
+from armwise.data.warehouses.postgres_connection import reported, stored_encoding, transaction
 from armwise.data.warehouses.postgres_sql import TYPES, PostgresRewriter, bytewise
+from armwise.data.warehouses.rewrites import function
 from armwise.data.warehouses.warehouse import (
     as_array,
     enclosed,
     kind_of_array,
+    names_event_ids,
 )
 from armwise.errors import ArmwiseError
 from armwise.spec.remote import Remote
@@ -33,11 +35,19 @@ _PART = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _KINDS = {
     **dict.fromkeys(("int2", "int4", "int8"), Kind.INTEGER),
     **dict.fromkeys(("float4", "float8", "numeric"), Kind.FLOAT),
-    **dict.fromkeys(("text", "varchar", "bpchar", "name", "uuid"), Kind.TEXT),
+    **dict.fromkeys(("text", "varchar", "bpchar", "name", "uuid", "bytea"), Kind.TEXT),
     **dict.fromkeys(("date", "timestamp"), Kind.TIME),
     "timestamptz": Kind.INSTANT,
     "bool": Kind.BOOLEAN,
 }
+_COLUMNS = """SELECT attname, has_column_privilege(attrelid, attnum, 'SELECT')
+FROM pg_catalog.pg_attribute
+WHERE attrelid = CAST($1 AS regclass) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+# Whether a type is citext, and the value's collation if that takes different bytes for equal.
+_EQUALITY = """SELECT typname = 'citext', (
+    SELECT CAST(CAST(oid AS regcollation) AS TEXT) FROM pg_catalog.pg_collation
+    WHERE NOT collisdeterministic AND oid = to_regcollation(pg_collation_for(CAST({} AS TEXT)))
+) FROM pg_catalog.pg_type WHERE oid = $1"""
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,14 @@ class _Relation:
     sql: str
     uses: tuple[str, ...] = ()
     arrays: tuple[tuple[str, Kind], ...] = ()  # which follow `sql`, as parameters
+
+
+@dataclass(frozen=True)
+class _Spellings:
+    """The usual spelling of each value of a column that takes several spellings for equal."""
+
+    relation: str  # with the columns "key" and "usual"
+    key: str  # what equal values share, with {} for the value
 
 
 class Postgres:
@@ -59,26 +77,84 @@ class Postgres:
         self._kinds: dict[str, dict[str, Kind]] = {}
         self._uploaded = 0
         self._cursors = count()
+        self._encoding = stored_encoding(connection)
+        self._unit_spellings: _Spellings | None = None  # which event tables' ids take on
 
     def is_at(self, address: object) -> bool:
         return address == self._address
 
     def header(self, rows: Remote, key: str) -> list[str]:
-        return [name for name, _ in self._columns(_everything(rows, key), doing=f"read {key}")]
+        return [name for name, is_granted in self._names(rows, key) if is_granted]
 
     def read(self, rows: Remote, wanted: Mapping[str, str], key: str) -> Table:
-        stored = self._columns(_everything(rows, key), doing=f"read {key}")
-        header, values, kinds = [name for name, _ in stored], [], {}
+        stored = [name for name, _ in self._names(rows, key)]
         # The server cuts long names without a word, so the experiment may spell one in full.
         full = {name.encode()[:_LONGEST_NAME].decode(errors="ignore"): name for name in wanted}
-        header = [full.get(name, name) for name in header]
-        for number, position in enumerate(locate(wanted, header, f"the table of {key}")):
-            name, kinds[f"s{number}"] = stored[position]
-            is_text = kinds[f"s{number}"] in (Kind.TEXT, Kind.OTHER)
-            value = bytewise(column(name)) if is_text else column(name)
-            values.append(f"{value.sql('postgres')} AS s{number}")
-        relation = _Relation(f"SELECT {', '.join(values)} FROM {_relation(rows, key)}")
-        return Table(self, self._named(relation, kinds))
+        positions = locate(wanted, [full.get(name, name) for name in stored], f"the table of {key}")
+        used = (f"{column(stored[at]).sql('postgres')} AS s{i}" for i, at in enumerate(positions))
+        source = f"SELECT {', '.join(used)} FROM {_relation(rows, key)}"
+        described = self._description(source, doing=f"read {key}")
+        values, joins = [], []
+        for own, role in zip(described, wanted.values(), strict=True):
+            value = self._comparable(own)
+            if spellings := self._spellings(source, own, role):
+                usual = f"of_{own.name}"
+                same = f"{spellings.key.format(own.name)} = {usual}.key"
+                joins.append(f" LEFT JOIN ({spellings.relation}) AS {usual} ON {same}")
+                value = f"COALESCE({usual}.usual, {value})"
+            values.append(f"{value} AS {own.name}")
+        sql = f"SELECT {', '.join(values)} FROM ({source}) AS stored{''.join(joins)}"
+        kinds = {own.name: self._kind_of(own) for own in described}
+        return Table(self, self._named(_Relation(sql), kinds))
+
+    def _names(self, rows: Remote, key: str) -> list[tuple[str, bool]]:
+        """Each column, and whether this role may read it. SELECT * needs the right to all."""
+        relation = _relation(rows, key)
+        if rows.query:
+            everything = self._columns(f"SELECT * FROM {relation}", doing=f"read {key}")
+            return [(name, True) for name, _ in everything]
+        with reported(self._connection, f"read {key}"):
+            return self._connection.execute(_COLUMNS, [relation]).fetchall()
+
+    def _comparable(self, own: psycopg.Column) -> str:
+        """The column, such that equal values are spelled alike."""
+        value = column(own.name)
+        if own.type_display == "numeric":  # without a fixed scale, 1.5 may be stored as 1.50
+            value = function("TRIM_SCALE", value)
+        elif own.type_display == "bytea":
+            value = bytewise(uuid_or(function("ENCODE", value, text("hex")), bytewise(value)))
+        elif self._kind_of(own) in (Kind.TEXT, Kind.OTHER):
+            value = bytewise(value)
+        return value.sql("postgres")
+
+    def _spellings(self, source: str, own: psycopg.Column, role: str) -> _Spellings | None:
+        """None if the column can be read as it is stored. `role` is the key that names it."""
+        if self._kind_of(own) is not Kind.TEXT:
+            return None
+        if names_event_ids(role):
+            return self._unit_spellings
+        spellings, varies = None, False
+        with reported(self._connection):
+            if key := self._equality(source, own):
+                label = bytewise(column(own.name)).sql("postgres")
+                values = f"{key.format(own.name)} AS key, MODE() WITHIN GROUP (ORDER BY {label})"
+                usual = f"SELECT {values} AS usual FROM ({source}) AS stored GROUP BY 1"
+                spellings = _Spellings(usual, key)
+                several = shown(f"{usual} HAVING MIN({label}) <> MAX({label}) LIMIT 1")
+                varies = bool(self._connection.execute(several).fetchone())
+        if role == "data.unit":
+            self._unit_spellings = spellings
+        return spellings if varies else None
+
+    def _equality(self, source: str, own: psycopg.Column) -> str | None:
+        """What equal values share, if the column's type or collation looks beyond their bytes."""
+        blank = f"(SELECT {own.name} FROM ({source}) AS stored LIMIT 0)"
+        found = self._connection.execute(_EQUALITY.format(blank), [own.type_code]).fetchone()
+        is_citext, collation = found or (False, None)
+        if is_citext:
+            return 'LOWER(CAST({} AS TEXT) COLLATE "default")'
+        braced = collation and collation.replace("{", "{{").replace("}", "}}")
+        return braced and f"CAST({{}} AS TEXT) COLLATE {braced}"
 
     def describe(self, query: exp.Select) -> dict[str, Kind]:
         source = query.args["from_"].this
@@ -109,7 +185,7 @@ class Postgres:
     def keep(self, query: exp.Select) -> Expr:
         # Without the fence, text would be parsed anew for every sum that uses it.
         fence = " OFFSET 0" if query.find(exp.TryCast) else ""
-        sql = PostgresRewriter().sql(query, self._kinds) + fence
+        sql = self._sql(query) + fence
         return self._named(_Relation(sql, _names_in(query)), self.describe(query))
 
     def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
@@ -130,6 +206,9 @@ class Postgres:
         with reported(self._connection), self._connection.cursor() as cursor:
             yield from cursor.stream(shown(statement), parameters, size=size)
 
+    def _sql(self, query: exp.Select) -> str:
+        return PostgresRewriter(self.timezone, self._encoding).sql(query, self._kinds)
+
     def _named(self, relation: _Relation, kinds: dict[str, Kind]) -> Expr:
         name = f"armwise_{len(self._relations)}"
         self._relations[name], self._kinds[name] = relation, kinds
@@ -148,12 +227,18 @@ class Postgres:
                 arrays.append(f"CAST(${len(parameters)} AS {TYPES[kind]}[]){collation}")
             start = f"SELECT * FROM UNNEST({', '.join(arrays)}) " if arrays else ""
             definitions.append(f"{name} AS ({start}{relation.sql})")
-        own = PostgresRewriter().sql(query, self._kinds)
+        own = self._sql(query)
         return "WITH " + ",\n".join(definitions) + f"\n{own}", parameters
 
     def _columns(
         self, statement: str, parameters: Sequence[str] = (), doing: str = "run the analysis"
     ) -> list[tuple[str, Kind]]:
+        described = self._description(statement, parameters, doing=doing)
+        return [(own.name, self._kind_of(own)) for own in described]
+
+    def _description(
+        self, statement: str, parameters: Sequence[str] = (), *, doing: str
+    ) -> list[psycopg.Column]:
         with reported(self._connection, doing):
             # Unlike a plain query, a binary one cannot hold a second statement.
             cursor = self._connection.execute(
@@ -161,7 +246,7 @@ class Postgres:
                 [None] * len(parameters),
                 binary=True,
             )
-            return [(own.name, self._kind_of(own)) for own in cursor.description or ()]
+            return cursor.description or []
 
     def _kind_of(self, own: psycopg.Column) -> Kind:
         if own.scale == 0 and own.type_display.startswith("numeric"):
@@ -171,7 +256,8 @@ class Postgres:
             return _KINDS.get(known.name, Kind.OTHER) if known.oid == own.type_code else Kind.OTHER
         # Enums, and text types from extensions, have another number in each database.
         is_text = "SELECT 1 FROM pg_catalog.pg_type WHERE oid = $1 AND typcategory IN ('E', 'S')"
-        found = self._connection.execute(is_text, [own.type_code]).fetchone()
+        with reported(self._connection):
+            found = self._connection.execute(is_text, [own.type_code]).fetchone()
         return Kind.TEXT if found else Kind.OTHER
 
 
@@ -190,10 +276,6 @@ def _relation(rows: Remote, key: str) -> str:
             "shop.orders or 'shop.\"Odd name\"'; a query goes under query."
         )
     return str(rows.table)
-
-
-def _everything(rows: Remote, key: str) -> str:
-    return f"SELECT * FROM {_relation(rows, key)}"
 
 
 def _names_in(query: exp.Select) -> tuple[str, ...]:

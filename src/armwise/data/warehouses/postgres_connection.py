@@ -34,7 +34,8 @@ _REMEDIES: dict[type[psycopg.Error], str] = {
     errors.ReadOnlySqlTransaction: _ONLY_READS,
     errors.FeatureNotSupported: _ONLY_READS,
     errors.SyntaxError: _ONLY_READS,
-    errors.InsufficientPrivilege: "Have SELECT on it granted to this role.",
+    errors.InsufficientPrivilege: "Have SELECT on it granted, or on the columns in use.",
+    errors.UntranslatableCharacter: "No row can hold it, so take it out of the experiment.",
     errors.NumericValueOutOfRange: "Rescale or blank values beyond 1e50 or within 1e-100 of zero.",
     errors.DatetimeFieldOverflow: "Correct that time.",
     errors.QueryCanceled: "If it ran out of time, raise statement_timeout for this role.",
@@ -67,6 +68,13 @@ def transaction(address: str) -> Iterator[psycopg.Connection[Any]]:
             for name, value in _SETTINGS.items():
                 connection.execute(shown(f"SET LOCAL {name} = {value}"))
         yield connection
+
+
+def stored_encoding(connection: psycopg.Connection[Any]) -> str:
+    """Python's name for the database's encoding, which the driver tells only of its own."""
+    with reported(connection), connection.transaction(force_rollback=True):
+        connection.execute("SELECT set_config('client_encoding', getdatabaseencoding(), true)")
+        return connection.info.encoding
 
 
 def _options(address: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ TYPES = {
     Kind.TIME: "TIMESTAMP",
     Kind.INSTANT: "TIMESTAMPTZ",
 }
+_NO_CHARACTER = r"\uFFFF"
 
 
 def bytewise(value: Expr) -> Expr:
@@ -24,6 +25,10 @@ def bytewise(value: Expr) -> Expr:
 
 class PostgresRewriter(Rewriter):
     dialect = "postgres"
+
+    def __init__(self, timezone: str, encoding: str) -> None:
+        super().__init__(timezone)
+        self._encoding = encoding  # the database's, by Python's name for it
 
     def rewritten(self, node: Expr) -> Expr:
         match node:
@@ -37,12 +42,27 @@ class PostgresRewriter(Rewriter):
                 return when(node.this.neq(node.expression), node.this)
             case exp.TryCast() if kind_of(node.this) is Kind.FLOAT:
                 return cast(node.this, "BIGINT")  # of ids, which are checked to fit
+            case exp.Trim(expression=exp.Literal(name=spaces)):
+                node.set("expression", text("".join(filter(self._can_store, spaces))))
+            case exp.RegexpLike():
+                node.set("expression", text(self._pattern(node.expression.name)))
             case exp.RegexpReplace():
-                pattern = node.expression.name.replace(r"\b", r"\y")
+                pattern = self._pattern(node.expression.name)
                 return replacing(node.this, pattern, node.args["replacement"].name, "g")
             case exp.Alias(this=exp.Null()):
                 return cast(node.this, "BIGINT").as_(node.alias)
         return super().rewritten(node)
+
+    def _pattern(self, pattern: str) -> str:
+        """A character that the encoding lacks is in no cell, and would make the query fail."""
+        own = (letter if self._can_store(letter) else _NO_CHARACTER for letter in pattern)
+        return "".join(own).replace(r"\b", r"\y")
+
+    def _can_store(self, letter: str) -> bool:
+        return bool(letter.encode(self._encoding, "ignore"))
+
+    def on_the_wall(self, instant: Expr, timezone: str) -> Expr:
+        return function("TIMEZONE", text(timezone), instant)
 
     def parsed(self, cell: Expr, kind: Kind) -> Expr:
         # The function keeps the planner from casting a constant that the shape rules out.

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from sqlglot import ErrorLevel, exp
 
 from armwise.data.engine import Kind
-from armwise.data.sql import Expr, as_double, matches, number, text, when
+from armwise.data.sql import Expr, as_double, is_known, matches, number, text, when
 from armwise.data.warehouses.kinds import Relations, annotate, kind_of
 
 # Text is cast only if it has one of these shapes, since each engine has its own leniencies.
@@ -34,6 +34,9 @@ def cast(value: Expr, to: str) -> Expr:
 class Rewriter(ABC):
     dialect: str
 
+    def __init__(self, timezone: str) -> None:
+        self._timezone = timezone  # in which instants are spelled, whatever the session's is
+
     def sql(self, query: exp.Select, relations: Relations) -> str:
         tree = query.copy()
         annotate(tree, relations)
@@ -54,8 +57,7 @@ class Rewriter(ABC):
                 shaped = self.rewritten(matches(node.this, _SHAPES[kind]))
                 return when(shaped, self.parsed(node.this, kind))
             case exp.Cast() if kind_of(node) is Kind.TEXT:
-                kind = kind_of(node.this)
-                return node.this if kind is Kind.TEXT else self.spelled(node.this, kind)
+                return self._as_text(node.this)
             case exp.TimeToUnix():
                 return as_double(self.epoch(node.this, kind_of(node.this) is Kind.INSTANT))
             case exp.Anonymous(name="TRY_STRPTIME"):
@@ -74,6 +76,32 @@ class Rewriter(ABC):
             case exp.Order():
                 node.set("expressions", list(map(_with_null_order, node.expressions)))
         return node
+
+    def _as_text(self, value: Expr) -> Expr:
+        kind = kind_of(value)
+        if kind is Kind.INSTANT:
+            return self._with_offset(value)
+        return value if kind is Kind.TEXT else self.spelled(value, kind)
+
+    def _with_offset(self, instant: Expr) -> Expr:
+        """As DuckDB spells it: 2026-04-13 09:30:00+02, or with +05:30."""
+        local = self.on_the_wall(instant, self._timezone)
+        ahead = as_double(self.epoch(local, False)) - as_double(self.epoch(instant, True))
+        minutes = function("ABS", function("ROUND", exp.paren(ahead) / number(60)))
+        hours = function("FLOOR", minutes / number(60))
+        hh, mm = (
+            function(
+                "LPAD", self.spelled(cast(part, "INT"), Kind.INTEGER), exp.convert(2), text("0")
+            )
+            for part in (hours, minutes - hours * number(60))
+        )
+        sign = when(ahead < number(-1), text("-"), text("+"))
+        label = function("CONCAT", self.spelled(local, Kind.TIME), sign, hh, text(":"), mm)
+        return when(is_known(instant), replacing(label, ":00$", ""))
+
+    @abstractmethod
+    def on_the_wall(self, instant: Expr, timezone: str) -> Expr:
+        """The local time in that zone."""
 
     @abstractmethod
     def parsed(self, cell: Expr, kind: Kind) -> Expr:

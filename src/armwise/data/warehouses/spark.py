@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import pyarrow
 from numpy.typing import NDArray
-from pyspark.sql import types
+from pyspark.sql import functions, types
 from sqlglot import exp
 
 from armwise.data.engine import Kind, Table
 from armwise.data.names import locate
 from armwise.data.shown_sql import shown
-from armwise.data.sql import Expr
+from armwise.data.sql import Expr, column, uuid_or
+from armwise.data.warehouses.rewrites import cast, function
 from armwise.data.warehouses.spark_connection import (
     ACTIVE,
     FAILURES,
@@ -27,6 +29,7 @@ from armwise.data.warehouses.warehouse import (
     as_array,
     enclosed,
     kind_of_array,
+    names_event_ids,
 )
 from armwise.spec.remote import Remote
 
@@ -34,10 +37,22 @@ _KINDS = {
     Kind.INTEGER: types.IntegralType,
     Kind.FLOAT: types.FractionalType,
     Kind.BOOLEAN: types.BooleanType,
-    Kind.TEXT: types.StringType | types.CharType | types.VarcharType | types.NullType,
+    Kind.TEXT: types.StringType
+    | types.CharType
+    | types.VarcharType
+    | types.NullType
+    | types.BinaryType,
     Kind.TIME: types.DateType | types.TimestampNTZType,
     Kind.INSTANT: types.TimestampType,
 }
+
+
+@dataclass(frozen=True)
+class _Spellings:
+    """The usual spelling of each value of a column whose collation takes several for equal."""
+
+    frame: Any  # of each value and that spelling
+    collation: str
 
 
 class Spark:
@@ -48,6 +63,7 @@ class Spark:
         self._session, self._address = session, address
         self._prefix = f"armwise_{uuid4().hex[:8]}"
         self._kinds: dict[str, dict[str, Kind]] = {}  # of each view
+        self._unit_spellings: _Spellings | None = None  # which event tables' ids take on
 
     def is_at(self, address: object) -> bool:
         if address == self._address:
@@ -66,14 +82,19 @@ class Spark:
             frame = self._frame(rows)
             fields, values, kinds = frame.schema.fields, [], {}
             positions = locate(wanted, frame.columns, f"the table of {key}")
-            for number, position in enumerate(positions):
-                stored = fields[position].dataType
-                kinds[f"s{number}"] = _kind_of(stored)
-                values.append(f"{_comparable(f'c{position}', stored)} AS s{number}")
+            renamed = frame.toDF(*(f"c{position}" for position in range(len(fields))))
+            for number, (position, role) in enumerate(zip(positions, wanted.values(), strict=True)):
+                name, stored = f"c{position}", fields[position].dataType
+                kinds[f"s{number}"], value = _kind_of(stored), _comparable(name, stored)
+                if spellings := self._spellings(renamed, name, stored, role):
+                    usual = spellings.frame.toDF(f"key{number}", f"usual{number}")
+                    same = functions.expr(f"{name} COLLATE {spellings.collation} = key{number}")
+                    renamed = renamed.join(usual, same, "left")
+                    value = f"COALESCE(usual{number}, {value})"
+                values.append(f"{value} AS s{number}")
             # Spark matches cached plans by their results. The constant tells this one from any of
             # the user's, whose cache would else be dropped with this view.
             values.append(f"'{self._prefix}_{len(self._kinds)}' AS marker")
-            renamed = frame.toDF(*(f"c{position}" for position in range(len(fields))))
             title = f"{', '.join(wanted)} of {key}"
             view = self._view(renamed.selectExpr(*values), kinds, f"/* {title} */", cached=True)
         table = Table(self, view)
@@ -137,8 +158,22 @@ class Spark:
             return self._session.sql(shown(f"SELECT * FROM {enclosed(rows.query)}"))
         return self._session.table(rows.table)
 
+    def _spellings(self, frame: Any, name: str, stored: Any, role: str) -> _Spellings | None:
+        """None if the column can be read as it is stored. `role` is the key that names it."""
+        if not isinstance(stored, types.StringType):
+            return None
+        if names_event_ids(role):
+            return self._unit_spellings
+        spellings = None
+        if stored.collation != "UTF8_BINARY":
+            usual = functions.expr(f"MODE({_comparable(name, stored)}, true)")
+            spellings = _Spellings(frame.groupBy(name).agg(usual), stored.collation)
+        if role == "data.unit":
+            self._unit_spellings = spellings
+        return spellings
+
     def _sql(self, query: exp.Select) -> str:
-        return SparkRewriter().sql(query, self._kinds)
+        return SparkRewriter(self.timezone).sql(query, self._kinds)
 
     def _view(self, frame: Any, kinds: dict[str, Kind], definition: str, cached: bool) -> Expr:
         name = f"{self._prefix}_{len(self._kinds)}"
@@ -175,6 +210,9 @@ def _comparable(name: str, stored: types.DataType) -> str:
     """Text that is compared by code point, whatever the column's collation."""
     if _kind_of(stored) not in (Kind.TEXT, Kind.OTHER):
         return name
+    if isinstance(stored, types.BinaryType):
+        digits = function("LOWER", function("HEX", column(name)))
+        return uuid_or(digits, cast(column(name), "STRING")).sql("spark")
     if getattr(stored, "collation", "UTF8_BINARY") != "UTF8_BINARY":
         return f"CAST(CAST({name} AS BINARY) AS STRING)"
     return f"CAST({name} AS STRING)"

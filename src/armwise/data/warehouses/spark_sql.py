@@ -29,6 +29,11 @@ class SparkRewriter(Rewriter):
                 return cast(node.this, "BIGINT").as_(node.alias)
         return super().rewritten(node)
 
+    def on_the_wall(self, instant: Expr, timezone: str) -> Expr:
+        micro = function("MAKE_DT_INTERVAL", *map(exp.Literal.number, (0, 0, 0, "0.000001")))
+        utc = cast(text("1970-01-01"), "TIMESTAMP_NTZ") + micro * function("UNIX_MICROS", instant)
+        return function("CONVERT_TIMEZONE", text("UTC"), text(timezone), utc)
+
     def parsed(self, cell: Expr, kind: Kind) -> Expr:
         cell = cell if kind is Kind.FLOAT else function("REPLACE", cell, text("/"), text("-"))
         if kind is Kind.INSTANT:  # Spark reads a zone only after seconds

@@ -1,5 +1,6 @@
 """What the warehouses' executors share."""
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Protocol
@@ -31,6 +32,11 @@ class Warehouse(Engine, Protocol):
 def enclosed(query: str) -> str:
     """A user's query as a subquery, where it can only read. It may end in a comment."""
     return f"(\n{query.strip().rstrip(';')}\n)"
+
+
+def names_event_ids(key: str) -> bool:
+    """Such ids are compared by the rules of the experiment's unit column."""
+    return bool(re.match(r"events\..*\.unit\b", key))
 
 
 def kind_of_array(values: NDArray[Any]) -> Kind:
