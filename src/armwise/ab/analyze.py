@@ -67,6 +67,7 @@ def analyze_population(spec: ExperimentSpec, population: Population, method: str
         control=arms[CONTROL].arm,
         arms=arms,
         effects=with_paths(effects, closer.stages),
+        paths_by_exposure=True,
         segments=closer.segments,
         segment_tests=closer.segment_tests,
         phases=tuple(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from sqlglot import exp
@@ -12,7 +13,7 @@ from armwise.common.launched import arm_columns
 from armwise.data.clock import Instants
 from armwise.data.engine import Projection, Table
 from armwise.data.event_rows import EventRows
-from armwise.data.filters import filters_of
+from armwise.data.filters import metric_filters
 from armwise.data.labels import as_ids, as_labels
 from armwise.data.repeats import MOST_COMPARED, DistinctRows
 from armwise.data.rows import Rows, own_metrics
@@ -89,7 +90,7 @@ def among_events(
         table = _with(source.table, {events.id: as_ids(source.columns[unit])})
         return assigned(table, match.event_key)
 
-    filters = _filters(events.source, events.metrics, spec)
+    filters = _filters(events.source, events.metrics, spec, events.zone)
     return _check(f"events.{events.name}", events.source, filters, keyed, [unit], events.count)
 
 
@@ -222,17 +223,23 @@ def _widening(
 def _copies(distinct: DistinctRows) -> tuple[Copies, list[str]]:
     has_units, detail = len(distinct.keys) > 1, distinct.detail()
     if not has_units and detail in (Detail.FINE, Detail.COARSE):
-        detail = Detail.NO_UNITS
+        is_rich = detail is Detail.FINE and len(distinct.content) > 1
+        detail = Detail.NO_UNITS if is_rich else Detail.ONE_COLUMN
     labels, *counts = distinct.tallied(shown=1, has_units=has_units)
     arms, arm = np.unique(np.asarray(labels, object), return_inverse=True)
     rows, different, repeated, weight = (np.asarray(own, float) for own in counts)
     return Copies(arm, weight, rows, different, repeated, detail, has_units), arms.tolist()
 
 
-def _filters(source: Source, metrics: Mapping[str, Metric], spec: ExperimentSpec) -> list[Expr]:
+def _filters(
+    source: Source,
+    metrics: Mapping[str, Metric],
+    spec: ExperimentSpec,
+    zone: ZoneInfo | None = None,
+) -> list[Expr]:
     """Each different choice of rows, among the metrics that a copy could change."""
     metrics = {name: metric for name, metric in metrics.items() if not metric.any}
-    conditions, _ = filters_of(source, metrics, spec.data.decimal)
+    conditions, _ = metric_filters(source, metrics, spec.data, zone)
     return list(dict.fromkeys(conditions.get(name, exp.true()) for name in metrics))
 
 

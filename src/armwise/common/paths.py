@@ -1,4 +1,4 @@
-"""Each effect as it stood after each day."""
+"""Each effect among the units first exposed up to each day, with all their later outcomes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from armwise.data.engine import NO_ROWS, Kind, Projection, Table
-from armwise.data.filters import filters_of
+from armwise.data.filters import metric_filters
 from armwise.data.labels import as_categories, as_ids, as_labels
 from armwise.data.numbers import NotNumbersError, as_numbers, stored_ranges
 from armwise.data.sources import Column, Source
@@ -101,7 +101,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     time = columns[data.time] if data.time else None
     time = time and replace(time, value=typed.add(time.value))
     metrics = own_metrics(spec)
-    conditions, notes = filters_of(source, metrics, data.decimal)
+    conditions, notes = metric_filters(source, metrics, data)
     filters = {name: typed.add(condition) for name, condition in conditions.items()}
     measured = dict.fromkeys(name for item in metrics.values() for name in item.columns)
     unlabelled = [name for name in spec.descriptors if not _is_labelled(columns[name], data)]

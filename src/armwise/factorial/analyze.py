@@ -48,7 +48,7 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
         tests = validate(terms, summaries, fits, look)
         validation = [test.validation for test in tests]
         featured = by_features(inputs, population, terms, list(fits), validation, look)
-        closer = look_closer(population, look, effects, estimate, estimate)
+        closer = look_closer(population, look, effects, estimate, estimate, summaries=summaries)
         evidence = Evidence(terms, fits, effects, payback_fits(population, terms))
         left_out = unit_checks.left_out(spec, population.units)
 
@@ -76,6 +76,7 @@ def analyze(inputs: Inputs, method: str) -> FactorialAnalysis:
             for arm, own, held in zip(arms, terms.arms, terms.held_out.tolist(), strict=True)
         ),
         effects=with_paths(effects, closer.stages),
+        paths_by_exposure=True,
         segments=closer.segments,
         segment_tests=closer.segment_tests,
         checks=health,

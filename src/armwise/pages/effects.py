@@ -20,6 +20,12 @@ from armwise.results.resampled import ResampledEffect
 _ROLES = ("primary", "guardrail", "secondary")
 _MOST_IN_OVERVIEW, _ROWS_ON_A_SHEET = 300, 15
 
+_BY_EXPOSURE = (
+    "This is not the effect over time, and a slope does not show that it fades or grows. Each "
+    "point takes the units first exposed up to that day, with all that they have done since. "
+    "Earlier units have had longer, so the line of a total can fall while the effect is steady."
+)
+
 
 def effect_row(label: str, effect: Effect) -> Row:
     change, interval, _, finding = effect_cells(effect, with_lift=False)
@@ -144,16 +150,18 @@ def _paths(effects: Sequence[Effect], analysis: Analysis) -> Iterator[Chart]:
             for effect in own
         ]
         time = "Day" if isinstance(own[0].path[0].date, date) else "Time step"
+        title, meaning = f"{metric} over time", "The estimate from the data up to each date."
+        if analysis.paths_by_exposure:
+            time, title = "Units first exposed up to", f"{metric} as more units are included"
+            meaning = _BY_EXPOSURE
         frame = Frame(
             time, f"Change in {metric}", y_sign="+", y_rule=(0, "no change"), view=_view(own)
         )
         caption = (
-            "The estimate, in the metric's own units, as it stood each day. "
-            "The band allows for looking again and again, so "
-            "it is wider than that of a single look. Where it runs off the chart, there was too "
-            "little data to say."
+            f"{meaning} The band allows for looking again and again, so it is wider than that of "
+            "a single look. Where it runs off the chart, there was too little data to say."
         )
-        yield Chart(f"{metric} over time", caption, lines(series, frame), metric)
+        yield Chart(title, caption, lines(series, frame), metric)
 
 
 def _view(effects: Sequence[Effect]) -> tuple[float, float]:

@@ -42,7 +42,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Point:
-    """An effect at the end of a day, with a sequential interval and p-value."""
+    """An effect up to the end of a day, with a sequential interval and p-value."""
 
     date: date | float  # a summary may count its time in steps
     units: int
@@ -190,6 +190,7 @@ class Analysis(Document):
     phases: tuple[PhaseResult, ...] = ()
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
+    paths_by_exposure: bool = False  # a point holds the units exposed by then, as known today
 
 
 def status_of(p_value: float) -> Status:

@@ -24,7 +24,8 @@ class Detail(Enum):
     IDS = (1.0, 1.0)
     FINE = (1.25, 2.0)
     COARSE = (2.0, 10.0)
-    NO_UNITS = (10.0, 10.0)
+    NO_UNITS = (3.0, 4.0)
+    ONE_COLUMN = (10.0, 10.0)
     NONE = (math.inf, math.inf)
 
 

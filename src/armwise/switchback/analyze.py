@@ -65,6 +65,7 @@ def analyze(inputs: Inputs, method: str) -> SwitchbackAnalysis:
         checks.unit_ratio(spec, trial, planned),
         checks.schedule(spec, trial, period),
         carryover,
+        checks.repeated_rows(trial),
         None if period else checks.volume(spec, trial),
         None if period else checks.selection(spec, trial),
         None if period else checks.covariate_balance(spec, trial, fitted),
