@@ -1,6 +1,7 @@
 """The `duplicates` check: rows or events that are logged again more often in one arm."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 from zoneinfo import ZoneInfo
@@ -11,6 +12,7 @@ from sqlglot import exp
 from armwise.common.checks import bonferroni
 from armwise.common.launched import arm_columns
 from armwise.data.clock import Instants
+from armwise.data.duck import UnreadableError
 from armwise.data.engine import Projection, Table
 from armwise.data.event_rows import EventRows
 from armwise.data.filters import metric_filters
@@ -31,7 +33,7 @@ from armwise.stats.moments import Floats, Indices
 from armwise.text import quoted
 
 NAME = "duplicates"
-_FEWEST_REPEATED = 5  # fewer can show nothing
+_FEWEST_COPIES = 5  # fewer can show nothing
 # A large table's other columns are read only if those in use differ by arm at this level.
 _WORTH_READING = 0.1
 _ALIKE = "No arm repeats rows more often than its activity explains."
@@ -196,7 +198,7 @@ def _check(
         for distinct in _widening(source, chosen, keyed, skipped):
             copies, arms = _copies(distinct) if distinct else (None, [])
             found = copies and surplus(copies)
-            if not found or (rows > MOST_COMPARED and found.p_equal > _WORTH_READING):
+            if rows > MOST_COMPARED and not (found and found.p_equal < _WORTH_READING):
                 break
         checks.append(judged(title, copies, arms))
     return as_one(checks)[0] if checks else None
@@ -213,11 +215,12 @@ def _widening(
         used = [value for name, value in values.items() if name in source.columns]
         unused = [value for name, value in values.items() if name not in source.columns]
         found = DistinctRows.of(table.where(chosen), keys, used, unused)
-        return found if found.repeated >= _FEWEST_REPEATED else None
+        return found if found.copies >= _FEWEST_COPIES else None
 
     yield (narrow := distinct(source))
     if narrow and len((wide := source.widened()).columns) > len(source.columns):
-        yield distinct(wide)
+        with suppress(UnreadableError):  # in a column that nobody asked for
+            yield distinct(wide)
 
 
 def _copies(distinct: DistinctRows) -> tuple[Copies, list[str]]:

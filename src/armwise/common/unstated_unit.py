@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from armwise.common.duplicates import arm_in, arm_names
+from armwise.data.duck import UnreadableError
 from armwise.data.engine import Kind
 from armwise.data.labels import as_ids
 from armwise.data.repeats import Nested, combinations, may_be_nested, nested
@@ -31,7 +32,10 @@ _HARMLESS_WEIGHT = 1.1  # rows per value, below which a variance is at most a te
 def unstated_unit(spec: ExperimentSpec, rows: Rows) -> Check | None:
     if spec.data.unit is not None or len(rows.per_arm) < 2:
         return None
-    found = list(_candidates(spec, rows))
+    try:
+        found = list(_candidates(spec, rows, rows.source.widened()))
+    except UnreadableError:  # in a column that nobody asked for
+        found = list(_candidates(spec, rows, rows.source))
     if not found:
         return None
 
@@ -50,8 +54,9 @@ def unstated_unit(spec: ExperimentSpec, rows: Rows) -> Check | None:
     return Check("unit", "fail" if is_certain(item, nesting) else "warn", message)
 
 
-def _candidates(spec: ExperimentSpec, rows: Rows) -> Iterator[tuple[Column, Nested]]:
-    source = rows.source.widened()
+def _candidates(
+    spec: ExperimentSpec, rows: Rows, source: Source
+) -> Iterator[tuple[Column, Nested]]:
     outcomes = [name for metric in own_metrics(spec).values() for name in metric.columns]
     taken = {*arm_names(spec), *outcomes, spec.data.time}
     labels = [

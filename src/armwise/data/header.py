@@ -34,4 +34,5 @@ def column_names(source: Any, known: Collection[str], folder: Path, key: str) ->
         if hasattr(type(source), "column_names")
         else getattr(source, "columns", ())
     )
-    return [str(name) for name in names]
+    indexed = getattr(getattr(source, "index", None), "names", ())  # in pandas
+    return [str(name) for name in (*names, *(own for own in indexed if own and own not in names))]

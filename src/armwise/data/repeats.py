@@ -54,8 +54,8 @@ class DistinctRows:
         return cls(grouped, named[0], [*named[1], *named[2]], named[2])
 
     @property
-    def repeated(self) -> int:
-        return int(self.table.summarize([count_where(_SIZE > 1)])[0])
+    def copies(self) -> int:
+        return int(self.table.summarize([or_zero(call("SUM", _SIZE - 1))])[0])
 
     def detail(self) -> Detail:
         """Judged without the keys."""

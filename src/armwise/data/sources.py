@@ -14,7 +14,7 @@ from armwise.data.engine import Kind, Table
 from armwise.data.files import TextFiles, read_files
 from armwise.data.frames import read_frame
 from armwise.data.header import column_names
-from armwise.data.sql import Expr, all_of, as_text, column, count_distinct
+from armwise.data.sql import Expr, all_of, column
 from armwise.data.warehouses.addresses import placed
 from armwise.data.warehouses.sessions import one_session
 from armwise.data.warehouses.warehouse import Warehouse
@@ -130,15 +130,9 @@ def _opened(
             names = header()
             seen = Counter(map(loose, [*wanted, *names]))
             others = [name for name in names if name.strip() and seen[loose(name)] == 1]
-            if not others:
-                return None
-            wide = read({**wanted, **dict.fromkeys(others, "The header")})
-            wide.table.head(1).summarize(
-                [count_distinct(as_text(own.value)) for own in wide.columns.values()]
-            )
+            return read({**wanted, **dict.fromkeys(others, "The header")}) if others else None
         except ArmwiseError:  # a column that nobody asked for must not stop an analysis
             return None
-        return wide
 
     return replace(read(wanted), read_others=read_others)
 
