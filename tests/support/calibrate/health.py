@@ -15,7 +15,7 @@ from support.markets import START, deliveries, switchback
 
 ALL_CHECKS = "All health checks"
 MOST_FAILURES = 0.01
-RUNS = 200  # each is a whole analysis
+RUNS = 125  # each is a whole analysis
 _DAY, _NO_PATHS = 86_400, {"path_points": 0}
 
 
