@@ -3,14 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from scipy.special import bdtr, bdtrc, betaln
 
 from armwise.common.checks import bonferroni
+from armwise.data.clock import shown
 from armwise.data.event_rows import EventRows
 from armwise.data.event_tallies import ArmTally, Traces
-from armwise.data.sql import Expr, all_of, call, count_rows, count_where, is_known, number, when
+from armwise.data.sql import (
+    Expr,
+    all_of,
+    any_of,
+    call,
+    count_rows,
+    count_where,
+    is_known,
+    number,
+    when,
+)
 from armwise.results.figures import p_phrase
 from armwise.results.records import Status, status_of
 from armwise.spec.experiment import ExperimentSpec
@@ -34,6 +46,7 @@ _LEADS = {
 }
 # A bias of this many standard errors turns a false positive rate of 5% into 5.7%.
 _MATTERS = 0.25
+_CHANCE_STOP = 1e-8  # strict, since an effect that fades makes late events rarer too
 _DETECTABLE, _SUGGESTIVE = 2.0, 1.5  # effects, in standard errors
 
 
@@ -77,7 +90,7 @@ def late_exposures(
     imbalances = {
         test: imbalance
         for test, own in zip(tests, found, strict=True)
-        if (imbalance := _imbalance(own, units, len(tests) * tables))
+        if (imbalance := imbalance_of(own, units, len(tests) * tables))
     }
     if not imbalances:
         return
@@ -107,7 +120,7 @@ def wrong_exposure_clocks(traces: Traces, tally: ArmTally, is_wrong: Expr) -> It
         f"Left out of the event metrics: {counted(int(found.sum()), 'unit')} exposed long before "
         "or after all the others."
     )
-    worst = _imbalance(found, units, 1)
+    worst = imbalance_of(found, units, 1)
     if worst is None or status_of(worst.p_value) != "fail":
         yield Doubt(
             f"{message} Correct data.time there; if later rows are real, set analysis.as_of."
@@ -142,6 +155,30 @@ def wrong_event_clocks(events: EventRows, traces: Traces, tally: ArmTally) -> It
             f"The arms differ in who has rows of events.{events.name} with a wrong clock, which "
             f"fall in no window: {worst.words(tally.arms)}. Stamp events by a server's clock.",
             "fail" if worst.matters(active, _MATTERS) else "warn",
+        )
+
+
+def stopped_arm(
+    events: EventRows, traces: Traces, tally: ArmTally, zone: ZoneInfo
+) -> Iterator[Doubt]:
+    """Whether the last units with an event all come from other arms, for too long to be chance."""
+    assert tally.units.exposed is not None
+    exposed = tally.units.exposed.seconds
+    is_active = any_of(rows > 0 for rows in traces.counted.values())
+    active, last = tally([count_where(is_active), call("MAX", when(is_active, exposed))])[:, -1]
+    if np.count_nonzero(active) < 2:
+        return
+    # The longest silence, in events missed.
+    arm = int(np.argmax(np.where(active > 0, (last.max() - last) * active, -1)))
+    is_later = exposed > number(last[arm])
+    units, later = tally([count_where(is_later), count_where(all_of([is_later, is_active]))])[:, -1]
+    share = active[arm] / active.sum()
+    if units[arm] and len(active) * (1 - share) ** later.sum() < _CHANCE_STOP:
+        yield Doubt(
+            f"None of the {units[arm]:,.0f} units of {quoted(tally.arms[arm])} exposed after "
+            f"{shown(last[arm], zone)} has a row of events.{events.name}, while {later.sum():,.0f} "
+            "in other arms do. Check whether that arm's logging, or the arm itself, broke then.",
+            "fail",
         )
 
 
@@ -201,7 +238,7 @@ def _with_activity(
     return found[0], shares, found[len(active) + 1 :]
 
 
-def _imbalance(found: Floats, units: Floats, tests: int) -> _Imbalance | None:
+def imbalance_of(found: Floats, units: Floats, tests: int) -> _Imbalance | None:
     """Both are (phases, arms). Arms are alike only within a phase, so each has its own tests."""
     candidates = []
     for own, sizes in zip(found, units, strict=True):

@@ -10,6 +10,7 @@ from armwise.common.event_checks import (
     Doubt,
     anonymous_events,
     late_exposures,
+    stopped_arm,
     wrong_event_clocks,
     wrong_exposure_clocks,
 )
@@ -139,6 +140,7 @@ def _by_arm(
     for events, part in zip(tables, parts, strict=True):
         yield from late_exposures(events, part.traces, tally, len(tables))
         yield from wrong_event_clocks(events, part.traces, tally)
+        yield from stopped_arm(events, part.traces, tally, period.zone)
         since = period.start - DAY * events.time.dates_only
         in_period = events.time.between(since, period.as_of + 1)
         yield from anonymous_events(spec, events, part.traces, tally, in_period)

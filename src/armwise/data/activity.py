@@ -22,8 +22,9 @@ _FEW_STRAYS, _LONG_SILENCE = 5, 7 * DAY
 # Wrong clocks are at most this share of the rows, and of the usual rate.
 _MOST_WRONG = 0.1
 # Nearer rows may be a pilot before the launch, or the last outcomes of the last exposures.
-_FAR, _SHORTEST_TRICKLE = 30 * DAY, 3 * HOUR
-_TIMES_BLUR = 2
+_FAR, _YEAR, _SHORTEST_TRICKLE = 30 * DAY, 365 * DAY, 3 * HOUR
+_TIMES_BLUR = 2  # a trickle outlasts the time of the last 30 rows this many times
+# A small table has stopped if its silence is this unlikely, and no weekend explains it.
 _CHANCE_SILENCE, _LONG_WEEKEND = 0.003, 4 * DAY
 
 
@@ -44,15 +45,20 @@ class Activity:
 
     @cached_property
     def span(self) -> tuple[float, float]:
-        """The first and last time, but for a few rows that lie a month or more from the rest."""
+        """The first and last time, but for the lesser part of the rows, far from the rest."""
         total = np.cumsum(self.rows)
-        gaps = np.flatnonzero(self.first[1:] - self.last[:-1] > _FAR)
-        # Where long gaps are usual, as in a monthly table, no stretch holds nearly all rows.
-        for low, high in zip([0, *(gaps + 1)], [*gaps, len(total) - 1], strict=True):
-            if total[high] - total[low] + self.rows[low] >= (1 - _MOST_WRONG) * total[-1]:
-                return float(self.first[low]), float(self.last[high])
-        ending, beginning = self._before_silence(), self._mirrored()._before_silence()
-        return -float(beginning.last[-1]), float(ending.last[-1])
+        # Where long gaps are usual, as in a monthly table, no stretch holds enough of the rows.
+        for gap, share in ((_FAR, 1 - _MOST_WRONG), (_YEAR, 0.5)):
+            gaps = np.flatnonzero(self.first[1:] - self.last[:-1] > gap)
+            for low, high in zip([0, *(gaps + 1)], [*gaps, len(total) - 1], strict=True):
+                if total[high] - total[low] + self.rows[low] > share * total[-1]:
+                    return float(self.first[low]), float(self.last[high])
+        return float(self.first[0]), float(self.last[-1])
+
+    def few_outside(self, start: float, end: float) -> int | None:
+        """The rows outside those times; None if they are too many to pass over."""
+        outside = int(self.rows.sum() - self._between(start, end).rows.sum())
+        return outside if outside <= max(_MOST_WRONG * self.rows.sum(), _FEW_STRAYS) else None
 
     @property
     def end(self) -> float:
@@ -155,7 +161,8 @@ class Activity:
 
 def placed(table: Table, times: Times, zone: ZoneInfo, name: str) -> Instants:
     """As `as_instants`, but a few rows from years away lie outside `first` and `last`."""
-    if times.last - times.first > 365 * DAY:
-        first, last = Activity.of(table, times.seconds).span
-        times = replace(times, first=first, last=last)
+    if times.last - times.first > _YEAR:
+        activity = Activity.of(table, times.seconds)
+        if activity.few_outside(*activity.span):
+            times = replace(times, first=activity.span[0], last=activity.span[1])
     return as_instants(table, times, zone, name)

@@ -50,7 +50,7 @@ def without_wrong_clocks(source: Source, spec: ExperimentSpec) -> tuple[Source, 
     times = as_times(table, source.columns[data.time], data.dates)
     activity = Activity.of(table, times.seconds)
     start, end = activity.span[0], activity.end
-    wrong = int(activity.rows[(activity.last < start) | (activity.first > end)].sum())
+    wrong = activity.few_outside(start, end)
     if not wrong:
         return source, ()
     kept = all_of([times.seconds >= number(start), times.seconds <= number(end)])
