@@ -273,7 +273,7 @@ def exact_shares(found: Floats, units: Floats) -> Floats:
         counts = counts[(counts >= max(0, total + size - everyone)) & (counts <= min(total, size))]
         terms = log_choose(size, counts) + log_choose(everyone - size, total - counts)
         tails.append(np.exp(terms - log_choose(everyone, total)).sum())
-    return np.minimum(2 * np.array(tails), 1)
+    return np.asarray(np.minimum(2 * np.array(tails), 1))
 
 
 def _and_rest(counts: Floats, arm: int) -> Floats:

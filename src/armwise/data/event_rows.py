@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from armwise.data.activity import Activity, placed
 from armwise.data.clock import Instants
 from armwise.data.engine import NO_ROWS, Kind, Projection, Table
-from armwise.data.filters import filters_of
+from armwise.data.filters import metric_filters
 from armwise.data.labels import as_ids
 from armwise.data.numbers import as_numbers
 from armwise.data.rows import Numbers, profile
@@ -68,12 +68,12 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     data, events, metrics = spec.data, spec.events[name], _metrics_on(spec, name)
     if not source.table.summarize([count_rows()])[0]:
         raise ArmwiseError(NO_ROWS)
-    filters, notes = filters_of(source, metrics, data.decimal)
+    zone, typed = zone_named(events.timezone or data.timezone), Projection("event")
+    filters, notes = metric_filters(source, metrics, data, zone)
     time, table = source.columns[str(events.time)], source.table
     if len(filters) == len(metrics):
         # An order that was never paid has no time of payment, and no metric asks for one.
         table = table.where(any_of([is_known(trimmed(as_text(time.value))), *filters.values()]))
-    zone, typed = zone_named(events.timezone or data.timezone), Projection("event")
     times = as_times(table, time, data.dates)
     # Among times with an offset, the engine places one that has none, and it knows one zone.
     if zone.key != data.timezone and (local := without_offset(table, time, times)):
