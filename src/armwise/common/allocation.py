@@ -172,6 +172,7 @@ def _stored_arms(
 
 def _notes(spec: ExperimentSpec, known: UnitList, enrolled: int, kept: int) -> Iterator[str]:
     units = len(known.keys)
+    yield from known.notes
     if known.rows > units:
         yield f"The {known.rows:,} rows repeat some ids. Each unit is assigned once."
     if enrolled < units:

@@ -12,11 +12,11 @@ from armwise.common.arms import planned_weights
 from armwise.common.earlier import is_taken, table_output
 from armwise.common.requirements import required
 from armwise.data.clock import local, shown
+from armwise.data.filters import open_chosen
 from armwise.data.header import column_names
 from armwise.data.labels import as_labels
 from armwise.data.rows import rows_per_label
 from armwise.data.schedule_file import ONE_REGION, read_schedule, write_schedule
-from armwise.data.sources import open_source
 from armwise.errors import ArmwiseError
 from armwise.results.schedule import Window, Windows
 from armwise.spec.experiment import ExperimentSpec
@@ -112,7 +112,7 @@ def _regions(spec: ExperimentSpec, folder: Path) -> list[str]:
     if spec.switchback.regions or not data.region:
         return list(spec.switchback.regions or [ONE_REGION])
     history, wanted = required(data.history, "switchback.regions"), {data.region: "data.region"}
-    with open_source(history, wanted, data.timezone, folder, "data.history") as source:
+    with open_chosen(history, wanted, data, folder, "data.history") as (source, _):
         label = as_labels(source.columns[data.region])
         found = rows_per_label(source.table, label, "region", data.region, MOST_REGIONS)
     return regions_of(spec, required(found or None, "switchback.regions"))
