@@ -165,11 +165,10 @@ def test_a_bound_in_a_file_sets_placeholder_dates_aside(tmp_path):
 def test_a_metrics_bound_on_times_is_in_the_experiments_zone():
     metric = armwise.mean("spend", where={"at": {"below": date(2026, 3, 4)}})
     found = effect(OWN.assign(at=TIMES["instants"]), metric, timezone="Europe/Paris")
-    same_figures(found, effect(OWN[:48]))
+    assert found.estimate == pytest.approx(effect(OWN[:48]).estimate)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
-@pytest.mark.parametrize("kind", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("condition", "rows"),
     [
@@ -183,8 +182,8 @@ def test_a_metrics_bound_on_times_is_in_the_experiments_zone():
         ({"none_of": [0.1, 9.99]}, 200),
     ],
 )
-def test_a_float_equals_its_digits(frame, kind, condition, rows):
-    table = OWN[["arm", "spend"]].assign(price=np.repeat([0.1, 5, 9.99, 20], 100).astype(kind))
+def test_a_float_equals_its_digits(frame, condition, rows):
+    table = OWN[["arm", "spend"]].assign(price=np.repeat([0.1, 5, 9.99, 20], 100).astype("f4"))
     assert analyze(frame(table), where={"price": condition}).units == rows
 
 

@@ -55,7 +55,7 @@ def test_a_quiet_night_is_not_waited_for(planned, last_hour, is_early):
 
 def test_a_closed_sunday_is_not_waited_for():
     rows = deliveries(days=14)
-    assert not run(rows[rows["at"].dt.dayofweek < 6], days=14).sequential
+    assert not run(rows[rows["at"].dt.day_of_week < 6], days=14).sequential
 
 
 def test_the_last_day_of_a_long_test_counts():
@@ -86,11 +86,11 @@ WRONG = ["1970-01-01", "2099-01-01", END + 72 * HOUR, END - HOUR / 2, START - 72
 
 
 @pytest.mark.parametrize("wrong", WRONG)
-def test_wrong_clocks_do_not_end_a_test(planned, wrong):
+def test_wrong_clocks_do_not_end_a_test(wrong):
     rows = ROWS[ROWS["at"] < END - 15 * HOUR]
-    found = run(pd.concat([rows, rows[:3].assign(at=pd.Timestamp(wrong))]), **planned)
+    found = run(pd.concat([rows, rows[:3].assign(at=pd.Timestamp(wrong))]), days=7)
     assert found.sequential
-    same_figures(found.effects[0], run(rows, **planned).effects[0])
+    same_figures(found.effects[0], run(rows, days=7).effects[0])
 
 
 def test_wrong_clocks_stop_no_plan_or_forecast():
@@ -113,12 +113,16 @@ def test_regions_hold_with_a_stored_schedule(schedule):
     [
         ({"regions": ["r1", "r7"]}, 'lists "r7", but the schedule has only'),
         ({"window": "4h"}, "is 4h, but the schedule's windows last 2h"),
-        ({"regions": ["r1", "r2"], "data": {"region": None}}, "without data.region"),
     ],
 )
 def test_a_key_that_contradicts_the_schedule_is_refused(schedule, settings, words):
     with pytest.raises(ArmwiseError, match=words):
         run(ROWS, schedule=schedule, **settings)
+
+
+def test_several_regions_need_their_column():
+    with pytest.raises(ArmwiseError, match="all rows would count as one region's"):
+        run(ROWS, regions=["r1", "r2"], data={"region": None})
 
 
 def test_an_outage_is_not_a_day_of_zeros(schedule):

@@ -107,6 +107,9 @@ def _without_strays(log: Log) -> Log:
     """One mistyped date would otherwise stretch the test over months of empty windows."""
     hours = log.activity
     kept = without_strays(hours.first // DAY, hours.rows)
+    strays = int(hours.rows[~kept].sum())
+    # A few rows from days before would move the first day, and with it the last.
+    kept &= hours.last >= Activity(hours.first[kept], hours.last[kept], hours.rows[kept]).start
     own = Activity(hours.first[kept], hours.last[kept], hours.rows[kept])
-    instants = replace(log.instants, first=own.start, last=float(own.last[-1]))
-    return replace(log, instants=instants, activity=own, strays=int(hours.rows[~kept].sum()))
+    instants = replace(log.instants, first=float(own.first[0]), last=float(own.last[-1]))
+    return replace(log, instants=instants, activity=own, strays=strays)
