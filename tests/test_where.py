@@ -9,6 +9,7 @@ import pytest
 
 import armwise
 from armwise import ArmwiseError
+
 from support.markets import deliveries, switchback
 from support.tables import analyze, effect, same_figures, shoppers
 
@@ -21,12 +22,12 @@ CART = {"test": "cart"}
 
 
 def experiment(design="ab", name="cart", **data):
-    factors = {"arm": ["control", "new"]} if design == "factorial" else {}
+    factors = {"offer": ["control", "new"]} if design == "factorial" else {}
     return armwise.Experiment(
         design=design,
         name=name,
         data={"unit": "user", **({} if factors else {"arm": "arm"}), **data},
-        factors={"offer": levels for levels in factors.values()},
+        factors=factors,
         metrics={"m": armwise.mean("spend", relative_mde=0.2)},
     )
 
@@ -141,7 +142,7 @@ TIMES = {
     [
         ({"at_least": date(2026, 3, 3), "at_most": "2026-03-04"}, 48),
         ({"above": date(2026, 3, 3), "below": date(2026, 3, 5)}, 24),
-        ({"above": "2026-03-02 05:00", "at_most": datetime(2026, 3, 3, 5)}, 24),  # noqa: DTZ001
+        ({"above": "2026-03-02 05:00", "at_most": datetime(2026, 3, 3, 5)}, 24),
         ({"below": datetime(2026, 3, 3, tzinfo=UTC)}, 25),
         ([date(2026, 3, 3), date(2026, 3, 9)], 48),
     ],

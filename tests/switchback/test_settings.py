@@ -8,6 +8,7 @@ import pytest
 
 import armwise
 from armwise import ArmwiseError
+
 from support.markets import START, deliveries, switchback
 from support.tables import same_figures
 
