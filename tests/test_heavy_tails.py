@@ -48,6 +48,10 @@ def stretched(effect, variance, skewness):
     return stats.t.ppf(0.975, effect.df) * (1 + 0.75 * min(skewness, 1)) * variance**0.5
 
 
+def unseen(effect, skewness, gap):
+    return np.log(40) * skewness / 180 * (gap + skewness * effect.std_error)
+
+
 def test_equal_arms_reach_further_by_the_skewness_of_their_difference():
     table = whales(0.5)
     found, arms = ab_effect(table, {"y": armwise.mean("y")}), table.groupby("arm").y
@@ -56,12 +60,12 @@ def test_equal_arms_reach_further_by_the_skewness_of_their_difference():
     skewness = (third["on"] - third["control"]) / variances.sum() ** 1.5
     assert skewness > 0.2
     reach = stretched(found, variances.sum(), skewness)
+    reach += unseen(found, stats.skew(table.y - arms.transform("mean")), arms.std().diff()["on"])
     assert found.ci_high - found.estimate == pytest.approx(reach, rel=1e-8)
 
     welch = stats.ttest_ind(*(arms.get_group(arm) for arm in ("on", "control")), equal_var=False)
-    assert (found.p_value, found.ci_low) == pytest.approx(
-        (welch.pvalue, welch.confidence_interval().low), rel=1e-8
-    )
+    assert found.p_value == pytest.approx(welch.pvalue, rel=1e-8)
+    assert found.ci_low == pytest.approx(welch.confidence_interval().low, rel=1e-8)
 
 
 def test_a_factorial_adds_the_distance_to_a_slope_per_arm():
@@ -71,15 +75,19 @@ def test_a_factorial_adds_the_distance_to_a_slope_per_arm():
     model = smf.ols("y ~ arm + b + x", table).fit(cov_type="HC2")
     table["residual"], table["noise"] = model.resid, model.het_scale
     plain = smf.ols("y ~ arm + b", table).fit()
-    common, drift, third, variance = abs(model.params["x"]), 0, 0, 0
+    common, drift, third, variance, gap = abs(model.params["x"]), 0, 0, 0, 0
     for (arm, _), own in table.groupby(["arm", "b"]):
         sign, slope = (1 if arm == "on" else -1), np.polyfit(own.x, own.residual, 1)[0]
-        drift -= sign * np.clip(slope, -common, common) * own.x.mean() / 2
+        extra = np.clip(slope, -common, common)
+        drift -= sign * extra * own.x.mean() / 2
+        unexplained = own.noise.mean() - extra * slope * own.x.var(ddof=0)
+        gap += sign * (unexplained + (common + extra) ** 2 * table.x.var(ddof=0)) ** 0.5 / 2
         third += sign * own.noise.sum() ** 1.5 / 45**0.5
         variance += own.noise.sum()
     skewness = max(stats.skew(plain.resid) * third / variance**1.5, 0)
     assert abs(drift) > 0.2 * found.std_error
     reach = stretched(found, model.bse["arm[T.on]"] ** 2 + drift**2, skewness)
+    reach += unseen(found, stats.skew(plain.resid), gap)
     # A unit's weight is taken as its arm's, which leaves out the covariate's small part in it.
     assert found.ci_high - found.estimate == pytest.approx(reach, rel=0.02)
 

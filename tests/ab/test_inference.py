@@ -7,8 +7,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from armwise.stats.inference import ArmValue, Difference
-from armwise.stats.tails import away_from_zero
+from armwise.stats.inference import ArmValue, CovariateNoise, Difference
+from armwise.stats.tails import UnseenUnits, away_from_zero
 
 from support.arrays import moments_of
 
@@ -34,10 +34,12 @@ def test_pooled_moments_equal_direct_ones(seed, groups):
     pooled=st.floats(0.1, 20),
     silent=st.sampled_from([0, 0.5, 8]),
     tail=st.sampled_from([0, 0.5, 30]),
+    noise=st.tuples(st.sampled_from([0, 0.1, 3]), st.floats(-1, 1), st.sampled_from([0, 0.1, 3])),
+    unseen=st.tuples(st.sampled_from([0, -5, 5]), st.floats(-20, 20), st.floats(0, 20)),
     treated_units=st.sampled_from([10, 1_000]),
 )
 def test_p_value_interval_and_lift_interval_agree(
-    control, estimate, variances, skewness, pooled, silent, tail, treated_units
+    control, estimate, variances, skewness, pooled, silent, tail, noise, unseen, treated_units
 ):
     assume(abs(control) > 1e-3)
     treated = ArmValue(control + estimate, variances[0], treated_units)
@@ -45,6 +47,11 @@ def test_p_value_interval_and_lift_interval_agree(
         treated, ArmValue(control, variances[1], 100), estimate, 30, skewness, pooled, silent
     )
     found = replace(found, tail_errors=away_from_zero(estimate, np.full(2, tail)))
+    found = replace(
+        found,
+        covariate_noise=CovariateNoise(noise[0] ** 2, np.prod(noise), noise[2] ** 2),
+        unseen=UnseenUnits(unseen[0], 110, *unseen[1:]),
+    )
     assume(abs(found.p_value - 0.05) > 1e-6)
     low, high = found.interval(0.05)
     assert low <= estimate <= high

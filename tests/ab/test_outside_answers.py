@@ -1,10 +1,12 @@
 """Every estimator against R. reference/make_answers.R wrote the tables and the answers."""
 
 import json
+import math
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import armwise
 from armwise.stats.multiplicity import benjamini_hochberg, holm
@@ -17,9 +19,12 @@ COVARIATES = ["before", "age", "country"]
 PER_ORDER = armwise.ratio("spend", "orders")
 
 
-def agrees(result, answer, **looser):
+def agrees(result, answer, of_mean=None, **looser):
+    """R takes the covariates' mean as known, so `of_mean` is each arm's error from it."""
     for found in result.effects:
         for name, expected in ANSWERS[answer][found.arm].items():
+            if of_mean and name == "std_error":
+                expected = math.hypot(expected, of_mean[found.arm])
             assert getattr(found, name) == pytest.approx(expected, rel=looser.get(name, 1e-8)), name
     assert [found.arm for found in result.effects] == ["blue", "green"]
 
@@ -32,11 +37,25 @@ def agrees(result, answer, **looser):
         ("cuped", "cuped", armwise.mean("score", covariates=["before", "country"])),
         ("delta", "welch", PER_ORDER),
         ("linearized", "linearized", PER_ORDER),
-        ("lin", "adjusted", armwise.mean("score", covariates=COVARIATES)),
     ],
 )
 def test_method_matches_r(answer, method, metric):
     agrees(analyze(FOLDER / "users.csv", metric, method=method, unit="user"), answer)
+
+
+def errors_of_mean(file, formula):
+    """The standard error of the mean of all units' predicted effects."""
+    table = pd.read_csv(FOLDER / file, keep_default_na=False, na_values=[""])
+    table = table.assign(age_blank=table.age.isna(), age=table.age.fillna(table.age.mean()))
+    under = {arm: smf.ols(formula, own).fit().predict(table) for arm, own in table.groupby("arm")}
+    return {arm: (own - under["control"]).sem() for arm, own in under.items()}
+
+
+def test_adjusted_matches_lm_lin():
+    result = analyze(
+        FOLDER / "users.csv", armwise.mean("score", covariates=COVARIATES), unit="user"
+    )
+    agrees(result, "lin", errors_of_mean("users.csv", "score ~ before + age + age_blank + country"))
 
 
 def test_skew_correction_matches_a_numerical_inversion():
@@ -45,7 +64,7 @@ def test_skew_correction_matches_a_numerical_inversion():
 
 def test_post_stratification_matches_lm_lin():
     result = analyze(FOLDER / "many_users.csv", armwise.mean("score"), strata=["country"])
-    agrees(result, "post_stratified")
+    agrees(result, "post_stratified", errors_of_mean("many_users.csv", "score ~ country"))
 
 
 def test_shared_cells_stay_within_one_percent_of_hc2():

@@ -55,6 +55,9 @@ def test_the_ab_default_holds_where_welch_does_not(words, breaks_welch):
     ("family", "words", "runs"),
     [
         ("ab", "cap 0.95", 300),
+        ("ab", "(σ 0.5), 4 strata", 200),
+        ("resampled", "q = 0.5, an additive effect", 150),
+        ("large", "Factorial. An additive effect, a strong covariate (σ 0.5)", 150),
         ("resampled", "Mean, σ 2", 150),
         ("switchback", "Heavy tails, a small arm", 400),
         ("switchback", "Very unequal units, an effect by load, a small arm", 800),

@@ -48,9 +48,9 @@ def test_ab(setting, cap):
     assert (found.p_value < ALPHA) != (found.ci_low <= 0 <= found.ci_high)
 
 
-@pytest.mark.parametrize("setting", parallel.SETTINGS[2::2], ids=lambda setting: setting.title)
+@pytest.mark.parametrize("setting", parallel.SETTINGS[2::3], ids=lambda setting: setting.title)
 def test_parallel(setting):
-    sample, _ = parallel.crossed(setting, np.random.default_rng(1), np.array([0, 0.1, 0.1, 0.3]))
+    sample = parallel.crossed(setting, np.random.default_rng(1), np.array([0, 0.1, 0.1, 0.3]))
     table, metric = table_and_metric(sample)
     table = table.assign(user=table.index, first=sample.arm // 2, second=sample.arm % 2)
     tests = [

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 
 import armwise
 from armwise.stats.policies.contrasts import Ratio
@@ -55,7 +56,10 @@ def test_a_policys_value_is_its_prediction_at_the_mean_covariate():
     (policy,) = (p for p in result.policies if list(p.levels.values()) == ["a1", "b2", "c0"])
     (found,), expected = policy.predictions, ANSWERS["policy"]
     assert found.value == pytest.approx(expected["value"], rel=1e-8)
-    assert found.value_high - found.value_low == pytest.approx(4 * expected["std_error"], rel=0.02)
+    # R takes the covariate's mean as known.
+    slope = smf.ols("y ~ a * b + c + before", FIRST).fit().params["before"]
+    error = np.hypot(expected["std_error"], slope * FIRST.before.sem())
+    assert found.value_high - found.value_low == pytest.approx(4 * error, rel=0.02)
 
 
 def test_the_pooled_lack_of_fit_is_the_f_test():

@@ -53,6 +53,8 @@ class World:
     lift: float = 0.0
     zeros: float = 0.0  # their share of the rows
     step: float = 0.0  # values are rounded down to multiples of it
+    is_additive: bool = False  # the effect is then `lift` in the metric's units
+    blur: float = 0.5  # the covariate's noise
 
     @property
     def untreated(self):
@@ -66,12 +68,12 @@ class World:
         unit = np.repeat(np.arange(units), 1 + rng.poisson((self.rows - 1) * np.exp(busy)))
         noise = rng.normal(size=len(unit)) * (1 - self.correlation) ** 0.5
         value = np.exp(self.sigma * (level[unit] * self.correlation**0.5 + noise))
-        value *= 1 + self.lift * arm[unit]
+        value += self.lift * arm[unit] * (1 if self.is_additive else value)
         if self.zeros:
             value *= rng.random(len(unit)) > self.zeros
         if self.step:
             value = np.floor(value / self.step) * self.step
-        return Rows(arm, level + 0.5 * rng.normal(size=units), unit, value)
+        return Rows(arm, level + self.blur * rng.normal(size=units), unit, value)
 
 
 @cache

@@ -8,7 +8,7 @@ from armwise.stats.cells import DENOMINATOR, Cells
 from armwise.stats.comparison import Comparison, no_variation, require_values
 from armwise.stats.corrections import Pair
 from armwise.stats.design import Design, independent_columns
-from armwise.stats.inference import ArmValue, Difference, NotEstimableError
+from armwise.stats.inference import ArmValue, CovariateNoise, Difference, NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.terms import (
     EXTREME,
@@ -17,6 +17,7 @@ from armwise.stats.terms import (
     columns_of,
     extreme_covariates,
     unused_covariates,
+    without_far_arms,
     without_rare_levels,
 )
 
@@ -42,7 +43,7 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
         raise no_variation(fits[0].value, fits[1].value, adjusted=True)
     skew_fits = fits if skew_from is None else PairOfArms(skew_from, arm, control).fullest_fit()[0]
     skewness = corrections.residual_skewness(skew_fits)
-    difference = _difference(fits, skewness, skew_from or cells, pair.arms)
+    difference = _difference(pair, fits, skewness, skew_from or cells)
 
     unused = unused_covariates(cells, fits[0].design, fits[0].kept)
     reasons = dict.fromkeys(pair.merged, TOO_THIN) | reasons
@@ -59,8 +60,10 @@ class PairOfArms:
     """Fits an arm and the control on the same covariates."""
 
     def __init__(self, cells: Cells, arm: int, control: int) -> None:
-        self.cells, self.arms = cells, [arm, control]
+        self.arms = [arm, control]
+        self.cells = cells = without_far_arms(cells, self.arms)
         categories = tuple(without_rare_levels(cells, item, self.arms) for item in cells.categories)
+        self.categories = categories
         self.merged = [
             after.name
             for before, after in zip(cells.categories, categories, strict=True)
@@ -80,6 +83,25 @@ class PairOfArms:
             for design in self.designs
         )
         return treated, base
+
+    def covariate_noise(self, fits: Pair) -> CovariateNoise:
+        """The slopes' products with the covariates' covariance, over the units of all arms."""
+        if len(fits[0].kept) == 1:
+            return CovariateNoise()
+        treated, base = (fit.prediction for fit in fits)
+        slopes, moments = np.column_stack([treated - base, base]), self.cells.moments
+        start = self.designs[0].intercept + 1
+        numeric = slopes[: start - 1]
+        predicted = (moments.mean - self.mean[: start - 1]) @ numeric
+        for category in self.categories:
+            predicted += slopes[start + category.level]
+            start += category.level.max() + 1
+        predicted -= np.average(predicted, axis=0, weights=moments.count)
+        products = predicted.T * moments.count @ predicted
+        products += numeric.T @ moments.cross.sum(axis=0) @ numeric
+        units = moments.count.sum()
+        (difference, covariance), (_, control) = (products / (units * (units - 1))).tolist()
+        return CovariateNoise(max(difference, 0), covariance, max(control, 0))
 
     def _mean_under(self, design: Design) -> Floats:
         """The mean of that design's z over the units of all arms."""
@@ -111,17 +133,23 @@ def _is_sound(fits: Pair) -> bool:
     )
 
 
-def _difference(fits: Pair, skewness: float, with_cubes: Cells, arms: list[int]) -> Difference:
-    of_slopes = corrections.allowance_for_slopes(fits)
+def _difference(pair: PairOfArms, fits: Pair, skewness: float, with_cubes: Cells) -> Difference:
+    of_slopes, noise = corrections.allowance_for_slopes(fits), pair.covariate_noise(fits)
     treated, control = (ArmValue(fit.value, fit.variance, fit.design.units) for fit in fits)
+    of_arms = treated.variance + control.variance
+    share = of_arms / (of_arms + noise.difference)
+    outcome_skewness = corrections.outcome_skewness(with_cubes, pair.arms)
+    units = float(pair.cells.overall.count[0])
     return Difference(
         treated,
         control,
         estimate=fits[0].ratio - fits[1].ratio,
         df=corrections.degrees_of_freedom(fits),
-        skewness=corrections.skewness_of_difference(fits, skewness),
+        skewness=corrections.skewness_of_difference(fits, skewness) * share**1.5,
         pooled_error=corrections.pooled_error(fits),
         silent_arm_error=corrections.silent_arm_error(fits, skewness),
         allowance=of_slopes + corrections.allowance_for_few_events(fits, skewness),
-        tail_errors=corrections.tail_errors(fits, with_cubes, arms, of_slopes),
+        tail_errors=corrections.tail_errors(fits, outcome_skewness, of_slopes, noise),
+        covariate_noise=noise,
+        unseen=corrections.unseen_units(fits, outcome_skewness, noise, units),
     )

@@ -41,6 +41,13 @@ class ArmFit:
         """How the value changes with each numeric covariate."""
         return -self._residual[FIRST_COVARIATE : self.design.intercept] / self.denominator
 
+    @property
+    def prediction(self) -> Floats:
+        """How the value changes with each covariate's column of z; zero for the others."""
+        coefficients = -self._residual / self.denominator
+        coefficients[[NUMERATOR, DENOMINATOR, self.design.intercept]] = 0
+        return coefficients
+
     @cached_property
     def leverage(self) -> Floats:
         """Each cell's mean pull of a unit on its own fitted value."""

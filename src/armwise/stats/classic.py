@@ -13,9 +13,15 @@ from armwise.stats.comparison import (
     restored,
 )
 from armwise.stats.design import Design, independent_columns
-from armwise.stats.inference import ArmValue, Difference, NotEstimableError, satterthwaite
+from armwise.stats.inference import (
+    ArmValue,
+    CovariateNoise,
+    Difference,
+    NotEstimableError,
+    satterthwaite,
+)
 from armwise.stats.moments import Floats
-from armwise.stats.terms import REDUNDANT, unused_covariates
+from armwise.stats.terms import REDUNDANT, unused_covariates, without_far_arms
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ def linearized(cells: Cells, arm: int, control: int) -> Comparison:
 def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     """Welch's test of Y - theta X, with one theta fitted on all arms together."""
     plain = welch(cells, arm, control)
+    cells = without_far_arms(cells, [arm, control])
     everyone = Design.of(cells, cells.categories)
     kept = independent_columns([everyone])
     dropped = tuple((name, REDUNDANT) for name in unused_covariates(cells, everyone, kept))
@@ -85,7 +92,32 @@ def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     treated, base = adjusted_arm(arm), adjusted_arm(control)
     variances = treated.delta_variance(), base.delta_variance()
     difference = _difference(treated, base, variances, adjusted=True)
+    difference = replace(difference, covariate_noise=_covariate_noise(everyone, treated, base))
     return Comparison(difference, 1 - difference.variance / plain.difference.variance, dropped)
+
+
+def _covariate_noise(everyone: Design, treated: _Arm, base: _Arm) -> CovariateNoise:
+    """The error of the mean prediction, and how that goes with each arm's own residuals.
+
+    With one theta, those residuals already hold what it adds to a difference of means.
+    """
+    taken_off = np.eye(2, everyone.width) - base.parts
+    predictions, covariances = [], []
+    for arm in (treated, base):
+        linearize = np.array([1, -arm.ratio]) / arm.means[DENOMINATOR]
+        predictions.append(linearize @ taken_off)
+        covariances.append(linearize @ arm.parts @ _covariance(arm.design))
+    sides = np.array([[1, -1], [0, 1]])
+    predicted, with_residuals = sides @ predictions, sides @ covariances
+    mixed = with_residuals @ predicted.T
+    total = (predicted @ _covariance(everyone) @ predicted.T + mixed + mixed.T) / everyone.units
+    (difference, covariance), (_, control) = total.tolist()
+    return CovariateNoise(max(difference, 0), covariance, control)
+
+
+def _covariance(design: Design) -> Floats:
+    mean = design.mean_under(design.centre)
+    return design.products / design.units - np.outer(mean, mean)
 
 
 def _plain_arms(cells: Cells, arm: int, control: int) -> tuple[_Arm, _Arm]:

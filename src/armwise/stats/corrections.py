@@ -6,9 +6,8 @@ import numpy as np
 
 from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, Cells
-from armwise.stats.inference import satterthwaite
-from armwise.stats.moments import Floats
-from armwise.stats.tails import of_two_arms
+from armwise.stats.inference import CovariateNoise, satterthwaite
+from armwise.stats.tails import UnseenUnits, of_two_arms
 
 Pair = tuple[ArmFit, ArmFit]
 
@@ -65,35 +64,44 @@ def silent_arm_error(fits: Pair, skewness: float) -> float:
     return max(pooled_error(fits), 2 * event * _per_event(silent[0]))
 
 
-def tail_errors(fits: Pair, cells: Cells, pair: list[int], of_slopes: float) -> tuple[float, float]:
-    """The effect is for the units of all arms, so a tail counts in whichever arm it shows."""
-    count, (squares, cubes) = cells.by_arm.count, _outcome_moments(cells)
-    square, in_pair = squares.sum() / count.sum(), squares[pair].sum() / count[pair].sum()
-    if not in_pair > 0:
-        return 0.0, 0.0
-    units, pooled = count[pair], pooled_error(fits) ** 2
-    elsewhere = (1 - units.sum() / count.sum()) * pooled * max(square / in_pair - 1, 0)
+def tail_errors(
+    fits: Pair, skewness: float, of_slopes: float, noise: CovariateNoise
+) -> tuple[float, float]:
+    """For a tail that one arm lacks. `skewness` is the outcome's."""
     variances = np.array([fit.variance for fit in fits])
-    return of_two_arms(
+    below, above = of_two_arms(
         fits[0].ratio - fits[1].ratio,
-        cubes / count.sum() / square**1.5,
-        units,
+        skewness,
+        np.array([fit.design.units for fit in fits]),
         variances,
         variance=variances.sum(),
-        pooled=pooled,
-        allowance=of_slopes + elsewhere,
+        pooled=pooled_error(fits) ** 2,
+        allowance=of_slopes,
     )
+    error = math.sqrt(noise.difference)
+    return below and math.hypot(below, error), above and math.hypot(above, error)
 
 
-def _outcome_moments(cells: Cells) -> tuple[Floats, float]:
-    """Of the residuals without covariates: each arm's sum of squares, and the sum of all cubes."""
-    arms, own = cells.by_arm, slice(FIRST_COVARIATE)
+def unseen_units(fits: Pair, skewness: float, noise: CovariateNoise, units: float) -> UnseenUnits:
+    """For a tail that both arms lack. `units` are those of all arms."""
+    treated, control = (
+        math.sqrt(fit.design.units * fit.variance + units * max(predicted, 0))
+        for fit, predicted in zip(fits, (noise.treated, noise.control), strict=True)
+    )
+    in_pair = sum(fit.design.units for fit in fits)
+    return UnseenUnits(skewness, in_pair, treated - control, control)
+
+
+def outcome_skewness(cells: Cells, pair: list[int]) -> float:
+    """Of the two arms' residuals without covariates."""
+    arms, own = cells.by_arm.take(np.array(pair)), slice(FIRST_COVARIATE)
     top, bottom = arms.mean[:, own].T
     slopes = np.column_stack([np.sign(bottom), -top / np.where(bottom, np.abs(bottom), np.inf)])
-    squares = np.maximum(np.einsum("gij,gi,gj->g", arms.cross[:, own, own], slopes, slopes), 0)
-    if arms.third is None:
-        return squares, 0.0
-    return squares, float(np.einsum("gijk,gi,gj,gk->", arms.third[:, own, own, own], *[slopes] * 3))
+    squares = np.einsum("gij,gi,gj->", arms.cross[:, own, own], slopes, slopes)
+    if arms.third is None or not squares > 0:
+        return 0.0
+    cubes = np.einsum("gijk,gi,gj,gk->", arms.third[:, own, own, own], *[slopes] * 3)
+    return float(cubes / squares**1.5 * math.sqrt(arms.count.sum()))
 
 
 def allowance_for_slopes(fits: Pair) -> float:

@@ -1,10 +1,13 @@
 """From a difference and its variance to p-values and intervals."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field, replace
 from typing import Protocol, Self
 
 from scipy.special import stdtr, stdtrit
+
+from armwise.stats.tails import UnseenUnits
 
 
 class NotEstimableError(Exception):
@@ -14,6 +17,22 @@ class NotEstimableError(Exception):
 class HasValue(Protocol):
     @property
     def value(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class CovariateNoise:
+    """What the covariates' overall mean adds, as it is only a sample's.
+
+    Both arms' values are predicted at that mean, so its error moves them together.
+    """
+
+    difference: float = 0.0  # a variance
+    covariance: float = 0.0  # of the difference and the control's value
+    control: float = 0.0  # a variance
+
+    @property
+    def treated(self) -> float:
+        return self.difference + 2 * self.covariance + self.control
 
 
 class Inference(Protocol):
@@ -59,10 +78,12 @@ class Difference:
     silent_arm_error: float = 0.0  # the least error on the side that faces zero
     allowance: float = 0.0  # variance that the p-value and intervals add to the standard error's
     tail_errors: tuple[float, float] = (0.0, 0.0)  # the least below and above; see `Tails`
+    covariate_noise: CovariateNoise = CovariateNoise()
+    unseen: UnseenUnits = field(default_factory=UnseenUnits)
 
     @property
     def variance(self) -> float:
-        return self.treated.variance + self.control.variance
+        return self.treated.variance + self.control.variance + self.covariate_noise.difference
 
     @property
     def std_error(self) -> float:
@@ -81,7 +102,8 @@ class Difference:
 
     def interval(self, alpha: float) -> tuple[float, float]:
         below, above = self._reaches(alpha)
-        return self.estimate - below, self.estimate + above
+        low, high = self.estimate - below, self.estimate + above
+        return self.unseen.widened(low, high, self.std_error, alpha)
 
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
         """Fieller's interval, stretched like `interval`, so both exclude zero together.
@@ -90,10 +112,18 @@ class Difference:
         """
         if not self.control.value:
             return None, None
-        return self._lift_with_tail(-1, alpha), self._lift_with_tail(1, alpha)
+        low, high = (self._lift_with_tail(side, alpha) for side in (-1, 1))
+        return self._with_unseen(low, min, alpha), self._with_unseen(high, max, alpha)
 
     def without_tails(self) -> Self:
-        return replace(self, tail_errors=(0.0, 0.0))
+        return replace(self, tail_errors=(0.0, 0.0), unseen=UnseenUnits())
+
+    def _with_unseen(
+        self, bound: float | None, outer: Callable[[float, float], float], alpha: float
+    ) -> float | None:
+        if bound is None:
+            return None
+        return outer(bound, self.unseen.lift(bound, self.control.value, alpha))
 
     @property
     def _spread(self) -> float:
@@ -129,28 +159,39 @@ class Difference:
         return bound + side * max(1 - side * bound, 0) * tail / (1 + tail)
 
     def _lift_bound(self, side: int, reach: float, alpha: float) -> float | None:
-        treated_part, control_part = self._shares_of(reach, alpha)
+        square = min(reach**2 / self.variance, self._quantile(alpha) ** 2)
+        treated_part, control_part = self._shares_of(reach, square)
         if not self.treated.variance and side * self.estimate < 0:
             # An arm without events would otherwise have the lift -100% for certain.
-            treated_part, control_part = reach**2, 0.0
+            treated_part, control_part, square = reach**2, 0.0, 0.0
         scale = abs(self.control.value)
         sign = math.copysign(1, self.control.value)
         lift = self.estimate / scale
         treated_part, control_part = treated_part / scale**2, control_part / scale**2
-        # The bound b solves (lift - b)^2 = treated_part + (1 + sign b)^2 control_part.
-        curve, ratio = 1 - control_part, lift + sign
+        noise = CovariateNoise(*(square * x / scale**2 for x in astuple(self.covariate_noise)))
+        # The bound b solves (lift - b)^2 = treated_part + (1 + sign b)^2 control_part
+        #   + noise.difference - 2 b cross + b^2 noise.control.
+        cross, ratio = sign * noise.covariance, lift + sign
+        curve = 1 - control_part - noise.control
         # A control that may be zero still bounds a positive ratio on the side that faces zero.
-        faces_zero = side == -sign and sign * ratio > math.sqrt(treated_part)
+        faces_zero = side == -sign and sign * ratio > math.sqrt(
+            max(treated_part + noise.treated, 0)
+        )
         if curve == 0 or (curve < 0 and not faces_zero):
             return None
-        root = math.sqrt(treated_part * curve + control_part * ratio**2)
-        return (lift + sign * control_part + side * root) / curve
+        of_arms = treated_part * curve + control_part * ratio**2
+        of_covariates = (
+            noise.difference * curve
+            + cross * (cross - 2 * (lift + sign * control_part))
+            + noise.control * (lift**2 - control_part)
+        )
+        root = math.sqrt(max(of_arms + of_covariates, 0))
+        return (lift + sign * control_part - cross + side * root) / curve
 
-    def _shares_of(self, reach: float, alpha: float) -> tuple[float, float]:
+    def _shares_of(self, reach: float, square: float) -> tuple[float, float]:
         """Split the squared reach between the arms; what skew adds belongs to the smaller."""
-        scale = min(reach**2 / self.variance, self._quantile(alpha) ** 2)
-        treated, control = scale * self.treated.variance, scale * self.control.variance
-        added = max(reach**2 - treated - control, 0)
+        treated, control = square * self.treated.variance, square * self.control.variance
+        added = max(reach**2 - square * self.variance, 0)
         if self.treated.units <= self.control.units:
             return treated + added, control
         return treated, control + added

@@ -74,7 +74,7 @@ def compare_quantiles(
         return ArmQuantile(near(pair[side], reach), q, shift, error)
 
     treated, control = arm_quantile(0), arm_quantile(1)
-    quantiles = QuantileDifference(treated, control, difference.df)
+    quantiles = QuantileDifference(treated, control, difference.df, difference.covariate_noise)
     if not math.isfinite(quantiles.estimate) or not all(
         map(math.isfinite, quantiles.interval(min(alpha, 0.05)))
     ):

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from armwise.stats.inference import CovariateNoise
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.resampling.percentile import Interval, score_that_reaches_zero
 
@@ -58,6 +59,11 @@ class ArmQuantile:
         value, reach = self.value, score * self.share_error
         return value - self._at(-reach), self._at(reach) - value
 
+    @property
+    def slope(self) -> float:
+        """How far the quantile moves with the share, over two errors each way."""
+        return sum(self.reaches(2)) / (4 * self.share_error)
+
     def _at(self, change: float) -> float:
         rows = self.near.rows
         return self.near.at(self.q * (rows - 1) + (change - self.shift) * (rows + 1))
@@ -68,6 +74,22 @@ class QuantileDifference:
     treated: ArmQuantile
     control: ArmQuantile
     df: float
+    share_noise: CovariateNoise
+
+    @cached_property
+    def covariate_noise(self) -> CovariateNoise:
+        """`share_noise` in the metric's units."""
+        noise, treated, control = self.share_noise, self.treated.slope, self.control.slope
+        if not noise.control + noise.treated or not math.isfinite(treated + control):
+            return CovariateNoise()
+        gap = treated - control
+        difference = (
+            treated**2 * noise.difference
+            + 2 * treated * gap * noise.covariance
+            + gap**2 * noise.control
+        )
+        covariance = control * (treated * noise.covariance + gap * noise.control)
+        return CovariateNoise(max(difference, 0), covariance, control**2 * noise.control)
 
     @property
     def estimate(self) -> float:
@@ -91,11 +113,18 @@ class QuantileDifference:
         treated, control = self.treated.value, self.control.value
         if not control:
             return None, None
-        (below, above), reaches = self._reaches(self._score(alpha))
+        score, noise = self._score(alpha), self.covariate_noise
         sign = math.copysign(1, control)
+        (below, above), reaches = (
+            [math.sqrt(reach**2 + score**2 * max(variance, 0)) for reach in own]
+            for own, variance in zip(
+                self._reaches(score), (noise.treated, noise.control), strict=True
+            )
+        )
         scale = reaches if control > 0 else reaches[::-1]
-        low = _largest_ratio(-treated, below, abs(control), *scale)
-        high = _largest_ratio(treated, above, abs(control), *scale)
+        shared = sign * score**2 * (noise.covariance + noise.control)
+        low = _largest_ratio(-treated, below, abs(control), scale, -shared)
+        high = _largest_ratio(treated, above, abs(control), scale, shared)
         return None if low is None else -low - sign, None if high is None else high - sign
 
     def _score(self, alpha: float) -> float:
@@ -103,9 +132,10 @@ class QuantileDifference:
 
     def _interval_at(self, score: float) -> Interval:
         (below, above), (control_below, control_above) = self._reaches(score)
+        shared = score * math.sqrt(self.covariate_noise.difference)
         return (
-            self.estimate - math.hypot(below, control_above),
-            self.estimate + math.hypot(above, control_below),
+            self.estimate - math.hypot(below, control_above, shared),
+            self.estimate + math.hypot(above, control_below, shared),
         )
 
     def _reaches(self, score: float) -> tuple[Interval, Interval]:
@@ -135,13 +165,17 @@ class QuantileDifference:
 
 
 def _largest_ratio(
-    top: float, reach: float, bottom: float, below: float, above: float
+    top: float, reach: float, bottom: float, reaches: list[float], shared: float
 ) -> float | None:
-    """The upper bound of top / bottom, for a positive `bottom` with these two reaches."""
-    if top + reach <= 0:
-        root = math.sqrt((reach * bottom) ** 2 + above**2 * (top**2 - reach**2))
-        return (top**2 - reach**2) / (top * bottom - root) if top else 0.0
-    curve = bottom**2 - below**2
-    if curve <= 0:
-        return None
-    return (top * bottom + math.sqrt(reach**2 * curve + (below * top) ** 2)) / curve
+    """The upper bound of top / bottom, for a positive `bottom` with `reaches` below and above.
+
+    `shared` is the covariance of the two, on the scale of a squared reach.
+    """
+    is_negative = top + reach <= 0
+    other, middle = reaches[is_negative], top * bottom - shared
+    square = (reach * bottom) ** 2 + other**2 * (top**2 - reach**2)
+    root = math.sqrt(max(square - shared * (top * bottom + middle), 0))
+    if is_negative:
+        return (top**2 - reach**2) / (middle - root) if top else 0.0
+    curve = bottom**2 - other**2
+    return (middle + root) / curve if curve > 0 else None

@@ -4,6 +4,7 @@ A large effect on a skewed outcome scales its tail too. Moments pooled over the 
 and an arm's own are lowest just when it lacks its tail.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from armwise.stats.moments import Floats
 
 # Cochran's rule: a mean is near enough to normal with this many units per squared skewness.
 _UNITS_PER_SKEW = 25
+# A sample that lacks its tail shows about half of its skewness.
+_SKEW_SHOWN = 0.5
 # Cornish and Fisher: skewness g moves a 95% t interval's end by (2 z^2 + 1) g / 6, or 0.75 g z.
 _STRETCH_PER_SKEW = 0.75
 
@@ -37,6 +40,47 @@ class Tails:
         unseen = by_size * np.maximum(pooled - variance, 0)
         is_heavy = _UNITS_PER_SKEW * (by_side * (np.abs(weights) ** 3 @ self.units)) ** 2 > 1
         return np.asarray(is_heavy * stretch * np.sqrt(variance + allowance + unseen)).T
+
+
+@dataclass(frozen=True)
+class UnseenUnits:
+    """The population's units beyond the largest that a test holds.
+
+    They move each arm's value in proportion to its standard deviation, before covariates.
+    """
+
+    outcome_skewness: float = 0.0
+    units: float = 1.0
+    deviation: float = 0.0  # the arms' standard deviations, weighted as in the estimate
+    control_deviation: float = 0.0
+    is_difference: bool = True  # and not a value
+
+    def widened(self, low: float, high: float, error: float, alpha: float) -> tuple[float, float]:
+        """An interval with room for them. `error` is the estimate's."""
+        weight = self._weight(alpha)
+        # Two standard errors of `deviation`, at the least kurtosis that the skewness allows.
+        moved, doubt = weight * self.deviation, weight * self.outcome_skewness * error
+        below, above = max(doubt - moved, 0), max(doubt + moved, 0)
+        if self.is_difference:
+            # Were it zero, they would move both arms alike. So no end crosses zero.
+            below, above = min(below, max(-low, 0)), min(above, max(high, 0))
+        return low - below, high + above
+
+    def lift(self, bound: float, control: float, alpha: float) -> float:
+        """A lift, had both arms held them. That of an effect that multiplies stays as it is."""
+        weight = self._weight(alpha)
+        change = math.copysign(1, bound) * weight * self.deviation / abs(control)
+        growth = max(weight * self.control_deviation / control, 0)
+        return (bound + math.copysign(min(max(change, 0), abs(bound)), bound)) / (1 + growth)
+
+    def _weight(self, alpha: float) -> float:
+        """How far they move a mean, in standard deviations.
+
+        A sample holds none of the top k / n of its population with the chance exp(-k). The
+        third moment over the second is the size of the units that hold the variance.
+        """
+        is_heavy = self.units < _UNITS_PER_SKEW * (self.outcome_skewness / _SKEW_SHOWN) ** 2
+        return is_heavy * -math.log(alpha / 2) * self.outcome_skewness / self.units
 
 
 def of_two_arms(

@@ -5,11 +5,12 @@ from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from armwise.common.effects import DEFAULT, blank_effect
 from armwise.results.records import Model, SwitchbackEffect, Total
 from armwise.spec.metric import Metric
-from armwise.stats.moments import Floats
+from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.windows.estimates import Estimates
 from armwise.stats.windows.panel import Runs
 from armwise.switchback.methods import WEIGHTING, Methods, estimand
@@ -19,6 +20,7 @@ _NO_FIT = (
     "There is no estimate: the arms cannot be told apart from the method's other terms, or those "
     "leave no noise to measure."
 )
+_FEWEST_DAYS = 3
 _NO_INTERVAL = "The interval is open: so few schedules were possible that none is rare."
 
 
@@ -62,10 +64,10 @@ def estimated(
         fits = methods.run(method, run, seed)
     if method == DEFAULT:
         _add_default_extras(methods, run, fits, extras)
-    control, treated_shares = _baseline(methods, run, method, fits)
+    control, reach, treated_shares = _baseline(methods, run, method, fits)
     done = []
     for effect, fit, share, extra in zip(effects, fits, treated_shares, extras, strict=True):
-        if (figures := _figures(fit, control, share, alpha)) is None:
+        if (figures := _figures(fit, control, reach, share, alpha)) is None:
             done.append(replace(effect, note=_NO_FIT))
             continue
         extra |= {key: _finite(values[0]) for key, values in fit.details.items()}
@@ -102,15 +104,18 @@ def _add_default_extras(
         extra["traffic_saved"] = _finite(1 - (fit.std_error[0] / plain.std_error[0]) ** 2)
     if methods.default.sees_carryover:
         totals = methods.default.totals(run, seed)
-        control, shares = _baseline(methods, run, DEFAULT, totals)
+        control, reach, shares = _baseline(methods, run, DEFAULT, totals)
         for total, share, extra in zip(totals, shares, extras, strict=True):
-            extra["with_carryover"] = _figures(total, control, share, alpha)
+            extra["with_carryover"] = _figures(total, control, reach, share, alpha)
 
 
 def _baseline(
     methods: Methods, run: Runs, method: str, fits: list[Estimates]
-) -> tuple[float, Floats]:
-    """The value had every unit been in the control, and each arm's share of the weight."""
+) -> tuple[float, float, Floats]:
+    """The value had every unit been in the control, and each arm's share of the weight.
+
+    Between the two is how far that value may lie from the one of the weeks to come.
+    """
     panel = methods.measure.panel
     weights = panel.size[panel.filled]
     icc = {"row": 0.0, "unit": 1.0}.get(WEIGHTING[method])
@@ -120,10 +125,24 @@ def _baseline(
     # Per row the totals are centred, units without a denominator among them.
     mean = weights @ run.means(panel)[0] / weights.sum() if icc else 0.0
     effects = np.nan_to_num([fit.value[0] for fit in fits])
-    return float(methods.measure.level + mean - shares @ effects), shares
+    untreated = run.means(panel)[0] - run.indicators(panel.filled)[0] @ effects
+    day, window = panel.layout.day[panel.filled], panel.layout.window[panel.filled]
+    period = numbered(day if len(np.unique(day)) >= _FEWEST_DAYS else window)
+    reach = _reach_of_mean(untreated, weights, period, methods.spec.analysis.alpha)
+    return float(methods.measure.level + mean - shares @ effects), reach, shares
 
 
-def _figures(fit: Estimates, control: float, share: float, alpha: float) -> Total | None:
+def _reach_of_mean(values: Floats, weights: Floats, period: Indices, alpha: float) -> float:
+    """Half of a weighted mean's interval, where only whole periods are independent."""
+    totals = np.bincount(period, weights * (values - np.average(values, weights=weights)))
+    df = max(len(totals) - 1, 1)
+    error = math.sqrt(totals @ totals * len(totals) / df) / weights.sum()
+    return float(-stdtrit(df, alpha / 2) * error)
+
+
+def _figures(
+    fit: Estimates, control: float, reach: float, share: float, alpha: float
+) -> Total | None:
     estimate, error, p_value = fit.value[0], fit.std_error[0], fit.p_value()[0]
     if not np.isfinite([estimate, error, p_value]).all():
         return None
@@ -138,6 +157,15 @@ def _figures(fit: Estimates, control: float, share: float, alpha: float) -> Tota
         baseline = control + (estimate - effect) * share
         return float(effect / abs(baseline)) if baseline * control > 0 else None
 
+    def lift_bound(side: int, end: float | None) -> float | None:
+        """Fieller's, so that the lift and the effect exclude zero together."""
+        middle, bound = lift(estimate), lift(end)
+        if middle is None or bound is None or reach >= abs(control):
+            return None
+        doubt = (reach / control) ** 2
+        root = math.sqrt((bound - middle) ** 2 * (1 - doubt) + middle**2 * doubt)
+        return (middle + side * root) / (1 - doubt)
+
     return Total(
         estimate=float(estimate),
         std_error=float(error),
@@ -145,8 +173,8 @@ def _figures(fit: Estimates, control: float, share: float, alpha: float) -> Tota
         ci_high=high,
         p_value=float(p_value),
         lift=lift(estimate),
-        lift_low=lift(low),
-        lift_high=lift(high),
+        lift_low=lift_bound(-1, low),
+        lift_high=lift_bound(1, high),
     )
 
 

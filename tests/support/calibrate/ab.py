@@ -36,6 +36,11 @@ HARD = [
     samples.clusters(36, 0.5, spread=1, icc=0.3),
     samples.clusters(1_000, 0.5, spread=2, icc=0.1),
     samples.normal(20, 0.5, covariates=2),
+    *(samples.additive(share) for share in (0.5, 0.1)),
+    samples.additive(0.5, spread=2, units=600),
+    samples.additive(0.5, lift=-0.3, strata=4),
+    samples.additive(0.5, rows=True),
+    samples.multiplied(0.5),
 ]
 # In each of these the treatment scales every unit's numerator, which `_capped_run` relies on.
 CAPPED = [

@@ -3,6 +3,7 @@
 from support.calibrate import (
     ab,
     factorial,
+    health,
     large,
     looks,
     parallel,
@@ -14,7 +15,18 @@ from support.calibrate import (
 
 FAMILIES = {
     module.__name__.rpartition(".")[2]: module.STUDIES
-    for module in (ab, resampled, switchback, factorial, payback, large, parallel, looks, policy)
+    for module in (
+        ab,
+        resampled,
+        switchback,
+        factorial,
+        payback,
+        large,
+        parallel,
+        looks,
+        policy,
+        health,
+    )
 }
 
 

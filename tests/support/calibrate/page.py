@@ -27,7 +27,6 @@ def _cells(score):
         "False positives": _share(null.erred) or "-",
         "Coverage": real and _share(real.erred, is_miss=True),
         "Of the lift": real and _share(real.lift_missed, is_miss=True),
-        "Of the population's": real and _share(real.population_missed, is_miss=True),
         "Declined": f"{100 * _declined(score):.1f}",
         "Uncorrected": null.textbook_erred and f"{100 * null.textbook_erred.value:.1f}",
         "Bias": real and _biases(null.bias, real.bias),

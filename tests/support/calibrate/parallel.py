@@ -1,6 +1,5 @@
 """Two tests on the same units. Each has an effect of its own, even where they do not interact."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,16 +20,10 @@ _TERMS = _ADDITIVE.matrix(_ADDITIVE.policies())
 
 
 def crossed(setting, rng, lifts):
-    """A sample whose arm is the pair of arms, and each pair's value had all units got it."""
+    """A sample whose arm is the pair of arms."""
     first, second = rng.random((2, setting.units)) < setting.share
-    pair, seed = 2 * first + second, rng.integers(2**32)
-    worlds = [
-        Sample(pair, *setting.outcomes(np.random.default_rng(seed), np.full(len(pair), lift)))
-        for lift in lifts
-    ]
-    rows = len(pair) if worlds[0].denominator is None else worlds[0].denominator.sum()
-    seen = np.choose(pair, [world.numerator for world in worlds])
-    return replace(worlds[0], numerator=seen), [world.numerator.sum() / rows for world in worlds]
+    pair = 2 * first + second
+    return Sample(pair, *setting.outcomes(rng, np.asarray(lifts)[pair]))
 
 
 def interaction_of(sample):
@@ -40,15 +33,14 @@ def interaction_of(sample):
 
 
 def _run(setting, rng, has_effect):
-    sample, truths = crossed(setting, rng, setting.lift * np.array([0, 1, 1, 2 + has_effect]))
+    sample = crossed(setting, rng, setting.lift * np.array([0, 1, 1, 2 + has_effect]))
     try:
         p_value, values = interaction_of(sample)
     except NotEstimableError:
         return {INTERACTION: Outcome()}
     if not has_effect:
         return {INTERACTION: Outcome(p_value < ALPHA)}
-    # A large cell is much of the test's own units, and so would cover their value too easily.
-    truth = truths[-1] if sample.numeric else setting.level * (1 + 3 * setting.lift)
+    truth = setting.level * (1 + 3 * setting.lift)
     return {INTERACTION: Outcome(misses(values[-1].interval(ALPHA), truth))}
 
 
@@ -57,6 +49,7 @@ SETTINGS = [
     samples.spend(0.2),
     samples.revenue(0.1),
     samples.whales(0.5, spread=1.5),
+    samples.additive(0.5),
     samples.clusters(60, 0.5, spread=1, icc=0.3, lift=0.1),
 ]
 STUDIES = [Study.of_runs(setting.title, partial(_run, setting)) for setting in SETTINGS]

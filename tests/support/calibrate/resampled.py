@@ -13,6 +13,9 @@ from support.resampling import World
 QUANTILE, BOOTSTRAP, BUCKETS = "Quantiles", "`bootstrap`", "`buckets`"
 RESAMPLES = 500
 _UNEQUAL = {"rows": 10, "size_spread": 1.0, "correlation": 0.8}
+_ADDITIVE = {"units": 1_000, "rows": 1, "sigma": 0.3, "correlation": 0.98, "blur": 0.05}
+_ADDITIVE |= {"adjust": True, "is_additive": True, "lift": 1.0}
+_STRONG = "an additive effect, a strong covariate"
 
 
 def _run(method, world, q, adjust, rng, has_effect):
@@ -44,11 +47,13 @@ STUDIES = [
     _study(QUANTILE, 0.5, "steps as large as the noise", step=0.035),
     _study(QUANTILE, 0.5, "whole numbers, at a jump", rows=1, step=1),
     _study(QUANTILE, 0.9, "89.5% zeros", zeros=0.895),
+    _study(QUANTILE, 0.5, _STRONG, **_ADDITIVE),
     _study(BOOTSTRAP, None, "a covariate", adjust=True, units=1_000),
     _study(BOOTSTRAP, None, "σ 1.5", units=1_000, share=0.05, sigma=1.5),
     _study(BOOTSTRAP, None, "very unequal units", units=60, **_UNEQUAL),
     _study(BOOTSTRAP, None, "99% zeros", units=1_000, share=0.1, zeros=0.99),
     _study(BOOTSTRAP, 0.5, "", units=200),
+    _study(BOOTSTRAP, None, _STRONG, **_ADDITIVE),
     _study(BUCKETS, None, "a covariate", adjust=True, units=6_000, rows=2),
     _study(BUCKETS, None, "σ 2", units=6_000, share=0.05, rows=2, sigma=2),
 ]

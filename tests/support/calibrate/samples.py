@@ -78,6 +78,38 @@ def whales(share, spread, lift=0.2, units=4_000):
     return Setting(what, units, share, outcomes, np.exp(spread**2 / 2 + 0.08), lift)
 
 
+def additive(share, spread=0.5, lift=0.5, units=4_000, strata=0, rows=False):
+    """The covariates predict nearly all, and the effect is one amount for every unit.
+
+    The lift's error is then mostly that of the covariates' mean.
+    """
+    level = np.exp(spread**2 / 2) + max(strata - 1, 0) / 2
+
+    def outcomes(rng, lifts):
+        size = len(lifts)
+        before, stratum = rng.lognormal(0, spread, size), rng.integers(max(strata, 1), size=size)
+        count = 1 + rng.poisson(2, size) if rows else 1
+        total = count * (before + stratum + level * lifts + rng.normal(0, 0.1, size))
+        if rows:
+            return total, count, [count * before, count * 1.0]
+        return total, None, [before], [stratum] if strata else []
+
+    what = f"An additive effect, a strong covariate (σ {spread:g})"
+    what += f", {strata} strata" * bool(strata) + ", a mean over rows" * rows
+    return Setting(what, units, share, outcomes, level, lift)
+
+
+def multiplied(share, lift=0.5, units=4_000):
+    """As `additive`, but here it is the difference that rests on the covariate's mean."""
+
+    def outcomes(rng, lifts):
+        before = rng.lognormal(0, 0.5, len(lifts))
+        return before * (1 + lifts) + rng.normal(0, 0.1, len(lifts)), None, [before]
+
+    what = "An effect in proportion to a strong covariate"
+    return Setting(what, units, share, outcomes, np.exp(0.125), lift)
+
+
 def sentinels(share, lift=0.1, units=4_000):
     """A strong covariate in which two units hold a placeholder, not a value."""
 

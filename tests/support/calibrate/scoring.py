@@ -22,7 +22,6 @@ class Outcome:
     textbook_erred: object = None  # the same data by the uncorrected method
     bias: object = None  # in standard errors
     textbook_bias: object = None
-    population_missed: object = None  # where `erred` is about the test's own units
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,6 @@ class Rates:
     textbook_erred: Mean | None
     bias: Mean | None
     textbook_bias: Mean | None
-    population_missed: Mean | None
 
     @classmethod
     def of(cls, outcomes):

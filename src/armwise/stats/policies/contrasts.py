@@ -43,8 +43,9 @@ class Contrast(Difference):
     covariance: float = 0.0  # of the estimate and the reference's value
 
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
-        low, high = self.interval(alpha)
-        return self.lift_bound(-1, self.estimate - low), self.lift_bound(1, high - self.estimate)
+        below, above = self._reaches(alpha)
+        low, high = self.lift_bound(-1, below), self.lift_bound(1, above)
+        return self._with_unseen(low, min, alpha), self._with_unseen(high, max, alpha)
 
     def lift_bound(self, side: int, reach: float) -> float | None:
         """Fieller's bound on the side where the interval reaches this far."""
@@ -73,6 +74,7 @@ def contrasts(fit: Fit, changes: Floats, reference: Floats) -> list[Contrast | N
             tail_errors=away_from_zero(estimate, spread.tail_errors[i])
             if spread.is_difference[i]
             else tuple(spread.tail_errors[i].tolist()),
+            unseen=fit.unseen(changes[i], reference, bool(spread.is_difference[i])),
             reference_variance=float(reference @ with_reference),
             covariance=float(changes[i] @ with_reference),
         )

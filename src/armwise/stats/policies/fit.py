@@ -9,7 +9,7 @@ from armwise.stats.corrections import DF_SLACK
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.policies.regression import Regression
-from armwise.stats.tails import Tails
+from armwise.stats.tails import Tails, UnseenUnits
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Fit:
     _skewness: float
     _outcome_skewness: float
     _noise: Floats  # each arm's sum of its units' variances
+    _deviations: Floats  # the coefficients of the arms' standard deviations before covariates
     _drift: Floats  # see `Regression.drift`
     _constant: Floats  # the coefficients of an outcome that is one throughout
 
@@ -65,6 +66,11 @@ class Fit:
             np.abs(combinations @ self._constant) < 1e-6,
         )
 
+    def unseen(self, combination: Floats, reference: Floats, is_difference: bool) -> UnseenUnits:
+        own, base = (np.array([combination, reference]) @ self._deviations).tolist()
+        units = float(self._sums[0, 0].sum())
+        return UnseenUnits(self._outcome_skewness, units, own, base, is_difference)
+
 
 def fit(
     cells: Cells, terms: Floats, skew_from: Cells | None = None, may_be_exact: bool = False
@@ -89,18 +95,31 @@ def _result(regression: Regression, with_cubes: Regression) -> Fit:
     )
     used = regression.terms[regression.terms.any(axis=1)]
     constant = np.linalg.lstsq(used, np.ones(len(used)), rcond=None)[0].round(9)
+    weights = regression.terms @ regression.inverse[:size, :size].T
+    units = np.bincount(regression.cells.arm, count)
+    noise = np.bincount(regression.cells.arm, count * regression.noise)
+    totals, squares, products = regression.prediction_sums
+    predicted = (squares + totals**2 / np.maximum(units, 1)).sum() / units.sum()
+    # The covariates' mean is only a sample's. Its error moves all values together, and goes with
+    # the residuals of an arm whose own slope is not the common one.
+    moved = units @ weights
+    of_mean = np.outer(moved, moved) * predicted / units.sum()
+    with_mean = np.outer(products @ weights, moved) / units.sum()
+    slopes = 1 + np.clip(products / (squares + 1e-9 * squares.sum() + 1e-300), -1, 1)
+    unexplained = np.maximum(noise - (slopes - 1) * products, 0)
     return Fit(
         regression.solution[:size] + regression.cells.offset * constant,
-        own,
-        shared,
+        own + of_mean + with_mean + with_mean.T,
+        shared + of_mean,
         regression.residual_df,
         regression.dropped,
         bool(len(regression.covariates)),
-        regression.terms @ regression.inverse[:size, :size].T,
+        weights,
         np.array([regression.working_sums(power) for power in range(3)]),
         with_cubes.skewness,
         with_cubes.outcome_skewness,
-        np.asarray(np.bincount(regression.cells.arm, count * regression.noise), dtype=float),
+        np.asarray(noise, dtype=float),
+        np.sqrt(units * unexplained + (units * slopes) ** 2 * predicted) @ weights,
         regression.drift,
         np.asarray(constant, dtype=float),
     )

@@ -9,8 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from armwise.stats.inference import HasValue, Inference
+from armwise.stats.inference import Difference, HasValue
 from armwise.stats.moments import Floats
+from armwise.stats.quantiles import QuantileDifference
 from armwise.stats.resampling.percentile import Interval, Percentiles
 from armwise.stats.resampling.poisson import Resampler, quotients
 
@@ -23,7 +24,7 @@ _NOTABLE_WIDENING = 0.2
 
 @dataclass(frozen=True)
 class Bootstrap:
-    guard: Inference
+    guard: Difference | QuantileDifference
     treated_draws: Floats  # NaN where a resample has no value
     control_draws: Floats
 
@@ -40,8 +41,22 @@ class Bootstrap:
         return self.guard.estimate
 
     @cached_property
+    def _draws(self) -> Floats:
+        """Of the difference and of the control's value.
+
+        An arm is resampled at the covariates' mean over all arms, whose own error is added here.
+        """
+        noise = self.guard.covariate_noise
+        errors = np.sqrt([[noise.difference], [noise.control]])
+        correlation = np.clip(noise.covariance / errors.prod(), -1, 1) if errors.all() else 0.0
+        first, second = np.random.default_rng(0).standard_normal((2, len(self.control_draws)))
+        shared = np.array([first, correlation * first + np.sqrt(1 - correlation**2) * second])
+        own = np.array([self.treated_draws - self.control_draws, self.control_draws])
+        return np.asarray(own + errors * shared)
+
+    @cached_property
     def differences(self) -> Floats:
-        differences = self.treated_draws - self.control_draws
+        differences = self._draws[0]
         return differences[np.isfinite(differences)]
 
     @property
@@ -71,7 +86,7 @@ class Bootstrap:
         return bool(np.abs(added).max() > _NOTABLE_WIDENING * self.std_error)
 
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
-        lifts = quotients(self.treated_draws - self.control_draws, np.abs(self.control_draws))
+        lifts = quotients(self._draws[0], np.abs(self._draws[1]))
         lifts = lifts[np.isfinite(lifts)]
         least_low, least_high = self.guard.lift_interval(alpha)
         if len(lifts) < (1 - _MOST_FAILED) * len(self.treated_draws):

@@ -11,6 +11,7 @@ from armwise.stats.inference import ArmValue, Difference, NotEstimableError, sat
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap
 from armwise.stats.resampling.poisson import Resampler
+from armwise.stats.tails import UnseenUnits
 
 # A maximum has its own value in 63% of resamples, and the bootstrap is wrong for it.
 _MOST_ALIKE = 0.5
@@ -95,25 +96,39 @@ def statistic_bootstrap(
             skewness = float(np.mean(((thin - thin.mean()) / thin.std()) ** 3))
             skewness *= (1 - ratio**-2) / (1 + 1 / ratio) ** 1.5 * (1 if small == 0 else -1)
             pooled_error = math.sqrt(thin.var() + variances[large])
+    pulls = [arm.pulls() for arm in arms]
+    dfs = _df(arms[0].units, pulls[0]), _df(arms[1].units, pulls[1])
     guard = Difference(
         treated,
         control,
         estimate=treated.value - control.value,
-        df=satterthwaite(variances, (_df(arms[0]), _df(arms[1]))),
+        df=satterthwaite(variances, dfs),
         skewness=float(np.clip(skewness, -1, 1)),
         pooled_error=pooled_error,
+        unseen=_unseen(pulls, variances),
     )
     return Bootstrap(guard, *draws)
 
 
-def _df(arm: Resamplable) -> float:
+def _unseen(pulls: list[Floats], variances: tuple[float, float]) -> UnseenUnits:
+    """A statistic is nearly a mean, of its groups' pulls times their number."""
+    values = np.concatenate([len(own) * own for own in pulls])
+    if not values.any():
+        return UnseenUnits()
+    values /= np.abs(values).max()
+    skewness = float(np.mean(values**3) / np.mean(values**2) ** 1.5)
+    treated, control = (math.sqrt(len(x) * v) for x, v in zip(pulls, variances, strict=True))
+    return UnseenUnits(skewness, len(values), treated - control, control)
+
+
+def _df(units: int, pulls: Floats) -> float:
     """An error that rests on a few extreme units has only as many degrees of freedom."""
-    squares = arm.pulls() ** 2
+    squares = pulls**2
     if not squares.any():
-        return arm.units - 1
+        return units - 1
     shares = squares / squares.sum()
     beyond_normal = max(float(shares @ shares) - 3 / (len(shares) + 2), 0)
-    return 1 / (1 / (arm.units - 1) + beyond_normal / 2)
+    return 1 / (1 / (units - 1) + beyond_normal / 2)
 
 
 def _arm_value(arm: Resamplable, draws: Floats) -> ArmValue:
