@@ -127,7 +127,7 @@ def outcomes(tmp_path_factory):
         few.assign(at=times).to_csv(folder / f"{placeholder[:4]}.csv")
     commands = {}
     for name, (design, command, settings, _) in (ORDINARY | REFUSED).items():
-        usual = merged({"design": design} | COMMON, DESIGNS[design])
+        usual = merged({"design": design, "name": "test"} | COMMON, DESIGNS[design])
         (folder / f"{name}.toml").write_text(as_toml(merged(usual, settings)))
         commands[name] = [*command.split(), f"{name}.toml", "--json"]
     child = subprocess.run(

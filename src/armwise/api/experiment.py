@@ -25,11 +25,13 @@ def load(path: str | PathLike[str]) -> Experiment:
     refuse_addresses(path)
     file = Path(path).expanduser()
     settings = read_settings(file)
+    is_named = "name" in settings
+    settings.setdefault("name", file.stem)
     try:
-        experiment = Experiment(**{"name": file.stem} | settings)
+        experiment = Experiment(**settings)
     except ArmwiseError as error:
         raise ArmwiseError(*(f"In {quoted(file.name)}, {item}" for item in error.args)) from None
-    if "name" not in settings:
+    if not is_named:
         experiment.model_fields_set.remove("name")  # the stem is a title, and salts no draw
     experiment._folder = file.absolute().parent
     experiment._file = file.name, file.read_text("utf-8-sig")
