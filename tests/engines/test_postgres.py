@@ -118,7 +118,7 @@ def test_a_role_that_may_only_select_reads_enums_and_uuids(source):
         GRANT SELECT ON "Odd view" TO reader""",
     )
     view = {"postgres": address.replace("tester", "reader"), "table": 'public."Odd view"'}
-    expected = analyze(USERS.assign(id=USERS["user"] % 100), unit="id")
+    expected = analyze(USERS[["arm", "spend"]].assign(id=USERS["user"] % 100), unit="id")
     assert_agree(analyze(view, unit="id").to_dict(), expected.to_dict())
     assert "Have SELECT on it granted" in refusal(view | {"table": table})
 
