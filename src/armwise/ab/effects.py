@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from armwise.common.effects import blank_effect, compared, declined
+import numpy as np
+
+from armwise.common.effects import DEFAULT, blank_effect, compared, declined
 from armwise.data.summaries import Summary
 from armwise.results.records import Effect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.adjusted import adjusted
 from armwise.stats.classic import cuped, linearized, welch
-from armwise.stats.comparison import Comparison, plain_value
+from armwise.stats.comparison import Comparison, plain_value, require_values
 from armwise.stats.inference import NotEstimableError
+from armwise.stats.policies.contrasts import contrasts
+from armwise.stats.policies.fit import fit
+from armwise.stats.policies.regression import CONFOUNDED, confounded, is_confounded
+from armwise.stats.terms import has_small_strata, without_far_arms
 
 CONTROL = 0  # its position among the arms
 
@@ -31,7 +37,28 @@ def effects_on(
         sizes, values = list(map(cells.units, pair)), [plain_value(cells, at) for at in pair]
         effect = blank_effect(name, spec.metrics[name], arm, method, sizes, values)
         try:
-            effects.append(compared(effect, METHODS[method](summary, index), spec.analysis.alpha))
+            if method == DEFAULT and has_small_strata(cells, spec.data.strata, list(pair)):
+                found = _within_blocks(summary.with_blocks(spec.data.strata), index)
+            else:
+                found = METHODS[method](summary, index)
+            effects.append(compared(effect, found, spec.analysis.alpha))
         except NotEstimableError as error:
             effects.append(declined(effect, error))
     return effects
+
+
+def _within_blocks(summary: Summary, arm: int) -> Comparison:
+    """Strata too small for a fit in each arm, such as pairs, get a level that the arms share."""
+    require_values(summary.cells, arm, CONTROL)
+    cells = without_far_arms(summary.cells, [arm, CONTROL])
+    arms = [own for own in np.unique(cells.arm).tolist() if cells.units(own) > 1]
+    terms = np.eye(summary.cells.arm.max() + 1)[:, arms]
+    change = terms[arm] - terms[CONTROL]
+    model = fit(cells, terms, summary.skew_from)
+    if is_confounded(change, confounded(cells, terms)):
+        raise NotEstimableError(CONFOUNDED)
+    (found,) = contrasts(model, change[None], terms[CONTROL])
+    if found is None:
+        raise NotEstimableError("There is no estimate: the strata predict the metric exactly.")
+    plain = fit(cells.without_covariates(), terms).spread(change[None]).variance[0]
+    return Comparison(found, float(1 - found.variance / plain) if plain else None, model.dropped)

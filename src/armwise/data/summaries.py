@@ -29,6 +29,10 @@ class Summary:
     everyone: Cells  # with the units whose outcome is blank, for checks of the randomisation
     skew_from: Cells | None = None  # for a metric whose cells hold no third moments
 
+    def with_blocks(self, strata: Sequence[str]) -> "Summary":
+        skew_from = self.skew_from and self.skew_from.with_blocks(strata)
+        return Summary(self.cells.with_blocks(strata), self.everyone.with_blocks(strata), skew_from)
+
 
 @dataclass(frozen=True)
 class _Plan(Plan):

@@ -24,6 +24,7 @@ from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.policies.contrasts import contrasts
 from armwise.stats.policies.fit import Fit, fit
+from armwise.stats.policies.regression import CONFOUNDED, confounded, is_confounded
 
 ANY_POLICY = "any policy"
 _NO_NOISE = "There is no estimate: the model fits these arms exactly, so their noise is unknown."
@@ -32,7 +33,7 @@ _NO_NOISE = "There is no estimate: the model fits these arms exactly, so their n
 @dataclass(frozen=True)
 class Fitted:
     summaries: Mapping[str, Summary]
-    fits: Mapping[str, Fit]  # of the metrics that have an estimate
+    fits: Mapping[str, Fit]  # of the metrics that have an estimate of every policy
     effects: list[FactorEffect]
 
 
@@ -48,20 +49,28 @@ class _Question:
 
 def fit_all(population: Population, look: Look, terms: Terms) -> Fitted:
     summaries = summarize(population.units, list(population.shares), population.covariates)
+    strata = look.stated.data.strata
+    summaries = {name: summary.with_blocks(strata) for name, summary in summaries.items()}
     fits, effects, questions = {}, [], _questions(terms)
     for name, summary in summaries.items():
         blanks = [_blank(name, look, terms, summary, question) for question in questions]
         left_out = left_out_note(population.units, name, int(summary.cells.moments.count.sum()))
         try:
-            fits[name] = fit(summary.cells, terms.fitted, summary.skew_from)
+            model = fit(summary.cells, terms.fitted, summary.skew_from)
         except NotEstimableError as error:
             effects += [with_notes(declined(effect, error), left_out) for effect in blanks]
             continue
-        saved = _variance_removed(summary, fits[name], terms, questions)
+        lost = confounded(summary.cells, terms.fitted)
+        if len(lost) <= 1:
+            fits[name] = model
+        saved = _variance_removed(summary, model, terms, questions)
         for effect, question, share in zip(blanks, questions, saved, strict=True):
-            (found,) = contrasts(fits[name], question.change[None], question.against)
+            if is_confounded(question.change, lost):
+                effects.append(with_notes(effect, CONFOUNDED, left_out))
+                continue
+            (found,) = contrasts(model, question.change[None], question.against)
             if found:
-                comparison = Comparison(found, share, fits[name].dropped)
+                comparison = Comparison(found, share, model.dropped)
                 effect = compared(effect, comparison, look.spec.analysis.alpha)
             effects.append(with_notes(effect, None if found else _NO_NOISE, left_out))
     return Fitted(summaries, fits, effects)

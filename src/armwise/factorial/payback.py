@@ -17,6 +17,7 @@ from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.policies.contrasts import Contrast, Ratio, contrasts
 from armwise.stats.policies.fit import Fit, fit
+from armwise.stats.policies.regression import confounded
 from armwise.stats.policies.payback import periods, skewed_scores
 
 
@@ -74,12 +75,15 @@ def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:
         dict.fromkeys(outcomes, covariates),
     )
     fits: list[Fit | None] = []
-    for summary in summaries.values():
+    for plain in summaries.values():
+        summary = plain.with_blocks(spec.data.strata)
         try:
             fits.append(fit(summary.cells, terms.fitted, summary.skew_from, may_be_exact=True))
         except ConstantError:
             fits.append(None)
         except NotEstimableError:
+            return None
+        if len(confounded(summary.cells, terms.fitted)) > 1:
             return None
     cost_fit, margin_fit, both = fits
     days = spec.payback.days_of(spec.metrics[spec.payback.margin])

@@ -18,6 +18,7 @@ from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.policies.fit import Fit, fit
 from armwise.stats.policies.lack_of_fit import ArmValues, detectable_gap, explained_by, misfit
+from armwise.stats.policies.regression import confounded, is_confounded
 from armwise.text import joined, quoted
 
 _MOST_SUSPECTS = 3
@@ -30,6 +31,7 @@ class Tested:
     validation: Validation
     arms: list[int]  # those with a value
     values: ArmValues
+    rows: Floats  # their terms, and what the blocks absorb
 
 
 def validate(
@@ -107,18 +109,25 @@ def gaps_between(
 def _test(name: str, terms: Terms, summary: Summary, model: Fit, look: Look) -> Tested | None:
     cells = summary.cells
     arms = [arm for arm in np.unique(cells.arm).tolist() if cells.units(arm) > 1]
-    rows = terms.of_arms[arms]
-    if len(arms) <= np.linalg.matrix_rank(rows):
+    if len(arms) <= np.linalg.matrix_rank(terms.of_arms[arms]):
+        return None
+    each = np.eye(len(terms.arms))[:, arms]
+    # A contrast that is confounded with blocks says nothing for or against the model.
+    lost = confounded(cells, each)
+    rows = np.hstack([terms.of_arms[arms], lost.T])
+    if len(arms) <= np.linalg.matrix_rank(rows, 1e-8):
         return None
     try:
-        own = fit(cells, np.eye(len(terms.arms))[:, arms])
+        own = fit(cells, each)
     except NotEstimableError:
         return None
     values = ArmValues.of(own)
     test, settings, spread = misfit(values, rows), look.stated.analysis, own.covariance
+    predicted = terms.of_arms[arms] @ model.coefficients
     gaps = tuple(
         replace(gap, std_error=_error_of_gap(spread, one, other))
-        for one, other, gap in gaps_between(terms, arms, rows @ model.coefficients, values.value)
+        for one, other, gap in gaps_between(terms, arms, predicted, values.value)
+        if not is_confounded(each[arms[one]] - each[arms[other]], lost)
     )
     probes = np.flatnonzero(terms.held_out[arms]).tolist() or [len(arms) - 1]
     validation = Validation(
@@ -128,7 +137,7 @@ def _test(name: str, terms: Terms, summary: Summary, model: Fit, look: Look) -> 
         detectable_gap=detectable_gap(values, rows, probes[0], settings.alpha, settings.power),
         gaps=gaps,
     )
-    return Tested(validation, arms, values)
+    return Tested(validation, arms, values, rows)
 
 
 def _error_of_gap(covariance: Floats, one: int, other: int) -> float:
@@ -146,7 +155,7 @@ def _suspects(test: Tested, terms: Terms) -> list[str]:
     scores = {}
     for pair in pairs:
         extra = Model(tuple(model.levels[f] for f in pair), ((0, 1),)).matrix(runs[:, pair])
-        scores[pair] = explained_by(test.values, terms.of_arms[test.arms], extra)
+        scores[pair] = explained_by(test.values, test.rows, extra)
     best = min(scores.values(), default=0.0)
     # A pair whose p-value is within a factor of 20 of the best cannot be ruled out.
     likely = sorted((p for p in pairs if scores[p] < min(best + 3, -3)), key=lambda p: scores[p])

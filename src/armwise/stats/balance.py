@@ -73,7 +73,10 @@ def covariate_tests(cells: Cells) -> list[tuple[str, ChiSquared]]:
         for variable, name in enumerate(cells.numeric, FIRST_COVARIATE)
         if cells.overall.squares[0, variable]
     ]
-    tests += [
-        (item.name, independence(cells.level_counts(item.level))) for item in cells.categories
-    ]
+    for item in cells.categories:
+        counts = cells.level_counts(item.level)
+        if item.is_block:
+            # A block that lacks some arms is a design, and the estimates stay within blocks.
+            counts = counts[:, (counts[counts.any(axis=1)] > 0).all(axis=0)]
+        tests.append((item.name, independence(counts)))
     return [(name, test) for name, test in tests if test]

@@ -1,5 +1,6 @@
 """One metric's units, summarised in cells of units that are alike."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +25,7 @@ class Category:
     name: str
     level: Indices  # of each cell
     marks_blanks: bool = False
+    is_block: bool = False  # arms may be compared only within its levels, however small
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Cells:
         return replace(
             self, moments=self.moments.take(chosen), arm=self.arm[chosen], categories=categories
         )
+
+    def with_blocks(self, strata: Collection[str]) -> "Cells":
+        marked = (replace(item, is_block=item.name in strata) for item in self.categories)
+        return replace(self, categories=tuple(marked))
 
     def without_covariates(self) -> "Cells":
         moments, own = self.moments, slice(FIRST_COVARIATE)

@@ -3,6 +3,7 @@
 The choice never looks at the outcome, so it cannot favour a result.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ EXTREME = "a few extreme values dominate it, so correct or cap those"
 
 # Expected units of a level in the smaller arm, below which it counts as rare.
 _RARE = 10
+_MOST_MERGED = 0.2
 # An arm whose mean square is this many times a pair's says nothing about that pair's units.
 _FAR_ARM = 100
 
@@ -45,6 +47,14 @@ def without_rare_levels(cells: Cells, category: Category, pair: list[int]) -> Ca
         rare[np.argmax(totals * ~rare)] = True
     target = np.where(rare, np.argmax(rare), np.arange(len(rare)))
     return replace(category, level=numbered(target[category.level]))
+
+
+def has_small_strata(cells: Cells, strata: Collection[str], pair: list[int]) -> bool:
+    """Whether many of a pair's units are in strata that `without_rare_levels` would merge."""
+    if not all(map(cells.units, pair)):
+        return False
+    counts = (cells.level_counts(x.level)[pair] for x in cells.categories if x.name in strata)
+    return any(own[:, own.min(axis=0) < 2].sum() > _MOST_MERGED * own.sum() for own in counts)
 
 
 def extreme_covariates(cells: Cells, pair: list[int]) -> list[str]:

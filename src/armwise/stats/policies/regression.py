@@ -18,6 +18,11 @@ from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices, numbered
 from armwise.stats.terms import REDUNDANT, TOO_THIN
 
+CONFOUNDED = (
+    "There is no estimate: this effect is confounded with data.strata, since it never varies "
+    "within one. Launch its arms side by side in the same strata."
+)
+
 _RARE, _UNITS_PER_COLUMN, _FULL_LEVERAGE = 5, 4, 0.999
 
 
@@ -36,7 +41,9 @@ class Regression:
         if not len(cells.arm):
             raise NotEstimableError("There is no estimate: no unit has a value.")
         terms = terms[: cells.arm.max() + 1]
-        categories = [_without_rare_levels(cells, item) for item in cells.categories]
+        blocks = [item for item in cells.categories if item.is_block]
+        others = [_without_rare_levels(cells, x) for x in cells.categories if not x.is_block]
+        categories, names = [*blocks, *others], [item.name for item in blocks]
         design = Design.of(cells, (Category("", cells.arm), *categories))
         plain = cls(cells, terms, design, np.zeros(0, dtype=np.intp), ())
         plain.require_errors()
@@ -46,9 +53,9 @@ class Regression:
         columns = columns[independent((basis.T @ design.products @ basis)[None])[terms.shape[1] :]]
         room, dropped = design.units / _UNITS_PER_COLUMN - terms.shape[1], []
         kept: list[int] = []
-        for name in cells.covariates:
+        for name in dict.fromkeys([*names, *cells.covariates]):
             own = [column for column in columns if design.owners[column] == name]
-            if own and len(kept) + len(own) <= room:
+            if own and (name in names or len(kept) + len(own) <= room):
                 kept += own
             else:
                 dropped.append((name, TOO_THIN if own else REDUNDANT))
@@ -201,6 +208,31 @@ class Regression:
         level = (moments.mean[:, :2] * slopes[:, :2]).sum(axis=1) - design.means(prediction)
         spread = np.einsum("gij,gi,gj->g", moments.cross, slopes, slopes)
         return level, slopes, np.maximum(spread, 0)
+
+
+def confounded(cells: Cells, terms: Floats) -> Floats:
+    """(directions, terms): the changes of coefficients that the blocks' levels would absorb.
+
+    A combination of the coefficients can be estimated only if it is orthogonal to them all.
+    The overall level is always such a direction, so more than one means that an effect is lost.
+    """
+    if not any(item.is_block for item in cells.categories):
+        return np.zeros((0, terms.shape[1]))
+    cells = cells.take(terms.any(axis=1)[cells.arm])
+    blocks = [item for item in cells.categories if item.is_block]
+    design = Design.of(cells, (Category("", cells.arm), *blocks))
+    terms, first = terms[: cells.arm.max() + 1], design.intercept + 1
+    of_arms, of_blocks = slice(first, first + len(terms)), slice(first + len(terms), None)
+    products = design.products
+    shared = products[of_blocks, of_arms] @ terms
+    whole = terms.T @ products[of_arms, of_arms] @ terms
+    within = whole - shared.T @ np.linalg.lstsq(products[of_blocks, of_blocks], shared)[0]
+    sizes, directions = np.linalg.eigh(within)
+    return np.asarray(directions[:, sizes < 1e-11 * np.trace(whole)].T)
+
+
+def is_confounded(change: Floats, directions: Floats) -> bool:
+    return bool(np.abs(directions @ change).max(initial=0) > 1e-6)
 
 
 def _without_rare_levels(cells: Cells, category: Category) -> Category:
