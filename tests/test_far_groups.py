@@ -13,6 +13,7 @@ from armwise.data.reduce import Request, Variable, reduce_to_moments
 from armwise.data.sql import column, number, when
 from armwise.stats.samples import Reducer, Sample
 
+from support.markets import deliveries, switchback
 from support.tables import analyze, effect, same_figures, shoppers
 
 USERS = shoppers(900, arms=("control", "new", "third"))
@@ -42,6 +43,23 @@ def test_a_far_arm_keeps_its_own_variance():
     users = USERS.assign(spend=USERS.spend + 1e11 * (USERS.arm == "new"))
     metric = armwise.mean("spend", covariates=["before"])
     same_figures(of_new(users, metric), of_new(USERS, metric), 1e-6, ["std_error"])
+
+
+@pytest.mark.parametrize("name", ["spend", "before"])
+def test_a_far_stratum_changes_nothing(name):
+    users, metric = shoppers(300), armwise.mean("spend", covariates=["before"])
+    far = users.assign(**{name: users[name] + 1e9 * (users.country == "DE")})
+    got, expected = (effect(table, metric, strata=["country"]) for table in (far, users))
+    same_figures(got, expected, 1e-6, ERRORS)
+
+
+def test_a_placeholder_in_a_third_arms_window_leaves_the_others_alone():
+    rows = deliveries(arms=("control", "new", "third"))
+    broken = rows.assign(
+        minutes=rows.minutes.mask(rows.index == rows.arm.eq("third").argmax(), 1e9)
+    )
+    got, expected = (switchback().analyze(x, method="cluster").effects[0] for x in (broken, rows))
+    same_figures(got, expected, 1e-6, ERRORS)
 
 
 @pytest.mark.parametrize("level", [0, 1e9])

@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 import armwise
-from armwise.common import outliers
+from armwise.data import extremes
 
 from support.tables import analyze, check, same_figures, shoppers
 
@@ -60,16 +60,16 @@ def test_a_parquet_footer_hides_neither_nan_nor_infinity(tmp_path, writer):
 def test_outliers_are_scanned_for_only_where_the_ranges_allow_one(
     monkeypatch, metric, value, status
 ):
-    rng, scanned, scan = np.random.default_rng(0), [], outliers.extreme_units
+    rng, scanned, scan = np.random.default_rng(0), [], extremes._extremes
     users = shoppers(2_000).assign(
         spend=rng.uniform(10, 20, 2_000), orders=rng.integers(1, 4, 2_000)
     )
     users.loc[0, "spend"] = value
 
-    def noted(units, outcomes):
-        scanned.extend(outcomes)
-        return scan(units, outcomes)
+    def noted(*arguments):
+        scanned.append(arguments)
+        return scan(*arguments)
 
-    monkeypatch.setattr(outliers, "extreme_units", noted)
+    monkeypatch.setattr(extremes, "_extremes", noted)
     assert check(analyze(users, metric), "outliers").status == status
     assert bool(scanned) == (status == "warn")

@@ -1,5 +1,7 @@
 """Caps against NumPy, and the check for extreme units."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,6 +95,44 @@ def test_one_unit_holds_most_of_the_variance():
     values = alike()
     values[0] = 3_000
     assert "less variance" in outlier_check(values).message
+
+
+def with_share(values, at, share):
+    """The unit `at` holds about this share of the squares of all `values`."""
+    values[at] = values.mean() + np.sqrt(share / (1 - share) * len(values) * values.var())
+    return values
+
+
+@pytest.mark.parametrize(("share", "status"), [(0.72, "warn"), (0.55, "warn"), (0.35, "pass")])
+def test_the_check_states_the_share_that_it_measured(share, status):
+    found = outlier_check(with_share(alike(), 0, share))
+    assert found.status == status
+    stated = re.search(r"Without 1 extreme unit, m has ([\d.]+)% less variance", found.message)
+    assert float(stated[1]) == pytest.approx(100 * share, abs=1)
+
+
+def test_a_unit_is_judged_against_its_own_arm():
+    y = np.random.default_rng(0).normal(size=5_000)
+    new = np.arange(5_000) < 100
+    y[0] = 17  # 72% of the estimate's variance, but 5% of all squares
+    table = pd.DataFrame({"arm": np.where(new, "new", "control"), "y": y + 1e4 * new})
+    assert check(analyze(table, armwise.mean("y")), "outliers").status == "warn"
+
+
+def test_a_unit_that_is_extreme_only_given_its_covariate():
+    x, noise = np.random.default_rng(0).normal(size=(2, 1_000))
+    x[0] = 0
+    y = 100 * x + with_share(noise, 0, 0.72)
+    table = pd.DataFrame({"arm": np.resize(["control", "new"], 1_000), "x": x, "y": y})
+    assert check(analyze(table, armwise.mean("y", covariates=["x"])), "outliers").status == "warn"
+
+
+def test_a_window_that_is_extreme_only_for_its_region():
+    rows = deliveries(rate=200)
+    rows["minutes"] += 300 * (rows.region == rows.region.iloc[0])
+    assert check(switchback(armwise.mean("minutes")).analyze(rows), "outliers").status == "pass"
+    rows.loc[rows.index[500], "minutes"] += 80_000
+    assert check(switchback(armwise.mean("minutes")).analyze(rows), "outliers").status == "warn"
 
 
 def test_rare_conversions_and_results_on_the_edge_are_no_outliers():

@@ -6,16 +6,21 @@ from dataclasses import replace
 from sqlglot import exp
 
 from armwise.common.units import Population
-from armwise.data.extremes import cannot_be_extreme, extreme_units
+from armwise.data.extremes import extreme_units
 from armwise.data.summaries import Summary
 from armwise.results.figures import percent
 from armwise.results.records import Check, Effect
 from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.extremes import HANDFUL, NOTABLE, REFERENCE
 from armwise.text import counted
 
-_MOST = 0.75  # of the variance, at which a few units double the interval's width
+# Of an estimate's variance. Ordinary long tails often give half to several units, seldom to one.
+_MOST_FOR_ONE, _MOST_FOR_SEVERAL = 0.5, 2 / 3
 # A finding that changes with a move of fewer standard errors was on the edge anyway.
 _DECISIVE_MOVE = 1.0
+_NONE_FOUND = (
+    f"No set of up to {HANDFUL} outlying units holds {NOTABLE:.0%} of a metric's variance."
+)
 _CLEAR = ("better", "worse", "within_margin")
 
 
@@ -37,15 +42,14 @@ def few_units_decide(
         for name, outcome in units.outcomes.items()
         if name in estimated and not spec.metrics[name].any
     }
-    if not outcomes:
+    if not outcomes or sum(units.per_arm.values()) < REFERENCE:
         return None
-    doubtful = {
-        name: outcome
+    cells = {name: summary.cells for name, summary in summaries.items()}
+    extremes = {
+        name: found
         for name, outcome in outcomes.items()
-        if name not in summaries
-        or not cannot_be_extreme(population.rows, outcome, summaries[name].cells)
+        if (found := extreme_units(population.rows, units, outcome, cells.get(name)))
     }
-    extremes = extreme_units(units, doubtful)
     # Every metric stays, so that p-values are corrected for the same number of tests.
     trimmed = {
         name: outcomes[name].only(exp.not_(found.condition)) for name, found in extremes.items()
@@ -64,13 +68,22 @@ def outliers_check(
 ) -> Check:
     """`counts` has the extreme units of each metric that has any."""
     problems: dict[str, str] = {}
+    shares: list[tuple[float, str]] = []
     for effect, without in zip(effects, without_them(), strict=True) if counts else ():
         name = effect.metric
-        if name in counts and (what := _change(effect, without)):
-            few = counted(counts[name], "extreme unit")
-            problems.setdefault(name, f"Without {few}, {name} {what}.")
+        if name not in counts or effect.estimate is None or not effect.std_error:
+            continue
+        few = f"Without {counted(counts[name], 'extreme unit')}, {name}"
+        share = max(1 - ((without.std_error or 0) / effect.std_error) ** 2, 0)
+        less = f"{few} has {percent(share)} less variance"
+        if change := _change(effect, without):
+            problems.setdefault(name, f"{few} {change}.")
+        elif share > (_MOST_FOR_ONE if counts[name] == 1 else _MOST_FOR_SEVERAL):
+            problems.setdefault(name, f"{less}.")
+        edge = "" if effect.finding == without.finding else " A finding on the edge changes."
+        shares.append((share + bool(edge), f"{less}.{edge or ' No finding changes.'}"))
     if not problems:
-        return Check("outliers", "pass", "No result rests on a handful of extreme units.")
+        return Check("outliers", "pass", max(shares)[1] if shares else _NONE_FOUND)
     uncapped = any(spec.metrics[name].cap is None for name in problems)
     remedy = "set cap = 0.99 on the metric" if uncapped else "lower the metric's cap"
     advice = "Look for bots and mistaken values" + f", or {remedy}" * can_cap
@@ -79,8 +92,8 @@ def outliers_check(
 
 
 def _change(effect: Effect, without: Effect) -> str | None:
-    if effect.estimate is None or not effect.std_error:
-        return None
+    assert effect.estimate is not None
+    assert effect.std_error
     if without.estimate is None or not without.std_error:
         return "has no estimate"
     move = abs(effect.estimate / effect.std_error - without.estimate / without.std_error)
@@ -90,5 +103,4 @@ def _change(effect: Effect, without: Effect) -> str | None:
         if without.finding == "within_margin":
             return "stays within its margin"
         return f"is clearly {without.finding}"
-    share = 1 - (without.std_error / effect.std_error) ** 2
-    return f"has {percent(share)} less variance" if share > _MOST else None
+    return None

@@ -87,12 +87,15 @@ def summarize(
         if (keys := _keys_of_heavy_units(plan, cells[name], units.arm, arms))
     }
     cells |= cells_of(finer, scan(finer))
+    cells = {name: own.with_levels_aligned() for name, own in cells.items()}
     narrow = {
         name: _narrowed(plan, cells[name])
         for name, plan in plans.items()
         if cells[name].moments.third is None and len(cells[name].arm)
     }
-    skew_from = cells_of(narrow, scan(narrow))
+    skew_from = {
+        name: own.with_levels_aligned() for name, own in cells_of(narrow, scan(narrow)).items()
+    }
     return {
         name: Summary(cells[name], plan.cells(groups[name], arms, True), skew_from.get(name))
         for name, plan in plans.items()

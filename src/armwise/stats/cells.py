@@ -85,6 +85,22 @@ class Cells:
         np.add.at(counts, (self.arm, level), self.moments.count)
         return counts
 
+    def with_levels_aligned(self) -> "Cells":
+        """With a covariate centred within levels that lie far apart in it.
+
+        The fit is the same, but the covariate would otherwise pass for a copy of the levels.
+        """
+        if not (self.numeric and self.categories and len(self.arm)):
+            return self
+        moments = self.moments
+        for item in self.categories:
+            levels = replace(moments, third=None).pool(item.level)
+            within = levels.squares.sum(axis=0)
+            far = (within > 0) & (FAR**2 * within < levels.pool().squares[0])
+            far[:FIRST_COVARIATE] = False
+            moments = replace(moments, mean=moments.mean - levels.mean[item.level] * far)
+        return replace(self, moments=moments)
+
     def with_blanks_filled(self, covariate: int, blank: Mask) -> "Cells":
         """Give the `blank` cells the overall mean of a numeric covariate, and an indicator."""
         variable = FIRST_COVARIATE + covariate

@@ -154,10 +154,10 @@ class Reducer:
             own, side = values[units[near]], arm[near]
             heavy[near] |= (own < low[side, at]) | (own > high[side, at])
         if not heavy.any():
-            return cells
+            return cells.with_levels_aligned()
         key = key.copy()
         key[heavy] = key.max() + 1 + np.arange(heavy.sum())
-        return self._grouped(units, arm, weights, key)
+        return self._grouped(units, arm, weights, key).with_levels_aligned()
 
     def skew_from(
         self, cells: Cells, units: Indices, arm: Indices, copies: Indices | None = None

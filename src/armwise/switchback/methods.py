@@ -115,7 +115,7 @@ class Methods:
         }
         # Where the arms and covariates explain everything, what is left is rounding error.
         means = runs.means(panel)
-        rounding = np.sqrt(ROUNDING * (means**2).sum(axis=1)) / means.shape[1]
+        rounding = ROUNDING * np.linalg.norm(means, axis=1) / means.shape[1]
         return [
             replace(fit, std_error=np.where(fit.std_error > rounding, fit.std_error, np.nan))
             for fit in methods[method]()

@@ -21,18 +21,22 @@ def few_windows_decide(
     redo: Callable[[Trial], Sequence[Effect]],
 ) -> Check | None:
     """`redo` gives the corrected effects of another trial, in the order of `effects`."""
-    if not fitted:
+    if not fitted or np.count_nonzero(trial.observed.rows) < REFERENCE:
         return None
     metrics, counts = dict(trial.observed.metrics), {}
     for name, methods in fitted.items():
-        # An empty window has no rows to leave out.
-        distance = np.abs(methods.measure.total) * (trial.observed.rows > 0)
-        furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
-        # Rare conversions are far from the mean, so a window must be far beyond a single one.
-        largest = np.maximum(distance[furthest], metrics[name].is_binary)
-        if few := count_extreme(largest, distance @ distance, int((distance > 0).sum())):
-            counts[name] = few
-            metrics[name] = metrics[name].only(~np.isin(np.arange(len(distance)), furthest[:few]))
+        # A window may stand out only against what the other windows predict for it.
+        for totals in (methods.measure.total, methods.default.unexplained):
+            # An empty window has no rows to leave out.
+            distance = np.abs(totals) * (trial.observed.rows > 0)
+            furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
+            # Rare conversions are far from the mean, so a window must be far beyond a single one.
+            largest = np.maximum(distance[furthest], metrics[name].is_binary)
+            if few := count_extreme(largest, distance @ distance, int((distance > 0).sum())):
+                counts[name] = few
+                kept = ~np.isin(np.arange(len(distance)), furthest[:few])
+                metrics[name] = metrics[name].only(kept)
+                break
     fewer = replace(trial, observed=replace(trial.observed, metrics=metrics))
     # A cap is on rows, and so does nothing for a count of them or for ones and zeros.
     can_cap = not any(spec.metrics[name].count or metrics[name].is_binary for name in counts)

@@ -90,6 +90,11 @@ class DesignBased:
         """Both together, which is what a launch brings."""
         return self._estimates(self._solve(runs, self._unhinted, True), 1, 1, seed)
 
+    @property
+    def unexplained(self) -> Floats:
+        """What the other units and the covariates leave of each unit's total."""
+        return np.asarray(self._sharpest(self._measure.total[None])[0])
+
     @cached_property
     def _sharpest(self) -> Residuals:
         return self._residuals(hints=True)
