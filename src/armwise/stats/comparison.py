@@ -28,7 +28,7 @@ def plain_value(cells: Cells, arm: int) -> float | None:
     if not cells.units(arm):
         return None
     numerator, denominator = cells.by_arm.mean[arm, [NUMERATOR, DENOMINATOR]]
-    typical = np.sqrt(cells.overall.squares[0, DENOMINATOR] / cells.overall.count[0])
+    typical = np.sqrt(cells.by_arm.squares[arm, DENOMINATOR] / cells.by_arm.count[arm])
     if abs(denominator) <= ROUNDING * typical:
         return None
     return restored(float(numerator / denominator), cells.offset)
@@ -51,12 +51,16 @@ def require_values(cells: Cells, arm: int, control: int) -> None:
 def is_rounding(squares: float, design: Design, ratio: float, offset: float) -> bool:
     """Whether a residual sum of squares is no more than the arithmetic's own error."""
     products = design.products
-    parts = products[NUMERATOR, NUMERATOR] + ratio**2 * products[DENOMINATOR, DENOMINATOR]
+    within, whole = (
+        sums[NUMERATOR, NUMERATOR] + ratio**2 * sums[DENOMINATOR, DENOMINATOR]
+        for sums in (design.moments.cross.sum(axis=0), products)
+    )
     denominator = np.sqrt(
         design.centre[DENOMINATOR] ** 2 + products[DENOMINATOR, DENOMINATOR] / design.units
     )
     size = (abs(ratio) + abs(offset)) * denominator
-    return bool(squares <= ROUNDING * parts + rounding_squares(design.units, size))
+    # Between cells, residuals are taken before they are squared, which keeps twice the digits.
+    return bool(squares <= ROUNDING * within + 1e-22 * whole + rounding_squares(design.units, size))
 
 
 def no_variation(treated: float, control: float, adjusted: bool) -> NotEstimableError:
