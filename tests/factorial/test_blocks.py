@@ -33,7 +33,7 @@ def analyze(table):
     return armwise.Experiment(
         design="factorial",
         data={"strata": ["block"]},
-        factors=dict.fromkeys("NPK", ["0", "1"]),
+        factors={key: ["0", "1"] for key in "NPK"},
         metrics={"m": armwise.mean("y")},
     ).analyze(table)
 

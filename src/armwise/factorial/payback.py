@@ -17,8 +17,8 @@ from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.policies.contrasts import Contrast, Ratio, contrasts
 from armwise.stats.policies.fit import Fit, fit
-from armwise.stats.policies.regression import confounded
 from armwise.stats.policies.payback import periods, skewed_scores
+from armwise.stats.policies.regression import confounded
 
 
 @dataclass(frozen=True)
