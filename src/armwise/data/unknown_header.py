@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from armwise.data.files import PARQUET, paths_of
+from armwise.data.globs import PARQUET, paths_of
 from armwise.data.header import column_names
 from armwise.errors import ArmwiseError
 from armwise.text import quoted

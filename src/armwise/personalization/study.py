@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from armwise.common.closer_look import of_tables
 from armwise.common.enrolment import enrolment_of, steady_split
+from armwise.common.events import require_closed_windows
 from armwise.common.factors import PolicyArm
 from armwise.common.inputs import Inputs
 from armwise.common.look import Look
@@ -65,6 +67,7 @@ def read_study(inputs: Inputs, metric: str) -> Study:
             'features = ["...", "..."] to columns that describe a unit before the test.'
         )
     with open_experiment(inputs) as opened:
+        require_closed_windows(opened.notes)
         population = opened if opened.launched else _in_order_of_data(opened, metric)
         units, notes = population.units, list(population.notes)
         if spec.payback:
@@ -95,7 +98,7 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         checks = (
             multiple_arms(units.crossing, size, has_unit=spec.data.unit is not None),
             steady_split(enrolments, _STATE_PHASES),
-            *population.checks,
+            *of_tables(spec, population),
         )
 
     controls = features_in(
