@@ -112,6 +112,13 @@ REFUSALS = (
         lambda spec, metric: metric.missing == "drop" and not metric.columns,
     ),
     Refusal(
+        "metrics.*.of",
+        _ALL,
+        "load",
+        "{key} names the columns of your own statistic, but the metric has none. Remove it.",
+        lambda spec, metric: not metric.statistic,
+    ),
+    Refusal(
         "metrics.*.count",
         (_AB, _FACTORIAL),
         "rows",
