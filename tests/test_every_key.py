@@ -31,9 +31,9 @@ ROWS = ROWS.assign(
     written=ROWS["at"].map(lambda at: f"{at.day % 12 + 1:02}/05/2026 {at:%H:%M}"),
     **{factor: _rng.choice(["lo", "hi"], _size) for factor in "abc"},
 )
-# Factor a costs and pays, and one policy is not launched.
-ROWS[["minutes", "distance"]] += np.outer(ROWS.a == "hi", [5, 2])
+# Every factor costs and pays, and the best policy is not launched.
 ROWS.loc[(ROWS.a == "hi") & (ROWS.b == "hi"), "c"] = "lo"
+ROWS[["minutes", "distance"]] += np.outer((ROWS[list("abc")] == "hi").sum(axis=1), [5, 2])
 DAY_3 = START + timedelta(days=3)
 EVENTS = {"events.e.source": "rows.parquet", "events.e.time": "later", "metrics.m.events": "e"}
 LAYER = {"assignment.layer": "top", "assignment.slice": [0, 0.5]}
@@ -111,7 +111,7 @@ CASES = {
     "switchback.days": Case(9),
     "switchback.regions": Case(["r1", "r2"]),
     "switchback.balance": Case("window"),
-    "switchback.together": Case(True, "assign plan"),
+    "switchback.together": Case(True, "assign plan", STATED),
     "switchback.burn_in": Case("1h"),
     "switchback.burn_out": Case("1h"),
     "switchback.schedule": Case("other_schedule.csv"),
@@ -135,7 +135,7 @@ CASES = {
     "payback.limit": Case(0.01, given=PAYBACK),
     "personalization.features": Case(["grade"], "policy analyze", FEATURES),
     "personalization.metric": Case(
-        "c", "policy analyze", FEATURES | COST | {"personalization.metric": "m"}
+        "c", "policy analyze", FEATURES | {"metrics.c.sum": "grade", "personalization.metric": "m"}
     ),
     "personalization.models": Case(["knn"], "policy analyze", FEATURES),
     "personalization.unlaunched": Case(True, "policy analyze", FEATURES),

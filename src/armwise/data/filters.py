@@ -35,7 +35,7 @@ from armwise.data.sql import (
 )
 from armwise.data.times import Times, as_times
 from armwise.errors import ArmwiseError
-from armwise.spec.experiment import Data, DecimalMark
+from armwise.spec.experiment import Data
 from armwise.spec.filters import Condition, Value
 from armwise.spec.metric import Metric
 from armwise.text import composed, folded, listed, quoted
@@ -107,12 +107,6 @@ def _chosen(
 
 def _not_applied(column: str, key: str, why: str) -> str:
     return f"{_KEY}.{column} is not applied to {key}, which {why}."
-
-
-def filters_of(
-    source: Source, metrics: Mapping[str, Metric], decimal: DecimalMark | None
-) -> tuple[dict[str, Expr], list[str]]:
-    return metric_filters(source, metrics, Data(decimal=decimal))
 
 
 def metric_filters(

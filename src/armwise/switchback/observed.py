@@ -90,9 +90,8 @@ class Observed:
             {name: item.only(units) for name, item in each.items()}
             for each in (self.metrics, self.predictors)
         )
-        changes = {"rows": self.rows * units, "logged": self.logged * units[:, None]}
-        active = self.active & units
-        return replace(self, active=active, metrics=metrics, predictors=predictors, **changes)
+        kept = replace(self, rows=self.rows * units, logged=self.logged * units[:, None])
+        return replace(kept, active=self.active & units, metrics=metrics, predictors=predictors)
 
     def without_outages(self, spec: ExperimentSpec) -> "Observed":
         """Without the windows that lie mostly in planning.outages, whose rows are unknown."""

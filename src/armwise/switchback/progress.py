@@ -83,7 +83,7 @@ def _usual_rows(hours: Activity, starts: Floats, end: float, grid: Grid) -> Floa
     total, tick = np.cumsum(hours.rows), 1e-3
     times = np.column_stack([hours.first - tick, hours.last]).ravel()
     so_far = np.column_stack([total - hours.rows, total]).ravel()
-    usual = total[-1] * (end - starts) / max(hours.end - hours.first[0], HOUR)
+    usual: Floats = total[-1] * (end - starts) / max(hours.end - hours.first[0], HOUR)
     if end - hours.end > WEEK * DAY:
         return usual
     closing = datetime.fromtimestamp(end, grid.origin.tzinfo)
@@ -93,8 +93,8 @@ def _usual_rows(hours: Activity, starts: Floats, end: float, grid: Grid) -> Floa
         begins = ends - (end - starts)
         rows = np.interp(ends - tick, times, so_far) - np.interp(begins, times, so_far)
         known = (begins >= hours.first[0] - tick) & (ends <= starts + tick)
-        medians = np.ma.median(np.ma.masked_array(rows, ~known), axis=0)
-        usual = np.where(known.any(axis=0), np.ma.getdata(medians), usual)
+        if (some := known.any(axis=0)).any():
+            usual[some] = np.nanmedian(np.where(known, rows, np.nan)[:, some], axis=0)
     return usual
 
 
