@@ -56,7 +56,7 @@ class Bootstrap:
 
     @cached_property
     def differences(self) -> Floats:
-        differences = self._draws[0]
+        differences: Floats = self._draws[0]
         return differences[np.isfinite(differences)]
 
     @property
