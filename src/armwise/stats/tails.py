@@ -68,7 +68,8 @@ class UnseenUnits:
 
     def lift(self, bound: float, control: float, alpha: float) -> float:
         """A lift, had both arms held them. That of an effect that multiplies stays as it is."""
-        weight = self._weight(alpha)
+        # With two standard errors of the deviations, as in `widened`.
+        weight = self._weight(alpha) * (1 + abs(self.outcome_skewness) / math.sqrt(self.units))
         change = math.copysign(1, bound) * weight * self.deviation / abs(control)
         growth = max(weight * self.control_deviation / control, 0)
         return (bound + math.copysign(min(max(change, 0), abs(bound)), bound)) / (1 + growth)
