@@ -31,6 +31,14 @@ def test_a_placeholder_in_a_third_arm_leaves_the_others_alone(metric, value):
     same_figures(of_new(users, metric), effect(USERS[USERS.arm != "third"], metric), names=ERRORS)
 
 
+def test_a_third_arms_placeholder_moves_neither_the_adjustment_nor_the_interval():
+    users = USERS.assign(spend=USERS.spend.mask(USERS.index == 2, 999_999_999))
+    metric = armwise.mean("spend", covariates=["before"])
+    same_figures(of_new(users, metric), of_new(USERS, metric))
+    pair = USERS[USERS.arm != "third"]
+    same_figures(of_new(users, metric, method="cuped"), effect(pair, metric, method="cuped"))
+
+
 def test_a_far_arm_that_fills_the_first_rows_leaves_the_others_alone():
     third = pd.DataFrame({"arm": "third", "spend": 1e17 + 64 * np.arange(12_000)})
     pair = USERS.loc[USERS.arm != "third", ["arm", "spend"]]

@@ -9,6 +9,7 @@ from armwise.data.summaries import Summary
 from armwise.results.records import Effect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.adjusted import adjusted
+from armwise.stats.cells import Cells
 from armwise.stats.classic import cuped, linearized, welch
 from armwise.stats.comparison import Comparison, plain_value, require_values
 from armwise.stats.inference import NotEstimableError
@@ -22,7 +23,7 @@ CONTROL = 0  # its position among the arms
 METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
     "adjusted": lambda summary, arm: adjusted(summary.cells, arm, CONTROL, summary.skew_from),
     "welch": lambda summary, arm: welch(summary.cells, arm, CONTROL),
-    "cuped": lambda summary, arm: cuped(summary.cells, arm, CONTROL),
+    "cuped": lambda summary, arm: cuped(_pooled_with(summary, arm), arm, CONTROL),
     "linearized": lambda summary, arm: linearized(summary.cells, arm, CONTROL),
 }
 WITHOUT_COVARIATES = ("welch", "linearized")
@@ -47,10 +48,15 @@ def effects_on(
     return effects
 
 
+def _pooled_with(summary: Summary, arm: int) -> Cells:
+    """The arms whose outcomes may share slopes with this one and the control."""
+    require_values(summary.cells, arm, CONTROL)
+    return without_far_arms(summary.cells, [arm, CONTROL], in_outcome=True)
+
+
 def _within_blocks(summary: Summary, arm: int) -> Comparison:
     """Strata too small for a fit in each arm, such as pairs, get a level that the arms share."""
-    require_values(summary.cells, arm, CONTROL)
-    cells = without_far_arms(summary.cells, [arm, CONTROL])
+    cells = _pooled_with(summary, arm)
     arms = [own for own in np.unique(cells.arm).tolist() if cells.units(own) > 1]
     terms = np.eye(summary.cells.arm.max() + 1)[:, arms]
     change = terms[arm] - terms[CONTROL]

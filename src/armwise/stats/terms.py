@@ -23,13 +23,14 @@ _MOST_MERGED = 0.2
 _FAR_ARM = 100
 
 
-def without_far_arms(cells: Cells, pair: list[int]) -> Cells:
-    """Without the other arms that lie far from a pair, in the outcome or in a covariate."""
+def without_far_arms(cells: Cells, pair: list[int], in_outcome: bool = False) -> Cells:
+    """Without the other arms that lie far from a pair in a covariate, or also `in_outcome`."""
     arms = cells.by_arm
     own = arms.take(np.array(pair)).pool()
     variance = own.squares / own.count
     square = arms.squares / np.maximum(arms.count, 1)[:, None] + (arms.mean - own.mean) ** 2
-    far = ((square > _FAR_ARM * variance) & (variance > 0)).any(axis=1) & (arms.count > 0)
+    beyond = (square > _FAR_ARM * variance) & (variance > 0)
+    far = beyond[:, 0 if in_outcome else FIRST_COVARIATE :].any(axis=1) & (arms.count > 0)
     far[pair] = False
     return cells.take(~far[cells.arm]) if far.any() else cells
 
