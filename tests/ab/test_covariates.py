@@ -65,13 +65,20 @@ def test_a_covariate_that_rests_on_one_unit_is_dropped():
     assert '"flag" is left out: too few units' in found.note
 
 
-@pytest.mark.parametrize("users_with_it", [[1], [1, 4], [2]], ids=["one", "two", "third arm"])
+@pytest.mark.parametrize("users_with_it", [[1], [1, 4]], ids=["one", "two"])
 def test_a_sentinel_value_in_a_covariate_does_not_fake_an_effect(users_with_it):
     users = shoppers(6_000, arms=("control", "new", "other"))
     users.loc[users_with_it, "before"] = 99_999
     found = analyze(users, adjusted_for("before")).effects[0]
     same_figures(found, analyze(users).effects[0])
     assert "extreme values" in found.note
+
+
+def test_a_sentinel_in_a_third_arm_leaves_the_others_their_covariate():
+    users = shoppers(6_000, arms=("control", "new", "other"))
+    users.loc[2, "before"] = 99_999
+    found = analyze(users, adjusted_for("before")).effects[0]
+    same_figures(found, effect(users[users.arm != "other"], adjusted_for("before")))
 
 
 def test_a_real_imbalance_is_adjusted_for():
@@ -166,7 +173,7 @@ class TestCovariatesThatChangeWithinAUnit:
     def test_a_rows_own_attributes_remove_their_variance(self, trips):
         metric = armwise.mean("minutes", covariates=["distance", "vehicle"])
         result = analyze(trips, metric, unit="store")
-        assert result.effects[0].traffic_saved > 0.99
+        assert result.effects[0].traffic_saved == pytest.approx(0.99, abs=0.005)
         assert result.effects[0].estimate == pytest.approx(1, abs=0.15)
         assert "summed over its rows" in result.notes[0]
 

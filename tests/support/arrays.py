@@ -4,7 +4,7 @@ ab/test_calibration.py shows that this gives what the engine gives.
 """
 
 from dataclasses import dataclass, field
-from itertools import combinations_with_replacement, permutations
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -24,19 +24,16 @@ class Sample:
 
 
 def moments_of(values, group):
-    width, centre = values.shape[1], values.mean(axis=0)
+    centre = values.mean(axis=0)
     centred = np.ascontiguousarray((values - centre).T)
     varying = np.flatnonzero(centred.any(axis=1))
     count = np.bincount(group).astype(float)
-    sums = [np.zeros((len(count), *[width] * order)) for order in (1, 2, 3)]
-    products = {(): 1.0}
-    for order, tensor in enumerate(sums, 1):
+    products, sums = {(): 1.0}, {}
+    for order in (1, 2, 3):
         for chosen in combinations_with_replacement(varying, order):
             products[chosen] = products[chosen[:-1]] * centred[chosen[-1]]
-            total = np.bincount(group, products[chosen])
-            for position in set(permutations(chosen)):
-                tensor[:, *position] = total
-    return Moments.from_sums(count, centre, *sums)
+            sums[chosen] = np.bincount(group, products[chosen])
+    return Moments.from_sums(count, np.tile(centre, (len(count), 1)), sums, cubes=True)
 
 
 def cells_of(sample):

@@ -21,7 +21,7 @@ from armwise.stats.inference import (
     satterthwaite,
 )
 from armwise.stats.moments import Floats
-from armwise.stats.terms import REDUNDANT, unused_covariates, without_far_arms
+from armwise.stats.terms import REDUNDANT, unused_covariates
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,6 @@ def linearized(cells: Cells, arm: int, control: int) -> Comparison:
 def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     """Welch's test of Y - theta X, with one theta fitted on all arms together."""
     plain = welch(cells, arm, control)
-    cells = without_far_arms(cells, [arm, control])
     everyone = Design.of(cells, cells.categories)
     kept = independent_columns([everyone])
     dropped = tuple((name, REDUNDANT) for name in unused_covariates(cells, everyone, kept))
