@@ -6,7 +6,7 @@ import numpy as np
 from sqlglot import exp
 
 from armwise.common.checks import JUDGE_BY_TOTALS, bonferroni, covariate_check
-from armwise.data.sql import all_of, column, count_where, is_known, number
+from armwise.data.sql import Expr, all_of, column, count_where, is_known, number
 from armwise.data.units import Units
 from armwise.results.figures import p_phrase, percent
 from armwise.results.records import Check, status_of
@@ -68,6 +68,7 @@ def left_out(spec: ExperimentSpec, units: Units) -> list[Check | None]:
 def _units_behind(units: Units, name: str) -> dict[str, tuple[int, int]]:
     """In each arm, the units that add rows to a metric, and those that could have."""
     table = units.table
+    does: Expr
     if outcome := units.outcomes.get(name):
         could, does = outcome.presence_key, outcome.bottom.neq(number(0))
     else:

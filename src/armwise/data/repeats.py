@@ -112,7 +112,8 @@ def may_be_nested(table: Table, rows: int, arm: Expr, columns: Sequence[Column])
     is_largest = arm.eq(exp.convert(max(per_arm, key=lambda label: per_arm[label])))
     measures = []
     for item, cell in zip(columns, values, strict=True):
-        value, is_measure = cell, exp.false()
+        value = cell
+        is_measure: Expr = exp.false()
         if item.kind is Kind.FLOAT:
             is_measure = as_double(cell).neq(call("FLOOR", as_double(cell)))
         elif item.kind is Kind.TEXT:
