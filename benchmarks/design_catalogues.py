@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import armwise
-from armwise.api.assigned import Design
-from armwise.stats.fractions.aberration import least_aberration
+from armwise.api.assigned import DesignView
+from armwise.designs.factorial.fractions.regular import least_aberration
 
 
 def rows_of(path: str) -> list[dict[str, int]]:
@@ -21,7 +21,7 @@ def rows_of(path: str) -> list[dict[str, int]]:
         return [{key: int(cell) for key, cell in row.items()} for row in csv.DictReader(file)]
 
 
-def design(levels: list[int], **settings: int) -> Design:
+def design(levels: list[int], **settings: int) -> DesignView:
     factors = {f"f{factor}": list(range(count)) for factor, count in enumerate(levels)}
     settings["held_out"] = 0
     return armwise.Experiment(design="factorial", factors=factors, factorial=settings).assign()

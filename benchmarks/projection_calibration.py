@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from armwise.stats.durations import coming_newcomers
 from armwise.stats.series.ending import Progress, Spread, final_estimates, progress_of
-from armwise.stats.series.newcomers import coming_newcomers
 from armwise.stats.series.weekly import weekly_outlook
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.stats import norm
 
 import armwise
-from armwise.api.planning import SwitchbackPlan
+from armwise.api.planning import SwitchbackPlanView
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.planned_windows import SETTINGS, planned_and_reached
@@ -73,7 +73,7 @@ def following_weeks(name: str, path: str) -> None:
         )
 
 
-def compared(experiment: armwise.Experiment, plan: SwitchbackPlan, test: pd.DataFrame) -> tuple:
+def compared(experiment: armwise.Experiment, plan: SwitchbackPlanView, test: pd.DataFrame) -> tuple:
     def power_of(effect: float) -> float:
         scores = experiment.simulate(test, runs=RUNS, effect=effect, methods="adjusted")
         return scores.methods[0].power

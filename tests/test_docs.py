@@ -15,7 +15,8 @@ import armwise.results
 from armwise.cli.main import main
 from armwise.spec.fields import Section
 
-ROOT = Path(__file__).parent.parent
+from support import ROOT
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

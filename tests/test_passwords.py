@@ -8,7 +8,7 @@ import pytest
 
 import armwise
 from armwise.cli.main import main
-from armwise.data.shown_sql import shown
+from armwise.sql.show import shown
 from armwise.text import masked, without_passwords
 
 PASSWORDS = ["hunter2", "hunter hunter/hunter", "a@hunter hunter", "hunter/a:b#hunter?", "hun'ter"]

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -11,11 +10,10 @@ import pytest
 from pyarrow import parquet
 
 import armwise
-from armwise.data import extremes
+from armwise.reduce import extremes
 
+from support import ROOT
 from support.tables import analyze, check, same_figures, shoppers
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_small_analyses_import_no_heavy_library():

@@ -37,7 +37,8 @@ def _switchback(window: str, covariates: list[str]) -> armwise.Experiment:
 
 def switchback(path: str, method: str) -> Answer:
     """With the time that goes to the rows, and to the method that was asked for."""
-    from armwise.switchback import analyze, methods
+    from armwise.designs.switchback import analysis as analyze
+    from armwise.designs.switchback import estimators as methods
 
     owner = methods if method == "mlm" else methods.regression
     with (

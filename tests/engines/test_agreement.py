@@ -195,9 +195,9 @@ def test_planning_from_history(agreed, command):
 @pytest.fixture
 def few_fit(monkeypatch):
     """Only 200 units fit in memory, and each engine cuts its batches elsewhere."""
-    monkeypatch.setattr("armwise.data.sampling.MOST_UNITS", 200)
-    monkeypatch.setattr("armwise.data.engine._VALUES_AT_ONCE", 1_000)
-    monkeypatch.setattr("armwise.data.warehouses.postgres._ROWS_AT_ONCE", 77)
+    monkeypatch.setattr("armwise.reduce.sampling.MOST_UNITS", 200)
+    monkeypatch.setattr("armwise.sql.table._VALUES_AT_ONCE", 1_000)
+    monkeypatch.setattr("armwise.sql.postgres._ROWS_AT_ONCE", 77)
 
 
 @pytest.mark.usefixtures("few_fit")

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.common import duplicates
-from armwise.data import repeats
+from armwise.reduce import repeats
+from armwise.workflows import duplicates
 
 from support.markets import deliveries, switchback
 

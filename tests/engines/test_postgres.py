@@ -7,7 +7,7 @@ import pytest
 
 import armwise
 from armwise.cli.main import main
-from armwise.data.warehouses.postgres import Postgres
+from armwise.sql.postgres import Postgres
 
 from support.servers import PASSWORD, free_port
 from support.stores import assert_agree, in_postgres

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import armwise
-from armwise.data.warehouses.spark import Spark
+from armwise.sql.spark import Spark
 
 from support.servers import LOOPBACK, SMALL_SPARK, free_port
 from support.stores import assert_agree, in_file, in_spark
@@ -90,7 +90,7 @@ def test_spark_connect_and_losing_it(spark_and_address, tmp_path, monkeypatch):
 
 
 def test_batches_keep_their_order_over_partitions_and_leave_no_cache(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("armwise.data.engine._VALUES_AT_ONCE", 150)
+    monkeypatch.setattr("armwise.sql.table._VALUES_AT_ONCE", 150)
     own = spark.newSession()
     own.conf.set("spark.sql.shuffle.partitions", "3")
     metrics = {"spend": {"mean": "spend", "covariates": ["before"]}}

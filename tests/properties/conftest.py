@@ -1,8 +1,8 @@
 import pytest
 
-from armwise.planning import error_rate
-from armwise.planning.switchback import designs
-from armwise.planning.switchback import error_rate as window_error_rate
+from armwise.designs.switchback.planning import candidates as designs
+from armwise.designs.switchback.planning import plan as window_error_rate
+from armwise.designs.units import planning as error_rate
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from armwise.data.duck import embedded
-from armwise.data.engine import Table
-from armwise.data.reduce import Request, Variable, reduce_to_moments
-from armwise.data.sql import column
+from armwise.reduce.moments import Request, Variable, reduce_to_moments
+from armwise.sql.duck import embedded
+from armwise.sql.expressions import column
+from armwise.sql.table import Table
 
 from support.odd_cases import DESIGNS, METHODS_OF, merged
 from support.same_answer import Trial, answer, assert_alike, figures, renamed, trials

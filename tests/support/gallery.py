@@ -2,18 +2,18 @@
 
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.planning.switchback import designs, error_rate
+from armwise.designs.switchback.planning import candidates as designs
+from armwise.designs.switchback.planning import plan as error_rate
 
-from support import markets, planned_windows, running, tables
+from support import ROOT, markets, planned_windows, running, tables
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 SCRIPT, MONEY = "<script>alert('x')</script>", '$5 or $\\frac{1$ & "more"'
 FOREIGN, LONG = "東京 🚀", "_a_name_that_goes_on_" + "W" * 150 + "_and_ends_here"
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 import armwise
+from armwise.designs.switchback.grid import Grid
+from armwise.designs.switchback.stats.panel import per_row
 from armwise.stats.moments import Moments
-from armwise.stats.windows.measures import per_row
-from armwise.switchback.grid import Grid
 
 START = pd.Timestamp("2026-05-04")
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from hypothesis import strategies as st
 
 import armwise
-from armwise.ab.effects import METHODS
-from armwise.ab.inferred import RESAMPLING
-from armwise.personalization.models import MODELS
-from armwise.stats import injection
-from armwise.stats.windows import injection as window_injection
-from armwise.switchback.methods import WEIGHTING
+from armwise.designs.ab.bootstrap import RESAMPLING
+from armwise.designs.ab.estimators import METHODS
+from armwise.designs.switchback import simulation as window_injection
+from armwise.designs.switchback.estimators import WEIGHTING
+from armwise.policy.training import MODELS
+from armwise.stats import samples as injection
 
 from support.odd_tables import LABELS, NUMBERS, TIMES, odd_table
 

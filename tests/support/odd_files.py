@@ -8,8 +8,8 @@ from functools import reduce
 from hypothesis import strategies as st
 
 import armwise
-from armwise.spec.as_toml import as_toml
-from armwise.starting.schema import schema
+from armwise.spec.file import as_toml
+from armwise.spec.schema import schema
 
 from support.odd_cases import DESIGNS, merged
 from support.odd_tables import odd_table

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.common.inputs import Inputs
-from armwise.common.look import Look
-from armwise.planning.estimators import estimator_of
-from armwise.planning.layout import layout_of
-from armwise.planning.samples import Observed
-from armwise.planning.trials import Run, World
-from armwise.stats.multiplicity import holm
+from armwise.designs.units.samples import Observed
+from armwise.designs.units.simulation import PotentialOutcomes, Run, estimator_of
+from armwise.spec.inputs import Inputs
 from armwise.stats.samples import Sample
+from armwise.stats.sequential import holm
+from armwise.workflows.interim import InterimAnalysis
+from armwise.workflows.plan.comparisons import layout_of
 
 PROMO = {"spread": ["a", "b"], "discount": ["low", "mid", "high"], "c": ["a", "b"], "d": ["a", "b"]}
 
@@ -127,7 +126,7 @@ def planned_and_reached(setting, runs, history=100_000, seed=0):
     rng, experiment = np.random.default_rng(seed), setting.experiment
     plan = experiment.plan(pd.DataFrame(setting.draw(rng, np.zeros(history))))
     (size,), metric = [size for size in plan.sizes if size.decides], experiment.metrics["m"]
-    layout, look = layout_of(Inputs(experiment, Path())), Look.at(experiment, plan.units)
+    layout, look = layout_of(Inputs(experiment, Path())), InterimAnalysis.at(experiment, plan.units)
     (lead,) = [one for one in layout.comparisons if one.factor == size.factor]
     # Only one arm, or one level, has the effect: the case that the plan must cover.
     treated = lead.treated if size.factor else np.arange(len(layout.shares)) == lead.position
@@ -140,7 +139,9 @@ def planned_and_reached(setting, runs, history=100_000, seed=0):
     clear = 0
     for number in range(runs):
         arm = rng.choice(len(layout.shares), plan.units, p=list(layout.shares.values()))
-        world = World(observed_of(setting.draw(rng, 1.0 * treated[arm]), metric, plan.units))
+        world = PotentialOutcomes(
+            observed_of(setting.draw(rng, 1.0 * treated[arm]), metric, plan.units)
+        )
         run = Run(world, np.arange(plan.units), arm, (seed, number))
         found = estimators[lead.position - 1](run)
         p_value = look.p_value(found.p_value)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.common.inputs import Location
-from armwise.common.look import Look
-from armwise.stats.windows.randomizer import Randomizer
-from armwise.switchback.grid import Grid
-from armwise.switchback.log import open_log
-from armwise.switchback.methods import Methods, measure_of
-from armwise.switchback.observed import observe
+from armwise.designs.switchback.estimators import Methods, measure_of
+from armwise.designs.switchback.grid import Grid
+from armwise.designs.switchback.log import open_log
+from armwise.designs.switchback.observed import observe
+from armwise.designs.switchback.stats.randomizer import Randomizer
+from armwise.spec.inputs import TableLocation
+from armwise.workflows.interim import InterimAnalysis
 
 START = pd.Timestamp("2026-05-04")
 
@@ -113,7 +113,7 @@ def clear_results(planned, plan, rows, effect, schedules, seed):
         }
     )
     rows = rows.assign(early=1.0 * ((rows["at"] - START) % window < delay))
-    with open_log(spec, Location(rows, Path(), "data.history")) as log:
+    with open_log(spec, TableLocation(rows, Path(), "data.history")) as log:
         origin = START.tz_localize("UTC").to_pydatetime()
         observed = observe(spec, log, Grid.regular(sorted(log.labels), origin, window, plan.days))
     known, shares = np.ones(len(observed.rows), bool), np.array([a.share for a in plan.arms])
@@ -128,7 +128,7 @@ def clear_results(planned, plan, rows, effect, schedules, seed):
     runs = measure.under(arms, len(shares))
     runs = type(runs)(**vars(runs) | {"total": runs.total + effect * dose * measure.panel.size})
     fit = Methods(spec, measure, known, randomizer).run("adjusted", runs, seed)[0]
-    look = Look.at(spec, plan.days, plan.days)
+    look = InterimAnalysis.at(spec, plan.days, plan.days)
     # Holm's rule, where this arm's effect is the only real one.
     p_values = np.array([look.p_value(p) for p in fit.p_value()]) * (len(shares) - 1)
     return np.mean((p_values < plan.alpha) & (fit.value * effect > 0))

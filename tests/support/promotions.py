@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.stats.fractions.model import Model
-from armwise.stats.policies.space import PolicySpace
+from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.stats.policy_space import PolicySpace
 
 FACTORS = {
     "timing": ["upfront", "spread"],

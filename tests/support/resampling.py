@@ -12,12 +12,10 @@ import pandas as pd
 from armwise.stats.adjusted import adjusted
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import numbered
-from armwise.stats.quantile_shares import Cut, compare_quantiles
-from armwise.stats.quantiles import Neighbourhood
-from armwise.stats.resampling.adjustment import adjustments
+from armwise.stats.quantiles import Cut, Neighbourhood, compare_quantiles
+from armwise.stats.resampling.adjustment import BlockRows, adjustments, quantile_draws
 from armwise.stats.resampling.bootstrap import Bootstrap, ratio_draws
 from armwise.stats.resampling.poisson import Resampler
-from armwise.stats.resampling.quantile import BlockRows, quantile_draws
 from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 
 from support.arrays import Sample, cells_of

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.common.factors import PolicyArm
-from armwise.common.look import Look
-from armwise.data.unit_arrays import Values
-from armwise.personalization.policy import Request, learn
-from armwise.personalization.study import People, Study
+from armwise.designs.factorial.arms import PolicyArm
+from armwise.policy.learn import Request, learn
+from armwise.policy.study import People, Study
+from armwise.reduce.unit_arrays import Values
+from armwise.workflows.interim import InterimAnalysis
 
 FACTORS = {
     "spread": ["upfront", "spread"],
@@ -46,7 +46,7 @@ class World:
         known = {name: self.table[name].to_numpy() for name in spec.features}
         features, arm = {name: own[:size] for name, own in known.items()}, self.arm[:size]
         phase, users = np.zeros(size, int), np.arange(size)
-        look = Look.at(spec, size)
+        look = InterimAnalysis.at(spec, size)
         study = Study(arms, arm, (None,), phase, users, outcomes, features, {}, (), (), look)
         request = Request(None, (), unlaunched=False, always=True, progress=lambda share: None)
         result, recommender, _ = learn(spec, study, "y", request)

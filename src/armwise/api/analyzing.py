@@ -2,7 +2,7 @@
 
 from armwise.api.base import EventTables, Located
 from armwise.api.origin import recorded
-from armwise.api.result import FactorialResult, Result, SwitchbackResult
+from armwise.api.result import FactorialResultView, ResultView, SwitchbackResultView
 from armwise.errors import ArmwiseError
 
 
@@ -15,7 +15,7 @@ class Analyzing(Located):
         method: str = "adjusted",
         events: EventTables = None,
         summary: object = None,
-    ) -> Result:
+    ) -> ResultView:
         """Run the health checks, estimate the effects and give a verdict.
 
         `data` is a path, a glob, a pandas, Polars, Arrow, DuckDB or Spark table, or a dict like
@@ -27,17 +27,17 @@ class Analyzing(Located):
         if summary is not None or (data is None and self.data.summary):
             if self.design != "ab" or data is not None:
                 raise ArmwiseError("A summary stands in for the rows of an A/B test. Give one.")
-            from armwise.ab.from_summary import analyze as analyze_summary
+            from armwise.designs.ab.summary import analyze as analyze_summary
 
-            return Result(**vars(analyze_summary(inputs, method)))
+            return ResultView(**vars(analyze_summary(inputs, method)))
         if self.design == "switchback":
-            from armwise.switchback.analyze import analyze as analyze_switchback
+            from armwise.designs.switchback.analysis import analyze as analyze_switchback
 
-            return SwitchbackResult(**vars(analyze_switchback(inputs, method)))
+            return SwitchbackResultView(**vars(analyze_switchback(inputs, method)))
         if self.design == "factorial":
-            from armwise.factorial.analyze import analyze as analyze_factorial
+            from armwise.designs.factorial.analysis import analyze as analyze_factorial
 
-            return FactorialResult(**vars(analyze_factorial(inputs, method)))
-        from armwise.ab.analyze import analyze
+            return FactorialResultView(**vars(analyze_factorial(inputs, method)))
+        from armwise.designs.ab.analysis import analyze
 
-        return Result(**vars(analyze(inputs, method)))
+        return ResultView(**vars(analyze(inputs, method)))

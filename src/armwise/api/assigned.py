@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from armwise.api.result import Shown, Tables
-from armwise.api.tables import Rows
-from armwise.report import assignment, design, terminal
-from armwise.results.assignment import Assigned
-from armwise.results.design import FactorialDesign
+from armwise.api.result import BaseResult, Tables
+from armwise.designs.factorial import design_result
+from armwise.designs.factorial.design_result import Design
+from armwise.designs.units import assignment_result
+from armwise.designs.units.assignment_result import Assignments
+from armwise.render import terminal
+from armwise.results.tables import Rows
 
 
-class Design(Shown, FactorialDesign):
+class DesignView(BaseResult, Design):
     """A factorial experiment's arms, and what they can tell apart."""
 
     _tables: ClassVar[Tables] = {
@@ -19,7 +21,7 @@ class Design(Shown, FactorialDesign):
     }
 
     def parts(self) -> terminal.Parts:
-        return design.parts(self)
+        return design_result.parts(self)
 
     def _frame(self, name: str) -> Any:
         """The arms table: arm, a column per factor, share and held_out."""
@@ -34,13 +36,13 @@ class Design(Shown, FactorialDesign):
         )
 
 
-class Assignments(Shown, Assigned):
+class AssignmentsView(BaseResult, Assignments):
     """The arm of each enrolled unit. Printed, or as a document, it gives each arm's count."""
 
     _columns: Mapping[str, Any]
 
     @classmethod
-    def of(cls, summary: Assigned, columns: Mapping[str, Any]) -> "Assignments":
+    def of(cls, summary: Assignments, columns: Mapping[str, Any]) -> "AssignmentsView":
         result = cls(**vars(summary))
         # No field, so that a million rows stay out of the document.
         object.__setattr__(result, "_columns", columns)
@@ -52,7 +54,7 @@ class Assignments(Shown, Assigned):
     }
 
     def parts(self) -> terminal.Parts:
-        return assignment.parts(self)
+        return assignment_result.parts(self)
 
     def _frame(self, name: str) -> Any:
         """A row per enrolled unit: its id, its arm, and any factors and strata."""

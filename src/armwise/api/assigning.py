@@ -6,18 +6,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from armwise.api.assigned import Assignments, Design
+from armwise.api.assigned import AssignmentsView, DesignView
 from armwise.api.base import Located, Out
 from armwise.api.origin import recorded
-from armwise.api.result import Schedule
-from armwise.common.assigner import Assigner
+from armwise.api.result import ScheduleView
+from armwise.designs.factorial.design_result import DesignArm
+from armwise.designs.units.hashing import Assigner
 from armwise.errors import ArmwiseError
-from armwise.results.design import DesignArm
-from armwise.spec.as_toml import as_toml
+from armwise.spec.file import as_toml
 from armwise.text import quoted
 
 if TYPE_CHECKING:
-    from armwise.common.earlier import Output
+    from armwise.io.overwrite import Output
 
 _Prepared = tuple[Assigner, dict[str, DesignArm]]
 # By the experiment's identity: kept on the experiment, it would pass to changed copies.
@@ -28,15 +28,15 @@ class Assigning(Located):
     @recorded("assign")
     def assign(
         self, units: object = None, *, out: Out = None, force: bool = False
-    ) -> Assignments | Design | Schedule:
+    ) -> AssignmentsView | DesignView | ScheduleView:
         """Assign `units` to arms; without them, draw the factorial arms or the schedule.
 
         `units` is a path, a frame or a list of ids. The table is written to `out` if that is
         given. An existing file is replaced only if the new table extends it, or with `force`.
         Without `out`, a schedule that is already stored is read, and not drawn again.
         """
-        from armwise.common.outputs import output_path
-        from armwise.data.whole_file import sole_writer
+        from armwise.io.overwrite import output_path
+        from armwise.io.writing import sole_writer
 
         if units is None and self.design == "ab":
             raise ArmwiseError(
@@ -50,11 +50,11 @@ class Assigning(Located):
         with sole_writer(path):
             return self._assign(units, path, force)
 
-    def stored_schedule(self) -> Schedule:
+    def stored_schedule(self) -> ScheduleView:
         """The schedule in the file that `switchback.schedule` names, for a service to look up."""
-        from armwise.switchback.assign import stored
+        from armwise.designs.switchback.assignment import stored
 
-        return Schedule(**vars(stored(self, self._folder)))
+        return ScheduleView(**vars(stored(self, self._folder)))
 
     def arm_for(self, unit: object, first_exposed: datetime | None = None) -> str | None:
         """The arm that `assign` gives this unit, or None if it is not enrolled.
@@ -84,15 +84,15 @@ class Assigning(Located):
 
     def _assign(
         self, units: object, path: Path | None, force: bool
-    ) -> Assignments | Design | Schedule:
+    ) -> AssignmentsView | DesignView | ScheduleView:
         if units is not None:
             return self._assign_units(units, path, force)
         if self.design == "factorial":
-            from armwise.factorial.assign import assign_arms
+            from armwise.designs.factorial.assignment import assign_arms
 
             _PREPARED.pop(id(self), None)
-            return Design(**vars(assign_arms(self._inputs(), path, force)))
-        from armwise.switchback.assign import assign, is_stored, save
+            return DesignView(**vars(assign_arms(self._inputs(), path, force)))
+        from armwise.designs.switchback.assignment import assign, is_stored, save
 
         if path is None and is_stored(self, self._folder):
             return self.stored_schedule()
@@ -100,25 +100,25 @@ class Assigning(Located):
         windows = assign(self, self._folder)
         if path:
             save(windows, self, path, force)
-        return Schedule(**vars(windows))
+        return ScheduleView(**vars(windows))
 
     def _output(self, units: object) -> "Output":
-        from armwise.common.allocation import units_output
-        from armwise.common.arms_file import arms_output
-        from armwise.switchback.assign import SCHEDULE
+        from armwise.designs.factorial.arms import arms_output
+        from armwise.designs.switchback.assignment import SCHEDULE
+        from armwise.designs.units.assignment import units_output
 
         if units is not None:
             return units_output(self)
         return arms_output(self) if self.design == "factorial" else SCHEDULE
 
-    def _assign_units(self, units: object, path: Path | None, force: bool) -> Assignments:
-        from armwise.common.allocation import allocate
+    def _assign_units(self, units: object, path: Path | None, force: bool) -> AssignmentsView:
+        from armwise.designs.units.assignment import allocate
 
         if self.design != "factorial":
             assigner, arms = self._prepared()
             found = allocate(self, list(arms.values()), assigner, units, path, force)
-            return Assignments.of(found.summary, found.columns)
-        from armwise.factorial.assign import assign_arms
+            return AssignmentsView.of(found.summary, found.columns)
+        from armwise.designs.factorial.assignment import assign_arms
 
         self._require_name()
         design = assign_arms(self._inputs(), None, force)
@@ -131,7 +131,7 @@ class Assigning(Located):
                 "file as factorial.table, so that the analysis knows their shares.",
             )
         summary = replace(found.summary, aliases=design.aliases, notes=notes)
-        return Assignments.of(summary, found.columns)
+        return AssignmentsView.of(summary, found.columns)
 
     def _prepared(self) -> _Prepared:
         if (prepared := _PREPARED.get(id(self))) is None:
@@ -147,12 +147,11 @@ class Assigning(Located):
             )
         self._require_name()
         if self.design == "factorial":
-            from armwise.factorial.design import planned_arms
-            from armwise.factorial.design_record import arm_record
+            from armwise.designs.factorial.assignment import arm_record, planned_arms
 
             arms = {arm.name: arm_record(self, arm) for arm in planned_arms(self._inputs())}
             return Assigner(self, {name: arm.share for name, arm in arms.items()}), arms
-        from armwise.common.arms import planned_weights
+        from armwise.reduce.arms import planned_weights
 
         weights = planned_weights(self)
         return Assigner(self, weights), {

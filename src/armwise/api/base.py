@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import PrivateAttr
 
-from armwise.common.inputs import Inputs
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.fields import refuse_addresses
+from armwise.spec.inputs import Inputs
 from armwise.text import quoted, suggestion
 
 EventTables = Mapping[str, object] | None

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 from armwise.api.base import EventTables, Located, Progress
 from armwise.api.origin import recorded
-from armwise.api.result import Shown, Tables
-from armwise.api.tables import Rows
-from armwise.report import forecast as report
-from armwise.report.terminal import Parts
-from armwise.results.forecast import Outlook
+from armwise.api.result import BaseResult, Tables
+from armwise.render.terminal import Parts
+from armwise.results import forecast_report as report
+from armwise.results.forecast import Forecast
+from armwise.results.tables import Rows
 
 
-class Forecast(Shown, Outlook):
+class ForecastView(BaseResult, Forecast):
     """Traffic and metrics over the coming days, and where a running test is heading."""
 
     _tables: ClassVar[Tables] = {
@@ -43,15 +43,15 @@ class Forecasting(Located):
         missing_days: str = "error",
         events: EventTables = None,
         progress: Progress = None,
-    ) -> Forecast:
+    ) -> ForecastView:
         """Forecast daily traffic and metrics, and project a running test to its planned end.
 
         `history` and `data` stand in for `data.history` and `data.source`. `until` is a running
         test's last day. `missing_days` is "error", "skip" or "zero". `progress` is called with
         the share that is done.
         """
-        from armwise.forecasting.forecast import Options, forecast
+        from armwise.workflows.forecast.forecast import ForecastOptions, forecast
 
-        options = Options(days, until, missing_days, progress or (lambda share: None))
+        options = ForecastOptions(days, until, missing_days, progress or (lambda share: None))
         inputs = self._inputs(events, history=history, source=data)
-        return Forecast(**vars(forecast(inputs, options)))
+        return ForecastView(**vars(forecast(inputs, options)))

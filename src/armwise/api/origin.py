@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from armwise.api.base import Located
-from armwise.data.warehouses.sessions import one_session
 from armwise.errors import ArmwiseError
-from armwise.spec.as_toml import as_toml
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.fields import refuse_addresses
+from armwise.spec.file import as_toml
+from armwise.sql.connections import one_session
 from armwise.text import masked, quoted, without_passwords
 
 Arguments = ParamSpec("Arguments")
@@ -77,8 +77,7 @@ def page_path(
     page: str | PathLike[str], experiments: Sequence[Located], inputs: Iterable[object] = ()
 ) -> Path:
     """`page` as a path that can be written, and that no input has."""
-    from armwise.common.earlier import PAGE
-    from armwise.common.outputs import output_path
+    from armwise.io.overwrite import PAGE, output_path
 
     inputs = list(inputs)
     paths = [

@@ -7,15 +7,15 @@ from typing import ClassVar
 from armwise.api.base import EventTables
 from armwise.api.experiment import Experiment
 from armwise.api.origin import record, recorded
-from armwise.api.result import Result, Shown, Tables
-from armwise.api.tables import Rows
+from armwise.api.result import BaseResult, ResultView, Tables
+from armwise.designs.ab import parallel_result as report
+from armwise.designs.ab.parallel_result import ParallelResult
 from armwise.errors import ArmwiseError
-from armwise.report import parallel as report
-from armwise.report import terminal
-from armwise.results.parallel import Together
+from armwise.render import terminal
+from armwise.results.tables import Rows
 
 
-class ParallelResult(Shown, Together):
+class ParallelResultView(BaseResult, ParallelResult):
     """Each test's Result, and each pair's interaction."""
 
     _tables: ClassVar[Tables] = {
@@ -36,12 +36,12 @@ def parallel(
     *,
     method: str = "adjusted",
     events: EventTables = None,
-) -> ParallelResult:
+) -> ParallelResultView:
     """Analyse each test, and test each pair for an interaction.
 
     `data` is one table for all, or a list with one for each; by default, each one's `data.source`.
     """
-    from armwise.ab.parallel import analyze_together
+    from armwise.designs.ab.parallel import analyze_together
 
     if not (
         isinstance(experiments, list | tuple)
@@ -56,7 +56,7 @@ def parallel(
         for one, table in zip(experiments, tables, strict=True)
     ]
     found = analyze_together(inputs, str(method))
-    results = tuple(Result(**vars(analysis)) for analysis in found.experiments)
+    results = tuple(ResultView(**vars(analysis)) for analysis in found.experiments)
     for result, experiment, table in zip(results, experiments, tables, strict=True):
         record(result, [experiment], "analyze", {"data": table, "method": method, "events": events})
-    return ParallelResult(**vars(replace(found, experiments=results)))
+    return ParallelResultView(**vars(replace(found, experiments=results)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from armwise.api.base import EventTables, Located, Out, Progress
 from armwise.api.origin import recorded
-from armwise.api.policies import Advisor, Policy
+from armwise.api.policies import Advisor, PolicyView
 from armwise.errors import ArmwiseError
 from armwise.text import counted, quoted
 
@@ -26,19 +26,18 @@ class Personalizing(Located):
         confirm: Out = None,
         events: EventTables = None,
         progress: Progress = None,
-    ) -> Policy:
+    ) -> PolicyView:
         """Learn who should get which policy, and measure what that is worth.
 
         `models` lists names and scikit-learn regressors. `out` takes the recommendations for the
         experiment's units, or for the table `score`. `confirm` takes the experiment file of the
         confirming test. `progress` is called with the share that is done.
         """
-        from armwise.common.earlier import SETTINGS
-        from armwise.common.outputs import output_path
-        from armwise.data.features import columns_for
-        from armwise.personalization.confirming import write_confirming_test
-        from armwise.personalization.policy import Request, personalize, study_for
-        from armwise.personalization.recommending import new_units, recommendations_output
+        from armwise.io.overwrite import SETTINGS, output_path
+        from armwise.policy.learn import Request, personalize, study_for
+        from armwise.policy.recommendations import new_units, recommendations_output
+        from armwise.policy.verdict import write_confirming_test
+        from armwise.reduce.features import columns_for
 
         inputs, settings = self._inputs(events, source=data), self.personalization
         tables = self._other_files(*inputs.given.values(), score)
@@ -69,7 +68,7 @@ class Personalizing(Located):
                 notes += [*on_units, f"Wrote {result.recommended} for {units} to {quoted(out)}."]
         if isinstance(test, Path):
             notes.append(write_confirming_test(self, inputs.home, result, test))
-        return Policy(replace(result, notes=tuple(notes)), advisor)
+        return PolicyView(replace(result, notes=tuple(notes)), advisor)
 
 
 def _as_list(models: object) -> list[object]:

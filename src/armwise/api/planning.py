@@ -5,15 +5,17 @@ from typing import ClassVar
 
 from armwise.api.base import EventTables, Located, Progress
 from armwise.api.origin import recorded
-from armwise.api.result import Shown, Simulation, Tables
-from armwise.api.tables import Rows
+from armwise.api.result import BaseResult, SimulationView, Tables
+from armwise.designs.switchback.planning import result
+from armwise.designs.switchback.planning.result import SwitchbackPlan
 from armwise.errors import ArmwiseError
-from armwise.report import plan, switchback_plan, terminal
-from armwise.results.plan import Sizing
-from armwise.results.switchback_plan import SwitchbackSizing
+from armwise.render import terminal
+from armwise.results import plan_report
+from armwise.results.plan import Plan
+from armwise.results.tables import Rows
 
 
-class Plan(Shown, Sizing):
+class PlanView(BaseResult, Plan):
     """How large and how long a test must be, and what would shorten it. Print it to read it."""
 
     _tables: ClassVar[Tables] = {
@@ -25,20 +27,20 @@ class Plan(Shown, Sizing):
     }
 
     def parts(self) -> terminal.Parts:
-        return plan.parts(self)
+        return plan_report.parts(self)
 
 
-class SwitchbackPlan(Plan, SwitchbackSizing):
+class SwitchbackPlanView(PlanView, SwitchbackPlan):
     """A Plan with the window, burn-in and balance to use, and the designs that were compared."""
 
     _tables: ClassVar[Tables] = {
-        **Plan._tables,
+        **PlanView._tables,
         "designs": Rows("designs"),
         "scenarios": Rows("designs.scenarios", "window burn_in balance"),
     }
 
     def parts(self) -> terminal.Parts:
-        return switchback_plan.parts(self)
+        return result.parts(self)
 
 
 class Planning(Located):
@@ -51,7 +53,7 @@ class Planning(Located):
         days: int | None = None,
         effect: float | None = None,
         events: EventTables = None,
-    ) -> Plan:
+    ) -> PlanView:
         """Find the size that an effect needs; or, given `units` or `days`, what those can detect.
 
         `effect` is in the primary metrics' units; by default their `mde`. `history` and `events`
@@ -59,12 +61,12 @@ class Planning(Located):
         """
         inputs = self._inputs(events, history=history)
         if self.design == "switchback":
-            from armwise.planning.switchback.plan import plan as plan_switchback
+            from armwise.designs.switchback.planning.plan import plan as plan_switchback
 
-            return SwitchbackPlan(**vars(plan_switchback(inputs, units, days, effect)))
-        from armwise.planning.plan import plan
+            return SwitchbackPlanView(**vars(plan_switchback(inputs, units, days, effect)))
+        from armwise.designs.units.planning import plan
 
-        return Plan(**vars(plan(inputs, units, days, effect)))
+        return PlanView(**vars(plan(inputs, units, days, effect)))
 
     @recorded("simulate")
     def simulate(
@@ -78,25 +80,27 @@ class Planning(Located):
         units: int | None = None,
         events: EventTables = None,
         progress: Progress = None,
-    ) -> Simulation:
+    ) -> SimulationView:
         """Randomise the history again and again, with and without an effect, and score each method.
 
         `effect` is in the metric's units; by default its `mde`. `units` draws tests of that size
         from the history. `progress` is called with the share that is done.
         """
-        from armwise.common.scoring import Options
+        from armwise.workflows.simulate import SimulationOptions
 
-        options = Options(runs, effect, _names(methods), str(shape), progress or (lambda _: None))
+        options = SimulationOptions(
+            runs, effect, _names(methods), str(shape), progress or (lambda _: None)
+        )
         inputs = self._inputs(events, history=history)
         if self.design != "switchback":
-            from armwise.planning.simulate import simulate
+            from armwise.designs.units.simulation import simulate
 
-            return Simulation(**vars(simulate(inputs, options, units)))
+            return SimulationView(**vars(simulate(inputs, options, units)))
         if units is not None:
             raise ArmwiseError("units does not apply to a switchback. Set switchback.days instead.")
-        from armwise.switchback.simulate import simulate as simulate_switchback
+        from armwise.designs.switchback.simulation import simulate as simulate_switchback
 
-        return Simulation(**vars(simulate_switchback(inputs, options)))
+        return SimulationView(**vars(simulate_switchback(inputs, options)))
 
 
 def _names(methods: object) -> list[str]:

@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.api.base import Out
-from armwise.api.result import Shown, Tables
-from armwise.api.tables import Rows
-from armwise.data.warehouses.sessions import one_session
-from armwise.report import personalization, terminal
-from armwise.results.personalization import Personalized
+from armwise.api.result import BaseResult, Tables
+from armwise.policy import report
+from armwise.policy.result import Policy
+from armwise.render import terminal
+from armwise.results.tables import Rows
+from armwise.sql.connections import one_session
 from armwise.text import counted, printable
 
 if TYPE_CHECKING:
-    from armwise.personalization.policy import Everyone
-    from armwise.personalization.recommending import Columns, Recommender
-    from armwise.personalization.study import People
+    from armwise.policy.learn import Everyone
+    from armwise.policy.recommendations import Columns, Recommender
+    from armwise.policy.study import People
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,9 +50,9 @@ class Advisor:
     tables: tuple[object, ...]  # those passed in, which must not be written over
 
     def recommend(self, users: object, out: Out) -> Recommendations:
-        from armwise.data.engine import concatenated
-        from armwise.data.table_file import write_table
-        from armwise.personalization.recommending import new_units
+        from armwise.io.writing import write_table
+        from armwise.policy.recommendations import new_units
+        from armwise.sql.table import concatenated
 
         notes: list[str] = []
         path, own = None if out is None else self._path(out, users), self.recommender
@@ -69,7 +70,7 @@ class Advisor:
 
     def write(self, people: Iterable["People"], out: str | PathLike[str]) -> tuple[int, list[str]]:
         """In bounded memory. Returns the number of units, and the notes on them."""
-        from armwise.data.table_file import write_batches
+        from armwise.io.writing import write_batches
 
         notes: list[str] = []
         return write_batches(self._batches(people, notes), self._path(out)), notes
@@ -80,8 +81,8 @@ class Advisor:
             yield self.recommender.table(batch)
 
     def _path(self, out: str | PathLike[str], users: object = None) -> Path:
-        from armwise.common.outputs import output_path
-        from armwise.personalization.recommending import recommendations_output
+        from armwise.io.overwrite import output_path
+        from armwise.policy.recommendations import recommendations_output
 
         spec = self.recommender.spec
         return output_path(
@@ -89,10 +90,10 @@ class Advisor:
         )
 
 
-class Policy(Shown, Personalized):
+class PolicyView(BaseResult, Policy):
     """Who should get which policy, and what that is worth. Print it to read it."""
 
-    def __init__(self, record: Personalized, advisor: Advisor) -> None:
+    def __init__(self, record: Policy, advisor: Advisor) -> None:
         super().__init__(**vars(record))
         self._advisor = advisor
 
@@ -106,7 +107,7 @@ class Policy(Shown, Personalized):
     }
 
     def parts(self) -> terminal.Parts:
-        return personalization.parts(self)
+        return report.parts(self)
 
     def recommend(self, users: object = None, *, out: Out = None) -> Recommendations:
         """What `recommended` gives a table of new users; by default, the experiment's own.

@@ -1,17 +1,25 @@
 """The names that the package offers."""
 
-from armwise.api.assigned import Assignments, Design
+# ruff: noqa: A004
+
+from armwise.api.assigned import AssignmentsView as Assignments
+from armwise.api.assigned import DesignView as Design
 from armwise.api.experiment import Experiment, load
-from armwise.api.forecasting import Forecast
-from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
-from armwise.api.parallel import ParallelResult, parallel
-from armwise.api.planning import Plan
-from armwise.api.policies import Policy, Recommendations
-from armwise.api.result import FactorialResult, Result, Schedule, Simulation
-from armwise.data.shown_sql import show_sql
+from armwise.api.forecasting import ForecastView as Forecast
+from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum
+from armwise.api.parallel import ParallelResultView as ParallelResult
+from armwise.api.parallel import parallel
+from armwise.api.planning import PlanView as Plan
+from armwise.api.policies import PolicyView as Policy
+from armwise.api.policies import Recommendations
+from armwise.api.result import FactorialResultView as FactorialResult
+from armwise.api.result import ResultView as Result
+from armwise.api.result import ScheduleView as Schedule
+from armwise.api.result import SimulationView as Simulation
 from armwise.errors import ArmwiseError
-from armwise.results.records import Check, Effect
+from armwise.results.analysis import Check, Effect
 from armwise.spec.metric import Metric
+from armwise.sql.show import show_sql
 
 __all__ = [
     "ArmwiseError",

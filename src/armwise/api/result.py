@@ -6,25 +6,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.api.origin import Origin, page_path
-from armwise.api.tables import Rows
+from armwise.designs.factorial import report
+from armwise.designs.factorial.result import FactorialResult
+from armwise.designs.switchback import report as schedule
+from armwise.designs.switchback.result import Schedule, SwitchbackResult
 from armwise.errors import ArmwiseError
-from armwise.report import analysis, factorial, schedule, simulation, terminal
-from armwise.results.factorial import FactorialAnalysis
-from armwise.results.records import Analysis, Document
-from armwise.results.schedule import Windows
-from armwise.results.scores import Scores
-from armwise.results.switchback import SwitchbackAnalysis
+from armwise.render import terminal
+from armwise.results import analysis_report, simulation_report
+from armwise.results.analysis import Record, Result
+from armwise.results.simulation import Simulation
+from armwise.results.tables import Rows
 from armwise.text import listed, quoted, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from armwise.pages.content import Page
+    from armwise.render.document import Page
 
 Tables = Mapping[str, Rows]
 
 
-class Shown(Document):
+class BaseResult(Record):
     """Jinja, matplotlib and pandas are imported on use."""
 
     _tables: ClassVar[Tables] = {}  # the main one first
@@ -35,7 +37,7 @@ class Shown(Document):
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write the result as one HTML file that needs no network, and return its path."""
-        from armwise.data.whole_file import drafted
+        from armwise.io.writing import drafted
 
         page = page_path(path, self._origin.experiments, self._origin.paths)
         with drafted(page) as draft:
@@ -44,7 +46,7 @@ class Shown(Document):
 
     def plot(self) -> list["Figure"]:
         """The page's charts as matplotlib figures. `get_label()` gives a figure's title."""
-        from armwise.pages.charts.canvas import as_figure
+        from armwise.render.charts.canvas import as_figure
 
         return list(map(as_figure, self._page().charts))
 
@@ -68,20 +70,20 @@ class Shown(Document):
         return self._tables[name].frame(self.to_dict())
 
     def _page(self) -> "Page":
-        from armwise.pages.kinds import page_for
+        from armwise.api.pages import page_for
 
         return page_for(self, self.parts())
 
     def _html(self, whole: bool) -> str:
-        from armwise.pages.content import Recipe
-        from armwise.pages.html import as_html
+        from armwise.render.document import Recipe
+        from armwise.render.html import as_html
 
         origin = self._origin
         recipe = Recipe(origin.call, origin.files) if origin.experiments else None
         return as_html(self._page(), recipe, whole=whole)
 
 
-class Result(Shown, Analysis):
+class ResultView(BaseResult, Result):
     """The effects, checks and verdict of an analysis. Print it to read it."""
 
     _tables: ClassVar[Tables] = {
@@ -96,37 +98,37 @@ class Result(Shown, Analysis):
     }
 
     def parts(self) -> terminal.Parts:
-        return analysis.parts(self)
+        return analysis_report.parts(self)
 
 
-class SwitchbackResult(Result, SwitchbackAnalysis):
+class SwitchbackResultView(ResultView, SwitchbackResult):
     """A Result whose page also shows the schedule and the units' outcomes."""
 
 
-class FactorialResult(Result, FactorialAnalysis):
+class FactorialResultView(ResultView, FactorialResult):
     """A Result with every policy ranked, the winner, and the tests of the model."""
 
     _tables: ClassVar[Tables] = {
-        **Result._tables,
+        **ResultView._tables,
         "policies": Rows("policies.predictions", "rank levels arm viable harms payback"),
         "gaps": Rows("validation.gaps", "metric"),
         "group_gaps": Rows("validation.group_gaps", "metric"),
     }
 
     def parts(self) -> terminal.Parts:
-        return factorial.parts(self)
+        return report.parts(self)
 
 
-class Simulation(Shown, Scores):
+class SimulationView(BaseResult, Simulation):
     """Each method's error rate, power and bias on the user's history."""
 
     _tables: ClassVar[Tables] = {"methods": Rows("methods")}
 
     def parts(self) -> terminal.Parts:
-        return simulation.parts(self)
+        return simulation_report.parts(self)
 
 
-class Schedule(Shown, Windows):
+class ScheduleView(BaseResult, Schedule):
     """The arm of every region in every window."""
 
     _tables: ClassVar[Tables] = {"schedule": Rows("schedule")}

@@ -11,8 +11,8 @@ from cyclopts import App, Parameter
 
 from armwise.api.experiment import Experiment, load
 from armwise.api.origin import page_path
-from armwise.api.result import Shown
-from armwise.report import terminal
+from armwise.api.result import BaseResult
+from armwise.render import terminal
 from armwise.text import printable
 
 Json = Annotated[
@@ -53,7 +53,7 @@ def opened(file: Path, report: Path | None, *tables: object) -> Experiment:
     return experiment
 
 
-def show(result: Shown, as_json: bool, report: Path | None = None) -> None:
+def show(result: BaseResult, as_json: bool, report: Path | None = None) -> None:
     if report:
         result.report(report)
     if as_json:

@@ -9,13 +9,16 @@ from typing import Annotated, Any, TextIO
 
 from cyclopts import CycloptsError, Parameter
 
-# Importing a command adds it to the application.
-from armwise.cli import analyze, assign, demo, forecast, init, plan, policy, schema, simulate
+from armwise.cli import analyze, assign, demo, forecast, plan, policy, schema, simulate
 from armwise.cli.app import app
-from armwise.data.shown_sql import show_sql
+from armwise.cli.init import command as init
 from armwise.errors import ArmwiseError
 from armwise.spec.fields import refuse_addresses
+from armwise.sql.show import show_sql
 from armwise.text import quoted
+
+# Importing a command adds it to the application.
+
 
 BAD_INPUT = 2
 _IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, policy, schema)
@@ -23,7 +26,7 @@ _IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, polic
 # Or every signal would end with the status of Ctrl-C.
 app.suppress_keyboard_interrupt = app.meta.suppress_keyboard_interrupt = False
 for position, command in enumerate(_IN_ORDER_OF_USE):
-    app[command.__name__.rpartition(".")[2]].sort_key = position
+    app[command.__name__.split(".")[2]].sort_key = position
 
 
 class _Unheeded:

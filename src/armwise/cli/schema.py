@@ -9,6 +9,6 @@ def schema() -> None:
 
     Example: `armwise schema`
     """
-    from armwise.starting.schema import schema_text
+    from armwise.spec.schema import schema_text
 
     print(schema_text())

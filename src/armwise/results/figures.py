@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from armwise.results.records import Effect, SwitchbackEffect
+from armwise.results.analysis import Effect, SwitchbackEffect
 
 
 def amount(value: float, precision: float, sign: str = "") -> str:

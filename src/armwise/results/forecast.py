@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from armwise.results.records import Document
+from armwise.results.analysis import Record
 from armwise.spec.metric import Role
 
 DayStatus = Literal["ordinary", "anomalous", "unknown"]
@@ -25,7 +25,7 @@ class ComingDay:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateModel:
     model: str
     error: float | None  # mean absolute, in the back-test
     relative_error: float | None  # over that of seasonal naive
@@ -40,7 +40,7 @@ class SeriesForecast:
     meaning: str  # of a day's value
     model: str | None = None
     forecast: tuple[ComingDay, ...] = ()
-    candidates: tuple[Candidate, ...] = ()
+    candidates: tuple[CandidateModel, ...] = ()
     rounds: int = 0
     tested_days: int = 0
     tested_ahead: int = 0
@@ -95,7 +95,7 @@ class Projection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outlook(Document):
+class Forecast(Record):
     name: str
     design: str
     days: int

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from armwise.results.records import Check, Document
+from armwise.results.analysis import Check, Record
 from armwise.spec.metric import Role
 
 Unknown = Literal["size", "effect", "power"]
@@ -37,7 +37,7 @@ class Size:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
+class CurvePoint:
     """A point on the curve of one row of `sizes`."""
 
     metric: str
@@ -63,13 +63,13 @@ class Lever:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate:
+class CandidateCovariate:
     column: str
     variance_removed: float  # alone, of what the present covariates leave
 
 
 @dataclass(frozen=True, kw_only=True)
-class Distribution:
+class MetricDistribution:
     """A metric's value per unit in the history."""
 
     metric: str
@@ -83,7 +83,7 @@ class Distribution:
     tail_share: float  # of the variance, in the 1% of units that weigh most
     bin_edges: tuple[float, ...]
     bin_units: tuple[int, ...]
-    candidates: tuple[Candidate, ...] = ()
+    candidates: tuple[CandidateCovariate, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,13 +99,13 @@ class History:
     rows: int
     units: int
     days: int | None = None
-    metrics: tuple[Distribution, ...] = ()
+    metrics: tuple[MetricDistribution, ...] = ()
     weekdays: tuple[float, ...] = ()  # traffic against the average day, Monday first
     daily: tuple[Day, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fraction:
+class FractionSaving:
     """A factorial design beside a test with an arm for every policy."""
 
     arms: int
@@ -124,7 +124,7 @@ class PlannedArm:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sizing(Document):
+class Plan(Record):
     name: str
     design: str
     method: str
@@ -141,9 +141,9 @@ class Sizing(Document):
     end: str | None = None  # the last day
     arms: tuple[PlannedArm, ...]
     sizes: tuple[Size, ...]
-    curve: tuple[Point, ...] = ()
+    curve: tuple[CurvePoint, ...] = ()
     levers: tuple[Lever, ...] = ()
-    fraction: Fraction | None = None
+    fraction: FractionSaving | None = None
     history: History | None = None
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()

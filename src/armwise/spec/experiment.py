@@ -6,22 +6,28 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, model_validator
 
 from armwise.errors import ArmwiseError
-from armwise.spec.analysis import AnalysisSettings
-from armwise.spec.assignment import Assignment, Phase, Split, check_assignment
-from armwise.spec.bootstrap import Bootstrap
-from armwise.spec.events import Events, check_events
 from armwise.spec.factorial import Factorial, Levels, check_factorial
 from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Table
 from armwise.spec.filters import Where
 from armwise.spec.limits import MOST_EVENT_TABLES, MOST_METRICS, MOST_PHASES, MOST_SEGMENTS, at_most
 from armwise.spec.metric import Metric
-from armwise.spec.payback import Payback
-from armwise.spec.personalization import Personalization
-from armwise.spec.planning import Planning
 from armwise.spec.problems import explained
 from armwise.spec.remote import Stored
+from armwise.spec.sections import (
+    AnalysisSettings,
+    AssignmentSettings,
+    BootstrapSettings,
+    Events,
+    PaybackSettings,
+    Personalization,
+    Phase,
+    Planning,
+    Split,
+    Switchback,
+    check_assignment,
+    check_events,
+)
 from armwise.spec.support import refused
-from armwise.spec.switchback import Switchback
 from armwise.spec.times import Zone, zone_named
 from armwise.text import listed, loose, quoted
 
@@ -62,16 +68,16 @@ class ExperimentSpec(Section):
     data: Data = Field(default_factory=Data)
     split: Split | None = None
     phases: Annotated[tuple[Phase, ...], at_most(MOST_PHASES, "phases")] = ()
-    assignment: Assignment = Field(default_factory=Assignment)
+    assignment: AssignmentSettings = Field(default_factory=AssignmentSettings)
     events: Annotated[Table[Events], at_most(MOST_EVENT_TABLES, "tables")] = FrozenMap({})
     metrics: Annotated[Table[Metric], at_most(MOST_METRICS, "metrics")] = FrozenMap({})
     switchback: Switchback = Field(default_factory=Switchback)
     factors: Table[Levels] = FrozenMap({})
     factorial: Factorial = Field(default_factory=Factorial)
-    payback: Payback | None = None
+    payback: PaybackSettings | None = None
     personalization: Personalization = Field(default_factory=Personalization)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
-    bootstrap: Bootstrap = Field(default_factory=Bootstrap)
+    bootstrap: BootstrapSettings = Field(default_factory=BootstrapSettings)
     planning: Planning = Field(default_factory=Planning)
 
     def __init__(self, /, *positional: Never, **settings: Any) -> None:

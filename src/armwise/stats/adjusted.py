@@ -7,15 +7,16 @@ from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, Cells
 from armwise.stats.comparison import Comparison, no_variation, require_values
 from armwise.stats.corrections import Pair
-from armwise.stats.design import Design, independent_columns
 from armwise.stats.inference import ArmValue, CovariateNoise, Difference, NotEstimableError
 from armwise.stats.moments import Floats
-from armwise.stats.terms import (
+from armwise.stats.regression import (
     EXTREME,
     REDUNDANT,
     TOO_THIN,
+    DesignMatrix,
     columns_of,
     extreme_covariates,
+    independent_columns,
     unused_covariates,
     without_far_arms,
     without_rare_levels,
@@ -73,7 +74,7 @@ class PairOfArms:
         everyone = cells.overall
         shares = [np.bincount(item.level, cells.moments.count) for item in categories]
         self.mean = np.concatenate([everyone.mean[0], [1], *(x / everyone.count for x in shares)])
-        self.designs = [Design.of(cells, categories, index) for index in self.arms]
+        self.designs = [DesignMatrix.of(cells, categories, index) for index in self.arms]
         self.columns = independent_columns(self.designs)
 
     def fit(self, covariates: set[str]) -> Pair:
@@ -103,7 +104,7 @@ class PairOfArms:
         (difference, covariance), (_, control) = (products / (units * (units - 1))).tolist()
         return CovariateNoise(max(difference, 0), covariance, max(control, 0))
 
-    def _mean_under(self, design: Design) -> Floats:
+    def _mean_under(self, design: DesignMatrix) -> Floats:
         """The mean of that design's z over the units of all arms."""
         mean = self.mean.copy()
         mean[: design.intercept] -= design.centre

@@ -7,8 +7,8 @@ import numpy as np
 
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR
 from armwise.stats.comparison import is_rounding, restored
-from armwise.stats.design import Design
 from armwise.stats.moments import Floats, Indices
+from armwise.stats.regression import DesignMatrix
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ArmFit:
     over clustered rows. Units that share a cell share their average weight and leverage.
     """
 
-    design: Design
+    design: DesignMatrix
     kept: Indices
     target: Floats  # z at the covariates' overall mean
     offset: float

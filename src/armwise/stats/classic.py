@@ -5,14 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
-from armwise.stats.comparison import (
-    Comparison,
-    is_rounding,
-    no_variation,
-    require_values,
-    restored,
-)
-from armwise.stats.design import Design, independent_columns
+from armwise.stats.comparison import Comparison, is_rounding, no_variation, require_values, restored
 from armwise.stats.inference import (
     ArmValue,
     CovariateNoise,
@@ -21,14 +14,14 @@ from armwise.stats.inference import (
     satterthwaite,
 )
 from armwise.stats.moments import Floats
-from armwise.stats.terms import REDUNDANT, unused_covariates
+from armwise.stats.regression import REDUNDANT, DesignMatrix, independent_columns, unused_covariates
 
 
 @dataclass(frozen=True)
 class _Arm:
     """One arm's numerator and denominator, net of any shared slopes."""
 
-    design: Design
+    design: DesignMatrix
     parts: Floats  # (2, width): the coefficients that turn z into each of the two
     means: Floats  # (2,)
     offset: float
@@ -73,7 +66,7 @@ def linearized(cells: Cells, arm: int, control: int) -> Comparison:
 def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     """Welch's test of Y - theta X, with one theta fitted on all arms together."""
     plain = welch(cells, arm, control)
-    everyone = Design.of(cells, cells.categories)
+    everyone = DesignMatrix.of(cells, cells.categories)
     kept = independent_columns([everyone])
     dropped = tuple((name, REDUNDANT) for name in unused_covariates(cells, everyone, kept))
     if len(kept) == 1:
@@ -82,7 +75,7 @@ def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     parts = np.stack([everyone.residual_of(part, projection) for part in (NUMERATOR, DENOMINATOR)])
 
     def adjusted_arm(index: int) -> _Arm:
-        design = Design.of(cells, cells.categories, index)
+        design = DesignMatrix.of(cells, cells.categories, index)
         means = everyone.centre[:2] + parts @ design.mean_under(everyone.centre)
         if means[DENOMINATOR] * design.centre[DENOMINATOR] <= 0:
             raise NotEstimableError("There is no estimate: adjustment removes the denominator.")
@@ -95,7 +88,7 @@ def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     return Comparison(difference, 1 - difference.variance / plain.difference.variance, dropped)
 
 
-def _covariate_noise(everyone: Design, treated: _Arm, base: _Arm) -> CovariateNoise:
+def _covariate_noise(everyone: DesignMatrix, treated: _Arm, base: _Arm) -> CovariateNoise:
     """The error of the mean prediction, and how that goes with each arm's own residuals.
 
     With one theta, those residuals already hold what it adds to a difference of means.
@@ -114,7 +107,7 @@ def _covariate_noise(everyone: Design, treated: _Arm, base: _Arm) -> CovariateNo
     return CovariateNoise(max(difference, 0), covariance, control)
 
 
-def _covariance(design: Design) -> Floats:
+def _covariance(design: DesignMatrix) -> Floats:
     mean = design.mean_under(design.centre)
     return design.products / design.units - np.outer(mean, mean)
 
@@ -123,7 +116,7 @@ def _plain_arms(cells: Cells, arm: int, control: int) -> tuple[_Arm, _Arm]:
     require_values(cells, arm, control)
 
     def plain_arm(index: int) -> _Arm:
-        design = Design.of(cells, (), index)
+        design = DesignMatrix.of(cells, (), index)
         return _Arm(design, np.eye(2, design.width), design.centre[:2], cells.offset)
 
     return plain_arm(arm), plain_arm(control)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
-from armwise.stats.design import Design
 from armwise.stats.inference import Difference, NotEstimableError
 from armwise.stats.moments import ROUNDING, rounding_squares
+from armwise.stats.regression import DesignMatrix
 
 
 class ConstantError(NotEstimableError):
@@ -48,7 +48,7 @@ def require_values(cells: Cells, arm: int, control: int) -> None:
             raise NotEstimableError(f"There is no estimate: the denominator is zero in {name}.")
 
 
-def is_rounding(squares: float, design: Design, ratio: float, offset: float) -> bool:
+def is_rounding(squares: float, design: DesignMatrix, ratio: float, offset: float) -> bool:
     """Whether a residual sum of squares is no more than the arithmetic's own error."""
     products = design.products
     within, whole = (

@@ -7,10 +7,8 @@ import numpy as np
 
 from armwise.stats.cells import Cells
 from armwise.stats.moments import Floats, Indices, numbered
-from armwise.stats.quantile_shares import Cut
-from armwise.stats.quantiles import Neighbourhood
-from armwise.stats.resampling.adjustment import Adjustment, Prediction
-from armwise.stats.resampling.quantile import BlockRows
+from armwise.stats.quantiles import Cut, Neighbourhood
+from armwise.stats.resampling.adjustment import Adjustment, BlockRows, Prediction
 from armwise.stats.samples import Reducer, Sample
 
 _BUCKETS = 4_096

@@ -1,14 +1,7 @@
-"""A confidence sequence, as a translation of a fixed-horizon test's levels and p-values.
-
-The evidence against no effect is a mixture of normal likelihood ratios (Robbins). It is a
-martingale, so it ever passes 1 / alpha with a chance of at most alpha.
-
-Where an ordinary test follows at the planned size, an early stop adds to its errors unless that
-test would have agreed. So the boundary is then strict early, and eases toward the end as O'Brien
-and Fleming's does.
-"""
+"""Error control over many looks and many tests."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,3 +60,19 @@ class Boundary:
             self.planned_units or 1, _OF_PLANNED if self.planned_units else _ANY_SIZE
         )
         return np.asarray(narrowest * units / sizes)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted p-values that bound the chance of any false finding."""
+    order = np.argsort(p_values)
+    remaining = np.arange(len(order), 0, -1)
+    adjusted = np.maximum.accumulate(np.asarray(p_values)[order] * remaining)
+    return [min(float(p), 1.0) for p in adjusted[np.argsort(order)]]
+
+
+def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+    """Adjusted p-values that bound the expected share of false findings."""
+    order = np.argsort(p_values)[::-1]
+    rank = np.arange(len(order), 0, -1)
+    adjusted = np.minimum.accumulate(np.asarray(p_values)[order] * len(order) / rank)
+    return [min(float(p), 1.0) for p in adjusted[np.argsort(order)]]

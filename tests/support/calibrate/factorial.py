@@ -4,12 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from armwise.stats.policies.contrasts import contrasts
-from armwise.stats.policies.fit import fit
-from armwise.stats.policies.groups import Outcomes, compare_in_groups, out_of_fold
-from armwise.stats.policies.heterogeneity import heterogeneity
-from armwise.stats.policies.lack_of_fit import ArmValues, misfit
-from armwise.stats.policies.winner import luck_of
+from armwise.designs.factorial.stats.contrasts import contrasts
+from armwise.designs.factorial.stats.model_tests import (
+    ArmValues,
+    Outcomes,
+    compare_in_groups,
+    heterogeneity,
+    misfit,
+    out_of_fold,
+)
+from armwise.designs.factorial.stats.regression import fit
+from armwise.designs.factorial.stats.winners_curse import luck_of
 
 from support.arrays import Sample, cells_of
 from support.calibrate.scoring import ALPHA, Outcome, Study, misses

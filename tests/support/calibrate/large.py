@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from armwise.designs.factorial.stats.contrasts import contrasts
+from armwise.designs.factorial.stats.regression import fit
 from armwise.stats.adjusted import adjusted
-from armwise.stats.policies.contrasts import contrasts
-from armwise.stats.policies.fit import fit
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import armwise
-from armwise.common.look import Look
+from armwise.designs.factorial.stats.contrasts import contrasts
 from armwise.stats.adjusted import adjusted
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.policies.contrasts import contrasts
+from armwise.workflows.interim import InterimAnalysis
 
 from support.arrays import Sample, cells_of
 from support.calibrate.factorial import model_of
@@ -38,7 +38,7 @@ def levels(per_day):
     def level(sequential, is_planned, day):
         spec = armwise.Experiment(design="ab", analysis={"sequential": sequential})
         planned = DAYS * per_day if is_planned else None
-        return Look.at(spec, day * per_day, planned).spec.analysis.alpha
+        return InterimAnalysis.at(spec, day * per_day, planned).spec.analysis.alpha
 
     return np.array([[level(*way, day) for day in range(1, DAYS + 1)] for way in WAYS.values()])
 

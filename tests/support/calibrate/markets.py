@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy.signal import lfilter
 
+from armwise.designs.switchback.grid import Grid
+from armwise.designs.switchback.stats.design_based import DesignBased
+from armwise.designs.switchback.stats.panel import per_row, per_unit
+from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.stats.moments import numbered
-from armwise.stats.windows.design_based import DesignBased
-from armwise.stats.windows.measures import per_row, per_unit
-from armwise.stats.windows.randomizer import Randomizer
-from armwise.switchback.grid import Grid
 
 from support.arrays import moments_of
 

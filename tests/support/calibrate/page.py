@@ -1,9 +1,10 @@
 """A method's scores as its table in docs/calibration.md, and as its row of the summary."""
 
 import re
-from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs/calibration.md"
+from support import ROOT
+
+PAGE = ROOT / "docs/calibration.md"
 
 
 def _share(mean, is_miss=False):

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from armwise.stats.fractions.model import Model
+from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.stats.contrasts import contrasts
+from armwise.designs.factorial.stats.model_tests import ArmValues, misfit
+from armwise.designs.factorial.stats.regression import fit
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.policies.contrasts import contrasts
-from armwise.stats.policies.fit import fit
-from armwise.stats.policies.lack_of_fit import ArmValues, misfit
 
 from support.arrays import Sample, cells_of
 from support.calibrate import samples

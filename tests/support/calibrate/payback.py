@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 import armwise
-from armwise.common.look import Look
-from armwise.factorial.payback import PaybackFits
+from armwise.designs.factorial.ranking import PaybackFits
+from armwise.workflows.interim import InterimAnalysis
 
 from support.arrays import Sample, cells_of
 from support.calibrate.factorial import model_of, winner_of
@@ -15,7 +15,7 @@ from support.calibrate.scoring import ALPHA, Outcome, Study, misses
 from support.promotions import EFFECTS, SETTINGS, TERMS
 
 PAYBACK, DAYS = "Payback", 30
-_LOOK = Look.at(armwise.Experiment(design="ab"), 1)
+_LOOK = InterimAnalysis.at(armwise.Experiment(design="ab"), 1)
 _COSTS = np.array([0.5, 0.6, 0.9, 0.2, 0.1])
 # A small arm's policy: the second level of the first factor and the third of the next.
 _POLICY = TERMS[7] - TERMS[0]

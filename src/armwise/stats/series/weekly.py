@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armwise.stats.moments import Floats
-from armwise.stats.series.anomalies import WEEK, find_anomalies
-from armwise.stats.series.steps import find_steps
+from armwise.stats.series.anomalies import WEEK, find_anomalies, find_steps
 
 FEWEST_DAYS = 2 * WEEK  # that show a weekly pattern
 _LEVEL_HALF_LIFE, _PATTERN_HALF_LIFE = 10, 42  # days

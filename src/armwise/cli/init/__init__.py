@@ -1,0 +1,1 @@
+"""Drafting an experiment file from a table."""

@@ -1,0 +1,77 @@
+"""An experiment file in the making: settings, their comments, and what the user must check."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from armwise.spec.file import as_toml, toml_key
+from armwise.text import printable
+
+FILL_IN = "FILL IN"
+_WIDTH, _COMMENT_AT = 100, 32
+_ORDER = ("data", "split", "switchback", "factors", "factorial", "events", "metrics")
+
+
+@dataclass(frozen=True)
+class Line:
+    key: str
+    value: object
+    comment: str = ""
+    is_on: bool = True
+
+
+@dataclass(frozen=True)
+class Remark:
+    key: str
+    message: str
+
+
+@dataclass
+class Section:
+    path: tuple[str, ...]
+    lines: list[Line] = field(default_factory=list)
+    to_fill: list[Remark] = field(default_factory=list)
+    to_check: list[Remark] = field(default_factory=list)
+
+    def set(self, key: str, value: object, comment: str = "") -> None:
+        self.lines.append(Line(key, value, comment))
+
+    def offer(self, key: str, value: object, comment: str = "") -> None:
+        """A line that is commented out."""
+        self.lines.append(Line(key, value, comment, is_on=False))
+
+    def guess(self, key: str, value: object, doubt: str, is_on: bool = True) -> None:
+        """A choice that only the user can confirm, and that the terminal repeats."""
+        self.lines.append(Line(key, value, f"CHECK: {doubt}", is_on))
+        self.to_check.append(Remark(".".join((*self.path, key)), doubt))
+
+    def ask(self, key: str, question: str) -> None:
+        """A line that every analysis refuses until it is filled in."""
+        self.set(key, FILL_IN, question)
+        self.to_fill.append(Remark(".".join((*self.path, key)), question))
+
+    def text(self) -> Iterator[str]:
+        if self.path:
+            is_on = any(line.is_on for line in self.lines)
+            yield from ("", f"{'' if is_on else '# '}[{'.'.join(map(toml_key, self.path))}]")
+        for line in self.lines:
+            code, comment = as_toml({line.key: line.value}).rstrip("\n"), printable(line.comment)
+            code = code if line.is_on else f"# {code}"
+            beside = f"{code:<{_COMMENT_AT}}  # {comment}"
+            if comment and len(beside) <= _WIDTH:
+                yield beside
+            else:
+                yield from (*(f"# {part}" for part in textwrap.wrap(comment, _WIDTH - 2)), code)
+
+
+class Draft:
+    def __init__(self) -> None:
+        self._sections: dict[tuple[str, ...], Section] = {}
+
+    def section(self, *path: str) -> Section:
+        return self._sections.setdefault(path, Section(path))
+
+    @property
+    def sections(self) -> list[Section]:
+        filled = (section for section in self._sections.values() if section.lines)
+        return sorted(filled, key=lambda item: _ORDER.index(item.path[0]) if item.path else -1)

@@ -1,1 +1,0 @@
-"""The steps that all designs share."""

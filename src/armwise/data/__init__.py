@@ -1,1 +1,0 @@
-"""Tables in, moments out: reading sources and building the queries that reduce them."""

@@ -1,1 +1,0 @@
-"""PostgreSQL and Spark, which reduce the rows where they are."""

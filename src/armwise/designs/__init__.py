@@ -1,0 +1,30 @@
+"""A package for each experimental design, and the one table in which they are looked up."""
+
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+
+from armwise.designs.base import ExperimentDesign
+
+# Imported on use, so that an experiment pays only for its own design.
+_DESIGNS: dict[str, Callable[[], type[ExperimentDesign]]] = {
+    "ab": partial(resolve_name, "armwise.designs.ab.design:ABDesign"),
+    "switchback": partial(resolve_name, "armwise.designs.switchback.design:SwitchbackDesign"),
+    "factorial": partial(resolve_name, "armwise.designs.factorial.design:FactorialDesign"),
+}
+
+
+def design_names() -> list[str]:
+    """The values that an experiment's `design` may have."""
+    return list(_DESIGNS)
+
+
+def design_named(name: str) -> type[ExperimentDesign]:
+    """The design that an experiment file calls `name`."""
+    return _DESIGNS[name]()
+
+
+def register(design: type[ExperimentDesign]) -> type[ExperimentDesign]:
+    """Make a design from outside the package available under its `name`."""
+    _DESIGNS[design.name] = lambda: design
+    return design

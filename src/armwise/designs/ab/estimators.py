@@ -1,0 +1,69 @@
+"""Each arm's effect on each metric, by the chosen method."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from armwise.designs.factorial.stats.contrasts import contrasts
+from armwise.designs.factorial.stats.regression import CONFOUNDED, confounded, fit, is_confounded
+from armwise.reduce.summaries import Summary
+from armwise.results.analysis import Effect
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.adjusted import adjusted
+from armwise.stats.cells import Cells
+from armwise.stats.classic import cuped, linearized, welch
+from armwise.stats.comparison import Comparison, plain_value, require_values
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.regression import has_small_strata, without_far_arms
+from armwise.workflows.effects import DEFAULT, blank_effect, compared, declined
+
+CONTROL = 0  # its position among the arms
+
+METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
+    "adjusted": lambda summary, arm: adjusted(summary.cells, arm, CONTROL, summary.skew_from),
+    "welch": lambda summary, arm: welch(summary.cells, arm, CONTROL),
+    "cuped": lambda summary, arm: cuped(_pooled_with(summary, arm), arm, CONTROL),
+    "linearized": lambda summary, arm: linearized(summary.cells, arm, CONTROL),
+}
+WITHOUT_COVARIATES = ("welch", "linearized")
+
+
+def effects_on(
+    name: str, spec: ExperimentSpec, summary: Summary, arms: Sequence[str], method: str
+) -> list[Effect]:
+    cells, effects = summary.cells, []
+    for index, arm in enumerate(arms[1:], 1):
+        pair = index, CONTROL
+        sizes, values = list(map(cells.units, pair)), [plain_value(cells, at) for at in pair]
+        effect = blank_effect(name, spec.metrics[name], arm, method, sizes, values)
+        try:
+            if method == DEFAULT and has_small_strata(cells, spec.data.strata, list(pair)):
+                found = _within_blocks(summary.with_blocks(spec.data.strata), index)
+            else:
+                found = METHODS[method](summary, index)
+            effects.append(compared(effect, found, spec.analysis.alpha))
+        except NotEstimableError as error:
+            effects.append(declined(effect, error))
+    return effects
+
+
+def _pooled_with(summary: Summary, arm: int) -> Cells:
+    """The arms whose outcomes may share slopes with this one and the control."""
+    require_values(summary.cells, arm, CONTROL)
+    return without_far_arms(summary.cells, [arm, CONTROL], in_outcome=True)
+
+
+def _within_blocks(summary: Summary, arm: int) -> Comparison:
+    """Strata too small for a fit in each arm, such as pairs, get a level that the arms share."""
+    cells = _pooled_with(summary, arm)
+    arms = [own for own in np.unique(cells.arm).tolist() if cells.units(own) > 1]
+    terms = np.eye(summary.cells.arm.max() + 1)[:, arms]
+    change = terms[arm] - terms[CONTROL]
+    model = fit(cells, terms, summary.skew_from)
+    if is_confounded(change, confounded(cells, terms)):
+        raise NotEstimableError(CONFOUNDED)
+    (found,) = contrasts(model, change[None], terms[CONTROL])
+    if found is None:
+        raise NotEstimableError("There is no estimate: the strata predict the metric exactly.")
+    plain = fit(cells.without_covariates(), terms).spread(change[None]).variance[0]
+    return Comparison(found, float(1 - found.variance / plain) if plain else None, model.dropped)

@@ -1,0 +1,223 @@
+"""An A/B test of which only each arm's count, mean and variance are known."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+from sqlglot import exp
+
+from armwise.designs.ab.estimators import CONTROL, effects_on
+from armwise.errors import ArmwiseError
+from armwise.io.clock import local
+from armwise.io.labels import as_labels
+from armwise.io.numbers import as_numbers
+from armwise.io.sources import Source
+from armwise.io.times import as_times
+from armwise.reduce.arms import match_label, planned_shares
+from armwise.reduce.filters import open_chosen
+from armwise.reduce.summaries import Summary
+from armwise.reduce.units import LARGEST_STEP
+from armwise.results.analysis import Arm, Effect, Result
+from armwise.results.verdict import decide
+from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.inputs import Inputs, require_choice, require_metrics
+from armwise.spec.support import require_supported
+from armwise.spec.times import zone_named
+from armwise.sql.expressions import Expr
+from armwise.stats.cells import Cells
+from armwise.stats.moments import Moments
+from armwise.text import listed, quoted, suggestion
+from armwise.workflows.checks import sample_ratio
+from armwise.workflows.cumulative_effects import default_points, evenly, with_paths
+from armwise.workflows.interim import InterimAnalysis
+
+_MOST_ROWS = 1_000_000
+_FIGURES = ("units", "mean", "variance")
+
+
+@dataclass(frozen=True)
+class Total:
+    """One arm's units up to a time."""
+
+    arm: str
+    metric: str
+    time: float  # zero without a time column
+    units: float
+    mean: float | None
+    variance: float | None
+
+
+def summary_columns(data: Data) -> dict[str, str]:
+    wanted = dict.fromkeys([data.arm or "arm", "metric", *_FIGURES], "A summary's header")
+    return wanted | ({data.time: "data.time"} if data.time else {})
+
+
+def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, date | float]]:
+    """The rows, and for each time its day, or the number that the table gives for it."""
+    columns, time = source.columns, exp.convert(0)
+    zone = data.zone
+    values: list[Expr] = [as_labels(columns[name]) for name in (data.arm or "arm", "metric")]
+    is_step = True
+    if data.time:
+        times = as_times(source.table, columns[data.time], data.dates)
+        time, is_step = times.seconds, not times.on_the_wall and times.last < LARGEST_STEP
+        zone = zone_named("UTC") if times.on_the_wall else zone
+    values += [time, *(as_numbers(source, columns[name], data.decimal) for name in _FIGURES)]
+    found = source.table.fetch(values, most=_MOST_ROWS + 1)
+    totals = [Total(*row) for row in zip(*(column.tolist() for column in found), strict=True)]
+    if not 0 < len(totals) <= _MOST_ROWS:
+        raise ArmwiseError(f"The summary must have 1 to {_MOST_ROWS:,} rows. Check data.summary.")
+    _require_sound(totals)
+    if not any(total.units for total in totals):
+        raise ArmwiseError("The summary has no units. Check its units column.")
+    moments = {total.time for total in totals}
+    return totals, {at: at if is_step else local(at, zone).date() for at in moments}
+
+
+def _require_sound(totals: list[Total]) -> None:
+    seen = set()
+    for total in totals:
+        if not total.arm or not total.metric:
+            raise ArmwiseError(f"{_row_of(total)} lacks its arm or its metric. Fill it in.")
+        if total.units is None or not 0 <= total.units < 1e15 or total.units % 1:
+            raise ArmwiseError(f"{_row_of(total)} has {total.units} units. Give a whole number.")
+        if not (abs(total.mean or 0) < 1e50 and 0 <= (total.variance or 0) < 1e100):
+            raise ArmwiseError(
+                f"{_row_of(total)} has the mean {total.mean} and the variance {total.variance}. "
+                "Both must be finite, and the variance not negative."
+            )
+        if (key := (total.arm, total.metric, total.time)) in seen:
+            raise ArmwiseError(
+                f"{_row_of(total)} comes more than once. Keep one, or if they are running "
+                "totals, set data.time to the column with their times."
+            )
+        seen.add(key)
+
+
+def _row_of(total: Total) -> str:
+    return f"The summary's row for {quoted(total.arm or '')} and {quoted(total.metric or '')}"
+
+
+_POINTS = 400
+_UNKNOWN_SKEW = (
+    "A summary does not show skew. With arms of such unequal size, a heavy-tailed metric looks "
+    "worse in the small arm than it is, so analyse its rows if you can."
+)
+
+Totals = Mapping[str, Mapping[str, Total]]  # by metric, then by arm
+
+
+def analyze(inputs: Inputs, method: str) -> Result:
+    spec, where = inputs.spec, inputs.summary
+    require_choice(method, ["adjusted", "welch"], "a method for summaries")
+    require_metrics(spec)
+    require_supported(spec, "summary")
+    wanted = summary_columns(spec.data)
+    with open_chosen(where.source, wanted, spec.data, where.folder, where.key) as (source, notes):
+        rows, days = read_totals(source, spec.data)
+    shares = planned_shares(spec, {row.arm for row in rows}, spec.data.arm or "arm")
+    by_time = _by_time(spec, rows)
+    latest = by_time[max(by_time)]
+    arms = tuple(
+        Arm(arm=label, units=_units(latest, label), planned_share=share)
+        for label, share in shares.items()
+    )
+    look = InterimAnalysis.at(spec, sum(arm.units for arm in arms))
+    effects = look.judged(_effects(latest, list(shares), look, method))
+    stages, points = {}, spec.analysis.path_points
+    points = default_points(_POINTS, len(effects)) if points is None else points
+    for time in evenly(sorted(by_time), points):
+        then = look.earlier(sum(_units(by_time[time], label) for label in shares))
+        stages[days[time]] = then, _effects(by_time[time], list(shares), then, method)
+
+    checks = (sample_ratio(arms, split_is_stated=spec.split is not None),)
+    verdict = decide(effects, checks, spec.analysis.alpha)
+    is_lopsided = max(arm.units for arm in arms) > 1.5 * min(arm.units for arm in arms)
+    may_be_skewed = not all(_is_rate(row) for own in latest.values() for row in own.values())
+    return Result(
+        **look.heading(method, verdict),
+        rows=int(look.size),
+        units=int(look.size),
+        control=arms[CONTROL].arm,
+        arms=arms,
+        effects=with_paths(effects, stages if spec.data.time else {}),
+        checks=checks,
+        notes=(*notes, *[_UNKNOWN_SKEW] * (is_lopsided and may_be_skewed), *look.notes),
+    )
+
+
+def _by_time(spec: ExperimentSpec, rows: Sequence[Total]) -> dict[float, Totals]:
+    """The totals that were the latest at each time."""
+    labels, named = {row.metric for row in rows}, {}
+    for name, metric in spec.metrics.items():
+        if (label := match_label(metric.columns[0], labels)) is None:
+            raise ArmwiseError(
+                f"metrics.{name} names {quoted(metric.columns[0])}, but the summary's metrics are "
+                f"{listed(sorted(labels))}.{suggestion(metric.columns[0], labels)}"
+            )
+        named[name] = label
+    at: dict[float, dict[str, dict[str, Total]]] = {}
+    for row in rows:
+        at.setdefault(row.time, {}).setdefault(row.metric, {})[row.arm] = row
+    by_time: dict[float, Totals] = {}
+    current: dict[str, dict[str, Total]] = {}
+    for time in sorted(at):
+        for label, arms in at[time].items():
+            _require_growth(current.get(label, {}), arms)
+        # A metric's arms are replaced together, so that they are never from different times.
+        current |= at[time]
+        by_time[time] = {name: current.get(label, {}) for name, label in named.items()}
+    return by_time
+
+
+def _require_growth(before: Mapping[str, Total], after: Mapping[str, Total]) -> None:
+    for arm in before.keys() & after.keys():
+        # Cleaning may take a few units out again.
+        if after[arm].units < 0.99 * before[arm].units:
+            raise ArmwiseError(
+                f"In the summary, the units of {quoted(arm)} fall over time, to "
+                f"{after[arm].units:,.0f}. Give running totals, not each day's own."
+            )
+
+
+def _units(totals: Totals, arm: str) -> int:
+    return int(max(own[arm].units if arm in own else 0 for own in totals.values()))
+
+
+def _effects(
+    totals: Totals, arms: Sequence[str], look: InterimAnalysis, method: str
+) -> list[Effect]:
+    effects = []
+    for name, own in totals.items():
+        known = {
+            index: row
+            for index, row in enumerate(map(own.get, arms))
+            if row and row.units and None not in (row.mean, row.variance)
+        }
+        cells = _cells(known)
+        for index, effect in enumerate(
+            effects_on(name, look.spec, Summary(cells, cells), arms, method), 1
+        ):
+            if any(arms[at] in own and at not in known for at in (CONTROL, index)):
+                effect = replace(effect, note="There is no estimate: the summary has a blank.")
+            effects.append(effect)
+    return effects
+
+
+def _is_rate(row: Total) -> bool:
+    """Only a 0/1 outcome has this variance, and so its skew is known too."""
+    spread = (row.mean or 0) * (1 - (row.mean or 0))
+    return math.isclose(row.variance or 0, spread, rel_tol=0.01 + 1.5 / max(row.units, 1))
+
+
+def _cells(rows: Mapping[int, Total]) -> Cells:
+    figures = [(row.units, row.mean, row.variance) for row in rows.values()]
+    count, mean, variance = np.array(figures, dtype=float).reshape(-1, 3).T
+    cross, third = np.zeros((len(rows), 2, 2)), np.zeros((len(rows), 2, 2, 2))
+    cross[:, 0, 0] = (count - 1) * variance
+    if all(map(_is_rate, rows.values())):
+        third[:, 0, 0, 0] = cross[:, 0, 0] * (1 - 2 * mean)
+    moments = Moments(count, np.column_stack([mean, np.ones(len(rows))]), cross, third)
+    return Cells(moments, np.array(list(rows), dtype=np.intp))

@@ -1,0 +1,1 @@
+"""Factorial experiments: each arm is one level of every factor."""

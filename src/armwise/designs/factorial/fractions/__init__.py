@@ -1,0 +1,1 @@
+"""Constructing fractional factorial designs."""

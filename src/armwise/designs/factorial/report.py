@@ -1,0 +1,237 @@
+"""A factorial analysis in the terminal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import inf
+
+from rich.text import Text
+
+from armwise.designs.factorial.result import (
+    FactorialResult,
+    Gap,
+    LaunchedArm,
+    RankedPolicy,
+    Validation,
+)
+from armwise.render.charts.lines import Frame, Series, points
+from armwise.render.charts.rows import Row, intervals
+from armwise.render.document import Chart, Tone
+from armwise.render.terminal import Parts, figures_table, remarks, text
+from armwise.results.analysis import Effect
+from armwise.results.analysis_report import (
+    closing,
+    effect_cells,
+    effect_notes,
+    effect_titles,
+    heading,
+    opening,
+    value_text,
+)
+from armwise.results.effect_charts import change_in
+from armwise.results.figures import amount, level, p_phrase, precision_of, with_interval
+from armwise.results.payback import Payback
+from armwise.text import counted, joined
+
+_POLICIES_SHOWN, _GAPS_SHOWN = 10, 16
+
+
+def parts(analysis: FactorialResult) -> Parts:
+    arms = [arm for arm in analysis.arms if isinstance(arm, LaunchedArm)]
+    held_out, control = sum(arm.held_out for arm in arms), sum(not arm.levels for arm in arms)
+    kinds = [f"{counted(len(arms) - held_out - control, 'arm')} in the fit"]
+    kinds += [f"{held_out} held out"] * bool(held_out) + ["a control"] * control
+    yield from opening(analysis, f"{joined(kinds)}, for {analysis.policy_count:,} policies")
+    for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
+        yield Text()
+        yield from _factors(list(effects), analysis)
+    yield from _policies(analysis)
+    yield from _validation(analysis)
+    yield from closing(analysis)
+
+
+def _factors(effects: Sequence[Effect], analysis: FactorialResult) -> Parts:
+    yield heading(effects[0])
+    rows = [[effect.arm, *effect_cells(effect, with_lift=False)] for effect in effects]
+    yield figures_table(["Level", *effect_titles(analysis.alpha)], rows)
+    last, about = effects[-1], "Each level is compared with its factor's first"
+    if effects[0].control_value != last.control_value:
+        about += f', and "{effects[0].arm}" with {analysis.control}'
+    if last.control_value is not None:
+        about += f". The baseline policy has {value_text(last.control_value, precision_of(last))}"
+    yield from remarks([f"{about}.", *effect_notes(effects)])
+
+
+def shown_policies(analysis: FactorialResult, winner: int) -> list[RankedPolicy]:
+    return [
+        policy
+        for policy in analysis.policies
+        if policy.rank <= _POLICIES_SHOWN or policy.is_reference or policy.rank == winner
+    ]
+
+
+def _policies(analysis: FactorialResult) -> Parts:
+    winner, policies = analysis.winner, analysis.policies
+    if winner is None:
+        return
+    shown = shown_policies(analysis, winner.rank)
+    honest = next(effect for effect in winner.effects if effect.metric == analysis.ranked_by)
+    precision, pays = precision_of(honest), any(policy.payback for policy in policies)
+    titles = ["Policy", *effect_titles(analysis.alpha)[:2], "Payback" if pays else "Value"]
+    yield Text()
+    yield Text.assemble(
+        text(f"Policies by predicted {analysis.ranked_by}", "bold"),
+        text(f" ({', '.join(winner.levels)})"),
+    )
+    rows = [_row(policy, analysis.ranked_by, precision, pays) for policy in shown]
+    yield figures_table([*titles, ""], rows)
+    notes = []
+    if honest.estimate is not None:
+        notes.append(
+            "The top of a ranking is partly luck. With that taken out, the change of policy "
+            f"{winner.rank} is {with_interval(honest)}."
+        )
+    if len(shown) < analysis.policy_count:
+        listed = "all" if len(policies) == analysis.policy_count else "the best"
+        notes.append(f"The JSON lists {listed} {len(policies):,} policies, with every metric.")
+    yield from remarks(notes)
+
+
+def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> list[str | Text]:
+    own = next(item for item in policy.predictions if item.metric == metric)
+    change, interval = "", ""
+    if own.estimate is not None and own.ci_low is not None and own.ci_high is not None:
+        change, low, high = (
+            amount(x, precision, "+") for x in (own.estimate, own.ci_low, own.ci_high)
+        )
+        interval = f"{low} to {high}"
+    status = "baseline" if policy.is_reference else "launched" if policy.arm else "predicted"
+    return [
+        f"{policy.rank}. {', '.join(policy.levels.values())}",
+        change,
+        interval,
+        payback_text(policy.payback) if pays else value_text(own.value, precision),
+        Text(status, "dim") if policy.viable else Text("not viable", "red"),
+    ]
+
+
+def payback_text(payback: Payback | None) -> str:
+    if payback is None:
+        return ""
+    return "never" if payback.days is None else f"{payback.days:,.0f} d"
+
+
+def _validation(analysis: FactorialResult) -> Parts:
+    test = next((test for test in analysis.validation if test.metric == analysis.ranked_by), None)
+    if test is None or not test.gaps:
+        return
+    precision = 2 * max(gap.std_error or 0.0 for gap in test.gaps)
+    gaps = test.gaps
+    if len(gaps) > _GAPS_SHOWN:
+        gaps = tuple(gap for gap in gaps if gap.against == gaps[0].against)
+    yield Text()
+    yield text(f"Held-out differences in {test.metric}", "bold")
+    rows = [
+        [
+            f"{gap.arm} less {gap.against}",
+            amount(gap.predicted, precision, "+"),
+            amount(gap.observed, precision, "+"),
+            amount(gap.std_error or 0.0, precision),
+        ]
+        for gap in gaps[:_GAPS_SHOWN]
+    ]
+    yield figures_table(["Arms", "Predicted", "Observed", "Std error"], rows)
+    if test.slope is not None and test.slope_p_value is not None:
+        slope = (
+            f"In {test.groups} groups of users, observed differences follow those predicted from "
+            f"other users with a slope of {test.slope:.2f} ({p_phrase(test.slope_p_value)})."
+        )
+        yield from remarks([slope])
+
+
+def charts(analysis: FactorialResult) -> Iterator[Chart]:
+    if analysis.winner:
+        yield from _policies_chart(analysis, analysis.winner.rank)
+    for test in analysis.validation:
+        if test.metric == analysis.ranked_by and test.gaps:
+            yield from _validation_charts(test)
+
+
+def _policies_chart(analysis: FactorialResult, winner: int) -> Iterator[Chart]:
+    metric, interval = analysis.ranked_by, f"{level(analysis.alpha)} interval"
+    shown = shown_policies(analysis, winner)
+    rows = []
+    for policy in shown:
+        own = next(item for item in policy.predictions if item.metric == metric)
+        value = 0.0 if policy.is_reference else own.estimate
+        rows.append(_chart_row(policy, winner, value, own.ci_low, own.ci_high))
+    caption = (
+        f"Each policy's predicted change against {analysis.control}, with its {interval}. The "
+        "winner is the best one that is viable: that does no clear harm, and pays back in time if "
+        "it must. It yields to one that can ship while a margin or its payback is still open. "
+        "Policies whose lines overlap may be equally good."
+    )
+    topic = f"Policies by predicted {metric}"
+    yield Chart("The policies, ranked", caption, intervals(rows, change_in(metric)), topic)
+    rows = []
+    for policy in shown:
+        if paid := policy.payback:
+            high = inf if paid.high is None else paid.high
+            rows.append(_chart_row(policy, winner, paid.days, paid.low, high, payback_text(paid)))
+    if rows:
+        caption = (
+            f"The days until a policy's extra margin has paid for its extra cost, with a {interval}"
+            ". An arrow to the right means that it may never do so."
+        )
+        yield Chart("Payback", caption, intervals(rows, "Days to pay back", sign=""), topic)
+
+
+def _chart_row(
+    policy: RankedPolicy,
+    winner: int,
+    value: float | None,
+    low: float | None,
+    high: float | None,
+    remark: str = "",
+) -> Row:
+    label, wins = f"{policy.rank}. {', '.join(policy.levels.values())}", policy.rank == winner
+    words = [remark, "winner" * wins, "baseline" * policy.is_reference]
+    words.append("not viable" * (not policy.viable))
+    tone: Tone = "good" if wins else "plain" if policy.viable else "bad"
+    return Row(label, value, low, high, ", ".join(filter(None, words)), tone)
+
+
+def _validation_charts(test: Validation) -> Iterator[Chart]:
+    topic = f"Held-out differences in {test.metric}"
+    frame = Frame(f"Predicted difference in {test.metric}", "Observed difference")
+    caption = (
+        "Each mark compares an arm that the model never saw with one that it did. If the model is "
+        "right, the marks lie along the dotted line. The bars reach two standard errors each way. "
+        "Marks of one held-out arm share its luck, so they tend to miss together."
+    )
+    draw = points(_series(test.gaps), frame, diagonal="as predicted")
+    yield Chart("Predicted against observed", caption, draw, topic)
+    if test.group_gaps:
+        caption = (
+            f"The same comparisons within {test.groups} groups of users. Groups are small, so the "
+            "marks scatter more; they should still rise along the dotted line."
+        )
+        draw = points(_series(test.group_gaps), frame, diagonal="as predicted")
+        yield Chart("Predicted against observed, by group", caption, draw, topic)
+
+
+def _series(gaps: Sequence[Gap]) -> list[Series]:
+    def ends(own: Sequence[Gap], errors: int) -> list[float | None]:
+        return [gap.observed + errors * gap.std_error if gap.std_error else None for gap in own]
+
+    return [
+        Series(
+            f"{arm} (held out)",
+            [gap.predicted for gap in own],
+            [gap.observed for gap in own],
+            ends(own, -2),
+            ends(own, 2),
+            is_joined=False,
+        )
+        for arm in dict.fromkeys(gap.arm for gap in gaps)
+        for own in [[gap for gap in gaps if gap.arm == arm]]
+    ]

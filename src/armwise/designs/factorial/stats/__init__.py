@@ -1,0 +1,1 @@
+"""The factorial model and its tests, as functions of arrays."""

@@ -1,0 +1,8 @@
+"""The switchback, as the commands see it."""
+
+from armwise.designs.base import ExperimentDesign
+
+
+class SwitchbackDesign(ExperimentDesign):
+    name = "switchback"
+    title = "switchback"

@@ -1,0 +1,1 @@
+"""Planning a switchback's length, window, burn-in and balance."""

@@ -1,0 +1,159 @@
+"""The default estimator, tried on the history under each design."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from itertools import pairwise
+
+import numpy as np
+
+from armwise.designs.switchback.estimators import measure_of
+from armwise.designs.switchback.planning.candidates import SCENARIOS, WindowDesign
+from armwise.designs.switchback.planning.history import Cut, Slices
+from armwise.designs.switchback.stats.panel import Measure
+from armwise.designs.switchback.stats.precision import Precision, PrecisionSimulator, pooled
+from armwise.designs.switchback.stats.randomizer import Randomizer
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.cells import DENOMINATOR
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats
+from armwise.stats.series.anomalies import WEEK
+from armwise.workflows.plan.comparisons import ArmLayout
+
+# With fewer effective units, a history tells a design's error to no better than 7%.
+FEW_UNITS = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One metric under one design, over the whole period."""
+
+    level: float
+    scale: float  # that a sum or a count grows with from one design to another; else 1
+    precision: Precision
+    recovered: dict[timedelta, float]  # under each carryover time
+    with_carryover: tuple[Precision, float] | None  # and what that recovers
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """One metric under one design, in stretches of the period."""
+
+    typical: list[Precision]  # of each length, up to the whole period
+    weeks: dict[range, Precision]  # of each week, or the shortest stretches that have enough units
+
+
+@dataclass(frozen=True)
+class DesignEvaluator:
+    spec: ExperimentSpec
+    layout: ArmLayout
+    slices: Slices
+    shortest: int = WEEK  # the days of the shortest test that will be asked about
+    finest: timedelta | None = None  # the shortest window, if designs are being searched
+    _trials: dict[tuple[str, WindowDesign], Trial] = field(default_factory=dict, init=False)
+    _lengths: dict[tuple[str, WindowDesign], Lengths] = field(default_factory=dict, init=False)
+
+    def trial(self, name: str, design: WindowDesign) -> Trial:
+        if (name, design) not in self._trials:
+            self._trials[name, design] = self._trial(name, design)
+        return self._trials[name, design]
+
+    def variance(self, name: str, design: WindowDesign) -> float:
+        """Of a unit. A design gets no credit for luck, which a search would otherwise find.
+
+        So a burn-in is no better than its windows without one, and a few long windows no better
+        than the many short ones that they consist of.
+        """
+        own, floors = self.trial(name, design), [replace(design, burn_in=timedelta(0))]
+        if self.finest and own.precision.effective < FEW_UNITS:
+            floors.append(replace(floors[0], window=self.finest))
+        variances = [own.precision.variance]
+        for floor in floors:
+            other = self.trial(name, floor)
+            pooled_units = design.window / floor.window
+            variances.append(
+                other.precision.variance * (own.scale / other.scale) ** 2 / pooled_units
+            )
+        return max(variances)
+
+    def lengths(self, name: str, design: WindowDesign) -> Lengths:
+        if (name, design) not in self._lengths:
+            self._lengths[name, design] = self._by_length(name, design)
+        return self._lengths[name, design]
+
+    def precision(self, name: str, design: WindowDesign, cut: Cut) -> Precision:
+        return self._rehearsal(self.measure(name, cut), design, cut).precision()
+
+    def measure(self, name: str, cut: Cut) -> Measure:
+        if not cut.observed.rows.any():
+            raise NotEstimableError("no row falls in a measured part of a window")
+        known = np.ones(len(cut.observed.rows), dtype=bool)
+        return measure_of(cut.observed, name, self.spec.metrics[name], known)
+
+    def randomizer(self, design: WindowDesign, cut: Cut) -> Randomizer:
+        shares = np.array(list(self.layout.shares.values()))
+        return Randomizer(shares, cut.observed.grid.blocks(design.balance))
+
+    def is_rate(self, name: str) -> bool:
+        return bool(self.spec.metrics[name].mean and self.slices.observed.metrics[name].is_binary)
+
+    def _rehearsal(self, measure: Measure, design: WindowDesign, cut: Cut) -> PrecisionSimulator:
+        arm = self.layout.comparisons[0].position
+        return PrecisionSimulator(measure, self.randomizer(design, cut), arm, self.spec.seed)
+
+    def _trial(self, name: str, design: WindowDesign) -> Trial:
+        cut, metric, planning = self.slices.cut(design), self.spec.metrics[name], self.spec.planning
+        measure, weights = self.measure(name, cut), self._weights(name)
+        rehearsal = self._rehearsal(measure, design, cut)
+        precision, prompt = rehearsal.precision(), cut.exposure(weights, timedelta(0))
+
+        def recovered(delays: list[timedelta], added: bool) -> dict[timedelta, float]:
+            found = dict.fromkeys(delays, 1.0)
+            if late := [delay for delay in delays if delay > design.burn_in]:
+                whole = rehearsal.response(prompt, added)
+                for delay in late:
+                    missed = 1 - rehearsal.response(cut.exposure(weights, delay), added) / whole
+                    found[delay] -= planning.carryover_share * missed
+            return found
+
+        carryover, total = planning.carryover, None
+        if carryover is not None and rehearsal.sees_carryover:
+            total = rehearsal.precision(True), recovered([carryover], True)[carryover]
+        delays = list(SCENARIOS) if carryover is None else [carryover]
+        scale = cut.load if metric.is_total else 1.0
+        return Trial(measure.level, scale, precision, recovered(delays, False), total)
+
+    def _weights(self, name: str) -> Floats:
+        """How much of an effect falls in each slice."""
+        moments = self.slices.observed.metrics[name].moments
+        if self.spec.metrics[name].ratio:
+            return np.abs(moments.count * moments.mean[:, DENOMINATOR])
+        return moments.count
+
+    def _by_length(self, name: str, design: WindowDesign) -> Lengths:
+        """Stretches of each length cover the same period, so only their length differs."""
+        days, whole = self.slices.period.days, self.trial(name, design).precision
+        weeks = days // WEEK
+        counts = {weeks >> halvings for halvings in range(4)} | {days // self.shortest}
+        typical = [whole]
+        finest: dict[range, Precision] = {}
+        for count in sorted(counts - {0, 1}):
+            found = self._stretches(name, design, count)
+            if sum(one.units for one in found.values()) < 0.8 * whole.units:
+                break
+            if (usual := pooled(list(found.values()))).units < typical[0].units:
+                typical.insert(0, usual)
+                finest = found if count <= weeks else finest
+        return Lengths(typical, finest)
+
+    def _stretches(self, name: str, design: WindowDesign, count: int) -> dict[range, Precision]:
+        found, days = {}, self.slices.period.days
+        if days / count * design.per_day < 1:
+            return {}
+        only = {name: self.slices.observed.metrics[name]}
+        slices = replace(self.slices, observed=replace(self.slices.observed, metrics=only))
+        for start, stop in pairwise(days * part // count for part in range(count + 1)):
+            with suppress(NotEstimableError):
+                stretch = range(start, stop)
+                found[stretch] = self.precision(name, design, slices.cut(design, stretch))
+        return found

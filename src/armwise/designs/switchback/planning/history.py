@@ -1,0 +1,214 @@
+"""Reading a switchback's history: its days, and its slices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
+
+import numpy as np
+from scipy import sparse
+
+from armwise.designs.switchback.grid import Grid, day_starts
+from armwise.designs.switchback.log import Log, known_regions, open_log
+from armwise.designs.switchback.observed import Observed, observe
+from armwise.designs.switchback.planning.candidates import WindowDesign, own_design, timings
+from armwise.designs.units.traffic import Calendar, calendar_of, require_usable
+from armwise.errors import ArmwiseError
+from armwise.reduce.daily import midnight
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.inputs import Inputs
+from armwise.spec.times import in_zone
+from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.series.anomalies import WEEK
+from armwise.stats.series.weekly import FEWEST_DAYS
+from armwise.text import counted
+
+Span = tuple[float, float]  # in seconds since 1970
+
+
+@dataclass(frozen=True)
+class Period:
+    """The part of the history that a plan rests on."""
+
+    origin: datetime
+    days: int
+    gaps: tuple[Span, ...]  # in which the rows are unknown
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The slices, pooled into one design's units."""
+
+    observed: Observed
+    slices: Grid
+    kept: Indices  # the slices that are measured
+    unit: Indices  # of each of those
+
+    @property
+    def load(self) -> float:
+        """The rows in an average unit, with which a sum or a count grows."""
+        return float(self.observed.rows.sum() / self.observed.active.sum())
+
+    def exposure(self, weights: Floats, delay: timedelta) -> sparse.csr_array:
+        """(units, units): the weight in each unit that lies `delay` after each other one."""
+        grid, slices = self.observed.grid, self.slices
+        edges = np.append(grid.start[grid.region == 0], grid.end.max())
+        first = grid.region[self.unit] * (len(edges) - 1)
+        start, end = (x[self.kept] - delay.total_seconds() for x in (slices.start, slices.end))
+        window = np.searchsorted(edges, start, side="right") - 1
+        # No slice is longer than a window, so it reaches into two at most.
+        early = np.minimum((edges[window + 1] - start) / (end - start), 1)
+        source, share = np.append(window, window + 1), np.append(early, 1 - early)
+        real = (source >= 0) & (share > 0)
+        values = (np.tile(weights[self.kept], 2) * share)[real]
+        at = np.tile(self.unit, 2)[real], (np.tile(first, 2) + source)[real]
+        return sparse.csr_array((values, at), shape=(len(grid.start),) * 2)
+
+
+@dataclass(frozen=True)
+class Slices:
+    observed: Observed
+    period: Period
+    burn_out: timedelta
+
+    @property
+    def regions(self) -> int:
+        return len(self.observed.grid.regions)
+
+    def cut(self, design: WindowDesign, days: range | None = None) -> Cut:
+        """The windows that start on these days of the period; by default, on any."""
+        fine, grid = self.observed.grid, self._grid(design, days)
+        starts, ends = grid.start[grid.region == 0], grid.end[grid.region == 0]
+        active = np.ones(len(starts), dtype=bool)
+        for opens, closes in self.period.gaps:
+            active &= (ends <= opens) | (starts >= closes)
+        window = np.searchsorted(starts, fine.start, side="right") - 1
+        measured: Mask = (window >= 0) & active[window]
+        measured &= fine.start >= starts[window] + design.burn_in.total_seconds()
+        measured &= fine.end <= ends[window] - self.burn_out.total_seconds()
+        kept = np.flatnonzero(measured)
+        unit, units = (fine.region * len(starts) + window)[kept], len(grid.start)
+        rows = np.bincount(unit, self.observed.rows[kept], units).astype(float)
+        metrics = {
+            name: replace(item, moments=item.moments.take(kept).pool(unit, units))
+            for name, item in self.observed.metrics.items()
+        }
+        observed = replace(
+            self.observed,
+            grid=grid,
+            active=np.tile(active, self.regions),
+            rows=rows,
+            logged=rows[:, None],
+            metrics=metrics,
+            predictors={},
+        )
+        return Cut(observed, fine, kept, unit)
+
+    def _grid(self, design: WindowDesign, days: range | None) -> Grid:
+        period = self.period
+        grid = Grid.regular(self.observed.grid.regions, period.origin, design.window, period.days)
+        if days is None:
+            return grid
+        bounds = day_starts(period.origin, period.days)
+        kept = (grid.start >= bounds[days.start]) & (grid.start < bounds[days.stop])
+        return replace(grid, region=grid.region[kept], start=grid.start[kept], end=grid.end[kept])
+
+
+def read_slices(
+    spec: ExperimentSpec,
+    log: Log,
+    regions: list[str],
+    period: Period,
+    designs: Sequence[WindowDesign],
+) -> Slices:
+    """One pass over the rows serves all the designs."""
+    burn_out, bounds = spec.switchback.burn_out, []
+    for design in designs:
+        grid = Grid.regular(regions, period.origin, design.window, period.days)
+        start, end = grid.start[grid.region == 0], grid.end[grid.region == 0]
+        bounds += [start, end, start + design.burn_in.total_seconds()]
+        bounds += [end - burn_out.total_seconds()]
+    edges = np.unique(np.concatenate(bounds))
+    region = np.repeat(np.arange(len(regions)), len(edges) - 1)
+    starts, ends = np.tile(edges[:-1], len(regions)), np.tile(edges[1:], len(regions))
+    unburnt = spec.switchback.model_copy(update={"burn_in": timedelta(0), "burn_out": timedelta(0)})
+    observed = observe(
+        spec.model_copy(update={"switchback": unburnt}),
+        log,
+        Grid(tuple(regions), region, starts, ends, period.origin),
+    )
+    return Slices(observed.with_regions_ranked(spec.switchback.together), period, burn_out)
+
+
+# Older weeks say little about the coming ones, and every design is fitted to all that are used.
+_MOST_WEEKS, _MOST_UNITS = 13, 100_000
+
+
+@dataclass(frozen=True)
+class Past:
+    slices: Slices
+    designs: list[WindowDesign]  # that the slices can be cut into, under any balance
+    regions: list[str]
+    calendar: Calendar
+    notes: tuple[str, ...]
+
+
+def read_past(inputs: Inputs) -> Past:
+    spec, where = inputs.spec, inputs.history
+    with open_log(spec, where) as log:
+        regions = known_regions(spec, log)
+        calendar = _calendar(spec, log, regions)
+        designs = [
+            design
+            for design in timings(spec, log.instants.dates_only)
+            if design.window == spec.switchback.window
+            or design.per_day * len(regions) * FEWEST_DAYS <= _MOST_UNITS
+        ]
+        if not designs:
+            raise ArmwiseError(
+                "No usual window leaves time to measure after switchback.burn_out. Shorten it, or "
+                "set switchback.window."
+            )
+        period = _period(spec, calendar, max(one.per_day for one in designs) * len(regions))
+        if log.instants.dates_only and (own := own_design(spec)):
+            read_slices(spec, log, regions, period, [own])  # refuses windows within a day
+        slices = read_slices(spec, log, regions, period, designs)
+    # The rows before the period are left out on purpose, which the next note says.
+    notes = [note for note in slices.observed.notes if "before or after the test" not in note]
+    if period.days < len(calendar.active):
+        notes.append(
+            f"The plan rests on the latest {period.days // WEEK} whole weeks of the history's "
+            f"{len(calendar.active)} days."
+        )
+    return Past(slices, designs, regions, calendar, tuple(notes))
+
+
+def _calendar(spec: ExperimentSpec, log: Log, regions: list[str]) -> Calendar:
+    calendar = calendar_of(spec, log.rows_in(regions), log.instants)
+    if calendar.whole_days < FEWEST_DAYS:
+        missing = calendar.days.missing
+        gaps = f" It has no rows on {calendar.days.named(missing)}." if missing.any() else ""
+        raise ArmwiseError(
+            f"The history has {counted(calendar.whole_days, 'whole day')}, too few to show a "
+            f"weekly pattern.{gaps} Give it {FEWEST_DAYS} or more."
+        )
+    require_usable(spec, calendar)
+    return calendar
+
+
+def _period(spec: ExperimentSpec, calendar: Calendar, units_per_day: float) -> Period:
+    """The latest whole weeks, with windows that start at the test's own time of day."""
+    days, span, zone = calendar.days, calendar.span, spec.data.zone
+    known = np.isfinite(calendar.active)
+    stop = int(np.flatnonzero(known)[-1]) + 1
+    # Outages count for nothing, so the period reaches back past them.
+    needed = stop - np.flatnonzero(known)[-FEWEST_DAYS]
+    weeks = max(min(_MOST_WEEKS, int(_MOST_UNITS / units_per_day) // WEEK), -(-needed // WEEK))
+    length = WEEK * int(min(weeks, (stop - span.start) // WEEK))
+    start = spec.switchback.start
+    clock = in_zone(start, zone).time() if start else time()
+    origin = datetime.combine(days.date_of(stop - length), clock, zone)
+    gaps = [
+        (midnight(day, zone), midnight(day + timedelta(days=1), zone))
+        for day in map(days.date_of, np.flatnonzero(~known).tolist())
+    ]
+    return Period(origin, length, (*gaps, (midnight(days.date_of(stop), zone), np.inf)))

@@ -1,0 +1,241 @@
+"""What the plan of a switchback adds to any other. The field names are the JSON keys."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.padding import Padding
+from rich.text import Text
+
+from armwise.render.charts.lines import MOST_SERIES, Frame, Series, points
+from armwise.render.document import Chart, Page, Table, Words
+from armwise.render.terminal import Parts, figures_table, indented, remarks, text
+from armwise.results import plan_report as any_plan
+from armwise.results.figures import amount
+from armwise.results.plan import Plan
+from armwise.spec.sections import Balance
+from armwise.text import joined
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    """Of an estimate of the planned effect. `total_error` is the root of bias² + std_error²."""
+
+    recovered: float  # the share of the effect that the estimate holds on average
+    bias: float
+    std_error: float
+    total_error: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    carryover: str
+    recovered: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateDesign:
+    """One way to run the test, at the plan's length. Totals are on the planned window's scale."""
+
+    window: str
+    window_seconds: float
+    burn_in: str
+    balance: Balance
+    planned: bool  # the plan's sizes are for this one
+    in_file: bool
+    units: int
+    std_error: float
+    power: float | None
+    days: int | None  # that it needs; None without an effect, or beyond a year
+    own_window: Accuracy | None = None  # of `estimate`; None without a stated carryover
+    with_carryover: Accuracy | None = None  # of the estimate with the next window's added
+    scenarios: tuple[Scenario, ...] = ()  # without a stated carryover
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stretch:
+    """A part of the history, and the error of the planned test if it were all like that part."""
+
+    start: str
+    end: str  # the last day
+    std_error: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchbackPlan(Plan):
+    window: str
+    burn_in: str
+    balance: Balance
+    regions: int  # that switch apart
+    carryover: str | None
+    carryover_share: float
+    advice: str  # why this design, or what to state to get one recommended
+    settings: tuple[str, ...]  # lines for [switchback]
+    differences: tuple[str, ...]  # the keys among them that the file sets otherwise
+    range_metric: str  # that the ranges and `stretches` are for
+    detectable_range: tuple[float, float] | None = None
+    power_range: tuple[float, float] | None = None
+    stretches: tuple[Stretch, ...] = ()
+    design_metric: str | None = None  # that the designs are compared on
+    design_effect: float | None = None  # at which their bias is reckoned
+    designs: tuple[CandidateDesign, ...] = ()
+
+
+def parts(plan: SwitchbackPlan) -> Parts:
+    title, answer, *rest = any_plan.parts(plan)
+    yield from (title, answer)
+    yield from _ranges(plan)
+    yield from (Text(), text(plan.advice), Text())
+    yield indented(text("[switchback]"))
+    for line in plan.settings:
+        differs = line.split()[0] in plan.differences
+        yield indented(Text.assemble(line, ("  # differs from the file" * differs, "dim")))
+    if plan.designs:
+        yield from (Text(), text(f"Designs for {plan.design_metric} in {plan.days} days", "bold"))
+        yield from _scenarios(plan) if plan.carryover is None else _search(plan)
+    yield from rest
+
+
+def _ranges(plan: SwitchbackPlan) -> Parts:
+    spans = []
+    if plan.detectable_range:
+        low, high = (amount(x, abs(x) / 10, "+") for x in plan.detectable_range)
+        spans.append(f"the detectable effect from {low} to {high}")
+    if plan.power_range:
+        low, high = (f"{min(power, 0.99):.0%}" for power in plan.power_range)
+        spans += [f"the power from {low} to {high}"] * (low != high)
+    if spans:
+        yield text(f"Noise shifts from week to week: in {plan.days} days, expect {joined(spans)}.")
+
+
+def best_by_window(plan: SwitchbackPlan) -> dict[str, CandidateDesign]:
+    """The planned design stands for its own window."""
+
+    def rank(design: CandidateDesign) -> tuple[bool, float]:
+        own = design.own_window
+        return not design.planned, own.total_error if own else design.std_error
+
+    best: dict[str, CandidateDesign] = {}
+    for design in sorted(plan.designs, key=rank):
+        best.setdefault(design.window, design)
+    return best
+
+
+def _search(plan: SwitchbackPlan) -> Parts:
+    """Each window's best, with the planned design and the file's."""
+    best = best_by_window(plan)
+    shown = [one for one in plan.designs if one.in_file or best[one.window] is one]
+    precision = min(one.std_error for one in shown) / 10
+
+    def figures(one: CandidateDesign) -> list[str]:
+        own, total = one.own_window, one.with_carryover
+        return [
+            _share(own.recovered) if own else "-",
+            amount(one.std_error, precision),
+            *(amount(x.total_error, precision) if x else "-" for x in (own, total)),
+        ]
+
+    titles = ["Recovers", "Std.\nerror", "With\nbias", "Carryover\nadded"]
+    yield _table(plan, shown, titles, [figures(one) for one in shown])
+    yield from remarks(
+        [
+            f"Each window's best of {len(plan.designs)} designs. With bias: the error from bias "
+            "and noise together. Carryover added: the same, for the estimate that includes the "
+            "next window."
+        ]
+    )
+
+
+def _scenarios(plan: SwitchbackPlan) -> Parts:
+    precision = min(one.std_error for one in plan.designs) / 10
+    titles = ["Std.\nerror", *(f"{one.carryover}\nlate" for one in plan.designs[0].scenarios)]
+    rows = [
+        [amount(one.std_error, precision), *(_share(each.recovered) for each in one.scenarios)]
+        for one in plan.designs
+    ]
+    yield _table(plan, list(plan.designs), titles, rows)
+    yield from remarks(
+        [
+            f"Late: the share of an effect that is recovered if {plan.carryover_share:.0%} of it "
+            "arrives that late."
+        ]
+    )
+
+
+def _table(
+    plan: SwitchbackPlan, designs: list[CandidateDesign], titles: list[str], rows: list[list[str]]
+) -> Padding:
+    def label(one: CandidateDesign) -> str:
+        marks = ["plan"] * (one.planned and plan.carryover is not None) + ["file"] * one.in_file
+        return f"{one.window} ({', '.join(marks)})" if marks else one.window
+
+    table = [
+        [label(one), one.burn_in, one.balance, *row] for one, row in zip(designs, rows, strict=True)
+    ]
+    titles = ["Window", "Burn-in", "Balance", *titles]
+    if any(one.power is not None for one in designs):
+        titles.append("Days\nneeded")
+        for one, row in zip(designs, table, strict=True):
+            row.append(str(one.days or ">364"))
+    return figures_table(titles, table)
+
+
+def _share(recovered: float) -> str:
+    return f"{recovered:.0%}"
+
+
+_TOPIC, _AXIS = "Designs for …", "Length of a window"
+
+
+def page(plan: SwitchbackPlan, parts: Parts) -> Page:
+    found = any_plan.page(plan, parts, _charts(plan) if plan.designs else ())
+    lead = found.sections[0].blocks
+    if Words("[switchback]") in lead:
+        at = lead.index(Words("[switchback]"))
+        settings = slice(at, at + 1 + len(plan.settings))
+        lines = (line.text for line in lead[settings] if isinstance(line, Words))
+        lead[settings] = [Words("\n".join(lines), is_code=True)]
+    # In the terminal, the sizes follow the designs without a heading of their own.
+    for blocks in (section.blocks for section in found.sections[1:2] if plan.designs):
+        if at := max(at for at, block in enumerate(blocks) if isinstance(block, Table)):
+            lead += blocks[at:]
+            del blocks[at:]
+    return found
+
+
+def _charts(plan: SwitchbackPlan) -> Iterator[Chart]:
+    designs = sorted(best_by_window(plan).values(), key=lambda one: one.window_seconds)
+    windows, x = [one.window for one in designs], range(len(designs))
+    planned = (windows.index(plan.window), "this plan") if plan.window in windows else None
+    series = [Series("noise", x, [one.std_error for one in designs])]
+    caption = "Longer windows are fewer, which tends to mean more noise. "
+    if plan.carryover is None:
+        caption += "Shorter ones miss more of an effect that arrives late, as the next chart shows."
+    else:
+        own = [one.own_window for one in designs]
+        series += [
+            Series("bias", x, [abs(one.bias) if one else None for one in own]),
+            Series("both", x, [one.total_error if one else None for one in own]),
+        ]
+        caption += (
+            "Shorter ones let more of the effect spill into the next window, which is bias. The "
+            "best length is where both together are lowest."
+        )
+    top = max(y or 0 for one in series for y in one.y) or 1
+    frame = Frame(_AXIS, f"Error in {plan.design_metric}", x_rule=planned, view=(0, 1.08 * top))
+    yield Chart(
+        "Window length against error", caption, points(series, frame, names=windows), _TOPIC
+    )
+    late = [
+        Series(f"{scenario.carryover} late", x, [one.scenarios[at].recovered for one in designs])
+        for at, scenario in enumerate(designs[0].scenarios[:MOST_SERIES])
+    ]
+    if late:
+        frame = Frame(
+            _AXIS, "Share of the effect seen", y_share=True, x_rule=planned, view=(0, 1.04)
+        )
+        caption = (
+            f"How much of an effect the test would see if {plan.carryover_share:.0%} of it arrived "
+            "late. Choose a window that keeps this high for the delay that you expect."
+        )
+        draw = points(late, frame, names=windows)
+        yield Chart("Window length against a late effect", caption, draw, _TOPIC)

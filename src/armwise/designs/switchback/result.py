@@ -1,0 +1,99 @@
+"""What a switchback's charts need of its units. It is bounded in size, and not in the JSON."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from armwise.errors import ArmwiseError
+from armwise.results.analysis import Record, Result
+from armwise.spec.times import in_zone, zone_named
+from armwise.text import folded, listed, quoted, suggestion
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """From `start` up to, but not including, `end`."""
+
+    region: str
+    start: datetime
+    end: datetime
+    arm: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Record):
+    name: str
+    timezone: str
+    balance: str
+    schedule: tuple[Window, ...]  # in order of time
+
+    def arm_at(self, region: str | None, instant: datetime) -> str | None:
+        """The arm of a region at an instant, or None outside the schedule.
+
+        An instant without an offset is in the experiment's time zone. With one region, `region`
+        may be None.
+        """
+        # pandas' missing time passes for a datetime, but does not equal itself.
+        if not isinstance(instant, datetime) or instant != instant:
+            raise ArmwiseError(f"arm_at takes a datetime, not {quoted(instant)}.")
+        regions = self._by_region
+        label = next(iter(regions)) if region is None and len(regions) == 1 else str(region)
+        label = (
+            label
+            if label in regions
+            else next((r for r in regions if folded(r) == folded(label)), label)
+        )
+        if label not in regions:
+            raise ArmwiseError(
+                f"The schedule has no region {quoted(label)}.{suggestion(label, regions)} "
+                f"Its regions are {listed(regions)}."
+            )
+        starts, windows = regions[label]
+        moment = in_zone(instant, zone_named(self.timezone)).timestamp()
+        window = windows[bisect_right(starts, moment) - 1]
+        return window.arm if starts[0] <= moment < window.end.timestamp() else None
+
+    @cached_property
+    def _by_region(self) -> dict[str, tuple[list[float], list[Window]]]:
+        regions: dict[str, tuple[list[float], list[Window]]] = {}
+        for window in self.schedule:
+            starts, windows = regions.setdefault(window.region, ([], []))
+            starts.append(window.start.timestamp())
+            windows.append(window)
+        return regions
+
+
+# A grid wraps after this many windows, and shows no more regions than this.
+STRIP, REGIONS_SHOWN = 84, 120
+
+
+def windows_shown(regions: int) -> int:
+    """Of each region: the fewer the regions, the more strips fit."""
+    return STRIP * min(max(40 // regions, 1), 6)
+
+
+@dataclass(frozen=True)
+class UnitOutcomes:
+    """A histogram of the units' values."""
+
+    metric: str
+    bin_edges: tuple[float, ...]
+    bin_units: tuple[tuple[int, ...], ...]  # for each arm
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitsSeen:
+    timezone: str
+    units: int  # whose arm is known
+    schedule: tuple[Window, ...]  # the first of them
+    metrics: tuple[UnitOutcomes, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchbackResult(Result):
+    seen: UnitsSeen = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return Result(**{f.name: getattr(self, f.name) for f in fields(Result)}).to_dict()

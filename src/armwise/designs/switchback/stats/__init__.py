@@ -1,0 +1,1 @@
+"""The switchback estimators. Each takes many runs at once."""

@@ -1,0 +1,199 @@
+"""A switchback's units: where they lie, what was measured in them, and their arms."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR
+from armwise.stats.comparison import ConstantError, restored
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import ROUNDING, Floats, Indices, Mask, Moments, rounding_squares
+from armwise.stats.regression import independent
+
+_VAST = 1e12
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each unit's place. Every array has an entry per unit."""
+
+    region: Indices
+    window: Indices  # in order of time, shared by all regions
+    day: Indices
+    slot: Indices  # the time of day; for windows of whole days, the day of the week
+    previous: Indices  # the unit that ends in the same region as this one starts, or -1
+
+
+@dataclass(frozen=True)
+class Panel:
+    """What no redraw of the schedule changes about one metric, with k covariates."""
+
+    layout: Layout
+    active: Mask  # within the span of the data, whether or not it has rows
+    size: Floats  # rows; for a ratio its denominator, scaled to rows; for a sum or a count, 1
+    within_df: Floats  # rows beyond the first
+    covariates: Floats  # (units, k): the unit's means, centred
+    within: Floats  # (units, k, k): the covariates' centred products within the unit
+
+    @cached_property
+    def filled(self) -> Indices:
+        """The units that have a mean."""
+        return np.flatnonzero(self.size > 0)
+
+    def with_covariates(self, chosen: Mask) -> "Panel":
+        within = self.within[:, chosen][:, :, chosen]
+        return replace(self, covariates=self.covariates[:, chosen], within=within)
+
+    def of_unit_means(self) -> "Panel":
+        """The panel for a method that sees no rows, without the covariates it cannot use."""
+        between = self.covariates.T * self.size @ self.covariates
+        varies = np.diag(between) > 1e-9 * np.einsum("uii->i", self.within)
+        chosen = independent((between * np.outer(varies, varies))[None])
+        return replace(self, within=0 * self.within).with_covariates(chosen)
+
+    @cached_property
+    def varies_within(self) -> Mask:
+        """Which covariates describe rows, not whole units."""
+        within = np.einsum("uii->i", self.within)
+        return np.asarray(within > ROUNDING * (within + self.size @ self.covariates**2))
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The arms and outcomes of one real experiment, or of many simulated ones."""
+
+    arms: Indices  # (runs, units): 0 is the control, and -1 unknown
+    arm_count: int
+    total: Floats  # (runs, units): size * (the unit's mean - the overall mean)
+    squares: Floats  # (runs or 1, units): the outcome's centred squares within the unit
+    products: Floats  # (runs or 1, units, k): and its centred products with the covariates
+
+    def means(self, panel: Panel) -> Floats:
+        """(runs, filled units)."""
+        return np.asarray(self.total[:, panel.filled] / panel.size[panel.filled])
+
+    def indicators(self, units: Indices) -> Floats:
+        """(runs, units, arms - 1): whether a unit is in each arm but the control."""
+        return np.asarray(self.arms[:, units, None] == np.arange(1, self.arm_count), dtype=float)
+
+    def single(self, run: int) -> "Runs":
+        def row(values: Floats) -> Floats:
+            return values if len(values) == 1 else values[run : run + 1]
+
+        arms = self.arms[run : run + 1]
+        return Runs(arms, self.arm_count, row(self.total), row(self.squares), row(self.products))
+
+
+def effective_count(weights: Floats) -> float:
+    """Kish's count: the number of equal weights that would be as concentrated as these."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1))
+
+
+def inverse(matrices: Floats) -> Floats:
+    """Invert a stack of matrices. A singular one gives NaN, and does not stop the rest."""
+    size = np.sqrt(np.abs(np.einsum("...ii->...i", matrices)))
+    size = np.where(size > 0, size, 1)
+    scale = size[..., :, None] * size[..., None, :]
+    scaled = matrices / scale
+    has_one = np.isfinite(np.linalg.slogdet(scaled)[1])[..., None, None]
+    inverted = np.linalg.inv(np.where(has_one, scaled, np.eye(size.shape[-1])))
+    # Rounding gives most singular matrices an inverse, but a vast one.
+    is_sound = np.abs(inverted).max(axis=(-2, -1), keepdims=True, initial=0) < _VAST
+    return np.where(has_one & is_sound, inverted / scale, np.nan)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One metric in every unit, before any arms are put to it."""
+
+    panel: Panel
+    level: float  # the overall value, on which the totals are centred
+    total: Floats
+    squares: Floats
+    products: Floats
+    kept: Mask  # which of the covariates are in the panel
+    load: Floats  # how busy each unit is: its size, or for a total its rows and one more
+
+    @cached_property
+    def with_every_total(self) -> Panel:
+        """For a ratio of totals, which includes the numerators of units without a denominator."""
+        lacking = (self.panel.size == 0) & (self.total != 0)
+        return replace(self.panel, size=self.panel.size + 1e-12 * lacking)
+
+    def under(self, arms: Indices, arm_count: int) -> Runs:
+        total = np.broadcast_to(self.total, arms.shape)
+        return Runs(arms, arm_count, total, self.squares[None], self.products[None])
+
+
+def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> Measure:
+    """A ratio of totals over rows; a mean is the ratio whose denominator is 1 on every row."""
+    rows, overall = moments.count, moments.pool()
+    typical = overall.mean[0, DENOMINATOR]
+    noise = ROUNDING * np.sqrt(overall.squares[0, DENOMINATOR] / max(rows.sum(), 1))
+    if abs(typical) <= noise:
+        cause = "the denominator is zero" if rows.any() else "every outcome is blank"
+        raise NotEstimableError(f"There is no estimate: {cause}.")
+    size = (
+        rows
+        * np.where(abs(moments.mean[:, DENOMINATOR]) > noise, moments.mean[:, DENOMINATOR], 0)
+        / typical
+    )
+    if size.min() < 0:
+        raise NotEstimableError("There is no estimate: the denominator is negative in some units.")
+    ratio = overall.mean[0, NUMERATOR] / typical
+    total = rows * moments.mean[:, NUMERATOR] / typical - ratio * size
+    # Within a unit, a row's outcome is its numerator less the unit's ratio times its denominator.
+    own = ratio + total / np.where(size > 0, size, np.inf)
+    outcome = np.column_stack([np.ones(len(own)), -own]) / typical
+    products = np.einsum("ui,uij->uj", outcome, moments.cross[:, :FIRST_COVARIATE])
+    squares = np.maximum((products[:, :FIRST_COVARIATE] * outcome).sum(axis=1), 0)
+    within = moments.cross[:, FIRST_COVARIATE:, FIRST_COVARIATE:]
+    panel = Panel(layout, active, size, np.maximum(rows - 1, 0), _covariates(moments, size), within)
+    level = restored(ratio, offset)
+    return _finished(panel, level, total, squares, products[:, FIRST_COVARIATE:], overall, size)
+
+
+def per_unit(
+    moments: Moments, offset: float, layout: Layout, active: Mask, counted: Mask
+) -> Measure:
+    """Each unit's total. A `counted` unit without rows is a zero."""
+    if not moments.count[counted].any():
+        raise NotEstimableError("There is no estimate: every outcome is blank.")
+    size = counted.astype(float)
+    totals = moments.count * (moments.mean[:, NUMERATOR] + offset)
+    level = float(totals.sum() / size.sum())
+    covariates = _covariates(moments, size * (moments.count > 0))
+    zeros = np.zeros((len(size), covariates.shape[1], covariates.shape[1]))
+    panel = Panel(layout, active, size, 0 * size, covariates, zeros)
+    total, load = (totals - level) * size, (moments.count + 1) * size
+    return _finished(panel, level, total, 0 * size, 0 * covariates, moments.pool(), load)
+
+
+def _covariates(moments: Moments, weights: Floats) -> Floats:
+    means = moments.mean[:, FIRST_COVARIATE:]
+    return np.asarray((means - weights @ means / (weights.sum() or 1)) * (weights > 0)[:, None])
+
+
+def _finished(
+    panel: Panel,
+    level: float,
+    total: Floats,
+    squares: Floats,
+    products: Floats,
+    overall: Moments,
+    load: Floats,
+) -> Measure:
+    """Drop the covariates that add nothing, and put the rest on one scale."""
+    if total @ total <= rounding_squares(panel.size @ panel.size, 100 * level):
+        raise ConstantError("There is no estimate: the metric is the same in every unit.")
+    spread = panel.covariates.T * panel.size @ panel.covariates + panel.within.sum(axis=0)
+    varies = np.diag(spread) > ROUNDING * overall.squares[0, FIRST_COVARIATE:]
+    varies &= overall.squares[0, FIRST_COVARIATE:] > 0
+    kept = independent((spread * np.outer(varies, varies))[None])
+    scale = np.sqrt(np.diag(spread)[kept] / panel.size.sum())
+    panel = panel.with_covariates(kept)
+    panel = replace(
+        panel, covariates=panel.covariates / scale, within=panel.within / np.outer(scale, scale)
+    )
+    return Measure(panel, level, total, squares, products[:, kept] / scale, kept, load)

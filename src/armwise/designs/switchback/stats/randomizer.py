@@ -1,0 +1,260 @@
+"""How a schedule is drawn: coin flips, or balanced within blocks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.special import bdtrc, ndtr
+
+from armwise.designs.switchback.stats.panel import Layout
+from armwise.stats.moments import Floats, Indices, Mask, numbered
+
+FEWEST_UNITS = 4  # in an arm; with three in each, no arrangement is rarer than one in ten
+# Among more arms than this, the shares do not settle which of them meet in a block.
+_MOST_SETTLED = 3
+_FEWEST_HANDS = 5
+
+
+@dataclass(frozen=True)
+class Randomizer:
+    """Each block gets its share of every arm, and its spare units fall to arms by those shares.
+
+    Coin flips are blocks of one unit. The arms lie side by side along the noise, and a block's
+    units take evenly spaced places there.
+    """
+
+    shares: Floats
+    block: Indices  # of each unit, numbered from 0 without gaps
+    lineup: Indices | None = None  # the arms along the noise; by default, in their own order
+    # By a block's size: the sets of arms that such blocks were seen to hold, which draws reuse.
+    hands: Mapping[int, Indices] = field(default_factory=dict)
+
+    def as_dealt(self, arms: Indices) -> Self:
+        """The same, with arms that meet in blocks as they do in this schedule."""
+        if len(self.shares) <= _MOST_SETTLED:
+            return self
+        seen = {size: arms[self._members(size)] for size in set(self.block_sizes.tolist()) - {1}}
+        whole = {size: own[(own >= 0).all(axis=1)] for size, own in sorted(seen.items())}
+        return replace(
+            self, hands={k: own for k, own in whole.items() if len(own) >= _FEWEST_HANDS}
+        )
+
+    @cached_property
+    def block_sizes(self) -> Indices:
+        return np.bincount(self.block)
+
+    @property
+    def is_balanced(self) -> bool:
+        return len(self.block_sizes) < len(self.block)
+
+    def allocate(self, unit_noise: Floats, block_noise: Floats) -> Indices:
+        """(runs, units) arms, from uniform noise for each unit and for each block."""
+        position = block_noise.take(self.block, axis=1)
+        if self.is_balanced:
+            rank = np.empty(unit_noise.shape, dtype=np.intp)
+            order = np.argsort(self.block + unit_noise, axis=1, kind="stable")
+            np.put_along_axis(rank, order, np.arange(len(self.block)), axis=1)
+            first = self._in_blocks[1]
+            position = (rank - first[self.block] + position) / self.block_sizes[self.block]
+        return self._arm_at(position)
+
+    def draw(self, rng: np.random.Generator, runs: int) -> Indices:
+        shapes = (runs, len(self.block)), (runs, len(self.block_sizes))
+        arms = self.allocate(rng.random(shapes[0]), rng.random(shapes[1]))
+        for size, hands in self.hands.items():
+            members = self._members(size)
+            dealt = hands[rng.integers(len(hands), size=(runs, len(members)))]
+            arms[:, members] = rng.permuted(dealt, axis=2)
+        return arms
+
+    def has_enough(self, arms: Indices, units: Indices) -> Mask:
+        """Which runs give every arm enough of these units to be analysed."""
+        counts = [(arms[:, units] == arm).sum(axis=1) for arm in range(len(self.shares))]
+        return np.asarray(np.min(counts, axis=0) >= FEWEST_UNITS)
+
+    def draw_analysable(self, rng: np.random.Generator, runs: int, units: Indices) -> Indices:
+        """Draws that an analysis would accept; fewer than `runs` if those are very rare."""
+        found: list[Indices] = []
+        for _ in range(100):
+            arms = self.draw(rng, runs)
+            found.append(arms[self.has_enough(arms, units)])
+            if sum(map(len, found)) >= runs:
+                break
+        return np.concatenate(found)[:runs]
+
+    def contrast(self, arms: Indices, arm: int) -> Floats:
+        """Weights with mean zero that set an arm against the control; zero for an unknown arm."""
+        return np.asarray((arms == arm) / self.shares[arm] - (arms == 0) / self.shares[0])
+
+    def balance_factor(self, values: Floats, arm: int) -> Floats:
+        """(runs,): the variance of the sum of contrast * values, relative to coin flips."""
+        if not self.is_balanced:
+            return np.ones(len(values))
+        order, first = self._in_blocks
+        sums = np.add.reduceat(values[:, order], first, axis=1)
+        squares = np.add.reduceat(values[:, order] ** 2, first, axis=1)
+        sizes, which = np.unique(self.block_sizes, return_inverse=True)
+        correlation = np.array([self._correlation(size, arm) for size in sizes])[which]
+        return np.asarray(1 + (sums**2 - squares) @ correlation / squares.sum(axis=1))
+
+    def could_give(self, arms: Indices) -> Mask:
+        """(runs,): whether no block holds more of an arm than its share allows."""
+        order, first = self._in_blocks
+        most = np.ceil(self.block_sizes[:, None] * self.shares - 1e-9)
+        member = arms[:, order, None] == np.arange(len(self.shares))
+        return np.asarray(
+            (np.add.reduceat(member, first, axis=1, dtype=int) <= most).all(axis=(1, 2))
+        )
+
+    @cached_property
+    def _in_blocks(self) -> tuple[Indices, Indices]:
+        """The units in order of their block, and where each block begins among them."""
+        return np.argsort(self.block), np.cumsum(self.block_sizes) - self.block_sizes
+
+    def _members(self, size: int) -> Indices:
+        """(blocks, size): the units of the blocks of this size."""
+        order, first = self._in_blocks
+        return np.take(order, first[self.block_sizes == size, None] + np.arange(size))
+
+    @cached_property
+    def _ends(self) -> Floats:
+        return np.cumsum(self.shares if self.lineup is None else self.shares[self.lineup])
+
+    def _arm_at(self, position: Floats) -> Indices:
+        arms = np.zeros(position.shape, dtype=np.intp)
+        for boundary in self._ends[:-1]:
+            arms += position >= boundary
+        return arms if self.lineup is None else self.lineup[arms]
+
+    def _correlation(self, size: int, arm: int) -> float:
+        """Of the contrasts of two units in one block."""
+        if size == 1:
+            return 0.0
+        if size in self.hands and (seen := self.contrast(self.hands[size], arm)).any():
+            return float(((seen.sum(axis=1) ** 2).sum() / (seen**2).sum() - 1) / (size - 1))
+        # A block's counts change only where its noise carries a unit across an arm's boundary.
+        edges = np.unique([0, 1, *(self._ends * size % 1)])
+        noise = (edges[:-1] + edges[1:]) / 2
+        sums = self.contrast(self._arm_at((np.arange(size) + noise[:, None]) / size), arm).sum(
+            axis=1
+        )
+        single = 1 / self.shares[arm] + 1 / self.shares[0]
+        return float((np.diff(edges) @ sums**2 / (size * single) - 1) / (size - 1))
+
+
+_DRAWS, _AT_ONCE = 500, 10  # a small batch stays in the processor's cache
+_SAMPLE_UNITS = 3_000
+# A pattern counts as a fact when chance would give it less often than this.
+_COINCIDENCE = 1e-4
+
+
+def joint_regions(region: Indices, span: Indices, arms: Indices, chance: float) -> Indices:
+    """A group for each region; regions that always share their arm share a group.
+
+    `chance` is the probability that two independent units have the same arm.
+    """
+    regions = region.max() + 1
+    shared, agreed = _agreement(region, span, arms)
+    conflict = shared > agreed
+    if not conflict.any() and np.triu(shared, 1).any():
+        return np.zeros(regions, dtype=np.intp)
+    telling = ~conflict & (chance**shared * regions**2 < _COINCIDENCE)
+    group = np.arange(regions)
+    for one in range(regions):
+        for other in np.flatnonzero(telling[one, :one]):
+            if not conflict[one, group == group[other]].any():
+                group[one] = group[other]
+                break
+    return numbered(group)
+
+
+def nearly_joint(region: Indices, span: Indices, arms: Indices) -> tuple[int, int, float] | None:
+    """Two regions whose arms agree far more often than chance allows, and how often they do."""
+    shared, agreed = (np.triu(counts, 1) for counts in _agreement(region, span, arms))
+    shares = _shares_in(arms)
+    p_values = np.where(agreed > 0, bdtrc(np.maximum(agreed - 1, 0), shared, shares @ shares), 1)
+    one, other = np.unravel_index(p_values.argmin(), p_values.shape)
+    if p_values[one, other] * p_values.size >= _COINCIDENCE:
+        return None
+    return int(one), int(other), float(agreed[one, other] / shared[one, other])
+
+
+def _agreement(region: Indices, span: Indices, arms: Indices) -> tuple[Indices, Indices]:
+    """For each pair of regions, the windows that both have, and those with the same arm."""
+    known = arms >= 0
+
+    def in_common(column: Indices) -> Indices:
+        marks = np.ones(known.sum()), (region[known], numbered(column[known]))
+        table = sparse.csr_array(marks, shape=(region.max() + 1, known.sum()))
+        return np.asarray((table @ table.T).toarray(), dtype=np.intp)
+
+    return in_common(span), in_common(span * (arms.max() + 1) + arms)
+
+
+def _shares_in(arms: Indices) -> Floats:
+    return np.bincount(arms[arms >= 0]) / np.count_nonzero(arms >= 0)
+
+
+def chance_of_balance(randomizer: Randomizer, layout: Layout, arms: Indices) -> float:
+    """How often coin flips would look as balanced as the randomizer's schedules do."""
+    units = _early_units(layout, arms)
+    flips = replace(randomizer, block=np.arange(len(units))).draw(_rng(), _DRAWS)
+    balanced = replace(randomizer, block=numbered(randomizer.block[units]))
+    return float(balanced.could_give(np.where(arms[units] >= 0, flips, -1)).mean())
+
+
+def period_of(layout: Layout, arms: Indices, arm_count: int) -> int | None:
+    """The number of windows after which every region's arms repeat, if they do."""
+    per_day = np.bincount(layout.day[layout.region == 0]).max()
+    known, shares = np.flatnonzero(arms >= 0), _shares_in(arms)
+    position = known - np.searchsorted(layout.region, layout.region[known])
+    for period in sorted({arm_count, 2 * arm_count, per_day, 2 * per_day, 7 * per_day}):
+        phase = numbered(layout.region[known] * period + position % period)
+        repeats = len(known) - phase.max() - 1
+        # Strict alternation is so common a mistake that it needs less evidence.
+        needed = 6 if period == arm_count else 20
+        telling = repeats * np.log2(1 / (shares @ shares)) >= needed - 1e-9
+        if telling and len(np.unique(phase * arm_count + arms[known])) == phase.max() + 1:
+            return int(period)
+    return None
+
+
+def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[float, float, float]:
+    """How often the arm changes between windows, how often it should, and the gap's p-value."""
+    units = _early_units(layout, arms)
+    # A split that is not the planned one is another check's business.
+    alike = replace(randomizer, shares=_shares_in(arms), block=numbered(randomizer.block[units]))
+    rng = _rng()
+    pairs = (
+        (layout.previous[units[1:]] == units[:-1])
+        & (arms[units[1:]] >= 0)
+        & (arms[units[:-1]] >= 0)
+    )
+    if not pairs.any():
+        return 0.0, 0.0, 1.0
+
+    def rates(runs: Indices) -> Floats:
+        changes = (runs[:, 1:] != runs[:, :-1]) & pairs
+        return np.asarray(np.count_nonzero(changes, axis=1) / pairs.sum())
+
+    drawn = np.array([rates(alike.draw(rng, _AT_ONCE)) for _ in range(_DRAWS // _AT_ONCE)])
+    found, usual, spread = rates(arms[None, units])[0], drawn.mean(), drawn.std()
+    # The rate moves in steps, and with few pairs its tails are far from normal.
+    gap = max(abs(found - usual) - 1 / pairs.sum(), 0)
+    return float(found), float(usual), float(2 * ndtr(-gap / spread)) if spread else 1.0
+
+
+def _early_units(layout: Layout, arms: Indices) -> Indices:
+    """Whole days from the start, which keeps every block whole, up to a few thousand units."""
+    first = layout.day[arms >= 0].min()
+    per_day = np.bincount(layout.day)[first:]
+    days = np.searchsorted(np.cumsum(per_day), _SAMPLE_UNITS) + 1
+    return np.flatnonzero((first <= layout.day) & (layout.day < first + days))
+
+
+def _rng() -> np.random.Generator:
+    # These draws only integrate a probability, so they do not follow the experiment's seed.
+    return np.random.default_rng(0)

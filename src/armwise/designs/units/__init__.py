@@ -1,0 +1,1 @@
+"""What the designs share that randomise each unit once."""

@@ -1,0 +1,103 @@
+"""Caps, and the covariates that are derived for a metric: its own past, and its prediction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from armwise.designs.units.checks import covariate_balance
+from armwise.reduce.caps import capped
+from armwise.reduce.predictions import Task, every_column, with_predictions
+from armwise.reduce.rows import Numbers
+from armwise.reduce.summaries import summarize
+from armwise.reduce.units import Outcome, Units
+from armwise.results.analysis import Check
+from armwise.spec.experiment import ExperimentSpec
+from armwise.sql.expressions import as_text, is_known, number
+from armwise.sql.table import Projection
+from armwise.text import listed
+
+
+def with_caps(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:
+    table, outcomes, notes = units.table.where(is_known(units.arm)), dict(units.outcomes), []
+    uncapped = {name: item for name, item in outcomes.items() if spec.metrics[name].cap}
+    for name, outcome in uncapped.items():
+        outcomes[name], note = capped(table, outcome, name, spec.metrics[name], "unit")
+        notes.append(note)
+    return replace(units, outcomes=outcomes, uncapped=uncapped), notes
+
+
+def with_earlier(units: Units, earlier: Mapping[str, Outcome], spec: ExperimentSpec) -> Units:
+    covariates, table = units.covariates, units.table.where(is_known(units.arm))
+    for name, outcome in earlier.items():
+        metric = spec.metrics[name]
+        if metric.cap:
+            # Left as it is, a whale's past would predict a value that the cap has removed.
+            outcome, _ = capped(table, outcome, name, metric, "unit")
+        parts = (Numbers(outcome.numerator), *filter(None, [outcome.denominator]))
+        covariates = covariates.with_derived(metric, name, "before exposure", parts)
+    return replace(units, covariates=covariates)
+
+
+def stored(units: Units, spec: ExperimentSpec) -> Units:
+    """With derived values as plain columns, since every later query would repeat their formulas."""
+    derived = [
+        name for name in units.outcomes if spec.metrics[name].events or name in units.uncapped
+    ]
+    if not derived:
+        return units
+    columns, known = Projection("stored", keep_all=True), units.covariates
+
+    def plain(numbers: Numbers) -> Numbers:
+        return replace(numbers, value=columns.add(numbers.value))
+
+    outcomes, numeric = dict(units.outcomes), dict(known.numeric)
+    for name in derived:
+        outcome = outcomes[name]
+        outcomes[name] = replace(
+            outcome,
+            numerator=columns.add(outcome.numerator),
+            denominator=outcome.denominator and plain(outcome.denominator),
+            present=None if outcome.present is None else columns.add(outcome.present),
+        )
+    for name in (name for names in known.derived.values() for name in names):
+        numeric[name] = tuple(map(plain, numeric[name]))
+    units = units.over(columns.of(units.table).kept())
+    return replace(units, outcomes=outcomes, covariates=replace(known, numeric=numeric))
+
+
+def with_predicted(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:
+    metrics = {name: metric for name, metric in spec.metrics.items() if metric.predictors}
+    known, tasks, notes = units.covariates, {}, []
+    for name, metric in metrics.items():
+        # From a total over rows, a model could work out their number, which a test may change.
+        if unusable := [item for item in metric.predictors if item in known.follow_rows]:
+            notes.append(
+                f"The prediction of {name} leaves out {listed(unusable)}: predictors must "
+                "describe a unit, not its rows."
+            )
+        names = dict.fromkeys([*metric.predictors, *known.usable_for(metric, spec)])
+        usable = [item for item in names if item not in known.follow_rows]
+        numbers = [part.value for item in usable for part in known.numeric.get(item, ())]
+        labels = [known.categories[item] for item in usable if item in known.categories]
+        if numbers or labels:
+            tasks[name] = Task(units.outcomes[name], numbers, labels)
+    if not tasks:
+        return units, notes
+    order = every_column(units.table, units.arm) if units.id is None else [as_text(units.id)]
+    found = with_predictions(units.table, tasks, is_known(units.arm), order, spec.seed, "unit")
+    return found.added_to(units, metrics), [*notes, *found.notes]
+
+
+def predictor_balance(units: Units, arms: Sequence[str], spec: ExperimentSpec) -> Check | None:
+    """A predictor that the test has changed would take the effect away with the noise."""
+    names = {name: [name] for metric in spec.metrics.values() for name in metric.predictors}
+    if not names or len(arms) < 2:
+        return None
+    # One request for each, since many categories together would form too many cells.
+    counted = replace(units, outcomes=dict.fromkeys(names, Outcome(number(1))))
+    check = covariate_balance([item.everyone for item in summarize(counted, arms, names).values()])
+    return check and as_predictor_check(check)
+
+
+def as_predictor_check(check: Check) -> Check:
+    message = check.message.replace("covariate", "predictor", 1)
+    return replace(check, name="predictor_balance", message=message)

@@ -1,0 +1,69 @@
+"""How many units each arm gained on each day, and whether the split held."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from armwise.designs.units.population import Population
+from armwise.io.clock import local
+from armwise.reduce.activity import Activity
+from armwise.reduce.unit_arrays import position_among
+from armwise.results.analysis import Check, status_of
+from armwise.results.figures import p_phrase
+from armwise.spec.times import zone_named
+from armwise.sql.expressions import call, count_rows, number
+from armwise.stats.balance import ChiSquared, independence
+from armwise.stats.moments import Floats
+from armwise.workflows.checks import bonferroni
+
+# Every time zone's midnight falls on a quarter of an hour.
+_QUARTER_HOUR, _MOST_GROUPS = 900, 20_000_000
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    days: tuple[date, ...]  # those with a new unit
+    units: Floats  # (arms, days)
+
+
+def enrolment_of(population: Population, timezone: str) -> Enrolment | None:
+    units = population.units
+    if units.exposed is None or not units.per_arm:
+        return None
+    quarter = call("FLOOR", units.exposed.seconds / number(_QUARTER_HOUR))
+    arm = position_among(units.arm, list(population.shares))
+    quarters, arms, counts = units.table.fetch([count_rows()], [quarter, arm], _MOST_GROUPS)
+    known = ~np.ma.getmaskarray(arms)
+    times = np.asarray(quarters, dtype=float) * _QUARTER_HOUR
+    order = np.argsort(times)
+    first, last = Activity(times[order], times[order], np.asarray(counts)[order]).span
+    known &= (times >= first) & (times <= last)  # a wrong clock names no day
+    starts, start = np.unique(times[known], return_inverse=True)
+    ordinals = [local(instant, zone_named(timezone)).toordinal() for instant in starts]
+    days, day = np.unique(ordinals, return_inverse=True)
+    table = np.zeros((len(population.shares), len(days)))
+    np.add.at(table, (np.asarray(arms)[known], day[start]), counts[known])
+    return Enrolment(tuple(map(date.fromordinal, days)), table)
+
+
+def steady_split(phases: Sequence[Enrolment | None], remedy: str) -> Check | None:
+    """If the split moved, the arms hold users from different days, whatever their totals."""
+    tests = [test for phase in phases if phase for test in _changes(phase)]
+    if not tests:
+        return None
+    day, worst = min(tests, key=lambda test: (test[1].p_value, -test[1].statistic))
+    p_value = bonferroni(worst.p_value, len(tests))
+    status, p = status_of(p_value), p_phrase(p_value)
+    message = f"The split held from day to day ({p})."
+    if status != "pass":
+        message = f"The split changed around {day} ({p}), so the arms differ in time too. {remedy}"
+    return Check("steady_split", status, message, p_value, worst.df)
+
+
+def _changes(enrolment: Enrolment) -> list[tuple[date, ChiSquared]]:
+    """For each day, a test of the split before it against the split from it on."""
+    before, total = enrolment.units.cumsum(axis=1).T, enrolment.units.sum(axis=1)
+    tests = (independence(np.column_stack([part, total - part])) for part in before)
+    return [(day, test) for day, test in zip(enrolment.days[1:], tests, strict=False) if test]

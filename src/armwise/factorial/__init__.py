@@ -1,1 +1,0 @@
-"""Factorial policy experiments: many policies learned from a few launched arms."""

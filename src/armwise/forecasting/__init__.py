@@ -1,1 +1,0 @@
-"""Daily traffic and metrics over the coming days."""

@@ -1,0 +1,1 @@
+"""Reading files and values, and writing outputs safely."""

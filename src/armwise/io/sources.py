@@ -1,0 +1,198 @@
+"""Any source as a table of the columns that an experiment uses."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+from armwise.errors import ArmwiseError
+from armwise.io import delimited
+from armwise.io.files import TextFiles, as_delimited, read_files
+from armwise.io.frames import read_frame
+from armwise.io.globs import PARQUET, paths_of
+from armwise.sql.connections import one_session, placed
+from armwise.sql.duck import DuckDB, embedded
+from armwise.sql.expressions import Expr, all_of, column
+from armwise.sql.table import ColumnType, Table
+from armwise.sql.warehouse import Warehouse
+from armwise.text import loose, quoted
+
+
+def column_names(source: Any, known: Collection[str], folder: Path, key: str) -> list[str]:
+    """`known` are columns that mark a file's header, if any. A bare stream tells no names."""
+    if remote := placed(source, key):
+        with one_session() as session:
+            return remote.engine(session).header(remote.rows, key)
+    if isinstance(source, str | PathLike):
+        path = paths_of(str(source), folder, key)[0]
+        with embedded("UTC") as engine:
+            if path.suffix.lower() in PARQUET:
+                return [
+                    name for name, _ in engine.parquet_schema(glob.escape(str(path.absolute())))
+                ]
+            path = as_delimited(engine, path, known)
+            return list(delimited.prepare(path, known, engine.scratch / "head", False)[1].header)
+    if hasattr(type(source), "collect_schema"):
+        return list(source.collect_schema().names())
+    names = (
+        source.column_names
+        if hasattr(type(source), "column_names")
+        else getattr(source, "columns", ())
+    )
+    indexed = getattr(getattr(source, "index", None), "names", ())  # in pandas
+    return [str(name) for name in (*names, *(own for own in indexed if own and own not in names))]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # as the experiment spells it
+    value: Expr
+    kind: ColumnType
+    is_category: bool = False  # by the frame's own types
+    is_delimited: bool = False  # from a text file
+
+
+@dataclass(frozen=True)
+class Source:
+    table: Table
+    columns: Mapping[str, Column]
+    text: TextFiles | None
+    read_others: "Callable[[], Source | None] | None" = None
+    conditions: tuple[Expr, ...] = ()  # which its rows were chosen by
+
+    def only(self, condition: Expr) -> "Source":
+        """The rows that meet a condition on its columns."""
+        table = self.table.where(condition).kept()
+        return replace(self, table=table, conditions=(*self.conditions, condition))
+
+    def widened(self) -> "Source":
+        """The same rows, with the columns that the experiment does not use, if they can be read."""
+        wide = self.read_others and self.read_others()
+        if not wide:
+            return self
+        others = {
+            name: item for name, item in wide.columns.items() if item.kind is not ColumnType.OTHER
+        }
+        table = wide.table.where(all_of(self.conditions))
+        return replace(self, table=table, columns={**others, **self.columns}, read_others=None)
+
+    @property
+    def decimal_comma_likely(self) -> bool:
+        return self.text is not None and self.text.delimiter != ","
+
+
+@contextmanager
+def open_source(
+    source: object, wanted: Mapping[str, str], timezone: str, folder: Path, key: str = "data.source"
+) -> Iterator[Source]:
+    """`wanted` maps each column to the key that names it. A relative path starts at `folder`.
+
+    `key` is the setting that gave the source.
+    """
+    if remote := placed(source, key):
+        with one_session() as session:
+            warehouse = remote.engine(session)
+            warehouse.timezone = timezone
+            yield _read_there(warehouse, remote.rows, wanted, key)
+    else:
+        with embedded(timezone) as engine:
+            yield _read_here(engine, source, wanted, folder, key)
+
+
+def read_beside(
+    beside: Source, source: object, wanted: Mapping[str, str], folder: Path, key: str
+) -> Source:
+    """Another source in the same engine, so that the two can be joined."""
+    engine, remote = beside.table.engine, placed(source, key)
+    if isinstance(engine, DuckDB):
+        if remote is None:
+            return _read_here(engine, source, wanted, folder, key)
+        raise ArmwiseError(
+            f"{key} is in a database, but the experiment's rows are a file or a frame, so the two "
+            "cannot be joined. Put both in one database, or export both to files."
+        )
+    warehouse = cast(Warehouse, engine)
+    if remote and remote.is_in(warehouse):
+        return _read_there(warehouse, remote.rows, wanted, key)
+    raise ArmwiseError(
+        f"{key} is {'at another address' if remote else 'a file or a frame'}, but the experiment's "
+        f"rows are on {warehouse.name}, so the two cannot be joined. Put the events there too, "
+        'and name them with source = { table = "name" }.'
+    )
+
+
+def _read_here(
+    engine: DuckDB, source: object, wanted: Mapping[str, str], folder: Path, key: str
+) -> Source:
+    def read(names: Mapping[str, str]) -> Source:
+        if isinstance(source, str | PathLike):
+            table, text = read_files(engine, str(source), folder, names, key)
+            return _described(table, names, text=text)
+        table, categories = read_frame(engine, source, names)
+        return _described(table, names, categories)
+
+    return _opened(read, partial(column_names, source, wanted, folder, key), wanted)
+
+
+def _read_there(warehouse: Warehouse, rows: object, wanted: Mapping[str, str], key: str) -> Source:
+    def read(names: Mapping[str, str]) -> Source:
+        return _described(warehouse.read(rows, names, key), names)
+
+    return _opened(read, partial(warehouse.header, rows, key), wanted)
+
+
+def _opened(
+    read: Callable[[Mapping[str, str]], Source],
+    header: Callable[[], list[str]],
+    wanted: Mapping[str, str],
+) -> Source:
+    @cache
+    def read_others() -> Source | None:
+        """The wanted columns come first, and so keep their names in queries."""
+        try:
+            names = header()
+            seen = Counter(map(loose, [*wanted, *names]))
+            others = [name for name in names if name.strip() and seen[loose(name)] == 1]
+            return read({**wanted, **dict.fromkeys(others, "The header")}) if others else None
+        except ArmwiseError:  # a column that nobody asked for must not stop an analysis
+            return None
+
+    return replace(read(wanted), read_others=read_others)
+
+
+def _described(
+    table: Table,
+    wanted: Mapping[str, str],
+    categories: Collection[str] = (),
+    text: TextFiles | None = None,
+) -> Source:
+    columns = {
+        name: Column(name, column(alias), kind, name in categories, text is not None)
+        for name, (alias, kind) in zip(wanted, table.columns().items(), strict=True)
+    }
+    return Source(table, columns, text)
+
+
+KEY = "the table's path"
+
+
+def all_names(pattern: str) -> list[str]:
+    """The names by which an experiment could ask for a column: none blank or repeated."""
+    path = paths_of(pattern, Path(), KEY)[0]
+    names = [name.strip() for name in column_names(pattern, (), Path(), KEY)]
+    if path.suffix.lower() in PARQUET:
+        folders = [part.split("=")[0] for part in path.parent.parts if "=" in part]
+        names += [name for name in folders if name not in names and not Path(pattern).is_file()]
+    else:
+        if 2 * sum(bool(re.fullmatch(r"[-+]?[\d.,]+", name)) for name in names) > len(names):
+            raise ArmwiseError(
+                f"{quoted(path.name)} seems to have no header: it starts with "
+                f"{quoted(', '.join(names), 60)}. Add a first line that names the columns."
+            )
+    return [name for name in names if name and names.count(name) == 1]

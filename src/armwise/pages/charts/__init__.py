@@ -1,1 +1,0 @@
-"""The kinds of chart, which know nothing about experiments."""

@@ -1,1 +1,0 @@
-"""Who should get which policy, and what that is worth."""

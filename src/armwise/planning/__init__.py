@@ -1,1 +1,0 @@
-"""Before launch: sizes, durations and simulations on history."""

@@ -1,1 +1,0 @@
-"""The plan of a switchback: its length, and its window, burn-in and balance."""

@@ -1,0 +1,1 @@
+"""Personalisation: learning who should get which policy."""

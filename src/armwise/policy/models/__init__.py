@@ -1,0 +1,1 @@
+"""The models that a personalised policy is learned with."""

@@ -1,0 +1,1 @@
+"""Reducing rows to units, windows and events, and those to Moments."""

@@ -1,0 +1,284 @@
+"""Joining an event table to each unit's first exposure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from sqlglot import exp
+
+from armwise.designs.units.event_checks import Traces
+from armwise.errors import ArmwiseError
+from armwise.reduce.event_rows import EventRows, Timeline, ticks
+from armwise.reduce.rows import Numbers, blank_outcome
+from armwise.reduce.units import Outcome, RowValues, Units
+from armwise.spec.metric import Metric
+from armwise.sql.expressions import (
+    Expr,
+    all_of,
+    any_of,
+    as_composed,
+    as_text,
+    call,
+    count_distinct,
+    count_rows,
+    count_where,
+    is_blank,
+    is_known,
+    matches,
+    number,
+    or_zero,
+    replaced,
+    try_cast,
+    when,
+)
+from armwise.sql.table import ColumnType, Projection, Table
+from armwise.text import counted, quoted
+
+_LARGEST_EXACT = 2.0**53
+# Near misses that number under this share of the matches may be different units.
+_CHANCE_MISSES = 0.001
+_ENOUGH_LONG_IDS = 20
+_AS_TEXT = "Export the ids of both tables as text, spelled alike."
+
+
+@dataclass(frozen=True)
+class Ids:
+    table: Table
+    value: Expr  # a column of the table
+    title: str
+
+
+@dataclass(frozen=True)
+class Match:
+    unit_key: Expr
+    event_key: Expr
+    units: int
+    event_ids: int
+    shared: int
+
+
+def match_ids(units: Ids, events: Ids) -> Match:
+    """Keys to join on. Ids that were meant to match, and do not, are refused."""
+    kinds = [ids.table.columns()[ids.value.name] for ids in (units, events)]
+    keys = [units.value, events.value]
+    if kinds != [ColumnType.INTEGER] * 2:
+        keys = [_as_key(ids, kind) for ids, kind in zip((units, events), kinds, strict=True)]
+    ours, theirs = _distinct(units, keys[0], "ours"), _distinct(events, keys[1], "theirs")
+    sizes = [ids.table.summarize([count_rows()])[0] for ids in (ours, theirs)]
+    joined = theirs.table.joined(ours.table, theirs.value.eq(ours.value), "left")
+    (shared,) = joined.summarize([count_where(is_known(ours.value))])
+    if shared < min(sizes):
+        _require_all_digits(ours, theirs)
+        _require_all_digits(theirs, ours)
+        if kinds != [ColumnType.INTEGER] * 2:
+            missed = Ids(joined.where(is_blank(ours.value)), theirs.value, theirs.title)
+            _require_one_spelling(ours, _distinct(missed, theirs.value, "missed"), shared)
+    if not shared:
+        here, there = (ids.table.summarize([call("MIN", ids.value)])[0] for ids in (ours, theirs))
+        raise ArmwiseError(
+            f"No id in {events.title} matches one in {units.title}: the first has "
+            f"{'only blanks' if there is None else f'ids like {quoted(there)}'}, and the second "
+            f"ids like {quoted(here)}. Name the column that holds the same ids as the table's "
+            "unit, or make the ids alike."
+        )
+    return Match(keys[0], keys[1], sizes[0], sizes[1], shared)
+
+
+def _as_key(ids: Ids, kind: ColumnType) -> Expr:
+    """The id as text, in which 7, "7" and 7.0 are the same."""
+    value, label = ids.value, as_text(ids.value)
+    rounded = matches(label, r"\d\.\d+[eE]\+\d+")
+    if kind is ColumnType.FLOAT:
+        rounded = call("ABS", value) >= number(_LARGEST_EXACT)
+    if kind is not ColumnType.INTEGER and (example := ids.table.example(label, rounded)):
+        raise ArmwiseError(
+            f"{ids.title} holds ids like {quoted(example)}, which have lost digits. {_AS_TEXT}"
+        )
+    if kind is ColumnType.FLOAT:
+        return when(value.eq(call("FLOOR", value)), as_text(try_cast(value, "BIGINT")), label)
+    return as_composed(label)
+
+
+def _distinct(ids: Ids, key: Expr, prefix: str) -> Ids:
+    distinct = Projection(prefix)
+    value = distinct.add(key)
+    return Ids(distinct.of(ids.table.where(is_known(key)), by=[key]).kept(), value, ids.title)
+
+
+def _require_all_digits(ids: Ids, others: Ids) -> None:
+    """A long number that has been through a float, or a spreadsheet, is never odd."""
+    label = as_text(ids.value)
+    long = ids.table.where(call("LENGTH", label) > 16).where(matches(label, r"\d+"))
+    odd = r"\d{16,}[13579]"
+    count, example = long.summarize([count_rows(), call("MIN", label)])
+    if (
+        count >= _ENOUGH_LONG_IDS
+        and not long.has(matches(label, odd))
+        and others.table.has(matches(as_text(others.value), odd))
+    ):
+        raise ArmwiseError(
+            f"{ids.title} holds long ids like {quoted(example)}, whose last digits have been "
+            f"rounded, unlike those of {others.title}. {_AS_TEXT}"
+        )
+
+
+def _require_one_spelling(ours: Ids, missed: Ids, shared: int) -> None:
+    if not missed.table.has(exp.true()):
+        return
+    near = missed.table.joined(ours.table, _loosely(missed).eq(_loosely(ours)))
+    count, example = near.summarize([count_distinct(missed.value), call("MIN", missed.value)])
+    if count <= _CHANCE_MISSES * shared:
+        return
+    # Where "aB" and "ab" are both units, a near miss is only another unit.
+    units, spellings = ours.table.summarize([count_rows(), count_distinct(_loosely(ours))])
+    if not shared or units - spellings <= _CHANCE_MISSES * units:
+        own = near.example(ours.value, missed.value.eq(exp.convert(example)))
+        raise ArmwiseError(
+            f"{missed.title} spells {counted(count, 'id')} differently from {ours.title}, such as "
+            f"{quoted(example)} for {quoted(own)}, so their events would be lost. {_AS_TEXT}"
+        )
+
+
+def _loosely(ids: Ids) -> Expr:
+    """Without letter case, leading zeros, zero decimals, or the punctuation of a UUID."""
+    return replaced(call("LOWER", ids.value), r"^[{']?0*|\.0+$|\b-|[}]$", "")
+
+
+@dataclass(frozen=True)
+class Joined:
+    units: Units  # whose new outcomes can be read only after `with_totals`
+    totals: Table
+    on: Expr
+    earlier: dict[str, Outcome]  # of each metric with `before`
+    open_windows: dict[str, int]  # the units that each metric leaves out
+    idle: list[str]  # metrics without a single event in any window
+    traces: Traces
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The time in which an event table's windows must lie."""
+
+    since: float | None  # an earlier exposure has a wrong clock; None if there is none
+    until: float
+    left_out_as: str
+    is_stray: Expr | None  # of an event with a wrong clock; None if there is none
+
+
+def join_events(
+    units: Units, events: EventRows, match: Match, line: Timeline, cover: Cover
+) -> Joined:
+    """Add the table's metrics."""
+    assert units.id is not None
+    exposures, end = Projection("exposure"), line.at(cover.until)
+    key, unit, start = map(exposures.add, (match.unit_key, units.id, line.exposure))
+    assigned = exposures.of(units.table.where(is_known(units.arm)))
+    rows = events.table.joined(assigned, match.event_key.eq(key))
+
+    def is_closed(start: Expr, metric: Metric) -> Expr:
+        """This depends only on when a unit was exposed, and never on whether it has had events."""
+        has_ended = (start + ticks(metric.within) if metric.within else start) <= end
+        return (
+            has_ended if cover.since is None else all_of([has_ended, start >= line.at(cover.since)])
+        )
+
+    totals = Projection(f"events{len(units.outcomes) + len(units.row_values)}_")
+    total_key = totals.add(key)
+    outcomes, row_values, earlier, measures, opens = {}, {}, {}, [], []
+    leads, in_window, plain = {}, {}, {}
+    for name, metric in events.metrics.items():
+        chosen = all_of([events.filters.get(name, exp.true()), line.event <= end])
+        within = [chosen, line.event >= start, is_closed(start, metric)]
+        within += [line.event < start + ticks(metric.within)] if metric.within else []
+        values = [events.values[column].value for column in metric.columns]
+        usable = [] if metric.missing == "zero" else list(map(is_known, values))
+        counted, filled = all_of([*within, *usable]), tuple(map(or_zero, values))
+        if metric.needs_rows:
+            row_values[name] = _row_values(rows.where(counted), unit, filled)
+        else:
+            outcomes[name] = _outcome(totals, metric, filled, counted)
+        if metric.before:
+            before = [chosen, line.event < start, line.event >= start - ticks(metric.before)]
+            earlier[name] = _outcome(totals, metric, filled, all_of([*before, *usable]))
+        lead = call("MIN", when(all_of([chosen, line.event < start]), start - line.event))
+        leads[name] = totals.add(lead) / ticks(timedelta(seconds=1))
+        in_window[name] = totals.add(count_where(counted))
+        if events.anonymous:
+            plain[name] = _outcome(totals, metric, filled or (number(1),), counted)
+        blank = any_of(map(is_blank, values if metric.missing is None else []))
+        measures += [
+            call("SUM", totals.add(count_where(all_of([*within, blank])))),
+            call("SUM", in_window[name]),
+        ]
+        is_open = exp.not_(is_closed(line.exposure, metric))
+        opens.append(count_where(all_of([is_known(units.arm), is_open])))
+    strays = None
+    if cover.is_stray is not None:
+        strays = totals.add(count_where(cover.is_stray)), totals.add(count_rows())
+    table = totals.of(rows, by=[key]).kept()
+
+    found = table.summarize(measures)
+    blanks, used, still_open = (
+        dict(zip(events.metrics, counts, strict=True))
+        for counts in (found[::2], found[1::2], units.table.summarize(opens))
+    )
+    _require_values(events, blanks)
+    closed = {
+        name: is_closed(line.exposure, metric)
+        for name, metric in events.metrics.items()
+        if still_open[name]
+    }
+    for name in closed.keys() & outcomes.keys():
+        outcomes[name] = replace(outcomes[name].only(closed[name]), left_out_as=cover.left_out_as)
+    for name in closed.keys() & row_values.keys():
+        row_values[name] = replace(row_values[name], left_out_as=cover.left_out_as)
+    units = replace(
+        units,
+        outcomes={**units.outcomes, **outcomes},
+        row_values={**units.row_values, **row_values},
+        closed={**units.closed, **closed},
+    )
+    idle = [name for name in used if not used[name]]
+    traces = Traces(leads, in_window, plain, strays)
+    return Joined(units, table, match.unit_key.eq(total_key), earlier, still_open, idle, traces)
+
+
+def with_totals(units: Units, parts: Sequence[Joined]) -> Units:
+    """In one join: a wider copy of the units for each event table would fill the memory."""
+    query = units.table.query([exp.Star()])
+    for at, part in enumerate(parts):
+        totals = part.totals.query([exp.Star()]).subquery(f"totals{at}")
+        query = query.join(totals, on=part.on, join_type="left", copy=False)
+    return units.over(units.table.derive(query).kept())
+
+
+def _row_values(rows: Table, unit: Expr, values: tuple[Expr, ...]) -> RowValues:
+    kept = Projection("counted")
+    unit, values = kept.add(unit), tuple(map(kept.add, values))
+    return RowValues(kept.of(rows).kept(), unit, values)
+
+
+def _outcome(
+    totals: Projection, metric: Metric, values: tuple[Expr, ...], counted: Expr
+) -> Outcome:
+    def total(value: Expr, function: str = "SUM") -> Expr:
+        return or_zero(totals.add(call(function, when(counted, value))))
+
+    if metric.any:
+        return Outcome(total(number(1), "MAX"))
+    if metric.count:
+        return Outcome(total(number(1)))
+    if metric.sum:
+        return Outcome(total(values[0]))
+    return Outcome(total(values[0]), Numbers(total(values[1] if metric.ratio else number(1))))
+
+
+def _require_values(events: EventRows, blanks: dict[str, int | None]) -> None:
+    problems = []
+    for name, rows in blanks.items():
+        if rows:
+            columns = events.metrics[name].columns
+            column = max(columns, key=lambda column: events.values[column].blanks)
+            problems.append(blank_outcome(column, int(rows), name))
+    if problems:
+        raise ArmwiseError(*problems)

@@ -1,0 +1,209 @@
+"""An event table's rows, typed and on the exposures' clock."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+from armwise.errors import ArmwiseError
+from armwise.io.clock import DAY, HOUR, Instants, on_the_wall, wall_reading
+from armwise.io.labels import as_ids
+from armwise.io.numbers import as_numbers
+from armwise.io.sources import Source
+from armwise.io.times import as_times, without_offset
+from armwise.reduce.activity import Activity, placed
+from armwise.reduce.filters import metric_filters
+from armwise.reduce.rows import Numbers, profile
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.spec.times import zone_named
+from armwise.sql.expressions import (
+    Expr,
+    any_of,
+    as_text,
+    call,
+    count_rows,
+    count_where,
+    is_blank,
+    is_known,
+    number,
+    trimmed,
+    when,
+)
+from armwise.sql.table import NO_ROWS, ColumnType, Projection, Table
+from armwise.text import BLANK_IDS, counted, quoted
+
+
+@dataclass(frozen=True)
+class EventRows:
+    name: str
+    metrics: Mapping[str, Metric]  # that read this table
+    source: Source
+    table: Table
+    count: int
+    id: Expr
+    is_anonymous: Expr
+    anonymous: int
+    time: Instants
+    zone: ZoneInfo  # of times without an offset
+    zone_is_stated: bool
+    activity: Activity
+    values: Mapping[str, Numbers]  # by column
+    filters: Mapping[str, Expr]  # by metric
+    notes: tuple[str, ...]
+
+
+def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
+    """Each column that is read, and the first key that names it."""
+    events = spec.events[name]
+    unit_key = f"events.{name}.unit" + ("" if events.unit else ", by default data.unit,")
+    named = [(events.unit or spec.data.unit, unit_key), (events.time, f"events.{name}.time")]
+    for title, metric in _metrics_on(spec, name).items():
+        named += [(column, f"metrics.{title}") for column in metric.columns]
+        named += [(column, f"metrics.{title}.where") for column in metric.where or ()]
+    wanted: dict[str, str] = {}
+    for column, key in named:
+        wanted.setdefault(str(column), key)
+    return wanted
+
+
+def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
+    data, events, metrics = spec.data, spec.events[name], _metrics_on(spec, name)
+    if not source.table.summarize([count_rows()])[0]:
+        raise ArmwiseError(NO_ROWS)
+    zone, typed = zone_named(events.timezone or data.timezone), Projection("event")
+    filters, notes = metric_filters(source, metrics, data, zone)
+    time, table = source.columns[str(events.time)], source.table
+    if len(filters) == len(metrics):
+        # An order that was never paid has no time of payment, and no metric asks for one.
+        table = table.where(any_of([is_known(trimmed(as_text(time.value))), *filters.values()]))
+    times = as_times(table, time, data.dates)
+    # Among times with an offset, the engine places one that has none, and it knows one zone.
+    if zone.key != data.timezone and (local := without_offset(table, time, times)):
+        raise ArmwiseError(
+            f"Column {quoted(time.name)} has times with an offset, and others like "
+            f"{quoted(local)} without. Give them all one."
+        )
+    unit = typed.add(as_ids(source.columns[str(events.unit or data.unit)]))
+    times = replace(times, seconds=typed.add(times.seconds))
+    values = {
+        column: typed.add(as_numbers(source, source.columns[column], data.decimal))
+        for column in dict.fromkeys(column for item in metrics.values() for column in item.columns)
+    }
+    filters = {title: typed.add(condition) for title, condition in filters.items()}
+    table = typed.of(table).kept()
+
+    is_anonymous = is_blank(unit)
+    if table.columns()[unit.name] is ColumnType.TEXT:
+        is_anonymous = any_of([is_anonymous, call("LOWER", unit).isin(*sorted(BLANK_IDS))])
+    count, anonymous = table.summarize([count_rows(), count_where(is_anonymous)])
+    if anonymous:
+        notes.append(f"Left out: {counted(anonymous, 'row')} of events.{name} without a unit.")
+    instants = placed(table, times, zone, time.name)
+    return EventRows(
+        name,
+        metrics,
+        source,
+        table,
+        count,
+        unit,
+        is_anonymous,
+        anonymous,
+        instants,
+        zone,
+        bool(events.timezone) or "timezone" in data.model_fields_set,
+        Activity.of(table, instants.seconds),
+        profile(table, values, count),
+        filters,
+        tuple(notes),
+    )
+
+
+def _metrics_on(spec: ExperimentSpec, name: str) -> dict[str, Metric]:
+    return {title: metric for title, metric in spec.metrics.items() if metric.events == name}
+
+
+# Whole microseconds are exact in a double, so equal instants stay equal however they were stored.
+_TICKS = 1e6
+# Each with its offset from UTC's hours: India's start at half past, and Nepal's at a quarter past.
+_GRAINS = ((HOUR, 0), (HOUR, 1_800), (HOUR, 900), (1_800, 0), (900, 0), (300, 0), (60, 0))
+_ROWS_TO_SHOW_A_GRAIN, _NEARLY_ALL = 100, 0.9
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Times in ticks. An event stamped with a date, or an hour, may lie anywhere within it.
+
+    So a unit's windows meet at the start of the date or hour of its exposure: whatever could have
+    followed the exposure is an outcome, and never a covariate.
+    """
+
+    event: Expr  # in the event table
+    exposure: Expr  # in the table of units
+    calendar: ZoneInfo | None  # whose dates the events are, if they have no time of day
+    midnights: int = 0  # rows that seem to have only a date, in a table of times
+
+    def at(self, instant: float) -> Expr:
+        seconds = wall_reading(instant, self.calendar) if self.calendar else instant
+        return number(round(seconds * _TICKS))
+
+
+def ticks(length: timedelta) -> Expr:
+    return number(round(length.total_seconds() * _TICKS))
+
+
+def timeline(events: EventRows, exposed: Instants) -> Timeline:
+    table, time, midnights = events.table, events.time, 0
+    is_telling = events.count >= _ROWS_TO_SHOW_A_GRAIN
+    for zone in dict.fromkeys((events.zone, zone_named("UTC"))):
+        wall = on_the_wall(time, zone)
+        clock = _rows_by_minute(table, wall)
+        share = clock[0] / events.count
+        if time.dates_only or share == 1 or (is_telling and share > 0.5):
+            event, exposure = (_in_ticks(x, DAY) for x in (wall, on_the_wall(exposed, zone)))
+            return Timeline(event, exposure, zone)
+        other_hours = sum(rows for second, rows in clock.items() if second and not second % HOUR)
+        if is_telling and share > 0.01 and clock[0] > 3 * max(other_hours, 3):
+            midnights = max(midnights, clock[0])
+    exact = Timeline(_in_ticks(time.seconds), _in_ticks(exposed.seconds), None, midnights)
+    if is_telling:
+        _require_known_midnight(events, clock)
+        for grain, offset in _GRAINS:
+            on_grain = sum(rows for second, rows in clock.items() if second % grain == offset)
+            if on_grain > _NEARLY_ALL * events.count:
+                start = _in_ticks(exposed.seconds - number(offset), grain)
+                return replace(exact, exposure=start + number(offset * _TICKS))
+    fractions = table.summarize([count_where((time.seconds % number(1)).neq(number(0)))])[0]
+    is_whole = fractions <= (1 - _NEARLY_ALL) * events.count * is_telling
+    return replace(exact, exposure=_in_ticks(exposed.seconds, 1)) if is_whole else exact
+
+
+def _rows_by_minute(table: Table, seconds: Expr) -> Counter[float]:
+    """The rows on each whole minute of the day, by its second."""
+    minute = when((seconds % number(60)).eq(number(0)), seconds % number(DAY))
+    rows = table.tally(minute, most=DAY)
+    return Counter({second: count for second, count in rows.items() if second is not None})
+
+
+def _require_known_midnight(events: EventRows, utc_clock: Counter[float]) -> None:
+    """Local dates, stored as instants, all show one time of day, or two across a clock change."""
+    usual = utc_clock.most_common(2)
+    if events.time.on_the_wall or events.zone_is_stated or not usual or usual[0][0] % 900:
+        return
+    if (
+        sum(rows for at, rows in usual if abs(at - usual[0][0]) <= HOUR)
+        > _NEARLY_ALL * events.count
+    ):
+        raise ArmwiseError(
+            f"Nearly all of events.{events.name} is stamped {timedelta(seconds=usual[0][0])} UTC, "
+            f"which may be local dates. Set events.{events.name}.timezone to their zone, or to "
+            '"UTC" if the events really happen at that time.'
+        )
+
+
+def _in_ticks(seconds: Expr, grain: int | None = None) -> Expr:
+    exact = call("ROUND", seconds * number(_TICKS))
+    if grain is None:
+        return exact
+    return call("FLOOR", exact / number(grain * _TICKS)) * number(grain * _TICKS)

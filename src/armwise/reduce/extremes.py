@@ -1,0 +1,156 @@
+"""Finding the few units that lie far beyond all the others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from armwise.reduce.rows import Numbers, Rows
+from armwise.reduce.sampling import row_number
+from armwise.reduce.units import Outcome, Units
+from armwise.sql.expressions import (
+    Expr,
+    all_of,
+    call,
+    count_rows,
+    is_known,
+    number,
+    or_zero,
+    text,
+    when,
+)
+from armwise.sql.table import Projection, Table
+from armwise.stats.balance import HANDFUL, NOTABLE, REFERENCE, count_extreme
+from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR, Cells
+from armwise.stats.moments import Floats
+from armwise.stats.regression import prediction_slopes
+
+# In a smaller arm, the eleventh furthest unit is among the nearest. Such arms are taken together.
+_SMALL_ARM = 20
+# Units this many times nearer than the furthest count as at the centre, which spares a sort.
+_NEGLIGIBLE = 30
+# Covariates that leave more of the squares than this hide no unit.
+_UNEXPLAINED = 0.8
+
+
+@dataclass(frozen=True)
+class Extremes:
+    count: int
+    condition: Expr
+
+
+def extreme_units(
+    rows: Rows, units: Units, outcome: Outcome, cells: Cells | None
+) -> Extremes | None:
+    """Those far from their arm's value or, failing that, from what the covariates predict."""
+    if cells is None:
+        return _extremes(units, outcome, outcome.numerator)
+    parts = [
+        part for name in dict.fromkeys(cells.numeric) for part in units.covariates.numeric[name]
+    ]
+    plain, found = np.zeros(len(parts)), None
+    if _ranges_allow(rows, outcome, cells, parts, plain):
+        found = _extremes(units, outcome, outcome.numerator)
+    if found or not parts:
+        return found
+    slopes = prediction_slopes(cells)
+    explains = _squares(cells, slopes) < _UNEXPLAINED * _squares(cells, plain)
+    if not (explains.any() and _ranges_allow(rows, outcome, cells, parts, slopes)):
+        return None
+    left, means = outcome.numerator, cells.overall.mean[0, FIRST_COVARIATE:]
+    for part, slope, mean in zip(parts, slopes, means, strict=True):
+        left = left - number(slope) * or_zero(part.value - number(mean))
+    return _extremes(units, outcome, left)
+
+
+def _ratios(cells: Cells) -> Floats:
+    top, bottom = cells.by_arm.mean[:, [NUMERATOR, DENOMINATOR]].T
+    return np.asarray(top / np.where(bottom, bottom, np.inf))
+
+
+def _squares(cells: Cells, slopes: Floats) -> Floats:
+    """Each arm's sum of squared residuals."""
+    ratios = _ratios(cells)
+    weights = np.column_stack([np.ones(len(ratios)), -ratios, np.tile(-slopes, (len(ratios), 1))])
+    return np.asarray(np.einsum("gij,gi,gj->g", cells.by_arm.cross, weights, weights))
+
+
+def _ranges_allow(
+    rows: Rows, outcome: Outcome, cells: Cells, parts: list[Numbers], slopes: Floats
+) -> bool:
+    """Where the columns' ranges alone rule extreme units out, the scans are spared."""
+    top = next((item for item in rows.outcomes.values() if _holds(outcome.numerator, item)), None)
+    bottom = outcome.denominator or Numbers(outcome.bottom, low=1, high=1)
+    widths = [abs(b) * (x.high - x.low) for x, b in zip(parts, slopes, strict=True) if b]
+    if top is None or not np.isfinite([bottom.low, bottom.high, *widths]).all():
+        return True
+    tops = [top.low, top.high, 0.0 if top.blanks else top.low]
+    expected = np.outer(cells.offset + _ratios(cells), [bottom.low, bottom.high])
+    furthest = np.abs(np.subtract.outer(tops, expected)).max(axis=(0, 2)) + sum(widths)
+    allowed = HANDFUL * furthest**2 >= NOTABLE * _squares(cells, slopes)
+    return bool(allowed[cells.by_arm.count > 0].any())
+
+
+def _holds(value: Expr, numbers: Numbers) -> bool:
+    return value in (numbers.value, or_zero(numbers.value))
+
+
+def _extremes(units: Units, outcome: Outcome, top: Expr) -> Extremes | None:
+    """Arm by arm, since a unit of a small arm weighs more, and arms may lie far apart."""
+    table = units.table.where(all_of([is_known(units.arm), outcome.presence_key]))
+    small = [text(label) for label, count in units.per_arm.items() if label and count < _SMALL_ARM]
+    group = when(units.arm.isin(*small), small[0], units.arm) if small else units.arm
+
+    def by_group(*aggregates: Expr) -> dict[str, list[float]]:
+        found = table.fetch(aggregates, by=[group], most=len(units.per_arm))
+        return {label: own for label, *own in zip(*(x.tolist() for x in found), strict=True)}
+
+    def each(values: Mapping[str, float]) -> Expr:
+        case = exp.case(group)
+        for label, value in values.items():
+            case = case.when(text(label), number(value), copy=False)
+        return case
+
+    totals = by_group(count_rows(), call("SUM", top), call("SUM", outcome.bottom))
+    ratios = {key: y / x for key, (count, y, x) in totals.items() if x and count >= REFERENCE}
+    if not ratios:
+        return None
+    distance = call("ABS", top - each(ratios) * outcome.bottom)
+    spreads = by_group(call("SUM", distance * distance), call("MAX", distance))
+    floors = {
+        label: furthest / _NEGLIGIBLE
+        for label, (squares, furthest) in spreads.items()
+        if squares and HANDFUL * furthest**2 >= NOTABLE * squares
+    }
+    if not floors or _is_a_rate(table, outcome):
+        return None
+    labels, distances = _furthest(table.where(distance > each(floors)), group, distance)
+    count, limits = 0, {}
+    for label, floor in floors.items():
+        own = np.sort(distances[labels == label])[::-1]
+        largest = np.pad(own, (0, REFERENCE - len(own)))
+        if few := count_extreme(largest, spreads[label][0], int(totals[label][0])):
+            count += few
+            limits[label] = max((largest[few - 1] + largest[few]) / 2, floor)
+    if not limits:
+        return None
+    return Extremes(count, call("COALESCE", distance > each(limits), exp.false()))
+
+
+def _furthest(table: Table, group: Expr, distance: Expr) -> tuple[NDArray[Any], Floats]:
+    """The groups and the distances of each group's `REFERENCE` furthest units."""
+    far, ranked = Projection("far"), Projection("rank", keep_all=True)
+    label, size = far.add(group), far.add(distance)
+    rank = ranked.add(row_number([number(0) - size], among=[label]))
+    query = ranked.of(far.of(table)).query([label, size], where=rank <= REFERENCE)
+    labels, sizes = table.engine.fetch(query)
+    return np.asarray(labels), np.asarray(sizes, dtype=float)
+
+
+def _is_a_rate(table: Table, outcome: Outcome) -> bool:
+    """Rare conversions are far from the mean, but none is larger than another."""
+    neither = all_of(outcome.numerator.neq(number(value)) for value in (0, 1))
+    return outcome.denominator is None and not table.has(neither)

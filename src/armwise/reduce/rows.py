@@ -1,0 +1,321 @@
+"""An experiment's rows: typed, and checked for what no analysis could use."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from sqlglot import exp
+
+from armwise.errors import ArmwiseError
+from armwise.io.labels import as_categories, as_ids, as_labels
+from armwise.io.numbers import NotNumbersError, as_numbers, stored_ranges
+from armwise.io.sources import Column, Source
+from armwise.io.totals_row import require_no_total
+from armwise.reduce.filters import metric_filters
+from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
+from armwise.spec.metric import Metric
+from armwise.sql.expressions import (
+    Expr,
+    as_composed,
+    as_double,
+    as_text,
+    call,
+    count_distinct,
+    count_rows,
+    count_where,
+    is_blank,
+    matches,
+    number,
+)
+from armwise.sql.table import NO_ROWS, ColumnType, Projection, Table
+from armwise.text import BLANK_IDS, counted, loose, quoted
+
+MOST_LEVELS, MOST_SEGMENT_LEVELS = 1_000, 100
+# Each label is a column of the metric's regression.
+MOST_LEVELS_IN_ALL = 2_000
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of doubles, and bounds on what it holds."""
+
+    value: Expr
+    blanks: int = 0
+    low: float = -math.inf
+    high: float = math.inf
+
+
+@dataclass(frozen=True)
+class Rows:
+    source: Source
+    table: Table
+    count: int
+    per_arm: Mapping[str, int]  # empty, and the arm blank, where no arm is read
+    arm: Expr
+    region: Expr  # blank without a region column
+    id: Expr | None  # None without a unit column
+    repeats: bool  # whether some unit has several rows
+    time: Column | None
+    outcomes: Mapping[str, Numbers]
+    covariates: Mapping[str, Numbers]
+    categories: Mapping[str, Expr]
+    filters: Mapping[str, Expr] = field(default_factory=dict)  # of the metrics with `where`
+    notes: tuple[str, ...] = ()
+
+
+def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, str]:
+    """Each column that an analysis reads, and the first key that names it; `arms` are such."""
+    data = spec.data
+    named = [*arms.items(), (data.unit, "data.unit"), (data.time, "data.time")]
+    named += [(data.region, "data.region")]
+    named += [(name, "data.strata") for name in data.strata]
+    named += [(name, "data.segments") for name in data.segments]
+    named += [(name, "features") for name in spec.features]
+    named += [(name, "data.categorical") for name in data.categorical]
+    for title, metric in spec.metrics.items():
+        if not metric.events:
+            named += [(name, f"metrics.{title}") for name in metric.columns]
+            named += [(name, f"metrics.{title}.where") for name in metric.where or ()]
+        named += [(name, f"metrics.{title}.covariates") for name in metric.covariates]
+        named += [(name, f"metrics.{title}.predictors") for name in metric.predictors]
+    wanted: dict[str, str] = {}
+    for name, key in named:
+        if name:
+            wanted.setdefault(name, key)
+    return wanted
+
+
+def own_metrics(spec: ExperimentSpec) -> dict[str, Metric]:
+    """Those that the experiment's rows hold, and no event table."""
+    return {name: metric for name, metric in spec.metrics.items() if not metric.events}
+
+
+def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -> Rows:
+    data, columns, typed = spec.data, source.columns, Projection("row")
+    arm, region = (
+        typed.add(as_labels(column) if column else as_text(exp.null()))
+        for column in (arm_column, columns.get(data.region or ""))
+    )
+    unit = typed.add(as_ids(columns[data.unit])) if data.unit else None
+    time = columns[data.time] if data.time else None
+    time = time and replace(time, value=typed.add(time.value))
+    metrics = own_metrics(spec)
+    conditions, notes = metric_filters(source, metrics, data)
+    filters = {name: typed.add(condition) for name, condition in conditions.items()}
+    measured = dict.fromkeys(name for item in metrics.values() for name in item.columns)
+    unlabelled = [name for name in spec.descriptors if not _is_labelled(columns[name], data)]
+    ranges = stored_ranges(source, [*measured, *unlabelled])
+    # A column with a stored range holds no NaN, so its rows need no test for one.
+    plain = {name: as_double(columns[name].value) for name in ranges}
+    outcomes = {
+        name: typed.add(plain.get(name) or as_numbers(source, columns[name], data.decimal))
+        for name in measured
+    }
+    covariates, categories = {}, {}
+    for name in spec.descriptors:
+        if name in unlabelled and (
+            numbers := plain.get(name) or _as_numeric_covariate(source, columns[name], data)
+        ):
+            covariates[name] = typed.add(numbers)
+        else:
+            categories[name] = typed.add(as_categories(source.table, columns[name]))
+    table = typed.of(source.table)
+    is_parsed = any(columns[name].kind is ColumnType.TEXT for name in outcomes | covariates)
+    table = table.kept() if is_parsed else table
+
+    per_arm = rows_per_label(table, arm, "arm", arm_column.name, MOST_ARMS) if arm_column else {}
+    count = sum(per_arm.values()) or table.summarize([count_rows()])[0]
+    if not count:
+        raise ArmwiseError(NO_ROWS)
+    profiles = profile(table, outcomes | covariates, count, ranges)
+    stated_arms = per_arm if arm_column and arm_column.is_delimited else {}
+    require_no_total(source, table, outcomes | covariates, stated_arms, data.decimal)
+    _require_outcomes(table, metrics, profiles, filters)
+    _require_few_in_all(spec, require_few_levels(table, categories, data))
+    repeats = unit is not None and _repeats(table, unit, count, data)
+    outcome_profiles = {name: profiles[name] for name in outcomes}
+    covariate_profiles = {name: profiles[name] for name in covariates}
+    return Rows(
+        source,
+        table,
+        count,
+        per_arm,
+        arm,
+        region,
+        unit,
+        repeats,
+        time,
+        outcome_profiles,
+        covariate_profiles,
+        categories,
+        filters,
+        tuple(notes),
+    )
+
+
+def _is_labelled(column: Column, data: Data) -> bool:
+    labelled = {loose(name) for name in data.strata + data.segments + data.categorical}
+    return (
+        loose(column.name) in labelled
+        or column.is_category
+        or column.kind in (ColumnType.TIME, ColumnType.INSTANT)
+    )
+
+
+def _as_numeric_covariate(source: Source, column: Column, data: Data) -> Expr | None:
+    """The covariate as numbers, or None if its text is categorical."""
+    try:
+        return as_numbers(source, column, data.decimal)
+    except NotNumbersError as error:
+        if not error.mostly_numbers:
+            return None
+        remedy = f"If they are labels, add categorical = [{quoted(column.name)}] under [data]."
+        raise ArmwiseError(f"{error.args[0]} {remedy}") from None
+
+
+def rows_per_label(table: Table, label: Expr, role: str, name: str, most: int) -> dict[str, int]:
+    """The rows of each arm or region; `role` says which."""
+    rows = table.tally(label, most=most + 1)
+    if len(rows) > most:
+        raise ArmwiseError(
+            f"The {role} column {quoted(name)} has more than {most:,} different values. "
+            f"Check that data.{role} names the right column."
+        )
+    if None in rows:
+        raise ArmwiseError(
+            f"The {role} column {quoted(name)} is blank in {counted(rows[None], 'row')}. "
+            f"Fill in the {role}, or remove totals and other rows that were not in the test."
+        )
+    return rows
+
+
+def profile(
+    table: Table,
+    columns: Mapping[str, Expr],
+    count: int,
+    ranges: Mapping[str, tuple[int, float, float]] | None = None,
+) -> dict[str, Numbers]:
+    """`ranges` has the count, least and greatest of the columns that need no scan."""
+    ranges, profiles = dict(ranges or {}), {}
+    rest = [name for name in columns if name not in ranges]
+    measures = [call(how, columns[name]) for name in rest for how in ("COUNT", "MIN", "MAX")]
+    found = table.summarize(measures)
+    ranges.update(zip(rest, zip(found[::3], found[1::3], found[2::3], strict=True), strict=True))
+    for name, value in columns.items():
+        known, low, high = ranges[name]
+        low, high = low or 0.0, high or 0.0
+        if max(-low, high) > LARGEST:
+            (rows,) = table.summarize([count_where(call("ABS", value) > number(LARGEST))])
+            extreme = high if high > LARGEST else low
+            raise ArmwiseError(
+                f"Column {quoted(name)} has an {'infinite' if math.isinf(extreme) else 'absurd'} "
+                f"value, {extreme:g}, in {counted(rows, 'row')}. "
+                "Correct those cells or leave them blank."
+            )
+        if 0 < max(-low, high) < SMALLEST:
+            raise ArmwiseError(
+                f"Column {quoted(name)} has no value further from zero than {max(-low, high):g}, "
+                "which is too small to compute with. Give it in a smaller unit."
+            )
+        profiles[name] = Numbers(value, count - known, low, high)
+    return profiles
+
+
+def _require_outcomes(
+    table: Table,
+    metrics: Mapping[str, Metric],
+    profiles: Mapping[str, Numbers],
+    filters: Mapping[str, Expr],
+) -> None:
+    problems = []
+    for title, metric in metrics.items():
+        for name in metric.columns if metric.missing is None else ():
+            blanks = profiles[name].blanks
+            if blanks and title in filters:
+                chosen = table.where(filters[title])
+                (blanks,) = chosen.summarize([count_where(is_blank(profiles[name].value))])
+            problems += [blank_outcome(name, blanks, title)] if blanks else []
+    if problems:
+        raise ArmwiseError(*problems)
+
+
+def blank_outcome(column: str, rows: int, metric: str) -> str:
+    return (
+        f"Column {quoted(column)} is blank in {counted(rows, 'row')}, which may mean zero or "
+        f'unknown. Under [metrics.{metric}], set missing = "zero" or missing = "drop".'
+    )
+
+
+def require_few_levels(table: Table, categories: Mapping[str, Expr], data: Data) -> dict[str, int]:
+    """How many labels each column has."""
+    counts = table.summarize(list(map(count_distinct, categories.values())))
+    found = dict(zip(categories, counts, strict=True))
+    for name, levels in found.items():
+        role, most, remedy = "covariate", MOST_LEVELS, "turn the column into a number"
+        if name in data.segments:
+            role, most, remedy = "segment", MOST_SEGMENT_LEVELS, "remove it from data.segments"
+        elif name in data.strata:
+            role, remedy = "stratum", "remove it from data.strata"
+        if levels > most:
+            raise ArmwiseError(
+                f"The {role} column {quoted(name)} has {levels:,} different labels; the limit is "
+                f"{most:,}. Group them, or {remedy}."
+            )
+    return found
+
+
+def _require_few_in_all(spec: ExperimentSpec, levels: Mapping[str, int]) -> None:
+    for title, metric in spec.metrics.items():
+        total = sum(levels.get(name, 0) for name in spec.covariates_of(metric))
+        if total > MOST_LEVELS_IN_ALL:
+            raise ArmwiseError(
+                f"The strata and covariates of metrics.{title} have {total:,} labels in all; the "
+                f"limit is {MOST_LEVELS_IN_ALL:,}. Use fewer, or list them as predictors."
+            )
+
+
+def _repeats(table: Table, unit: Expr, rows: int, data: Data) -> bool:
+    measures = [count_where(is_blank(unit)), count_distinct(unit)]
+    is_text = table.columns()[unit.name] is ColumnType.TEXT
+    blanks, units, decomposed = table.summarize(
+        [*measures, count_where(unit.neq(as_composed(unit)) if is_text else exp.false())]
+    )
+    if blanks:
+        raise ArmwiseError(
+            f"The unit column {quoted(data.unit)} is blank in {counted(blanks, 'row')}. "
+            "Fill in who they belong to, or remove those rows."
+        )
+    if decomposed:
+        by_id = table.query([as_composed(unit).as_("id")], by=[as_composed(unit)])
+        if twice := table.derive(by_id.having(count_distinct(unit) > 1)).example(
+            exp.column("id"), exp.true()
+        ):
+            raise two_spellings(twice)
+    if units < rows:
+        _require_true_ids(table, as_text(unit), data)
+    return bool(units < rows)
+
+
+def two_spellings(unit: str) -> ArmwiseError:
+    return ArmwiseError(
+        f"The id {quoted(unit)} comes in two Unicode forms, which look alike but may be assigned "
+        "different arms. Export all ids in one form, such as NFC."
+    )
+
+
+def _require_true_ids(table: Table, unit: Expr, data: Data) -> None:
+    """Refuse the values that merge different units into one."""
+    # NA is a blank among user numbers, but North America among regions.
+    numbered = table.example(unit, matches(unit, r".*\d.*"))
+    blanks = sorted(BLANK_IDS | {"na"} if numbered else BLANK_IDS)
+    if blank := table.example(unit, call("LOWER", unit).isin(*blanks)):
+        raise ArmwiseError(
+            f"The unit column {quoted(data.unit)} holds {quoted(blank)}, which stands for a blank. "
+            "Fill in who those rows belong to, or remove them."
+        )
+    if rounded := table.example(unit, matches(unit, r"\d\.\d+[eE]\+\d+")):
+        raise ArmwiseError(
+            f"The unit column {quoted(data.unit)} holds ids like {quoted(rounded)}, which have "
+            "lost digits. Export the ids again as text."
+        )

@@ -1,0 +1,206 @@
+"""One row per unit, with each metric as a numerator and a denominator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from sqlglot import exp
+
+from armwise.errors import ArmwiseError
+from armwise.io.clock import DAY, Instants
+from armwise.io.times import as_times
+from armwise.reduce.activity import placed
+from armwise.reduce.covariates import Covariates, per_unit_covariates
+from armwise.reduce.rows import Numbers, Rows, own_metrics
+from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.limits import MOST_ARMS
+from armwise.spec.metric import Metric
+from armwise.sql.expressions import Expr, all_of, any_of, call, is_known, number, or_zero, when
+from armwise.sql.table import Projection, Table
+from armwise.text import quoted
+
+# A time column of numbers below this counts steps or days, which only put rows in order.
+LARGEST_STEP = 1e8
+_BLANK = "with a blank outcome"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    numerator: Expr
+    denominator: Numbers | None = None  # None stands for 1
+    present: Expr | None = None  # false for a unit that missing = "drop" leaves out
+    left_out_as: str = _BLANK
+
+    @property
+    def presence_key(self) -> Expr:
+        return exp.true() if self.present is None else self.present
+
+    @property
+    def bottom(self) -> Expr:
+        return self.denominator.value if self.denominator else number(1)
+
+    def only(self, kept: Expr) -> "Outcome":
+        """Without the units that fail a condition."""
+        denominator = self.denominator and Numbers(
+            when(kept, self.bottom, number(0)),
+            low=min(self.denominator.low, 0),
+            high=max(self.denominator.high, 0),
+        )
+        present = kept if self.present is None else all_of([self.present, kept])
+        return Outcome(
+            when(kept, self.numerator, number(0)), denominator, present, self.left_out_as
+        )
+
+
+@dataclass(frozen=True)
+class RowValues:
+    """The rows behind a quantile or a user's statistic, none of them blank."""
+
+    table: Table
+    id: Expr | None  # equals `Units.id`; None where `table` holds rows of `Units.table` itself
+    values: tuple[Expr, ...]
+    chosen: Expr | None = None  # without an id, which rows of `Units.table` they are
+    left_out_as: str = _BLANK
+
+
+@dataclass(frozen=True)
+class Units:
+    table: Table
+    id: Expr | None  # None without a unit column
+    exposed: Instants | None  # each unit's first time; None without calendar times
+    arm: Expr  # blank for a unit that was seen in several arms
+    per_arm: Mapping[str, int]
+    crossing: int  # units seen in several arms
+    outcomes: Mapping[str, Outcome]  # of the metrics that are ratios of totals
+    row_values: Mapping[str, RowValues]  # of the other metrics
+    covariates: Covariates  # every descriptor; a segment is among the categories
+    uncapped: Mapping[str, Outcome] = field(default_factory=dict)  # of the metrics with a cap
+    closed: Mapping[str, Expr] = field(default_factory=dict)  # of those with windows still open
+
+    def left_out_as(self, metric: str) -> str:
+        """What follows "Left out: 3 units"."""
+        return (self.outcomes.get(metric) or self.row_values[metric]).left_out_as
+
+    def over(self, table: Table) -> "Units":
+        """The same units, in a table that has more columns."""
+        row_values = {
+            name: rows if rows.chosen is None else replace(rows, table=table.where(rows.chosen))
+            for name, rows in self.row_values.items()
+        }
+        return replace(self, table=table, row_values=row_values)
+
+
+def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
+    """With the metrics of the rows themselves."""
+    own, by_rows = own_metrics(spec), spec.design == "switchback"
+    metrics = {name: metric for name, metric in own.items() if not metric.needs_rows}
+    outcomes = {
+        name: _filtered(_of_row(rows, metric), rows.filters.get(name), metric, by_rows)
+        for name, metric in metrics.items()
+    }
+    row_values = {
+        name: _row_values(rows, metric, rows.filters.get(name, exp.true()))
+        for name, metric in own.items()
+        if metric.needs_rows
+    }
+    exposed = None if by_rows else instants_of(rows, spec.data)
+    if rows.id is None or not rows.repeats:
+        numeric = {name: (numbers,) for name, numbers in rows.covariates.items()}
+        covariates = Covariates(numeric, rows.categories)
+        return Units(
+            rows.table,
+            rows.id,
+            exposed,
+            rows.arm,
+            rows.per_arm,
+            0,
+            outcomes,
+            row_values,
+            covariates,
+        )
+    totals = Projection("unit")
+    unit = totals.add(rows.id)
+    first_arm, last_arm = call("MIN", rows.arm), call("MAX", rows.arm)
+    arm = totals.add(when(first_arm.eq(last_arm), first_arm))
+    if exposed:
+        # A row from years before the others has a wrong clock, and is not the first exposure.
+        plausible = when(exposed.seconds >= number(exposed.first - DAY), exposed.seconds)
+        first = call("COALESCE", call("MIN", plausible), call("MIN", exposed.seconds))
+        exposed = replace(exposed, seconds=totals.add(first))
+    outcomes = {name: _of_unit(totals, outcomes[name], item) for name, item in metrics.items()}
+    table, covariates = per_unit_covariates(rows, rows.id, spec.data, totals)
+    for name in spec.data.segments:
+        if name not in covariates.categories:
+            raise ArmwiseError(
+                f"The segment {quoted(name)} has several values within some units, even at their "
+                "first time, if data.time is set. Give each unit the value it had before the test."
+            )
+    table = totals.of(table, by=[rows.id]).kept()
+    per_arm = table.tally(arm, most=MOST_ARMS + 1)
+    crossing = per_arm.pop(None, 0)
+    if not per_arm:
+        raise ArmwiseError(
+            f"Every unit in {quoted(spec.data.unit)} was seen in more than one arm. "
+            "Set data.unit to what was randomised."
+        )
+    return Units(table, unit, exposed, arm, per_arm, crossing, outcomes, row_values, covariates)
+
+
+def instants_of(rows: Rows, data: Data) -> Instants | None:
+    if rows.time is None:
+        return None
+    times = as_times(rows.table, rows.time, data.dates)
+    if not times.on_the_wall and times.last < LARGEST_STEP:
+        return None
+    return placed(rows.table, times, data.zone, rows.time.name)
+
+
+def _row_values(rows: Rows, metric: Metric, matching: Expr) -> RowValues:
+    values = [rows.outcomes[name].value for name in metric.columns]
+    if metric.missing == "zero":
+        values = list(map(or_zero, values))
+    chosen = all_of([matching, *map(is_known, values)])
+    if rows.repeats:
+        return RowValues(rows.table.where(chosen), rows.id, tuple(values))
+    return RowValues(rows.table.where(chosen), None, tuple(values), chosen)
+
+
+def _of_row(rows: Rows, metric: Metric) -> Outcome:
+    if metric.count or metric.any:
+        return Outcome(number(1))
+    columns = [rows.outcomes[name] for name in metric.columns]
+    values = [or_zero(column.value) if column.blanks else column.value for column in columns]
+    present = None
+    if metric.missing == "drop" and any(column.blanks for column in columns):
+        present = all_of(is_known(column.value) for column in columns)
+        values = [when(present, column.value, number(0)) for column in columns]
+    if not metric.ratio:
+        return Outcome(values[0], present=present)
+    denominator = Numbers(values[1], low=min(columns[1].low, 0), high=max(columns[1].high, 0))
+    return Outcome(values[0], denominator, present)
+
+
+def _filtered(row: Outcome, matching: Expr | None, metric: Metric, by_rows: bool) -> Outcome:
+    """A row that does not match adds nothing, but its unit stays, as a unit without events does."""
+    if matching is None:
+        return row
+    if by_rows and (metric.mean or metric.ratio):
+        return row.only(matching)
+    if metric.mean:
+        counted = number(1) if row.present is None else when(row.present, number(1), number(0))
+        row = replace(row, denominator=Numbers(counted, low=0, high=1))
+    known = None if row.present is None else any_of([row.present, exp.not_(matching)])
+    return replace(row.only(matching), present=known)
+
+
+def _of_unit(totals: Projection, row: Outcome, metric: Metric) -> Outcome:
+    def total(value: Expr) -> Expr:
+        return totals.add(call("MAX" if metric.any else "SUM", value))
+
+    counted_row = number(1) if row.present is None else when(row.present, number(1), number(0))
+    present = None if row.present is None else total(counted_row) > number(0)
+    denominator = None
+    if row.denominator:
+        denominator = Numbers(total(row.denominator.value))
+    elif metric.mean:
+        denominator = Numbers(total(counted_row))
+    return Outcome(total(row.numerator), denominator, present)

@@ -1,0 +1,1 @@
+"""A document model, and its terminal, HTML and chart renderers."""

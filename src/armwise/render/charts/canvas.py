@@ -1,0 +1,227 @@
+"""Figures of one style, in which labels stay text. A point is a pixel of a phone's screen."""
+
+import io
+import re
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, timedelta
+from typing import Any
+
+from matplotlib import style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import Formatter, Locator, MaxNLocator
+
+from armwise.render.document import Chart, Tone
+from armwise.text import printable
+
+NARROW, WIDE, FONT, LINE = 340, 660, 11, 14
+INK, GREY, PALE = "#1c2330", "#5c6675", "#eef0f3"
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+MARKERS, DASHES = "os^DvP", ("-", "--", ":", "-.")
+TONES: dict[Tone, str] = {"good": COLOURS[0], "bad": COLOURS[1], "caution": GREY, "plain": GREY}
+
+_STYLE: dict[str, Any] = {
+    "font.size": FONT,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "text.color": INK,
+    "axes.labelcolor": GREY,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "grid.color": PALE,
+    "legend.frameon": False,
+}
+# matplotlib's settings are shared by all threads.
+_SETTINGS = threading.RLock()
+
+
+@contextmanager
+def _any_script() -> Iterator[None]:
+    """matplotlib's font lacks many scripts, but in SVG the viewer's fonts draw them."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
+        yield
+
+
+@contextmanager
+def _styled(salt: str = "") -> Iterator[None]:
+    with _SETTINGS, style.context(["default", _STYLE | {"svg.hashsalt": salt}]), _any_script():
+        yield
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _any_script():
+            super().savefig(*arguments, **options)
+
+    def _repr_svg_(self) -> str:
+        text = io.StringIO()
+        with _styled():
+            self.savefig(text, format="svg")
+        return text.getvalue()
+
+
+def as_figure(chart: Chart) -> Figure:
+    """The chart with its title, to stand alone."""
+    with _styled():
+        figure = _drawn(chart, WIDE if chart.is_wide else 480)
+        lines = wrapped(chart.title, 0.85 * width_of(figure))
+        figure.suptitle("\n".join(lines), fontsize=FONT, fontweight="bold")
+        figure.set_figheight(figure.get_figheight() + (len(lines) + 0.5) * LINE / 72)
+        figure.set_label(chart.title)
+        # Ticks are made when first drawn, and must be made in this style.
+        figure.draw_without_rendering()
+    return figure
+
+
+def as_svg(chart: Chart, width: int, salt: str) -> str:
+    """An element for a page. `salt` keeps its ids apart from those of other charts."""
+    text = io.StringIO()
+    with _styled(salt):
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        _drawn(chart, width).savefig(text, format="svg", metadata=blank)
+    svg = text.getvalue()
+    box = re.findall(r'viewBox="[^"]*"', svg)[0]
+    # Its style sheet would apply to the whole page, and its groups' ids repeat in every chart.
+    body = re.sub(r"(?s)^.*?<svg[^>]*>|<style.*?</style>", "", svg)
+    body = re.sub(r">\s+<", "><", re.sub(r'<g id="[^"]*"', "<g", body))
+    body = re.sub(r'<path d="[^"]*"', _compact, body)
+    return f'<svg {box} aria-hidden="true">{body}'
+
+
+def _compact(path: re.Match[str]) -> str:
+    return re.sub(r"(\.\d\d)\d+|\s+(?=[MLCz])|(?<=[MLC]) ", r"\1", path[0])
+
+
+def _drawn(chart: Chart, width: int) -> Figure:
+    figure = Plot(figsize=(width / 72, 1), layout="constrained")
+    chart.draw(figure)
+    return figure
+
+
+def width_of(figure: Figure) -> float:
+    return figure.get_figwidth() * 72
+
+
+def axes_of(figure: Figure, height: float, x: str = "", y: str = "") -> Axes:
+    """Axes in a figure about so many points high, with their titles."""
+    across, up = wrapped(x, width_of(figure) - 90), wrapped(y, height - 50)
+    figure.set_figheight((height + LINE * len(across)) / 72)
+    axes = figure.add_subplot()
+    axes.set_xlabel("\n".join(across))
+    axes.set_ylabel("\n".join(up))
+    return axes
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Below the axes, in as many columns as fit; the figure grows to hold it."""
+    if not entries:
+        return
+    room = width_of(figure) - 10
+    labels = ["\n".join(wrapped(label, room - 50)) for _, label in entries]
+    widest = max(length(line) for label in labels for line in label.split("\n"))
+    columns = min(max(int(room // (widest + 42)), 1), len(labels))
+    lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    figure.set_figheight(figure.get_figheight() + (lines * (LINE + 2) + 10) / 72)
+    handles = [handle for handle, _ in entries]
+    options = {"columnspacing": 1, "handletextpad": 0.5}
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, **options)
+
+
+def length(text: str) -> float:
+    font = FontProperties(size=FONT)
+    return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0])
+
+
+def shortened(label: str, room: float) -> str:
+    """Without its middle if it is too long, as long names tend to differ at their ends."""
+    label = shown = printable(label)
+    kept = min(len(label), int(room))
+    while kept > 2 and (size := length(shown)) > room:
+        kept = max(min(kept - 1, int(len(shown) * room / size)), 2)
+        shown = f"{label[: kept - kept // 2]}…{label[-(kept // 2) :]}"
+    return shown
+
+
+def wrapped(label: str, room: float) -> list[str]:
+    """In at most two lines."""
+    label = printable(label)
+    if not label or length(label) <= room:
+        return [label] if label else []
+    end = min(len(label), int(room))
+    while end > 1 and (size := length(label[:end])) > room:
+        end = min(end - 1, int(end * room / size) + 1)
+    space = label.rfind(" ", end // 2, end + 1)
+    end = space if space > 0 else end
+    return [label[:end], shortened(label[end:].strip(), room)]
+
+
+_EPOCH = date(1970, 1, 1)
+_DAY_STEPS = (1, 2, 3, 4, 7, 14, 28, 56, 91, 182, 364)
+_DIGIT, _SPACE = 7, 12  # in points
+
+
+def number_ticks(axis: Axis, *, share: bool = False, sign: str = "", whole: bool = False) -> None:
+    axis.set_major_locator(_Spaced(axis, whole))
+    axis.set_major_formatter(_Plain(axis, share, sign))
+
+
+def date_ticks(axis: Axis, first: date, last: date, width: float) -> None:
+    days, most = (last - first).days, int(width // 85)
+    step = next((step for step in _DAY_STEPS if days < most * step), days // most + 1)
+    shown = [first + timedelta(day) for day in range(0, days + 1, step)]
+    form = "%b %Y" if step > 56 else "%d %b"
+    axis.set_ticks(list(map(position, shown)), [f"{day:{form}}" for day in shown])
+
+
+def position(x: date | float) -> float:
+    return (x - _EPOCH).days if isinstance(x, date) else x
+
+
+class _Plain(Formatter):
+    """Whole labels, with no common factor or offset in a corner."""
+
+    def __init__(self, axis: Axis, share: bool, sign: str) -> None:
+        self._axis, self._share, self._sign = axis, share, sign
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        factor, end = (100, "%") if self._share else (1, "")
+        reach = factor * max(map(abs, self._axis.get_view_interval()))
+        sizes = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
+        size, letter = next((own for own in sizes if 10 <= reach / own[0] < 1e4), (1, ""))
+        if abs(factor * x) < 1e-10 * reach:
+            return f"0{end}"
+        return f"{factor * x / size:{self._sign},.10g}{letter}{end}"
+
+
+class _Spaced(Locator):
+    def __init__(self, axis: Axis, whole: bool) -> None:
+        self._axis, self._whole = axis, whole
+
+    def __call__(self) -> list[float]:
+        axes, label = self._axis.axes, self._axis.get_major_formatter()
+        low, high = sorted(self._axis.get_view_interval())
+        points_per_unit = axes.bbox.width * 72 / axes.figure.dpi / (high - low)
+        for most in range(6, 0, -1):
+            rounded = MaxNLocator(most, steps=[1, 2, 5, 10], integer=self._whole, min_n_ticks=2)
+            ticks = [float(x) for x in rounded.tick_values(low, high) if low <= x <= high]
+            if len(ticks) < 3 or self._axis is axes.yaxis:
+                break
+            needed = _DIGIT * max(len(label(x)) for x in ticks) + _SPACE
+            if needed <= points_per_unit * (ticks[1] - ticks[0]):
+                break
+        return ticks

@@ -1,1 +1,0 @@
-"""Presentation only: results as people read them."""

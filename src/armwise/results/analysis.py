@@ -1,0 +1,217 @@
+"""What an analysis returns. The field names are the JSON keys."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import date, datetime
+from typing import Any, Literal
+
+from armwise.spec.metric import Direction, Role
+
+Status = Literal["pass", "warn", "fail"]
+Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
+Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
+
+
+@dataclass(frozen=True)
+class Record:
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return _as_dict(self)
+
+
+def _as_dict(record: Any) -> dict[str, Any]:
+    """`asdict` would copy every value deeply, which takes most of a long schedule's time."""
+    return {field.name: _plain(getattr(record, field.name)) for field in fields(record)}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, tuple | list):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return _as_dict(value) if is_dataclass(value) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
+    arm: str
+    units: int
+    planned_share: float
+
+
+@dataclass(frozen=True)
+class PathPoint:
+    """An effect up to the end of a day, with a sequential interval and p-value."""
+
+    date: date | float  # a summary may count its time in steps
+    units: int
+    estimate: float | None
+    ci_low: float | None
+    ci_high: float | None
+    p_value: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """One arm against the control on one metric. A number that cannot be computed is None."""
+
+    metric: str
+    arm: str
+    method: str
+    role: Role
+    better: Direction
+    margin: float | None = None
+    mde: float | None = None
+    control_units: int
+    arm_units: int
+    control_value: float | None
+    arm_value: float | None
+    estimate: float | None = None
+    std_error: float | None = None
+    df: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    lift: float | None = None
+    lift_low: float | None = None
+    lift_high: float | None = None
+    traffic_saved: float | None = None
+    chance_to_beat_control: float | None = None
+    expected_loss: float | None = None
+    finding: Finding = "no_estimate"
+    note: str | None = None
+    path: tuple[PathPoint, ...] = ()
+
+    @property
+    def direction(self) -> int:
+        """The sign of a change for the better."""
+        return 1 if self.better == "higher" else -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Total:
+    """A switchback arm's effect on its own window and the next together."""
+
+    estimate: float
+    std_error: float
+    ci_low: float | None
+    ci_high: float | None
+    p_value: float
+    lift: float | None
+    lift_low: float | None
+    lift_high: float | None
+
+
+@dataclass(frozen=True)
+class ModelComparison:
+    """A multilevel model, and its likelihood-ratio test against the one before it."""
+
+    model: str
+    statistic: float | None
+    df: int | None
+    p_value: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchbackEffect(Effect):
+    estimand: str
+    with_carryover: Total | None = None
+    unit_variance: float | None = None
+    row_variance: float | None = None
+    icc: float | None = None
+    arm_unit_variance: float | None = None
+    effect_spread: float | None = None
+    models: tuple[ModelComparison, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    message: str
+    p_value: float | None = None
+    df: int | None = None
+
+
+@dataclass(frozen=True)
+class Segment:
+    segment: str  # the column
+    level: str | None
+    units: int
+    effects: tuple[Effect, ...]
+
+
+@dataclass(frozen=True)
+class SegmentTest:
+    """Whether an effect is the same at every level of a segment."""
+
+    segment: str
+    metric: str
+    arm: str
+    df: int
+    p_value: float
+    p_adjusted: float
+
+
+@dataclass(frozen=True)
+class PhaseResult:
+    start: datetime | None
+    arms: tuple[Arm, ...]
+    effects: tuple[Effect, ...]
+
+
+@dataclass(frozen=True)
+class ArmDecision:
+    arm: str
+    decision: Decision
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Record):
+    name: str
+    design: str
+    method: str
+    alpha: float
+    sequential: bool
+    prior: str
+    verdict: str
+    decision: Decision
+    decisions: tuple[ArmDecision, ...]
+    rows: int
+    units: int
+    control: str
+    arms: tuple[Arm, ...]
+    effects: tuple[Effect, ...]
+    segments: tuple[Segment, ...] = ()
+    segment_tests: tuple[SegmentTest, ...] = ()
+    phases: tuple[PhaseResult, ...] = ()
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...]
+    paths_by_exposure: bool = False  # a point holds the units exposed by then, as known today
+
+
+def status_of(p_value: float) -> Status:
+    """The status of a check that is a test."""
+    return "fail" if p_value < 0.001 else "warn" if p_value < 0.01 else "pass"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distribution:
+    """The estimate over the resamples, with a histogram of equal bins."""
+
+    resamples: int
+    bias: float
+    peaks: int
+    percentile_low: float
+    percentile_high: float
+    start: float
+    bin_width: float
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResampledEffect(Effect):
+    distribution: Distribution

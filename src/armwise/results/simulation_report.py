@@ -1,0 +1,177 @@
+"""A simulation in the terminal."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from armwise.render.charts.lines import Frame, Series, histograms, points
+from armwise.render.charts.rows import Row, intervals
+from armwise.render.document import Chart, Page, Verdict
+from armwise.render.terminal import Parts, figures_table, footnotes, remarks, text
+from armwise.render.transcript import page_of
+from armwise.results.effect_charts import change_in, per_metric
+from armwise.results.figures import amount_or_dash
+from armwise.results.simulation import Score, Simulation
+from armwise.text import counted, joined, quoted
+
+_TITLES = ["Method", "False\npositives", "Power", "Bias", "Coverage", "Std dev", "Time"]
+
+_DESIGNS = {"ab": "A/B tests", "factorial": "factorial tests", "switchback": "switchbacks"}
+
+
+def parts(scores: Simulation) -> Parts:
+    size, is_switchback = counted(scores.units, "unit"), scores.days is not None
+    if scores.days is not None:
+        size = f"{counted(scores.days, 'day')} of history, {size}, balance {scores.balance}"
+    elif scores.arm:
+        size += f"; {quoted(scores.arm)} against the control"
+    yield text(f"{scores.name}: {scores.runs:,} simulated {_DESIGNS[scores.design]}", "bold")
+    yield text(size)
+    for title, group in groupby(scores.methods, key=lambda score: score.topic):
+        own = list(group)
+        effect = own[0].effect
+        about = f"effect {effect:+g}, {scores.shape}" if effect else "no effect injected"
+        yield Text()
+        yield Text.assemble(text(title, "bold"), f" ({about})")
+        precision = min((score.std_dev for score in own if score.std_dev), default=0.0)
+        yield figures_table(_TITLES, [_row(score, precision) for score in own])
+        yield from remarks(_notes(own, scores.alpha))
+    error = math.sqrt(scores.alpha * (1 - scores.alpha) / scores.runs)
+    legend = (
+        f"False positives should be {100 * scores.alpha:g}%, give or take a Monte Carlo error of "
+        f"{100 * error:.1f} points. Half the standard deviation means a quarter of the days. "
+    )
+    legend += "Bias and coverage refer to the effect per row; time" if is_switchback else "Time"
+    legend += " is relative to the default."
+    yield from footnotes([*scores.notes, legend])
+
+
+def _row(score: Score, precision: float) -> list[str]:
+    def share(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1%}"
+
+    time = "-" if score.relative_time is None else f"{score.relative_time:.2f}x"
+    rates = share(score.false_positive_rate), share(score.power)
+    return [
+        score.method,
+        *rates,
+        amount_or_dash(score.bias, precision, "+"),
+        share(score.coverage),
+        amount_or_dash(score.std_dev, precision),
+        time,
+    ]
+
+
+def _notes(scores: Sequence[Score], alpha: float) -> Iterator[str]:
+    def misses(score: Score, rate: float) -> bool:
+        return rate > alpha + 3 * math.sqrt(alpha * (1 - alpha) / score.runs)
+
+    ran = [score for score in scores if score.runs]
+    invalid = [score for score in ran if misses(score, score.false_positive_rate or 0)]
+    off = [s for s in ran if s not in invalid and misses(s, 1 - (s.coverage or 0))]
+    if invalid:
+        yield f"Too many false positives on this history: {joined(s.method for s in invalid)}."
+    if off:
+        yield f"Intervals miss this effect too often: {joined(s.method for s in off)}."
+    yield from dict.fromkeys(score.note for score in scores if score.note)
+
+
+_METHOD = (
+    "The history was put in arms at random many times, and analysed as it was and with an effect "
+    "added. A false positive is a clear result where nothing was added. Power is the share of "
+    "runs that found the added effect. Coverage is the share whose interval held it."
+)
+
+
+def page(scores: Simulation, parts: Parts) -> Page:
+    ran = [score for score in scores.methods if score.false_positive_rate is not None]
+    groups = [list(own) for _, own in groupby(ran, key=lambda score: score.topic)]
+    charts = per_metric(groups, lambda own: _charts(own, scores.alpha))
+    return page_of(parts, _verdict(ran, scores.alpha), charts, [_METHOD])
+
+
+def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
+    if not scores:
+        return Verdict("Simulation", "No method gave a result on this history.", "bad")
+    first = scores[0]
+    words = (
+        f"On {first.topic}, {quoted(first.method)} had {first.false_positive_rate:.1%} false "
+        f"positives (give or take {100 * (first.false_positive_rate_error or 0):.1f} points; "
+        f"{100 * alpha:g}% is intended)"
+    )
+    if first.power is not None:
+        words += f", and found an effect of {first.effect:+g} in {first.power:.1%} of runs"
+    worst = max(scores, key=lambda score: score.false_positive_rate or 0)
+    if worst is not first:
+        words += (
+            f". The most false positives were {worst.false_positive_rate:.1%}, by "
+            f"{quoted(worst.method)} on {worst.topic}"
+        )
+    return Verdict("Simulation", f"{words}.")
+
+
+def _charts(scores: Sequence[Score], alpha: float) -> Iterator[Chart]:
+    topic = scores[0].topic
+    if scores[0].power is not None:
+        series = [
+            Series(own.method, [own.false_positive_rate], [own.power], is_joined=False)
+            for own in scores
+        ]
+        rule = (alpha, f"{100 * alpha:g}%, as intended")
+        frame = Frame("False positives", "Power", True, True, x_rule=rule, view=(-0.04, 1.04))
+        caption = (
+            "The best method is the highest one that is not far to the right of the dotted line. "
+            "Power that comes with too many false positives is no gain."
+        )
+        yield Chart("False positives against power", caption, points(series, frame), topic)
+    rows = [_spread(score) for score in scores]
+    caption = (
+        "The mark is a method's average estimate, and the cross the true effect. The line reaches "
+        "two standard deviations each way, which covers most runs. Shorter is better."
+    )
+    draw = intervals(rows, change_in(scores[0].metric))
+    yield Chart("How far the estimates stray", caption, draw, topic)
+    yield from _distributions(scores, topic)
+
+
+def _distributions(scores: Sequence[Score], topic: str) -> Iterator[Chart]:
+    ranked = sorted(scores, key=lambda score: score.false_positive_rate or 0)
+    chosen = (scores[0], ranked[-1], ranked[0])
+    shown = {score.method: score.histograms for score in chosen if score.histograms}
+    which = " These are the first method, and those with the most and the fewest false positives."
+    which *= len(shown) < len(scores)
+    first = shown[scores[0].method]
+    bins = len(first.null_p_values)
+    edges = [at / bins for at in range(bins + 1)]
+    series = [_series(method, edges, own.null_p_values) for method, own in shown.items()]
+    even = (1 / bins, "as intended")
+    frame = Frame("p-value, with no effect", "Share of runs", y_share=True, y_rule=even)
+    caption = (
+        "With no effect, a sound method's p-values spread evenly. A heap on the left means false "
+        f"positives, and one on the right too much caution.{which}"
+    )
+    yield Chart("Distribution of p-values", caption, histograms(series, frame), topic)
+    series = [
+        _series(method, own.bin_edges, own.estimates or own.null_estimates, first.bin_edges)
+        for method, own in shown.items()
+    ]
+    truth = (scores[0].effect or 0.0, "true effect")
+    frame = Frame(change_in(scores[0].metric), "Share of runs", y_share=True, x_rule=truth)
+    caption = f"A good method's estimates heap narrowly around the true effect.{which}"
+    yield Chart("Distribution of estimates", caption, histograms(series, frame), topic)
+
+
+def _series(
+    label: str, edges: Sequence[float], runs: Sequence[int], like: Sequence[float] = (0, 1)
+) -> Series:
+    """Heights are shares per bin of `like`, so that histograms with different bins compare."""
+    scale = (like[-1] - like[0]) / (edges[-1] - edges[0]) / sum(runs)
+    return Series(label, edges, [scale * count for count in runs])
+
+
+def _spread(score: Score) -> Row:
+    truth, reach = score.effect or 0.0, 2 * (score.std_dev or 0.0)
+    mean = truth + (score.bias or 0.0)
+    return Row(score.method, mean, mean - reach, mean + reach, limit=truth)

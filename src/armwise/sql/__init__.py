@@ -1,0 +1,1 @@
+"""Tables inside a SQL engine, and a module for each engine."""

@@ -1,1 +1,0 @@
-"""Factorial designs as arrays of level numbers, and the regression on them."""

@@ -1,1 +1,0 @@
-"""Learning who should get which arm, and measuring what that is worth."""

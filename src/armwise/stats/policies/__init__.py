@@ -1,1 +1,0 @@
-"""What a factorial experiment says of its factors and policies."""

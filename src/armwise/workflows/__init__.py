@@ -1,0 +1,1 @@
+"""The commands that serve every design: analyze, simulate, plan and forecast."""

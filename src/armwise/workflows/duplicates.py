@@ -1,0 +1,265 @@
+"""The `duplicates` check: rows or events that are logged again more often in one arm."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import get_args
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from sqlglot import exp
+
+from armwise.designs.factorial.match_arms import arm_columns
+from armwise.io.clock import Instants
+from armwise.io.labels import as_ids, as_labels
+from armwise.io.sources import Source
+from armwise.reduce.event_join import Match
+from armwise.reduce.event_rows import EventRows
+from armwise.reduce.filters import metric_filters
+from armwise.reduce.repeats import MOST_COMPARED, DistinctRows
+from armwise.reduce.rows import Rows, own_metrics
+from armwise.reduce.sampling import Sampling
+from armwise.reduce.units import Units
+from armwise.results.analysis import Check, Status, status_of
+from armwise.results.figures import p_phrase, percent
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.sql.duck import UnreadableError
+from armwise.sql.expressions import Expr, as_text, call, is_known, number
+from armwise.sql.table import Projection, Table
+from armwise.stats.copies import Copies, Detail, surplus
+from armwise.stats.moments import Floats, Indices
+from armwise.text import quoted
+from armwise.workflows.checks import bonferroni
+
+NAME = "duplicates"
+_FEWEST_COPIES = 5  # fewer can show nothing
+# A large table's other columns are read only if those in use differ by arm at this level.
+_WORTH_READING = 0.1
+_ALIKE = "No arm repeats rows more often than its activity explains."
+
+# From a source's table to its rows that are compared, and whose each is: the arm, then the unit.
+Keyed = Callable[[Source], tuple[Table, list[Expr]]]
+
+
+@dataclass(frozen=True)
+class WindowCopies:
+    """A switchback's repeated rows, before their arms are known."""
+
+    counts: Floats  # of each unit: rows, different rows and repeated rows
+    detail: Detail
+
+    def pooled(self, unit: Indices) -> "WindowCopies":
+        counts = np.column_stack([np.bincount(unit, own) for own in self.counts.T])
+        return WindowCopies(counts.astype(float), self.detail)
+
+
+def among_rows(spec: ExperimentSpec, rows: Rows, units: Units) -> Check | None:
+    """Of an A/B or factorial experiment's own table."""
+    metrics, unit = own_metrics(spec), spec.data.unit
+    if unit is None:
+        # In a table this large, the copies that could matter upset the sample ratio.
+        if rows.count > MOST_COMPARED:
+            return None
+        return _check(
+            "the table",
+            rows.source,
+            _filters(rows.source, metrics, spec),
+            lambda source: (source.table, [arm_in(source, spec)]),
+            arm_names(spec),
+        )
+    if not rows.repeats:
+        return None
+    assert units.id is not None
+    assigned = _assigned(units, units.id, rows.count)
+
+    def keyed(source: Source) -> tuple[Table, list[Expr]]:
+        return assigned(source.table, as_ids(source.columns[unit]))
+
+    filters = _filters(rows.source, metrics, spec)
+    return _check("the table", rows.source, filters, keyed, [unit, *arm_names(spec)], rows.count)
+
+
+def among_events(
+    spec: ExperimentSpec, events: EventRows, match: Match, units: Units
+) -> Check | None:
+    if len(units.per_arm) < 2:
+        return None
+    unit = str(spec.events[events.name].unit or spec.data.unit)
+    assigned = _assigned(units, match.unit_key, events.count)
+
+    def keyed(source: Source) -> tuple[Table, list[Expr]]:
+        table = _with(source.table, {events.id: as_ids(source.columns[unit])})
+        return assigned(table, match.event_key)
+
+    filters = _filters(events.source, events.metrics, spec, events.zone)
+    return _check(f"events.{events.name}", events.source, filters, keyed, [unit], events.count)
+
+
+def among_windows(
+    spec: ExperimentSpec,
+    rows: Rows,
+    instants: Instants,
+    region_of: Mapping[str | None, int],
+    windows: tuple[Indices, Floats, Floats],
+) -> tuple[WindowCopies, ...]:
+    """For each filter that has repeated rows. `windows` are units' regions, starts and ends."""
+    data, seconds = spec.data, instants.seconds
+    assert rows.time is not None
+    time, minute = rows.time, call("FLOOR", seconds / number(60)) * number(60)
+    # Copies share their time. An odd step visits every time of day.
+    step = -(-rows.count // MOST_COMPARED) | 1
+    sampled = (call("FLOOR", seconds / number(60)) % number(step)).eq(number(0))
+
+    def keyed(source: Source) -> tuple[Table, list[Expr]]:
+        table = _with(source.table, {time.value: source.columns[time.name].value})
+        region = as_labels(source.columns[data.region]) if data.region else as_text(exp.null())
+        return table.where(sampled), [region, minute]
+
+    found, skipped = [], [name for name in (data.region, data.arm) if name]
+    for chosen in _filters(rows.source, spec.metrics, spec):
+        *_, distinct = _widening(rows.source, chosen, keyed, skipped)
+        if distinct:
+            labels, minutes, *counts, _ = distinct.tallied(shown=2)
+            region = np.array([region_of.get(label, -1) for label in labels.tolist()])
+            totals = _per_window(region, np.asarray(minutes), np.column_stack(counts), *windows)
+            found.append(WindowCopies(totals, distinct.detail()))
+    return tuple(found)
+
+
+def _per_window(
+    place: Indices, time: Floats, counts: Floats, region: Indices, start: Floats, end: Floats
+) -> Floats:
+    totals = np.zeros((len(start), counts.shape[1]))
+    for number_of_region in np.unique(region):
+        own, rows = np.flatnonzero(region == number_of_region), place == number_of_region
+        unit = own[np.searchsorted(start[own], time[rows], side="right") - 1]
+        inside = (start[unit] <= time[rows]) & (time[rows] < end[unit])
+        np.add.at(totals, unit[inside], counts[rows][inside])
+    return totals
+
+
+def judged(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
+    found = copies and surplus(copies)
+    if not found:
+        return Check(NAME, "pass", _ALIKE)
+    status: Status = "pass" if status_of(found.p_doubt) == "pass" else "warn"
+    status = "fail" if status_of(found.p_fault) == "fail" else status
+    if status == "pass":
+        return Check(NAME, status, _ALIKE, found.p_doubt)
+    (high, low), (most, fewest) = found.arms, found.shares
+    message = (
+        f"In {title}, {percent(most, most)} of the different rows of {quoted(arms[high])} come "
+        f"more than once, against {percent(fewest, most)} in {quoted(arms[low])} "
+        f"({p_phrase(found.p_doubt)}). Rows that are logged twice pass for an effect: remove the "
+        "copies. If each is real, add a column that tells them apart, such as an order id."
+    )
+    return Check(NAME, status, message, found.p_doubt)
+
+
+def as_one(checks: Sequence[Check | None]) -> list[Check | None]:
+    """The checks, with those of several tables' duplicates as one, corrected for their number."""
+    own = [check for check in checks if check and check.name == NAME]
+    if len(own) < 2:
+        return list(checks)
+    tests = [check.p_value for check in own if check.p_value is not None]
+    p_value = bonferroni(min(tests), len(tests)) if tests else None
+    order = get_args(Status).index
+    worst = max((check.status for check in own), key=order)
+    status = min(worst, status_of(1.0 if p_value is None else p_value), key=order)
+    faults = dict.fromkeys(check.message for check in own if check.status == worst)
+    one = Check(NAME, status, _ALIKE if status == "pass" else " ".join(faults), p_value)
+    return [*(check for check in checks if check not in own), one]
+
+
+def arm_names(spec: ExperimentSpec) -> list[str]:
+    return list(arm_columns(spec)) if spec.design == "factorial" else [str(spec.data.arm)]
+
+
+def arm_in(source: Source, spec: ExperimentSpec) -> Expr:
+    """A label for each arm, from the source's own columns."""
+    labels = [as_labels(source.columns[name]) for name in arm_names(spec)]
+    if spec.design != "factorial":
+        return labels[0]
+    return call("CONCAT_WS", ", ", *(call("COALESCE", label, "") for label in labels))
+
+
+def _check(
+    title: str,
+    source: Source,
+    filters: Sequence[Expr],
+    keyed: Keyed,
+    skipped: Collection[str],
+    rows: int = 0,
+) -> Check | None:
+    checks = []
+    for chosen in filters:
+        copies, arms = None, []
+        for distinct in _widening(source, chosen, keyed, skipped):
+            copies, arms = _copies(distinct) if distinct else (None, [])
+            found = copies and surplus(copies)
+            if rows > MOST_COMPARED and not (found and found.p_equal < _WORTH_READING):
+                break
+        checks.append(judged(title, copies, arms))
+    return as_one(checks)[0] if checks else None
+
+
+def _widening(
+    source: Source, chosen: Expr, keyed: Keyed, skipped: Collection[str]
+) -> Iterator[DistinctRows | None]:
+    """By the columns in use, and then by all, which costs more. None if hardly any row repeats."""
+
+    def distinct(own: Source) -> DistinctRows | None:
+        table, keys = keyed(own)
+        values = {name: item.value for name, item in own.columns.items() if name not in skipped}
+        used = [value for name, value in values.items() if name in source.columns]
+        unused = [value for name, value in values.items() if name not in source.columns]
+        found = DistinctRows.of(table.where(chosen), keys, used, unused)
+        return found if found.copies >= _FEWEST_COPIES else None
+
+    yield (narrow := distinct(source))
+    if narrow and len((wide := source.widened()).columns) > len(source.columns):
+        with suppress(UnreadableError):  # in a column that nobody asked for
+            yield distinct(wide)
+
+
+def _copies(distinct: DistinctRows) -> tuple[Copies, list[str]]:
+    has_units, detail = len(distinct.keys) > 1, distinct.detail()
+    if not has_units and detail in (Detail.FINE, Detail.COARSE):
+        is_rich = detail is Detail.FINE and len(distinct.content) > 1
+        detail = Detail.NO_UNITS if is_rich else Detail.ONE_COLUMN
+    labels, *counts = distinct.tallied(shown=1, has_units=has_units)
+    arms, arm = np.unique(np.asarray(labels, object), return_inverse=True)
+    rows, different, repeated, weight = (np.asarray(own, float) for own in counts)
+    return Copies(arm, weight, rows, different, repeated, detail, has_units), arms.tolist()
+
+
+def _filters(
+    source: Source,
+    metrics: Mapping[str, Metric],
+    spec: ExperimentSpec,
+    zone: ZoneInfo | None = None,
+) -> list[Expr]:
+    """Each different choice of rows, among the metrics that a copy could change."""
+    metrics = {name: metric for name, metric in metrics.items() if not metric.any}
+    conditions, _ = metric_filters(source, metrics, spec.data, zone)
+    return list(dict.fromkeys(conditions.get(name, exp.true()) for name in metrics))
+
+
+def _assigned(
+    units: Units, key: Expr, rows: int
+) -> Callable[[Table, Expr], tuple[Table, list[Expr]]]:
+    """Joins a table by its own key to the units' arms; a large one, to a sample of the units."""
+    table, own, size = units.table.where(is_known(units.arm)), Projection("assigned"), 0
+    if rows > MOST_COMPARED:
+        size = sum(units.per_arm.values())
+        sampling = Sampling(number(0), {0.0: size}, size * MOST_COMPARED / rows, seed=0)
+        table = table.where(sampling.keeps(key, number(0)))
+    arm, unit = own.add(units.arm), own.add(key)
+    table = own.of(table).kept() if size else own.of(table)
+    return lambda other, theirs: (other.joined(table, theirs.eq(unit)), [arm, unit])
+
+
+def _with(table: Table, columns: Mapping[Expr, Expr]) -> Table:
+    added = [value.as_(name.name, quoted=True) for name, value in columns.items()]
+    return table.derive(table.query([exp.Star(), *added]))

@@ -1,0 +1,1 @@
+"""Forecasting traffic and metrics, and projecting a running test."""

@@ -1,0 +1,1 @@
+"""Sample size, duration, power and the minimum detectable effect."""

@@ -1,0 +1,299 @@
+"""One comparison on one metric, asked at any size: what it can detect, and what it needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from armwise.designs.units.traffic import LONGEST, YEAR, Traffic
+from armwise.errors import ArmwiseError
+from armwise.io.clock import DAY
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.metric import Metric
+from armwise.stats.durations import Lengths
+from armwise.stats.power import Noise, Test, sequential_level
+from armwise.stats.sequential import Boundary
+from armwise.stats.series.anomalies import WEEK
+from armwise.workflows.plan.comparisons import ArmLayout, PlannedComparison
+from armwise.workflows.simulate import planned_effect
+
+
+@dataclass(frozen=True)
+class VarianceByDuration:
+    noise: Noise  # over the whole history
+    lengths: Lengths | None = None
+
+    def at(self, days: float | None) -> Noise:
+        if days is None or self.lengths is None:
+            return self.noise
+        level, variance = (float(np.interp(days, np.arange(len(x)), x)) for x in self.lengths)
+        level *= self.noise.level
+        # A total that happened to be 0 or 1 in the history need not stay so.
+        outgrown = self.noise.growth == "rate" and not 0 < level < 1
+        growth = "count" if outgrown else self.noise.growth
+        return replace(
+            self.noise, level=level, variance=variance * self.noise.variance, growth=growth
+        )
+
+
+def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
+    """The history's noise, with what the metric itself states in its place."""
+    level = measured.level if measured and metric.baseline is None else metric.baseline
+    is_rate = measured.growth == "rate" if measured else metric.any or not metric.std_dev
+    _require_known(name, metric, measured, level)
+    if is_rate and level is not None and not 0 < level < 1:
+        raise ArmwiseError(
+            f"metrics.{name} is a rate, but its baseline is {level:g}. Use a share, such as 0.05."
+        )
+    if measured and measured.growth == "buyers" and (level or 0) <= 0:
+        raise ArmwiseError(
+            f"metrics.{name} is never negative in the history, but its baseline is {level:g}. "
+            "Use a positive one, or remove it."
+        )
+    level = level or 0.0
+    if metric.std_dev:
+        noise = Noise(level, metric.std_dev**2)
+    elif measured:
+        noise = replace(
+            measured, variance=measured.variance * measured.change(level - measured.level)
+        )
+    else:
+        noise = Noise(level, level * (1 - level))
+    if metric.q:
+        noise = replace(noise, skewness=0.0)  # a quantile's interval allows for it in its own way
+    if is_rate and level:
+        return replace(noise, level=level, growth="rate")
+    if measured and measured.growth == "buyers":
+        return replace(noise, level=level, growth="buyers")
+    if level > 0 and (metric.count or metric.relative_mde):
+        return replace(noise, level=level, growth="count" if metric.count else "scale")
+    return replace(noise, level=level)
+
+
+def _require_known(name: str, metric: Metric, measured: Noise | None, level: float | None) -> None:
+    remedy = 'Under [data], set history = "table.csv"'
+    if metric.q and (measured is None or metric.std_dev):
+        raise ArmwiseError(
+            f"metrics.{name} is a quantile, whose error no std_dev can give. {remedy}, and state "
+            "no std_dev."
+        )
+    # A total or a ratio under 1 is no share of units, and its variance may be anything.
+    may_be_rate = metric.any or (metric.mean and not metric.events)
+    if not (measured or metric.std_dev or (may_be_rate and 0 < (level or 0) < 1)):
+        raise ArmwiseError(
+            f"The noise in metrics.{name} is unknown. {remedy}, or give the metric a baseline and "
+            "a std_dev. Only a share of units (any, or the mean of a column of 0 and 1) needs just "
+            "a baseline between 0 and 1."
+        )
+    if level is None and metric.relative_mde:
+        raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")
+
+
+def course_of(
+    name: str, metric: Metric, measured: Noise | None, lengths: Lengths | None
+) -> VarianceByDuration:
+    """What the metric states holds for a test of any length."""
+    noise = stated_noise(name, metric, measured)
+    if measured is None or lengths is None or (metric.std_dev and metric.baseline is not None):
+        return VarianceByDuration(noise)
+    level, variance = lengths
+    if metric.std_dev:
+        variance = np.ones(len(variance))
+    elif metric.baseline is not None:
+        # The part of the variance that follows the level stays with it.
+        variance = variance / [measured.change((x - 1) * measured.level) or 1.0 for x in level]
+        level = np.ones(len(level))
+    return VarianceByDuration(noise, (level, variance))
+
+
+def wait_days(metric: Metric) -> int:
+    """From the last exposure that counts until its window closes."""
+    return math.ceil(metric.within.total_seconds() / DAY) if metric.within else 0
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The size of a test: its units, its days, or both."""
+
+    units: float | None = None
+    days: int | None = None
+
+
+@dataclass(frozen=True)
+class PowerProblem:
+    name: str
+    metric: Metric
+    comparison: PlannedComparison
+    course: VarianceByDuration
+    traffic: Traffic | None
+    alpha: float
+    level: Callable[[float], float]
+    target: float  # power
+    stated_effect: float | None  # in place of the metric's own
+    is_aside: bool = field(default=False, kw_only=True)  # an interaction without its own effect
+
+    @property
+    def wait(self) -> int:
+        return wait_days(self.metric)
+
+    @property
+    def is_margin(self) -> bool:
+        return self.metric.margin is not None
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether the plan must be large enough for it."""
+        return self.metric.role != "secondary" and not self.is_aside
+
+    @property
+    def is_too_fine(self) -> bool:
+        return 0 < abs(self.effect(None) or 0) < self.course.noise.finest
+
+    @property
+    def ties(self) -> str:
+        noise = self.course.noise
+        return (
+            f"Ties make this quantile move in steps of about {noise.step:.2g}, so no size is known "
+            f"for a change under {noise.finest:.2g}."
+        )
+
+    @property
+    def direction(self) -> int:
+        """Of the effect that matters: a gain, or for a guardrail a harm."""
+        if self.stated_effect:
+            return 1 if self.stated_effect > 0 else -1
+        return self.metric.direction * (-1 if self.metric.role == "guardrail" else 1)
+
+    def test(self, days: float | None) -> Test:
+        noise = self.course.at(days and days - self.wait)
+        if self.is_margin:
+            # Passing a margin when nothing has changed is like detecting a shift the other way.
+            noise = replace(
+                noise, growth="none", skewness=-noise.tilt(0) / math.sqrt(noise.variance)
+            )
+        return Test(noise, self.comparison.contrast, self.level)
+
+    def effect(self, days: float | None) -> float | None:
+        own = planned_effect(self.metric, self.test(days).noise.level)
+        size = self.stated_effect or (self.metric.margin if self.is_margin else own)
+        return self.direction * abs(size) if size else None
+
+    def units_in(self, extent: Extent) -> float:
+        if self.traffic and extent.units is None:
+            return self.traffic.units((extent.days or 0) - self.wait)
+        return extent.units or 0.0
+
+    def power(self, extent: Extent) -> float | None:
+        effect = None if self.is_too_fine else self.effect(extent.days)
+        return effect and self.test(extent.days).power(effect, self.units_in(extent))
+
+    def detectable(self, extent: Extent) -> float | None:
+        return self.test(extent.days).detectable(self.units_in(extent), self.target, self.direction)
+
+    def units(self, days: float | None) -> int | None:
+        """What the effect needs, at the variance of a test of this length."""
+        effect = self.effect(days)
+        units = effect and self.test(days).units(effect, self.target)
+        return math.ceil(units) if units else None
+
+    def needed(self, days: int | None) -> int | None:
+        """As `units`, in a test of the fewest weeks that are enough.
+
+        Where noise falls with time, fewer units would do at that length. But they are met on an
+        earlier day, when they are not yet enough.
+        """
+        units = self.units(days)
+        if units and days and self.traffic and self.course.lengths and (exact := self.exact_days()):
+            return max(units, math.ceil(self.traffic.units(exact - self.wait)))
+        return units
+
+    def weeks(self) -> int | None:
+        """The days of the fewest whole weeks that are enough, a week of exposure at least."""
+        lengths = range(WEEK, YEAR + 1, WEEK)
+        return next((d for d in lengths if d >= self.wait + WEEK and self._is_enough(d)), None)
+
+    def exact_days(self) -> float | None:
+        days = next((d for d in range(self.wait + 1, LONGEST + 1) if self._is_enough(d)), None)
+        if days is None or self.traffic is None:
+            return None
+        before, after = (self.traffic.units(d - self.wait) for d in (days - 1, days))
+        spare = (after - (self.units(days) or after)) / max(after - before, 1e-9)
+        return days - min(spare, 1)
+
+    def with_variance(
+        self, factor: float, slopes: int | None = None, skewness: float | None = None
+    ) -> "PowerProblem":
+        noise = self.course.noise
+        slopes = noise.slopes if slopes is None else slopes
+        skewness = noise.skewness if skewness is None or self.metric.q else skewness
+        noise = replace(noise, variance=noise.variance * factor, slopes=slopes, skewness=skewness)
+        return replace(self, course=replace(self.course, noise=noise))
+
+    def _is_enough(self, days: int) -> bool:
+        return (self.power(Extent(days=days)) or 0) >= self.target
+
+
+def questions_of(
+    spec: ExperimentSpec,
+    layout: ArmLayout,
+    courses: dict[str, VarianceByDuration],
+    traffic: Traffic | None,
+    effect: float | None,
+) -> list[PowerProblem]:
+    questions = []
+    for name, course in courses.items():
+        metric = spec.metrics[name]
+        alpha = corrected_alpha(spec, metric, layout.effects)
+        level = level_of(spec, alpha)
+        for comparison in layout.comparisons:
+            stated = (
+                stated_effect(spec, metric, comparison, effect)
+                if metric.role == "primary"
+                else None
+            )
+            question = PowerProblem(
+                name, metric, comparison, course, traffic, alpha, level, spec.analysis.power, stated
+            )
+            if comparison.is_interaction and comparison.factor not in spec.factorial.mde:
+                question = replace(question, is_aside=True)
+            _require_room(question)
+            questions.append(question)
+    return questions
+
+
+def stated_effect(
+    spec: ExperimentSpec, metric: Metric, comparison: PlannedComparison, effect: float | None
+) -> float | None:
+    """The effect that was passed in, or else for a primary metric its factor's own."""
+    own = spec.factorial.mde.get(comparison.factor or "") if metric.role == "primary" else None
+    if effect is not None or own is None:
+        return effect
+    return metric.direction * own
+
+
+def corrected_alpha(spec: ExperimentSpec, metric: Metric, effects: int) -> float:
+    """What Holm, or Benjamini and Hochberg, ask of an effect that is the only real one."""
+    family = effects * sum(other.role == metric.role for other in spec.metrics.values())
+    return spec.analysis.alpha / (1 if metric.role == "guardrail" else family)
+
+
+def level_of(spec: ExperimentSpec, alpha: float) -> Callable[[float], float]:
+    if spec.analysis.sequential:
+        return sequential_level(Boundary(spec.analysis.alpha, spec.analysis.planned_units), alpha)
+    return lambda units: alpha
+
+
+def _require_room(question: PowerProblem) -> None:
+    effect, noise = question.effect(None), question.test(None).noise
+    if question.is_too_fine and question.is_binding:
+        raise ArmwiseError(
+            f"metrics.{question.name} cannot be planned for {effect:+.3g}. {question.ties} Record "
+            "the values more finely, use a capped mean or the share of rows beyond a threshold, "
+            "or try sizes with armwise simulate --units N."
+        )
+    if effect and abs(effect) > noise.room(question.direction):
+        raise ArmwiseError(
+            f"metrics.{question.name} is {noise.level:.3g}, so it cannot change by {effect:+g}. "
+            "An mde is in the metric's units; for a change of 5%, set relative_mde = 0.05."
+        )
