@@ -112,14 +112,9 @@ def may_be_nested(table: Table, rows: int, arm: Expr, columns: Sequence[Column])
     is_largest = arm.eq(exp.convert(max(per_arm, key=lambda label: per_arm[label])))
     measures = []
     for item, cell in zip(columns, values, strict=True):
-<<<<<<< HEAD:src/armwise/data/repeats.py
         value = cell
         is_measure: Expr = exp.false()
-        if item.kind is Kind.FLOAT:
-=======
-        value, is_measure = cell, exp.false()
         if item.kind is ColumnType.FLOAT:
->>>>>>> d98b0bd (Move the source and the tests into a layout by design and by job):src/armwise/reduce/repeats.py
             is_measure = as_double(cell).neq(call("FLOOR", as_double(cell)))
         elif item.kind is ColumnType.TEXT:
             value, is_measure = call("NULLIF", cell, ""), matches(cell, _FRACTION_OR_TIME)

@@ -7,18 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from sqlglot import exp
 
-<<<<<<< HEAD:src/armwise/common/unit_checks.py
-from armwise.common.checks import JUDGE_BY_TOTALS, bonferroni, covariate_check
-from armwise.data.sql import Expr, all_of, column, count_where, is_known, number
-from armwise.data.units import Units
-=======
 from armwise.io.labels import as_ids
 from armwise.io.sources import Column, Source
 from armwise.reduce.repeats import Nested, combinations, may_be_nested, nested
 from armwise.reduce.rows import Rows, own_metrics
 from armwise.reduce.units import Units
 from armwise.results.analysis import Check, status_of
->>>>>>> d98b0bd (Move the source and the tests into a layout by design and by job):src/armwise/designs/units/checks.py
 from armwise.results.figures import p_phrase, percent
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
