@@ -5,6 +5,7 @@ from functools import partial
 from pkgutil import resolve_name
 
 from armwise.designs.base import ExperimentDesign
+from armwise.spec.experiment import ExperimentSpec
 
 # Imported on use, so that an experiment pays only for its own design.
 _DESIGNS: dict[str, Callable[[], type[ExperimentDesign]]] = {
@@ -28,3 +29,8 @@ def register(design: type[ExperimentDesign]) -> type[ExperimentDesign]:
     """Make a design from outside the package available under its `name`."""
     _DESIGNS[design.name] = lambda: design
     return design
+
+
+def validate(spec: ExperimentSpec) -> None:
+    """Refuse an unknown design, and any setting that the design does not support."""
+    design_named(spec.design)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from armwise.errors import ArmwiseError
 from armwise.spec.inputs import Inputs
 
 
@@ -17,20 +18,27 @@ class ExperimentDesign:
 
     def analysis(self) -> Any:
         """How `analyze` reads this design's data, and estimates its effects."""
-        raise NotImplementedError
+        raise self._lacks("analyze")
 
     def simulator(self) -> Any:
         """How `simulate` draws experiments from the history."""
-        raise NotImplementedError
+        raise self._lacks("simulate")
 
     def power_model(self) -> Any:
         """How `plan` gets the power at any size."""
-        raise NotImplementedError
+        raise self._lacks("plan")
 
     def forecast_model(self) -> Any:
         """How `forecast` reads the tables, and carries a running test on."""
-        raise NotImplementedError
+        raise self._lacks("forecast")
 
     def assignment(self) -> Any:
         """How `assign` draws arms."""
-        raise NotImplementedError
+        raise self._lacks("assign")
+
+    def open_population(self) -> Any:
+        """A context manager that reads the units, for designs that randomise them."""
+        raise self._lacks("policy")
+
+    def _lacks(self, command: str) -> ArmwiseError:
+        return ArmwiseError(f'armwise {command} does not support design = "{self.name}".')

@@ -65,6 +65,49 @@ class Metric(Section):
         """Whether the value depends on single rows, and not only on each unit's totals."""
         return bool(self.quantile or self.statistic)
 
+    @property
+    def is_indicator(self) -> bool:
+        return bool(self.any)
+
+    @property
+    def is_count(self) -> bool:
+        return bool(self.count)
+
+    @property
+    def is_row_mean(self) -> bool:
+        return bool(self.mean)
+
+    @property
+    def is_ratio(self) -> bool:
+        return bool(self.ratio)
+
+    @property
+    def is_per_unit(self) -> bool:
+        return bool(self.is_total or self.any)
+
+    @property
+    def quantile_level(self) -> float | None:
+        return self.q
+
+    @property
+    def function(self) -> Callable[..., float] | None:
+        return self.statistic
+
+    @property
+    def estimand(self) -> str:
+        return (
+            "ratio of totals"
+            if self.ratio
+            else "quantile"
+            if self.q
+            else "statistic"
+            if self.statistic
+            else "mean"
+        )
+
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
     def mde_at(self, level: float) -> float | None:
         """The smallest gain that matters, where the control's value is `level`."""
         return self.mde or (self.relative_mde or 0) * abs(level) or None
