@@ -1,15 +1,14 @@
-"""Any experiment file gives a sound result or an ArmwiseError."""
+"""Any experiment file gives a sound result or an ArmwiseError, and a fair share a result."""
 
-import contextlib
+from functools import partial
 
 import pytest
-from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import armwise
 
 from support.odd_files import File, files
-from support.sound import result_or_refusal
+from support.sound import accepted_share, result_or_refusal
 
 SOUND = File("switchback", "analyze").text()
 
@@ -24,24 +23,30 @@ def load(folder, text):
     return armwise.load(folder / "test.toml")
 
 
+def loaded_or_refused(folder, text):
+    try:
+        experiment = load(folder, text)
+    except armwise.ArmwiseError:
+        return None
+    assert experiment.design in text
+    return experiment
+
+
 @pytest.mark.usefixtures("short_plans")
-@settings(max_examples=15, phases=[Phase.generate])
-@given(file=files())
-def test_any_command(folder, file):
-    result_or_refusal(lambda: file.run(folder))
+def test_any_command(folder):
+    valid = files().filter(lambda file: loaded_or_refused(folder, file.text()))
+    assert (
+        accepted_share(valid, lambda file: result_or_refusal(lambda: file.run(folder)), 15) >= 1 / 5
+    )
 
 
-@settings(max_examples=150)
-@given(
-    text=files().map(File.text)
-    | st.builds(
+def test_any_text_loads_or_is_refused(folder):
+    loaded = partial(loaded_or_refused, folder)
+    typos = st.builds(
         lambda at, text: SOUND[:at] + text + SOUND[at + 1 :], st.integers(0, 250), st.text()
     )
-)
-@example(text="")
-def test_any_text_loads_or_is_refused(folder, text):
-    with contextlib.suppress(armwise.ArmwiseError):
-        assert load(folder, text).design in text
+    assert loaded("") is None
+    assert accepted_share(files().map(File.text) | typos, loaded, 150) >= 1 / 10
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
-"""Any small table gives a sound result or an ArmwiseError."""
+"""Any small table gives a sound result or an ArmwiseError, and a fair share give a result."""
 
 import pytest
-from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import armwise
 
 from support.odd_cases import DESIGNS, Case, cases
-from support.sound import result_or_refusal
+from support.sound import accepted_share, result_or_refusal
 
 pytestmark = pytest.mark.usefixtures("short_plans")
 MEAN = {"mean": "y", "missing": "zero"}
@@ -15,17 +14,18 @@ ADJUSTED = MEAN | {"covariates": ["x"]}
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-@settings(max_examples=8, phases=[Phase.generate])
-@given(data=st.data())
-def test_analyze(design, data):
-    result_or_refusal(data.draw(cases(design, "analyze")).run, page=data.draw(st.booleans()))
+def test_analyze(design):
+    def run(case):
+        return result_or_refusal(case.run, page=case.table["seed"] % 2)
+
+    assert accepted_share(cases(design, "analyze"), run, 8) >= 1 / 3
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-@settings(max_examples=5, phases=[Phase.generate])
-@given(data=st.data(), command=st.sampled_from(["simulate", "forecast", "plan", "policy"]))
-def test_the_other_commands(design, data, command):
-    result_or_refusal(data.draw(cases(design, command)).run)
+def test_the_other_commands(design):
+    commands = st.sampled_from(["simulate", "forecast", "plan", "policy"])
+    inputs = commands.flatmap(lambda command: cases(design, command))
+    assert accepted_share(inputs, lambda case: result_or_refusal(case.run), 8) >= 1 / 4
 
 
 def has_no_estimate(case):

@@ -3,9 +3,24 @@
 import json
 import re
 
+from hypothesis import Phase, given, settings
+
 import armwise
 
 _NOT_A_NUMBER = re.compile(r"(?<![\w\"/+])(nan|inf)(?![\w\"])")
+
+
+def accepted_share(inputs, run, examples):
+    """The share of seeded inputs for which `run` gives a result, and not None."""
+    accepted = []
+
+    @settings(max_examples=examples, phases=[Phase.generate])
+    @given(inputs)
+    def attempt(one):
+        accepted.append(run(one) is not None)
+
+    attempt()
+    return sum(accepted) / len(accepted)
 
 
 def result_or_refusal(call, *, page=False):
