@@ -13,7 +13,17 @@ from armwise.text import listed, quoted, suggestion
 
 
 @dataclass(frozen=True)
+class ExperimentFile:
+    """The file that an experiment was loaded from."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
 class TableLocation:
+    """Where one table is read from."""
+
     source: object  # a path, a frame, rows in a warehouse, or None if there are none
     folder: Path  # at which a relative path starts
     key: str  # the setting that names it
@@ -21,9 +31,16 @@ class TableLocation:
 
 @dataclass(frozen=True)
 class Inputs:
+    """An experiment's settings, and where each of its tables is."""
+
     spec: ExperimentSpec
     home: Path  # the experiment file's folder
     given: Mapping[str, object] = field(default_factory=dict)  # by key, such as "data.source"
+    file: ExperimentFile | None = None  # None for an experiment that is written in Python
+
+    def other_files(self, *tables: object) -> tuple[object, ...]:
+        """What no output may replace, besides the tables that the settings name."""
+        return (*tables, *self.given.values(), self.file and self.home / self.file.name)
 
     @property
     def source(self) -> TableLocation:
