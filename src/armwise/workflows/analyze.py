@@ -1,13 +1,217 @@
-"""An experiment of any design, from its table to its verdict."""
+"""The analysis of an experiment of any design, from its table to its verdict."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from datetime import date, datetime
 from importlib import import_module
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from armwise.designs.base import ExperimentDesign
-from armwise.results.analysis import Result
+from armwise.results.analysis import Arm, Check, Effect, PathPoint, PhaseResult, Result, Segment
+from armwise.results.verdict import Verdict, decide
+from armwise.spec.inputs import Inputs, require_choice
+from armwise.stats.inference import NotEstimableError
+from armwise.workflows.checks import sample_ratio
+from armwise.workflows.effects import Estimate, Estimator, with_notes
+from armwise.workflows.interim import InterimAnalysis
+from armwise.workflows.phases import combined
+from armwise.workflows.segments import compare_segments, segments_check
+
+if TYPE_CHECKING:
+    from armwise.designs.base import ExperimentDesign
+
+D = TypeVar("D")  # a design's data, reduced to what its estimators need
+AnyResult = TypeVar("AnyResult", bound=Result)
+Estimates = Mapping[str, Sequence[Estimate]]  # by metric
 
 
-def analyze(design: ExperimentDesign, method: str) -> Result:
+@dataclass(frozen=True)
+class Fitted(Generic[D]):
+    """The whole experiment's estimates, on which a design's checks and conclusion rest."""
+
+    data: D
+    method: str  # the one that decides
+    interim: InterimAnalysis
+    estimates: Estimates  # empty where phases were combined
+    effects: tuple[Effect, ...]  # with adjusted p-values and findings
+
+
+class DesignAnalysis(ABC, Generic[D]):
+    """What is particular to one design's analysis. Only the abstract members are required."""
+
+    method_kind = "a method of this design"  # completes "... is not"
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.spec = inputs, inputs.spec
+
+    @property
+    @abstractmethod
+    def estimators(self) -> Mapping[str, Estimator[D]]:
+        """The methods by name. The default is called "adjusted"."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[D]:
+        """Open the tables and reduce them. They stay open until the result is complete."""
+
+    @abstractmethod
+    def arms(self, data: D) -> Sequence[Arm]:
+        """Each arm's units and planned share, the control first."""
+
+    def deciding_method(self, method: str) -> str:
+        """The estimator that gives the verdict when a user asks for `method`."""
+        require_choice(method, list(self.estimators), self.method_kind)
+        return method
+
+    def rows(self, data: D) -> int:
+        return self.units(data)
+
+    def units(self, data: D) -> int:
+        return sum(arm.units for arm in self.arms(data))
+
+    def interim(self, data: D) -> InterimAnalysis:
+        """How far the test has come toward its planned end."""
+        return InterimAnalysis.at(self.spec, self.units(data))
+
+    def by_segment(self, data: D, column: str) -> Iterable[tuple[str | None, D]]:
+        """The data of each level of a segment column, in the order in which to show them."""
+        return ()
+
+    def by_phase(self, data: D) -> Mapping[datetime | None, D]:
+        """The data of each phase by its start, where the split changed during the test."""
+        return {}
+
+    def cumulative(self, fitted: Fitted[D]) -> Iterable[tuple[date | float, D, float]]:
+        """Some days, each with the data up to its end and the size that the test had then."""
+        return ()
+
+    def cumulative_method(self, method: str) -> str:
+        """The estimator for cumulative effects, which may be a quicker one."""
+        return method
+
+    def metric_note(self, data: D, metric: str, estimates: Sequence[Estimate]) -> str | None:
+        """A note for all of one metric's effects."""
+        return None
+
+    def checks(self, fitted: Fitted[D]) -> Iterable[Check | None]:
+        """The health checks. None stands for one that does not apply."""
+        return [sample_ratio(self.arms(fitted.data), self.spec.split is not None)]
+
+    def notes(self, fitted: Fitted[D]) -> Iterable[str]:
+        return ()
+
+    def conclude(self, fitted: Fitted[D], result: Result) -> Result:
+        """Add the design's own fields to the common result, or give it another verdict."""
+        return result
+
+
+def analyze(design: "ExperimentDesign", method: str) -> Result:
     """Run the health checks, estimate the effects and give a verdict."""
     module = import_module(f"armwise.designs.{design.name}.analysis")
-    result: Result = module.analyze(design.inputs, method)
-    return result
+    if hasattr(module, "analyze"):
+        return module.analyze(design.inputs, method)
+    analysis = design.analysis()
+    analysis.deciding_method(method)  # a mistyped method is refused before any table is read
+    with analysis.read() as data:
+        return analyze_data(analysis, data, method)
+
+
+def analyze_data(analysis: DesignAnalysis[D], data: D, asked: str) -> Result:
+    """Analyse data that are already read."""
+    spec, interim = analysis.spec, analysis.interim(data)
+    method, parts = analysis.deciding_method(asked), analysis.by_phase(data)
+    fits = {start: fit(analysis, part, method) for start, part in (parts or {None: data}).items()}
+    effects = _effects(analysis, data, list(fits.values()), method, interim.level)
+    estimates = {} if parts else fits[None]
+    fitted = Fitted(data, method, interim, estimates, interim.adjust_p_values(effects))
+
+    segments, tests = compare_segments(_segments(analysis, fitted), interim)
+    checks = tuple(filter(None, [*analysis.checks(fitted), segments_check(tests, interim.alpha)]))
+    phases = []
+    for start, part in parts.items():
+        own = _effects(analysis, None, [fits[start]], method, interim.level)
+        phases.append(PhaseResult(start, tuple(analysis.arms(part)), interim.adjust_p_values(own)))
+    verdict, arms = decide(fitted.effects, checks, interim.alpha), tuple(analysis.arms(data))
+    result = Result(
+        name=spec.name,
+        design=spec.design,
+        method=asked,
+        alpha=interim.alpha,
+        sequential=interim.is_sequential,
+        prior=interim.prior_in_words,
+        verdict=verdict.words,
+        decision=verdict.decision,
+        decisions=verdict.by_arm,
+        rows=analysis.rows(data),
+        units=analysis.units(data),
+        control=arms[0].arm,
+        arms=arms,
+        effects=_with_cumulative_effects(analysis, fitted),
+        segments=segments,
+        segment_tests=tests,
+        phases=tuple(phases),
+        checks=checks,
+        notes=(*analysis.notes(fitted), *interim.notes),
+    )
+    return analysis.conclude(fitted, result)
+
+
+def fit(analysis: DesignAnalysis[D], data: D, method: str) -> Estimates:
+    """Run one estimator on every metric."""
+    estimator, found = analysis.estimators[method], {}
+    for name in analysis.spec.metrics:
+        try:
+            found[name] = estimator.fit(data, name)
+        except NotEstimableError as error:
+            control, *others = analysis.arms(data)
+            blanks = (Estimate(arm=arm.arm, units=(arm.units, control.units)) for arm in others)
+            found[name] = [blank.declined(error) for blank in blanks]
+    return found
+
+
+def effects_of(analysis: DesignAnalysis[D], data: D, method: str, level: float) -> list[Effect]:
+    """Every effect in some data, with intervals at `level` and p-values not yet adjusted."""
+    fits = [fit(analysis, part, method) for part in analysis.by_phase(data).values() or [data]]
+    return _effects(analysis, data, fits, method, level)
+
+
+def with_verdict(result: AnyResult, verdict: Verdict) -> AnyResult:
+    words, decision = verdict.words, verdict.decision
+    return replace(result, verdict=words, decision=decision, decisions=verdict.by_arm)
+
+
+def _effects(
+    analysis: DesignAnalysis[D],
+    data: D | None,
+    phases: Sequence[Estimates],
+    method: str,
+    level: float,
+) -> list[Effect]:
+    """Combine the phases' estimates into effects. With `data`, each gets its metric's note."""
+    effects = []
+    for name, metric in analysis.spec.metrics.items():
+        contrasts = zip(*(phase[name] for phase in phases), strict=True)
+        own = [combined([one.at(level) for one in alike], level) for alike in contrasts]
+        note = analysis.metric_note(data, name, own) if own and data is not None else None
+        effects += [with_notes(one.effect(name, metric, method, level), note) for one in own]
+    return effects
+
+
+def _segments(analysis: DesignAnalysis[D], fitted: Fitted[D]) -> Iterable[Segment]:
+    for column in analysis.spec.data.segments:
+        for label, part in analysis.by_segment(fitted.data, column):
+            effects = effects_of(analysis, part, fitted.method, fitted.interim.level)
+            yield Segment(column, label, analysis.units(part), tuple(effects))
+
+
+def _with_cumulative_effects(analysis: DesignAnalysis[D], fitted: Fitted[D]) -> tuple[Effect, ...]:
+    method = analysis.cumulative_method(fitted.method)
+    paths: dict[tuple[str, str], dict[date | float, PathPoint]] = {}
+    for day, part, size in analysis.cumulative(fitted):
+        then = fitted.interim.earlier(size)
+        for effect in effects_of(analysis, part, method, then.level):
+            paths.setdefault((effect.metric, effect.arm), {})[day] = then.point(day, effect)
+    return tuple(
+        replace(effect, path=tuple(paths.get((effect.metric, effect.arm), {}).values()))
+        for effect in fitted.effects
+    )

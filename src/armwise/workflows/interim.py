@@ -1,4 +1,4 @@
-"""One look at an experiment: at its planned end, or as one of any number."""
+"""Error control for an analysis: over repeated looks, and over many comparisons."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,8 +21,8 @@ _CORRECTIONS: dict[str, Callable[[Sequence[float]], list[float]]] = {
 }
 
 
-def corrected(effects: Sequence[AnyEffect], alpha: float) -> tuple[AnyEffect, ...]:
-    """The effects with their p-values corrected within each role, and their findings."""
+def adjust_p_values(effects: Sequence[AnyEffect], alpha: float) -> tuple[AnyEffect, ...]:
+    """Correct p-values for multiple comparisons within each role, and state the findings."""
     done = list(effects)
     for role, correct in _CORRECTIONS.items():
         family = {
@@ -35,6 +35,8 @@ def corrected(effects: Sequence[AnyEffect], alpha: float) -> tuple[AnyEffect, ..
             done[index] = replace(effect, finding=finding_of(effect, alpha))
     return tuple(done)
 
+
+corrected = adjust_p_values
 
 # A test this near its planned size has ended; traffic never lands on the plan exactly.
 FINISHED = 0.98
@@ -77,6 +79,20 @@ class InterimAnalysis:
         if has_ended is None:
             has_ended = planned is None or size >= FINISHED * planned
         return cls(spec, size, planned, not has_ended if chosen is None else chosen)
+
+    @property
+    def alpha(self) -> float:
+        return self.stated.analysis.alpha
+
+    @property
+    def level(self) -> float:
+        return self.spec.analysis.alpha
+
+    def apply_sequential(self, effect: AnyEffect) -> AnyEffect:
+        return self.seen(effect)
+
+    def adjust_p_values(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:
+        return self.judged(effects)
 
     def earlier(self, size: float) -> Self:
         return replace(self, size=size, is_sequential=True)
@@ -134,14 +150,14 @@ class InterimAnalysis:
             method=method,
             alpha=spec.analysis.alpha,
             sequential=self.is_sequential,
-            prior=self._prior,
+            prior=self.prior_in_words,
             verdict=verdict.words,
             decision=verdict.decision,
             decisions=verdict.by_arm,
         )
 
     @property
-    def _prior(self) -> str:
+    def prior_in_words(self) -> str:
         prior = self.stated.analysis.prior
         if prior is None:
             return "flat"

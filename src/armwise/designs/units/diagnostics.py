@@ -1,7 +1,12 @@
 """What A/B and factorial analyses both learn by estimating again on some of the units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from armwise.designs.units.population import subset
+from armwise.reduce.rows import MOST_SEGMENT_LEVELS
+from armwise.sql.expressions import is_blank, text
+from armwise.text import natural_order
 
 from armwise.designs.units.checks import multiple_arms, unstated_unit
 from armwise.designs.units.enrolment import enrolment_of, steady_split
@@ -13,7 +18,7 @@ from armwise.workflows import duplicates
 from armwise.workflows.cumulative_effects import Stages, stages_of
 from armwise.workflows.interim import InterimAnalysis
 from armwise.workflows.outliers import outlier_check
-from armwise.workflows.segments import by_segment, segments_check
+from armwise.workflows.segments import compare_segments, segments_check
 
 _REMEDIES = {
     "ab": "If that was meant, give each split its start under [[phases]].",
@@ -39,7 +44,7 @@ def diagnose(
     summaries: Mapping[str, Summary] | None = None,
 ) -> Diagnostics:
     spec = look.stated
-    segments, tests = by_segment(population, look, estimate)
+    segments, tests = compare_segments((x for n in spec.data.segments for x in _levels(n, population, look, estimate)), look)
     enrolment = enrolment_of(population, spec.data.timezone)
     enrolments = [enrolment]
     if len(phases) > 1:
@@ -66,3 +71,19 @@ def of_tables(spec: ExperimentSpec, population: Population) -> list[Check | None
     rows = population.rows
     copies = duplicates.among_rows(spec, rows, population.units)
     return duplicates.as_one([unstated_unit(spec, rows), copies, *population.checks])
+
+
+def _levels(
+    name: str, population: Population, look: InterimAnalysis, estimate: Estimator
+) -> Iterator[Segment]:
+    label = population.units.covariates.categories[name]
+    levels = population.units.table.tally(label, most=MOST_SEGMENT_LEVELS + 1)
+    covariates = {
+        metric: [other for other in names if other != name]
+        for metric, names in population.covariates.items()
+    }
+    for level in sorted(levels, key=lambda level: (level is None, natural_order(level or ""))):
+        part = subset(population, is_blank(label) if level is None else label.eq(text(level)))
+        if size_of(part):
+            effects = estimate(replace(part, covariates=covariates), look)
+            yield Segment(name, level, size_of(part), tuple(effects))
