@@ -105,18 +105,21 @@ class DesignAnalysis(ABC, Generic[D]):
         return result
 
 
-def analyze(design: "ExperimentDesign", method: str) -> Result:
-    """Run the health checks, estimate the effects and give a verdict."""
+def analyze(design: "ExperimentDesign", method: str, paths: bool = True) -> Result:
+    """Run the health checks, estimate the effects and give a verdict.
+
+    `paths` says whether to add each effect's cumulative path over the days.
+    """
     module = import_module(f"armwise.designs.{design.name}.analysis")
     if hasattr(module, "analyze"):
         return module.analyze(design.inputs, method)
     analysis = design.analysis()
     analysis.deciding_method(method)  # a mistyped method is refused before any table is read
     with analysis.read() as data:
-        return analyze_data(analysis, data, method)
+        return analyze_data(analysis, data, method, paths)
 
 
-def analyze_data(analysis: DesignAnalysis[D], data: D, asked: str) -> Result:
+def analyze_data(analysis: DesignAnalysis[D], data: D, asked: str, paths: bool = True) -> Result:
     """Analyse data that are already read."""
     spec, interim = analysis.spec, analysis.interim(data)
     method, parts = analysis.deciding_method(asked), analysis.by_phase(data)
@@ -146,7 +149,7 @@ def analyze_data(analysis: DesignAnalysis[D], data: D, asked: str) -> Result:
         units=analysis.units(data),
         control=arms[0].arm,
         arms=arms,
-        effects=_with_cumulative_effects(analysis, fitted),
+        effects=_with_cumulative_effects(analysis, fitted) if paths else fitted.effects,
         segments=segments,
         segment_tests=tests,
         phases=tuple(phases),

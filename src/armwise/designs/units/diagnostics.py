@@ -1,19 +1,17 @@
 """What A/B and factorial analyses both learn by estimating again on some of the units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from collections.abc import Iterator
-from armwise.designs.units.population import subset
-from armwise.reduce.rows import MOST_SEGMENT_LEVELS
-from armwise.sql.expressions import is_blank, text
-from armwise.text import natural_order
 
 from armwise.designs.units.checks import multiple_arms, unstated_unit
 from armwise.designs.units.enrolment import enrolment_of, steady_split
-from armwise.designs.units.population import Estimator, Population, size_of
+from armwise.designs.units.population import Estimator, Population, size_of, subset
+from armwise.reduce.rows import MOST_SEGMENT_LEVELS
 from armwise.reduce.summaries import Summary
 from armwise.results.analysis import Check, Effect, Segment, SegmentTest
 from armwise.spec.experiment import ExperimentSpec
+from armwise.sql.expressions import is_blank, text
+from armwise.text import natural_order
 from armwise.workflows import duplicates
 from armwise.workflows.cumulative_effects import Stages, stages_of
 from armwise.workflows.interim import InterimAnalysis
@@ -44,7 +42,9 @@ def diagnose(
     summaries: Mapping[str, Summary] | None = None,
 ) -> Diagnostics:
     spec = look.stated
-    segments, tests = compare_segments((x for n in spec.data.segments for x in _levels(n, population, look, estimate)), look)
+    segments, tests = compare_segments(
+        (x for n in spec.data.segments for x in _levels(n, population, look, estimate)), look
+    )
     enrolment = enrolment_of(population, spec.data.timezone)
     enrolments = [enrolment]
     if len(phases) > 1:
