@@ -43,7 +43,7 @@ class AssignmentsView(BaseResult, Assignments):
 
     @classmethod
     def of(cls, summary: Assignments, columns: Mapping[str, Any]) -> "AssignmentsView":
-        result = cls(**vars(summary))
+        result = cls(**vars(summary) | {"columns": columns})
         # No field, so that a million rows stay out of the document.
         object.__setattr__(result, "_columns", columns)
         return result

@@ -1,11 +1,20 @@
 """What personalisation returns. The field names are the JSON keys."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from armwise.results.analysis import Check, Finding, Record
+from armwise.errors import ArmwiseError
+from armwise.results.analysis import Check, Finding
+from armwise.results.base import NOT_IN_JSON, BaseResult, Rows, Tables
 from armwise.results.payback import Payback
 from armwise.spec.metric import Direction, Role
+from armwise.text import counted, printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from armwise.policy.recommendations import Columns, Recommender
 
 Advice = Literal["personalize", "single_policy", "no_clear_answer", "do_not_ship", "do_not_trust"]
 
@@ -73,8 +82,28 @@ class RuleSegment:
     agreement: float
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Recommendations:
+    """A row per unit. `columns` are NumPy arrays by name."""
+
+    columns: "Columns"
+    notes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __repr__(self) -> str:
+        title = f"Recommendations for {counted(len(self), 'unit')}: {', '.join(self.columns)}"
+        return "\n".join(map(printable, [title, *self.notes]))
+
+    def to_pandas(self) -> "DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.columns)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Policy(Record):
+class Policy(BaseResult):
     name: str
     design: str
     alpha: float
@@ -95,3 +124,24 @@ class Policy(Record):
     segments: tuple[RuleSegment, ...]
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
+    _recommender: "Recommender | None" = field(default=None, compare=False, metadata=NOT_IN_JSON)
+
+    _tables: ClassVar[Tables] = {
+        "values": Rows("values"),
+        "gains": Rows("gains"),
+        "policies": Rows("policies"),
+        "segments": Rows("segments"),
+        "models": Rows("models"),
+        "checks": Rows("checks"),
+    }
+
+    def recommend(
+        self, users: object = None, *, out: str | PathLike[str] | None = None
+    ) -> Recommendations:
+        """What `recommended` gives a table of new users; by default, the experiment's own.
+
+        Rows come sorted, so join them on the unit. `out` is a CSV or Parquet file to write.
+        """
+        if self._recommender is None:
+            raise ArmwiseError("This policy has no fitted model. Get one from Experiment.policy.")
+        return self._recommender.recommend(users, out)

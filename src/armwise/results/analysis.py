@@ -1,36 +1,16 @@
 """What an analysis returns. The field names are the JSON keys."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import ClassVar, Literal, Self
 
+from armwise.results.base import BaseResult, DesignResult, Rows, Tables
 from armwise.spec.metric import Direction, Role
 
+Record = BaseResult
 Status = Literal["pass", "warn", "fail"]
 Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
 Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
-
-
-@dataclass(frozen=True)
-class Record:
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
-        return _as_dict(self)
-
-
-def _as_dict(record: Any) -> dict[str, Any]:
-    """`asdict` would copy every value deeply, which takes most of a long schedule's time."""
-    return {field.name: _plain(getattr(record, field.name)) for field in fields(record)}
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, tuple | list):
-        return list(map(_plain, value))
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return _as_dict(value) if is_dataclass(value) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +69,10 @@ class Effect:
         """The sign of a change for the better."""
         return 1 if self.better == "higher" else -1
 
+    def as_total(self) -> Self:
+        """This effect with any that arrives later added, where the design estimates that."""
+        return self
+
 
 @dataclass(frozen=True, kw_only=True)
 class Total:
@@ -124,6 +108,9 @@ class SwitchbackEffect(Effect):
     arm_unit_variance: float | None = None
     effect_spread: float | None = None
     models: tuple[ModelComparison, ...] = ()
+
+    def as_total(self) -> Self:
+        return replace(self, **vars(self.with_carryover)) if self.with_carryover else self
 
 
 @dataclass(frozen=True)
@@ -170,9 +157,7 @@ class ArmDecision:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Record):
-    name: str
-    design: str
+class Result(DesignResult):
     method: str
     alpha: float
     sequential: bool
@@ -191,6 +176,17 @@ class Result(Record):
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
     paths_by_exposure: bool = False  # a point holds the units exposed by then, as known today
+
+    _tables: ClassVar[Tables] = {
+        "effects": Rows("effects"),
+        "checks": Rows("checks"),
+        "arms": Rows("arms"),
+        "decisions": Rows("decisions"),
+        "paths": Rows("effects.path", "metric arm method"),
+        "segments": Rows("segments.effects", "segment level:segment_level"),
+        "segment_tests": Rows("segment_tests"),
+        "phases": Rows("phases.effects", "start"),
+    }
 
 
 def status_of(p_value: float) -> Status:

@@ -1,10 +1,13 @@
 """What a forecast returns. The field names are the JSON keys; dates are written as 2026-03-31."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from armwise.results.analysis import Record
+from armwise.results.base import DesignResult, Rows, Tables
 from armwise.spec.metric import Role
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 DayStatus = Literal["ordinary", "anomalous", "unknown"]
 
@@ -95,12 +98,22 @@ class Projection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast(Record):
-    name: str
-    design: str
+class Forecast(DesignResult):
     days: int
     alpha: float
     timezone: str
     series: tuple[SeriesForecast, ...]
     projection: Projection | None
     notes: tuple[str, ...]
+
+    _tables: ClassVar[Tables] = {
+        "forecast": Rows("series.forecast", "name kind model"),
+        "past": Rows("series.past", "name kind"),
+        "candidates": Rows("series.candidates", "name kind"),
+        "projected_effects": Rows("projection.projected_effects"),
+    }
+
+    def _frame(self, name: str) -> "DataFrame":
+        frame = super()._frame(name)
+        columns = ["name", "kind", "model", "date", "value", "low", "high"]
+        return frame.reindex(columns=columns) if name == "forecast" else frame

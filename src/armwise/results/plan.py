@@ -1,9 +1,10 @@
 """What a plan returns, for any design. The field names are the JSON keys."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
-from armwise.results.analysis import Check, Record
+from armwise.results.analysis import Check
+from armwise.results.base import DesignResult, Rows, Tables
 from armwise.spec.metric import Role
 
 Unknown = Literal["size", "effect", "power"]
@@ -124,9 +125,7 @@ class PlannedArm:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(Record):
-    name: str
-    design: str
+class Plan(DesignResult):
     method: str
     alpha: float
     target_power: float
@@ -147,3 +146,11 @@ class Plan(Record):
     history: History | None = None
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
+
+    _tables: ClassVar[Tables] = {
+        "sizes": Rows("sizes"),
+        "curve": Rows("curve"),
+        "levers": Rows("levers"),
+        "arms": Rows("arms"),
+        "checks": Rows("checks"),
+    }

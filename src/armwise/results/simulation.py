@@ -1,8 +1,9 @@
 """What a simulation returns. The field names are the JSON keys."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from armwise.results.analysis import Record
+from armwise.results.base import DesignResult, Rows, Tables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +48,7 @@ class Score:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulation(Record):
-    name: str
-    design: str
+class Simulation(DesignResult):
     alpha: float
     runs: int
     shape: str
@@ -59,3 +58,5 @@ class Simulation(Record):
     units: int
     methods: tuple[Score, ...]
     notes: tuple[str, ...]
+
+    _tables: ClassVar[Tables] = {"methods": Rows("methods")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from rich.text import Text
 
@@ -10,7 +11,8 @@ from armwise.render.document import Chart, Page, Section, Verdict, Words
 from armwise.render.terminal import Parts, figures_table, remarks, text
 from armwise.render.transcript import page_of
 from armwise.results import analysis_page, analysis_report
-from armwise.results.analysis import Check, Record, Result
+from armwise.results.analysis import Check, Result
+from armwise.results.base import BaseResult, Rows, Tables
 from armwise.results.effect_charts import per_metric
 from armwise.results.figures import amount, p_phrase
 from armwise.text import joined
@@ -42,11 +44,18 @@ class Interaction:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParallelResult(Record):
+class ParallelResult(BaseResult):
     verdict: str
     experiments: tuple[Result, ...]
     interactions: tuple[Interaction, ...]
     checks: tuple[Check, ...]
+
+    _tables: ClassVar[Tables] = {
+        "cells": Rows("interactions.cells", "first second metric"),
+        "interactions": Rows("interactions"),
+        "effects": Rows("experiments.effects", "name"),
+        "checks": Rows("checks"),
+    }
 
 
 def parts(together: ParallelResult) -> Parts:

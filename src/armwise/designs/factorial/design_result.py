@@ -2,40 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.text import Text
 
+from armwise.designs.units.assignment_result import Alias, DesignArm
+from armwise.designs.units.assignment_result import PartialAlias as PartialAlias
 from armwise.render.terminal import WIDTH, Parts, figures_table, footnotes, indented, text
-from armwise.results.analysis import Record
+from armwise.results.base import BaseResult, Rows, Tables
 from armwise.text import counted, some
 
-
-@dataclass(frozen=True, kw_only=True)
-class DesignArm:
-    arm: str
-    levels: dict[str, str]  # empty for a control, and in an A/B test
-    share: float
-    held_out: bool
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartialAlias:
-    term: str
-    weight: float  # the share of that interaction's size by which it biases the estimate
-
-
-@dataclass(frozen=True, kw_only=True)
-class Alias:
-    term: str
-    estimated: bool  # false for an undeclared interaction
-    complete: tuple[str, ...]
-    partial: tuple[PartialAlias, ...]  # the strongest
-    partial_count: int
-    message: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Design(Record):
+class Design(BaseResult):
     name: str
     construction: str
     description: str
@@ -51,6 +33,23 @@ class Design(Record):
     exposed: tuple[str, ...]  # undeclared interactions that would show in a held-out arm
     unseen: tuple[str, ...]  # those that would show in no arm
     notes: tuple[str, ...]
+
+    _tables: ClassVar[Tables] = {
+        "arms": Rows("arms"),
+        "aliases": Rows("aliases"),
+    }
+
+    def _frame(self, name: str) -> "DataFrame":
+        """The arms table: arm, a column per factor, share and held_out."""
+        import pandas
+
+        if name != "arms":
+            return super()._frame(name)
+        factors = next(arm.levels for arm in self.arms if arm.levels)
+        return pandas.DataFrame(
+            [(a.arm, *map(a.levels.get, factors), a.share, a.held_out) for a in self.arms],
+            columns=["arm", *factors, "share", "held_out"],
+        )
 
 
 _MOST_ARMS, _MOST_ALIASES, _MOST_NAMED = 70, 12, 6

@@ -1,8 +1,10 @@
 """What the analysis of a factorial experiment returns. The field names are the JSON keys."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from armwise.results.analysis import Arm, Effect, Finding, Result
+from armwise.results.base import Rows, Tables
 from armwise.results.payback import Payback
 
 
@@ -94,6 +96,13 @@ class FactorialResult(Result):
     policies: tuple[RankedPolicy, ...]
     winner: Winner | None
     validation: tuple[Validation, ...]
+
+    _tables: ClassVar[Tables] = {
+        **Result._tables,
+        "policies": Rows("policies.predictions", "rank levels arm viable harms payback"),
+        "gaps": Rows("validation.gaps", "metric"),
+        "group_gaps": Rows("validation.group_gaps", "metric"),
+    }
 
 
 def policy_name(levels: dict[str, str]) -> str:

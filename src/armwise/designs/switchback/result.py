@@ -1,15 +1,22 @@
 """What a switchback's charts need of its units. It is bounded in size, and not in the JSON."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar
 
 from armwise.errors import ArmwiseError
-from armwise.results.analysis import Record, Result
+from armwise.results.analysis import ModelComparison as ModelComparison
+from armwise.results.analysis import Result
+from armwise.results.analysis import SwitchbackEffect as SwitchbackEffect
+from armwise.results.analysis import Total as Total
+from armwise.results.base import NOT_IN_JSON, BaseResult, Rows, Tables
 from armwise.spec.times import in_zone, zone_named
 from armwise.text import folded, listed, quoted, suggestion
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +30,13 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule(Record):
+class Schedule(BaseResult):
     name: str
     timezone: str
     balance: str
     schedule: tuple[Window, ...]  # in order of time
+
+    _tables: ClassVar[Tables] = {"schedule": Rows("schedule")}
 
     def arm_at(self, region: str | None, instant: datetime) -> str | None:
         """The arm of a region at an instant, or None outside the schedule.
@@ -54,6 +63,21 @@ class Schedule(Record):
         moment = in_zone(instant, zone_named(self.timezone)).timestamp()
         window = windows[bisect_right(starts, moment) - 1]
         return window.arm if starts[0] <= moment < window.end.timestamp() else None
+
+    def _frame(self, name: str) -> "DataFrame":
+        """In UTC if pandas, which reads the machine's zone files, would show other clock times."""
+        import pandas
+
+        frame = super()._frame(name)
+        edges = {edge for window in self.schedule for edge in (window.start, window.end)}
+        agrees = all(
+            pandas.Timestamp(edge).tz_convert(self.timezone).utcoffset() == edge.utcoffset()
+            for edge in edges
+        )
+        for end in ("start", "end"):
+            instants = pandas.to_datetime(frame[end], utc=True)
+            frame[end] = instants.dt.tz_convert(self.timezone if agrees else "UTC")
+        return frame
 
     @cached_property
     def _by_region(self) -> dict[str, tuple[list[float], list[Window]]]:
@@ -93,7 +117,4 @@ class UnitsSeen:
 
 @dataclass(frozen=True, kw_only=True)
 class SwitchbackResult(Result):
-    seen: UnitsSeen = field(repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        return Result(**{f.name: getattr(self, f.name) for f in fields(Result)}).to_dict()
+    seen: UnitsSeen = field(metadata=NOT_IN_JSON)

@@ -1,14 +1,41 @@
 """How many of a list of units each arm got."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from rich.text import Text
 
-from armwise.designs.factorial.design_result import Alias, DesignArm
 from armwise.render.terminal import Parts, figures_table, footnotes, text
-from armwise.results.analysis import Record
+from armwise.results.base import NOT_IN_JSON, BaseResult, Rows, Tables
 from armwise.text import counted
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignArm:
+    arm: str
+    levels: dict[str, str]  # empty for a control, and in an A/B test
+    share: float
+    held_out: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartialAlias:
+    term: str
+    weight: float  # the share of that interaction's size by which it biases the estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alias:
+    term: str
+    estimated: bool  # false for an undeclared interaction
+    complete: tuple[str, ...]
+    partial: tuple[PartialAlias, ...]  # the strongest
+    partial_count: int
+    message: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +44,7 @@ class ArmUnits(DesignArm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assignments(Record):
+class Assignments(BaseResult):
     name: str
     method: Literal["hash", "stratified"]
     hash_version: int
@@ -26,6 +53,18 @@ class Assignments(Record):
     arms: tuple[ArmUnits, ...]
     aliases: tuple[Alias, ...] = ()  # of a factorial design
     notes: tuple[str, ...]
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False, metadata=NOT_IN_JSON)
+
+    _tables: ClassVar[Tables] = {
+        "units": Rows("units"),
+        "arms": Rows("arms"),
+    }
+
+    def _frame(self, name: str) -> "DataFrame":
+        """A row per enrolled unit: its id, its arm, and any factors and strata."""
+        import pandas
+
+        return pandas.DataFrame(dict(self.columns)) if name == "units" else super()._frame(name)
 
 
 def parts(assigned: Assignments) -> Parts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rich.padding import Padding
 from rich.text import Text
@@ -10,6 +11,7 @@ from armwise.render.charts.lines import MOST_SERIES, Frame, Series, points
 from armwise.render.document import Chart, Page, Table, Words
 from armwise.render.terminal import Parts, figures_table, indented, remarks, text
 from armwise.results import plan_report as any_plan
+from armwise.results.base import Rows, Tables
 from armwise.results.figures import amount
 from armwise.results.plan import Plan
 from armwise.spec.sections import Balance
@@ -78,6 +80,12 @@ class SwitchbackPlan(Plan):
     design_metric: str | None = None  # that the designs are compared on
     design_effect: float | None = None  # at which their bias is reckoned
     designs: tuple[CandidateDesign, ...] = ()
+
+    _tables: ClassVar[Tables] = {
+        **Plan._tables,
+        "designs": Rows("designs"),
+        "scenarios": Rows("designs.scenarios", "window burn_in balance"),
+    }
 
 
 def parts(plan: SwitchbackPlan) -> Parts:
