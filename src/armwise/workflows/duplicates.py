@@ -13,6 +13,7 @@ from armwise.designs.factorial.match_arms import arm_columns
 from armwise.io.clock import Instants
 from armwise.io.labels import as_ids, as_labels
 from armwise.io.sources import Source
+from armwise.metrics import Metric
 from armwise.reduce.event_join import Match
 from armwise.reduce.event_rows import EventRows
 from armwise.reduce.filters import metric_filters
@@ -23,7 +24,6 @@ from armwise.reduce.units import Units
 from armwise.results.analysis import Check, Status, status_of
 from armwise.results.figures import p_phrase, percent
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.metric import Metric
 from armwise.sql.duck import UnreadableError
 from armwise.sql.expressions import Expr, as_text, call, is_known, number
 from armwise.sql.table import Projection, Table
@@ -54,8 +54,11 @@ class WindowCopies:
         return WindowCopies(counts.astype(float), self.detail)
 
 
-def among_rows(spec: ExperimentSpec, rows: Rows, units: Units) -> Check | None:
-    """Of an A/B or factorial experiment's own table."""
+def among_rows(
+    spec: ExperimentSpec, rows: Rows, units: Units, arm_columns: Sequence[str] = ()
+) -> Check | None:
+    """The check of an experiment's own table, whose `arm_columns` together give a row's arm."""
+    arm_columns = arm_columns or arm_names(spec)  # TRANSITIONAL
     metrics, unit = own_metrics(spec), spec.data.unit
     if unit is None:
         # In a table this large, the copies that could matter upset the sample ratio.
@@ -65,8 +68,8 @@ def among_rows(spec: ExperimentSpec, rows: Rows, units: Units) -> Check | None:
             "the table",
             rows.source,
             _filters(rows.source, metrics, spec),
-            lambda source: (source.table, [arm_in(source, spec)]),
-            arm_names(spec),
+            lambda source: (source.table, [arm_in(source, arm_columns)]),
+            arm_columns,
         )
     if not rows.repeats:
         return None
@@ -77,7 +80,7 @@ def among_rows(spec: ExperimentSpec, rows: Rows, units: Units) -> Check | None:
         return assigned(source.table, as_ids(source.columns[unit]))
 
     filters = _filters(rows.source, metrics, spec)
-    return _check("the table", rows.source, filters, keyed, [unit, *arm_names(spec)], rows.count)
+    return _check("the table", rows.source, filters, keyed, [unit, *arm_columns], rows.count)
 
 
 def among_events(
@@ -139,7 +142,7 @@ def _per_window(
     return totals
 
 
-def judged(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
+def check_of(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
     found = copies and surplus(copies)
     if not found:
         return Check(NAME, "pass", _ALIKE)
@@ -157,7 +160,7 @@ def judged(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
     return Check(NAME, status, message, found.p_doubt)
 
 
-def as_one(checks: Sequence[Check | None]) -> list[Check | None]:
+def combine(checks: Sequence[Check | None]) -> list[Check | None]:
     """The checks, with those of several tables' duplicates as one, corrected for their number."""
     own = [check for check in checks if check and check.name == NAME]
     if len(own) < 2:
@@ -176,10 +179,12 @@ def arm_names(spec: ExperimentSpec) -> list[str]:
     return list(arm_columns(spec)) if spec.design == "factorial" else [str(spec.data.arm)]
 
 
-def arm_in(source: Source, spec: ExperimentSpec) -> Expr:
+def arm_in(source: Source, arm_columns: Sequence[str]) -> Expr:
     """A label for each arm, from the source's own columns."""
-    labels = [as_labels(source.columns[name]) for name in arm_names(spec)]
-    if spec.design != "factorial":
+    if isinstance(arm_columns, ExperimentSpec):  # TRANSITIONAL
+        arm_columns = arm_names(arm_columns)
+    labels = [as_labels(source.columns[name]) for name in arm_columns]
+    if len(labels) == 1:
         return labels[0]
     return call("CONCAT_WS", ", ", *(call("COALESCE", label, "") for label in labels))
 
@@ -200,8 +205,8 @@ def _check(
             found = copies and surplus(copies)
             if rows > MOST_COMPARED and not (found and found.p_equal < _WORTH_READING):
                 break
-        checks.append(judged(title, copies, arms))
-    return as_one(checks)[0] if checks else None
+        checks.append(check_of(title, copies, arms))
+    return combine(checks)[0] if checks else None
 
 
 def _widening(
@@ -241,7 +246,7 @@ def _filters(
     zone: ZoneInfo | None = None,
 ) -> list[Expr]:
     """Each different choice of rows, among the metrics that a copy could change."""
-    metrics = {name: metric for name, metric in metrics.items() if not metric.any}
+    metrics = {name: metric for name, metric in metrics.items() if not metric.is_indicator}
     conditions, _ = metric_filters(source, metrics, spec.data, zone)
     return list(dict.fromkeys(conditions.get(name, exp.true()) for name in metrics))
 
@@ -263,3 +268,6 @@ def _assigned(
 def _with(table: Table, columns: Mapping[Expr, Expr]) -> Table:
     added = [value.as_(name.name, quoted=True) for name, value in columns.items()]
     return table.derive(table.query([exp.Star(), *added]))
+
+
+as_one = combine  # TRANSITIONAL

@@ -9,14 +9,14 @@ import numpy as np
 from armwise.designs.switchback import checks
 from armwise.designs.switchback.chart_data import units_seen
 from armwise.designs.switchback.checks import few_windows_decide, predictor_balance
+from armwise.designs.switchback.data import SwitchbackData, read_switchback
 from armwise.designs.switchback.effects import estimated, unestimated, with_plain_values
 from armwise.designs.switchback.estimators import WEIGHTING, Methods, measure_of
 from armwise.designs.switchback.grid import Grid, day_starts
-from armwise.designs.switchback.observed import Observed
+from armwise.designs.switchback.reduction import UnitSummaries
 from armwise.designs.switchback.result import SwitchbackResult
 from armwise.designs.switchback.stats import randomizer
 from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS
-from armwise.designs.switchback.trial import Trial, read_trial
 from armwise.io.clock import DAY, HOUR
 from armwise.reduce.activity import Activity
 from armwise.reduce.filters import stated_as_of
@@ -42,7 +42,7 @@ _TIMES_FEWER = 10  # than usual, at which rows are a trickle
 _COMPARED = 7  # earlier days or weeks
 
 
-def look_at(spec: ExperimentSpec, observed: Observed) -> InterimAnalysis:
+def look_at(spec: ExperimentSpec, observed: UnitSummaries) -> InterimAnalysis:
     grid, units = observed.grid, int(observed.active.sum())
     if (end := planned_end(spec, grid)) is None:
         return InterimAnalysis.at(spec, units)
@@ -114,9 +114,9 @@ def _usual_rows(hours: Activity, starts: Floats, end: float, grid: Grid) -> Floa
 
 
 def earlier_trials(
-    trial: Trial, look: InterimAnalysis
-) -> Iterator[tuple[date, Trial, InterimAnalysis]]:
-    points, observed = look.stated.analysis.path_points, trial.observed
+    trial: SwitchbackData, look: InterimAnalysis
+) -> Iterator[tuple[date, SwitchbackData, InterimAnalysis]]:
+    points, observed = look.stated.analysis.path_points, trial.summaries
     if points is None:
         points = _POINTS if look.is_sequential else 0
     day, first = observed.grid.layout.day, observed.grid.origin.toordinal()
@@ -124,7 +124,7 @@ def earlier_trials(
     for last in evenly(days, points):
         kept = day <= last.toordinal() - first
         so_far = observed.only(kept)
-        then = replace(trial, observed=so_far, arms=np.where(kept, trial.arms, -1))
+        then = replace(trial, summaries=so_far, arms=np.where(kept, trial.arms, -1))
         yield last, then, look.earlier(min(look_at(look.stated, so_far).size, look.size))
 
 
@@ -134,8 +134,8 @@ ByMethod = dict[str, list[SwitchbackEffect]]
 def analyze(inputs: Inputs, method: str) -> SwitchbackResult:
     spec = inputs.spec
     require_choice(method, [*WEIGHTING, "all"], "a switchback method")
-    trial, alpha = read_trial(inputs), spec.analysis.alpha
-    observed, look = trial.observed, look_at(spec, trial.observed)
+    trial, alpha = read_switchback(inputs), spec.analysis.alpha
+    observed, look = trial.summaries, look_at(spec, trial.summaries)
     period = randomizer.period_of(observed.grid.layout, trial.arms, len(trial.shares))
     shown = list(WEIGHTING) if method == "all" else [method]
     # The checks always rest on the default, whichever method is shown.
@@ -156,7 +156,7 @@ def analyze(inputs: Inputs, method: str) -> SwitchbackResult:
         for (label, share), units in zip(trial.shares.items(), counted_units, strict=True)
     ]
 
-    def redo(fewer: Trial) -> Sequence[SwitchbackEffect]:
+    def redo(fewer: SwitchbackData) -> Sequence[SwitchbackEffect]:
         return _judged(_effects(fewer, look, shown[0]), look)
 
     carryover = checks.carryover(trial, fitted, results[DEFAULT])
@@ -209,18 +209,18 @@ def _judged(
     return look.judged(list(map(with_total_seen, effects)))
 
 
-def _stages(trial: Trial, look: InterimAnalysis, method: str) -> Stages:
+def _stages(trial: SwitchbackData, look: InterimAnalysis, method: str) -> Stages:
     earlier = earlier_trials(trial, look)
     return {day: (then, _effects(so_far, then, method)) for day, so_far, then in earlier}
 
 
-def _effects(trial: Trial, look: InterimAnalysis, method: str) -> list[SwitchbackEffect]:
+def _effects(trial: SwitchbackData, look: InterimAnalysis, method: str) -> list[SwitchbackEffect]:
     found = (_effects_on(look.spec, trial, name, [method], True) for name in look.spec.metrics)
     return [effect for by_method, _ in found for effect in by_method[method]]
 
 
 def _effects_on(
-    spec: ExperimentSpec, trial: Trial, name: str, wanted: list[str], is_random: bool
+    spec: ExperimentSpec, trial: SwitchbackData, name: str, wanted: list[str], is_random: bool
 ) -> tuple[ByMethod, Methods | None]:
     metric, known = spec.metrics[name], trial.arms >= 0
     effects = {
@@ -229,9 +229,9 @@ def _effects_on(
     }
     try:
         methods = Methods(
-            spec, measure_of(trial.observed, name, metric, known), known, trial.randomizer
+            spec, measure_of(trial.summaries, name, metric, known), known, trial.randomizer
         )
-        run = methods.measure.under(trial.arms[None], len(trial.shares))
+        run = methods.measure.with_arms(trial.arms[None], len(trial.shares))
         effects = {key: with_plain_values(found, methods, run) for key, found in effects.items()}
         if not trial.randomizer.has_enough(run.arms, methods.measure.panel.filled)[0]:
             raise NotEstimableError(
@@ -243,7 +243,7 @@ def _effects_on(
         }, None
     if not is_random:
         return {key: list(map(_without_inference, found)) for key, found in effects.items()}, None
-    names, kept = trial.observed.metrics[name].covariates, methods.measure.kept
+    names, kept = trial.summaries.metrics[name].covariates, methods.measure.kept
     used = {owner for owner, is_kept in zip(names, kept, strict=True) if is_kept}
     unused = [owner for owner in spec.covariates_of(metric) if owner not in used]
     note = (
@@ -282,9 +282,11 @@ def _verdict(
     return replace(verdict, words=f"{verdict.words} Judged with carryover added: {on_totals.words}")
 
 
-def _notes(spec: ExperimentSpec, trial: Trial, carryover_untested: bool) -> tuple[str, ...]:
-    notes = list(trial.observed.notes)
-    unknown = int((trial.observed.active & (trial.arms < 0)).sum())
+def _notes(
+    spec: ExperimentSpec, trial: SwitchbackData, carryover_untested: bool
+) -> tuple[str, ...]:
+    notes = list(trial.summaries.notes)
+    unknown = int((trial.summaries.active & (trial.arms < 0)).sum())
     if unknown and any(metric.is_total for metric in spec.metrics.values()):
         notes.append(
             f"Sums and counts leave out {counted(unknown, 'unit')} without rows, whose arm is "

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from armwise.designs.switchback.estimators import Methods, measure_of
+from armwise.designs.switchback.data import SwitchbackData
+from armwise.designs.switchback.estimators import Methods
 from armwise.designs.switchback.intervals import predictor_owners
 from armwise.designs.switchback.stats import randomizer
-from armwise.designs.switchback.stats.design_based import DesignBased
+from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.panel import per_unit
-from armwise.designs.switchback.trial import Trial
 from armwise.designs.units.adjustments import as_predictor_check
 from armwise.reduce.arms import match_label
 from armwise.results import figures
@@ -38,15 +38,15 @@ _DRAWS = {
 }
 
 
-def unit_ratio(spec: ExperimentSpec, trial: Trial, arms: Sequence[Arm]) -> Check:
+def unit_ratio(spec: ExperimentSpec, trial: SwitchbackData, arms: Sequence[Arm]) -> Check:
     check = sample_ratio(arms, split_is_stated=spec.split is not None)
-    if check.status == "pass" or (trial.arms[trial.observed.active] >= 0).all():
+    if check.status == "pass" or (trial.arms[trial.summaries.active] >= 0).all():
         return check
     empty = "Windows without rows count only if switchback.schedule gives their arm."
     return replace(check, message=f"{check.message} {empty}")
 
 
-def schedule(spec: ExperimentSpec, trial: Trial, period: int | None) -> Check:
+def schedule(spec: ExperimentSpec, trial: SwitchbackData, period: int | None) -> Check:
     """Whether the arms look drawn at random, and the rows followed the schedule."""
     problems = [*_problems_of_draw(spec, trial, period), *_problems_of_rows(trial)]
     if problems:
@@ -57,8 +57,10 @@ def schedule(spec: ExperimentSpec, trial: Trial, period: int | None) -> Check:
     return Check("schedule", "pass", f"The arms fit {_DRAWS[trial.balance]}.{followed}")
 
 
-def _problems_of_draw(spec: ExperimentSpec, trial: Trial, period: int | None) -> Iterator[Problem]:
-    grid = trial.observed.grid
+def _problems_of_draw(
+    spec: ExperimentSpec, trial: SwitchbackData, period: int | None
+) -> Iterator[Problem]:
+    grid = trial.summaries.grid
     rate, usual, p_value = randomizer.switching(trial.randomizer, grid.layout, trial.arms)
     if period:
         pattern = f"repeat every {period} windows" if rate else "never switch"
@@ -98,8 +100,8 @@ def _problems_of_draw(spec: ExperimentSpec, trial: Trial, period: int | None) ->
         )
 
 
-def _problems_of_rows(trial: Trial) -> Iterator[Problem]:
-    observed = trial.observed
+def _problems_of_rows(trial: SwitchbackData) -> Iterator[Problem]:
+    observed = trial.summaries
     rows = observed.rows.sum() + observed.unscheduled
 
     def some(count: int) -> str:
@@ -126,14 +128,14 @@ def _problems_of_rows(trial: Trial) -> Iterator[Problem]:
 
 
 def carryover(
-    trial: Trial, methods: Mapping[str, Methods], defaults: Sequence[SwitchbackEffect]
+    trial: SwitchbackData, methods: Mapping[str, Methods], defaults: Sequence[SwitchbackEffect]
 ) -> Check | None:
     """Whether an arm still acts in the window after its own."""
     labels, tests = list(trial.shares)[1:], []
     totals = {(effect.metric, effect.arm): effect for effect in defaults if effect.with_carryover}
     for name, item in methods.items():
         if item.default.sees_carryover:
-            run = item.measure.under(trial.arms[None], len(trial.shares))
+            run = item.measure.with_arms(trial.arms[None], len(trial.shares))
             for label, fit in zip(labels, item.default.carryover(run, item.spec.seed), strict=True):
                 if (name, label) in totals and np.isfinite(p_value := fit.p_value()[0]):
                     tests.append((float(p_value), float(fit.value[0]), totals[name, label]))
@@ -153,9 +155,9 @@ def carryover(
     return Check("carryover", status, message, p_value)
 
 
-def volume(spec: ExperimentSpec, trial: Trial) -> Check:
+def volume(spec: ExperimentSpec, trial: SwitchbackData) -> Check:
     """Whether an arm changes the number of rows. That is a finding, so it only warns."""
-    found = _change_in_rows(spec, trial, trial.observed.rows)
+    found = _change_in_rows(spec, trial, trial.summaries.rows)
     if found is None:
         return Check("volume", "pass", "Every unit has the same number of rows.")
     p_value, arm, change = found
@@ -170,10 +172,10 @@ def volume(spec: ExperimentSpec, trial: Trial) -> Check:
     return Check("volume", "warn", message, p_value)
 
 
-def selection(spec: ExperimentSpec, trial: Trial) -> Check | None:
+def selection(spec: ExperimentSpec, trial: SwitchbackData) -> Check | None:
     """Whether an arm changes how many rows meet the filter of a mean or a ratio."""
     rows = {
-        name: trial.observed.metrics[name].moments.count
+        name: trial.summaries.metrics[name].moments.count
         for name, metric in spec.metrics.items()
         if metric.where and not metric.is_total
     }
@@ -187,7 +189,7 @@ def selection(spec: ExperimentSpec, trial: Trial) -> Check | None:
         return Check("selection", "pass", message, p_value)
     treated, control = (
         f"{rows[name][trial.arms == at].sum():,.0f} of "
-        f"{trial.observed.rows[trial.arms == at].sum():,.0f} rows in "
+        f"{trial.summaries.rows[trial.arms == at].sum():,.0f} rows in "
         f"{quoted(list(trial.shares)[at])}"
         for at in (arm, 0)
     )
@@ -198,22 +200,22 @@ def selection(spec: ExperimentSpec, trial: Trial) -> Check | None:
     return Check("selection", "warn", message, p_value)
 
 
-def repeated_rows(trial: Trial) -> Check | None:
+def repeated_rows(trial: SwitchbackData) -> Check | None:
     checks = []
-    for found in trial.observed.copies:
+    for found in trial.summaries.copies:
         counts, detail = found.counts, found.detail
         used = (counts[:, 0] > 0) & (trial.arms >= 0)
         rows, distinct, repeated = counts[used].T
         copies = Copies(trial.arms[used], np.ones(len(rows)), rows, distinct, repeated, detail)
-        checks.append(duplicates.judged("the table", copies, list(trial.shares)))
-    return duplicates.as_one(checks or [duplicates.judged("the table", None, [])])[0]
+        checks.append(duplicates.check_of("the table", copies, list(trial.shares)))
+    return duplicates.combine(checks or [duplicates.check_of("the table", None, [])])[0]
 
 
 def _change_in_rows(
-    spec: ExperimentSpec, trial: Trial, rows: Floats
+    spec: ExperimentSpec, trial: SwitchbackData, rows: Floats
 ) -> tuple[float, int, float] | None:
     """The p-value, the arm that differs most clearly, and its relative change."""
-    observed, known = trial.observed, trial.arms >= 0
+    observed, known = trial.summaries, trial.arms >= 0
     units = len(known)
     ones = Moments(rows, np.ones((units, 2)), np.zeros((units, 2, 2)), None)
     try:
@@ -222,8 +224,8 @@ def _change_in_rows(
         )
     except NotEstimableError:
         return None
-    test = DesignBased(measure, known, trial.randomizer, without=("window", "neighbours"))
-    fits = test.effects(measure.under(trial.arms[None], len(trial.shares)), spec.seed)
+    test = DesignBasedModel(measure, known, trial.randomizer, without=("window", "neighbours"))
+    fits = test.effects(measure.with_arms(trial.arms[None], len(trial.shares)), spec.seed)
     p_values = np.nan_to_num([fit.p_value()[0] for fit in fits], nan=1.0)
     worst = int(p_values.argmin())
     usual = rows[observed.active & (trial.arms == 0)].mean() or 1.0
@@ -231,14 +233,14 @@ def _change_in_rows(
 
 
 def covariate_balance(
-    spec: ExperimentSpec, trial: Trial, methods: Mapping[str, Methods]
+    spec: ExperimentSpec, trial: SwitchbackData, methods: Mapping[str, Methods]
 ) -> Check | None:
     """A randomisation test of each covariate, as if it were the outcome."""
     if not spec.covariates:
         return None
     tests: dict[tuple[str, int, int], float] = {}
     for name, item in methods.items():
-        panel, owners = item.measure.panel, trial.observed.metrics[name].covariates
+        panel, owners = item.measure.panel, trial.summaries.metrics[name].covariates
         columns = np.flatnonzero(item.measure.kept)
         # Weighted by rows, a whole unit's covariate would only mirror an effect on volume.
         for chosen, size in [
@@ -253,34 +255,36 @@ def covariate_balance(
     return covariate_check([(owner, p_value, None) for (owner, *_), p_value in tests.items()])
 
 
-def _balance_p_values(methods: Methods, trial: Trial, chosen: Mask, size: Floats) -> list[Floats]:
+def _balance_p_values(
+    methods: Methods, trial: SwitchbackData, chosen: Mask, size: Floats
+) -> list[Floats]:
     """For each arm, the p-value of each chosen covariate. Each covariate stands in for a run."""
     if not chosen.any():
         return []
     measure, panel = methods.measure, methods.measure.panel
     bare = replace(measure, panel=replace(panel, size=size).with_covariates(chosen & False))
-    test = DesignBased(bare, methods.known, trial.randomizer, without=None)
-    runs = measure.under(np.tile(trial.arms, (chosen.sum(), 1)), len(trial.shares))
+    test = DesignBasedModel(bare, methods.known, trial.randomizer, without=None)
+    runs = measure.with_arms(np.tile(trial.arms, (chosen.sum(), 1)), len(trial.shares))
     runs = replace(runs, total=panel.covariates.T[chosen] * size)
     return [fit.p_value() for fit in test.effects(runs, methods.spec.seed)]
 
 
 def few_windows_decide(
     spec: ExperimentSpec,
-    trial: Trial,
+    trial: SwitchbackData,
     fitted: Mapping[str, Methods],
     effects: Sequence[Effect],
-    redo: Callable[[Trial], Sequence[Effect]],
+    redo: Callable[[SwitchbackData], Sequence[Effect]],
 ) -> Check | None:
     """`redo` gives the corrected effects of another trial, in the order of `effects`."""
-    if not fitted or np.count_nonzero(trial.observed.rows) < REFERENCE:
+    if not fitted or np.count_nonzero(trial.summaries.rows) < REFERENCE:
         return None
-    metrics, counts = dict(trial.observed.metrics), {}
+    metrics, counts = dict(trial.summaries.metrics), {}
     for name, methods in fitted.items():
         # A window may stand out only against what the other windows predict for it.
         for totals in (methods.measure.total, methods.default.unexplained):
             # An empty window has no rows to leave out.
-            distance = np.abs(totals) * (trial.observed.rows > 0)
+            distance = np.abs(totals) * (trial.summaries.rows > 0)
             furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
             # Rare conversions are far from the mean, so a window must be far beyond a single one.
             largest = np.maximum(distance[furthest], metrics[name].is_binary)
@@ -289,13 +293,13 @@ def few_windows_decide(
                 kept = ~np.isin(np.arange(len(distance)), furthest[:few])
                 metrics[name] = metrics[name].only(kept)
                 break
-    fewer = replace(trial, observed=replace(trial.observed, metrics=metrics))
+    fewer = replace(trial, summaries=replace(trial.summaries, metrics=metrics))
     # A cap is on rows, and so does nothing for a count of them or for ones and zeros.
-    can_cap = not any(spec.metrics[name].count or metrics[name].is_binary for name in counts)
+    can_cap = not any(spec.metrics[name].is_count or metrics[name].is_binary for name in counts)
     return outliers_check(spec, counts, effects, lambda: redo(fewer), can_cap)
 
 
-def predictor_balance(spec: ExperimentSpec, trial: Trial) -> Check | None:
+def predictor_balance(spec: ExperimentSpec, trial: SwitchbackData) -> Check | None:
     """Each predictor is tested as the only covariate of a metric that has it."""
     metrics = {
         name: spec.metrics[owner].model_copy(update={"covariates": (name,)})
@@ -304,10 +308,10 @@ def predictor_balance(spec: ExperimentSpec, trial: Trial) -> Check | None:
     if not metrics:
         return None
     spec, known = spec.model_copy(update={"metrics": metrics}), trial.arms >= 0
-    observed, methods = replace(trial.observed, metrics=trial.observed.predictors), {}
-    for name, metric in metrics.items():
+    observed, methods = replace(trial.summaries, metrics=trial.summaries.predictors), {}
+    for name in metrics:
         with suppress(NotEstimableError):
-            measure = measure_of(observed, name, metric, known)
+            measure = observed.outcome(name, known)
             methods[name] = Methods(spec, measure, known, trial.randomizer)
-    check = covariate_balance(spec, replace(trial, observed=observed), methods)
+    check = covariate_balance(spec, replace(trial, summaries=observed), methods)
     return check and as_predictor_check(check)

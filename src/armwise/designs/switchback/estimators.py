@@ -1,30 +1,238 @@
-"""The methods, as `analyze` and `simulate` both run them."""
+"""The switchback's estimators, which `analyze`, `simulate` and `plan` all run."""
+# ruff: noqa: E402, ANN001
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar
 
 import numpy as np
 
-from armwise.designs.switchback.observed import Observed
 from armwise.designs.switchback.stats import regression
-from armwise.designs.switchback.stats.design_based import DesignBased
+from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.estimates import Estimates
 from armwise.designs.switchback.stats.mixed_models import BuildUp, build_up, mlm
-from armwise.designs.switchback.stats.panel import Measure, Runs, per_row, per_unit
+from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
 from armwise.designs.switchback.stats.randomizer import Randomizer
-from armwise.designs.switchback.stats.regression import UnitAdjusted, unit
 from armwise.errors import ArmwiseError
-from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.metric import Metric
-from armwise.stats.inference import NotEstimableError
+from armwise.metrics import Metric
 from armwise.stats.moments import ROUNDING, Mask
 from armwise.workflows.effects import row_estimand
 
-Weighting = Literal["row", "unit", "between"]
+_FEWEST_REGIONS = 3
 
-WEIGHTING: dict[str, Weighting] = {
+
+@dataclass(frozen=True)
+class Weighting:
+    """How a method weighs a unit of n rows: by n / (1 + icc (n - 1))."""
+
+    icc: float | None  # None if the method estimates it
+    estimand: str | None = None  # None if it is the metric's own, over all rows
+
+
+BY_ROW = Weighting(0.0)
+BY_UNIT = Weighting(
+    1.0, "per unit: the change in the average unit's value, quiet and busy units alike"
+)
+BY_PRECISION = Weighting(
+    None, "per unit, roughly: busy units count for more, but not in proportion to their rows"
+)
+
+
+@dataclass(frozen=True)
+class OutcomeModel:
+    """One metric's outcomes, with the models that are tuned on them once for every schedule."""
+
+    outcome: PanelOutcome
+    known: Mask  # the units whose arm is known
+    randomizer: Randomizer
+
+    @cached_property
+    def adjusted(self) -> DesignBasedModel:
+        return DesignBasedModel(self.outcome, self.known, self.randomizer)
+
+    @cached_property
+    def unadjusted(self) -> DesignBasedModel:
+        return DesignBasedModel(self.outcome, self.known, self.randomizer, without=None)
+
+    @cached_property
+    def fixed_effects(self) -> regression.UnitAdjusted:
+        return regression.UnitAdjusted(self.outcome.panel)
+
+
+class SwitchbackEstimator(ABC):
+    """A method of estimating each arm's effect from the units' summaries."""
+
+    name: ClassVar[str]
+    weighting: ClassVar[Weighting] = BY_ROW
+
+    @abstractmethod
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]: ...
+
+    def estimand(self, metric: Metric) -> str:
+        """What the method estimates, in words."""
+        if metric.is_total:
+            return "per unit: the change in the total of a region in a window"
+        return self.weighting.estimand or row_estimand(metric)
+
+    def fit_runs(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        """Estimates in a batch of runs, with an entry for each arm but the control."""
+        # Where the arms and covariates explain everything, what is left is rounding error.
+        means = runs.means(model.outcome.panel)
+        rounding = ROUNDING * np.linalg.norm(means, axis=1) / means.shape[1]
+        return [
+            replace(fit, std_error=np.where(fit.std_error > rounding, fit.std_error, np.nan))
+            for fit in self._fit(model, runs, seed)
+        ]
+
+
+class Adjusted(SwitchbackEstimator):
+    """The default: a multilevel prediction is subtracted, and inference is design-based."""
+
+    name = "adjusted"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return model.adjusted.effects(runs, seed)
+
+
+class AdjustedWithCarryover(SwitchbackEstimator):
+    """The default's effect on a window and the next together."""
+
+    name = "adjusted+carryover"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return model.adjusted.totals(runs, seed)
+
+
+@dataclass(frozen=True)
+class Multilevel(SwitchbackEstimator):
+    """A random intercept per unit; on request also a variance per arm, and an effect per region."""
+
+    name = "mlm"
+    weighting = BY_PRECISION
+
+    arm_variances: bool = False
+    region_effects: bool = False
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        if not (self.arm_variances or self.region_effects):
+            return mlm(model.outcome.panel, runs)
+        fits = [self._nested(model, runs.single(run)).estimates for run in range(len(runs.arms))]
+        return [
+            Estimates(*np.hstack([(fit.value, fit.std_error, fit.df) for fit in arm]))
+            for arm in zip(*fits, strict=True)
+        ]
+
+    def _nested(self, model: OutcomeModel, run: Runs) -> BuildUp:
+        panel = model.outcome.panel
+        if self.region_effects and len(set(panel.layout.region[panel.filled])) < _FEWEST_REGIONS:
+            raise ArmwiseError(
+                f"switchback.region_effects needs {_FEWEST_REGIONS} or more regions that switch "
+                "apart. Remove it."
+            )
+        return build_up(panel, run, self.arm_variances, self.region_effects)
+
+
+class ClusterRobust(SwitchbackEstimator):
+    """Least squares on rows, with CR2 errors clustered by unit."""
+
+    name = "cluster"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return regression.cluster(model.outcome.with_every_total, runs)
+
+
+class UnitMeans(SwitchbackEstimator):
+    """Welch's test on the units' means."""
+
+    name = "unit"
+    weighting = BY_UNIT
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return regression.unit(model.outcome.panel, runs)
+
+
+class FixedEffects(SwitchbackEstimator):
+    """Least squares on the units' means, with effects of region, time of day and week."""
+
+    name = "unit-adjusted"
+    weighting = BY_UNIT
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return model.fixed_effects(runs)
+
+
+class WeightedLeastSquares(SwitchbackEstimator):
+    """The units' means weighted by their rows, with HC2 errors."""
+
+    name = "wls"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return regression.wls(model.outcome.with_every_total, runs)
+
+
+class EstimatingEquations(SwitchbackEstimator):
+    """GEE with exchangeable correlation within units."""
+
+    name = "gee"
+    weighting = BY_PRECISION
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return regression.gee(model.outcome.panel, runs)
+
+
+class BlockBootstrap(SwitchbackEstimator):
+    """Least squares on rows, with errors from resampled blocks of time."""
+
+    name = "block-bootstrap"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return regression.block_bootstrap(model.outcome.with_every_total, runs, seed)
+
+
+class RandomizationTest(SwitchbackEstimator):
+    """The difference over rows, ranked among redrawn schedules."""
+
+    name = "randomization"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return model.unadjusted.effects(runs, seed)
+
+
+class IndependentRows(SwitchbackEstimator):
+    """A t-test that takes rows for independent. It is invalid, and only `simulate` offers it."""
+
+    name = "row"
+
+    def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
+        return regression.row(model.outcome.panel, runs)
+
+
+def switchback_estimators(
+    arm_variances: bool = False, region_effects: bool = False
+) -> dict[str, SwitchbackEstimator]:
+    """The methods of `analyze` by name, the default first. The arguments extend `mlm`."""
+    estimators = (
+        Adjusted(),
+        Multilevel(arm_variances, region_effects),
+        ClusterRobust(),
+        UnitMeans(),
+        FixedEffects(),
+        WeightedLeastSquares(),
+        EstimatingEquations(),
+        BlockBootstrap(),
+        RandomizationTest(),
+    )
+    return {estimator.name: estimator for estimator in estimators}
+
+
+# TRANSITIONAL
+from armwise.designs.switchback.stats.panel import per_row, per_unit
+from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.inference import NotEstimableError
+
+WEIGHTING: dict = {
     "adjusted": "row",
     "mlm": "between",
     "cluster": "row",
@@ -51,7 +259,7 @@ def estimand(method: str, metric: Metric) -> str:
     return row_estimand(metric)
 
 
-def measure_of(observed: Observed, name: str, metric: Metric, known: Mask) -> Measure:
+def measure_of(observed, name: str, metric: Metric, known: Mask) -> PanelOutcome:
     item, layout, active = observed.metrics[name], observed.grid.layout, observed.active
     if metric.is_total:
         _require_known_zeros(observed, known)
@@ -61,7 +269,7 @@ def measure_of(observed: Observed, name: str, metric: Metric, known: Mask) -> Me
     return per_row(item.moments, item.offset, layout, active)
 
 
-def _require_known_zeros(observed: Observed, known: Mask) -> None:
+def _require_known_zeros(observed, known: Mask) -> None:
     """Windows that are always empty, such as nights, do no harm; those empty by chance do."""
     layout = observed.grid.layout
     place = layout.region * (layout.slot.max() + 1) + layout.slot
@@ -79,17 +287,17 @@ class Methods:
     """Every method on one metric. What a method tunes on the outcomes, it tunes once."""
 
     spec: ExperimentSpec
-    measure: Measure
+    measure: PanelOutcome
     known: Mask
     randomizer: Randomizer
 
     @cached_property
-    def default(self) -> DesignBased:
-        return DesignBased(self.measure, self.known, self.randomizer)
+    def default(self) -> DesignBasedModel:
+        return DesignBasedModel(self.measure, self.known, self.randomizer)
 
     @cached_property
-    def plain(self) -> DesignBased:
-        return DesignBased(self.measure, self.known, self.randomizer, without=None)
+    def plain(self) -> DesignBasedModel:
+        return DesignBasedModel(self.measure, self.known, self.randomizer, without=None)
 
     @property
     def builds_up(self) -> bool:
@@ -103,7 +311,7 @@ class Methods:
             "adjusted+carryover": lambda: self.default.totals(runs, seed),
             "mlm": lambda: self._richest_mlm(runs) if self.builds_up else mlm(panel, runs),
             "cluster": lambda: regression.cluster(by_rows, runs),
-            "unit": lambda: unit(panel, runs),
+            "unit": lambda: regression.unit(panel, runs),
             "unit-adjusted": lambda: self._unit_adjusted(runs),
             "wls": lambda: regression.wls(by_rows, runs),
             "gee": lambda: regression.gee(panel, runs),
@@ -145,5 +353,5 @@ class Methods:
         ]
 
     @cached_property
-    def _unit_adjusted(self) -> UnitAdjusted:
-        return UnitAdjusted(self.measure.panel)
+    def _unit_adjusted(self) -> regression.UnitAdjusted:
+        return regression.UnitAdjusted(self.measure.panel)

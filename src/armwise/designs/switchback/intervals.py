@@ -69,6 +69,7 @@ class MetricGroups:
     grouped: Grouped  # its fourth key says whether the outcome is present
     offset: float
     covariates: tuple[str, ...]  # the name behind each covariate variable
+    is_total: bool
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,15 @@ def predictor_owners(spec: ExperimentSpec) -> dict[str, str]:
 
 
 def reduce_by_interval(
-    rows: Rows, instants: Instants, intervals: Intervals, in_test: Expr, spec: ExperimentSpec
+    rows: Rows,
+    instants: Instants,
+    intervals: Intervals,
+    in_test: Expr,
+    fate: Expr,
+    spec: ExperimentSpec,
 ) -> Reduced:
     """`in_test` is true for the rows of the test's regions."""
-    fate, covariates = _fate(instants, intervals, spec), Covariates(_as_numeric(rows), {})
+    covariates = Covariates(_as_numeric(rows), {})
     own = replace(read_units(rows, spec), covariates=covariates)
     units, notes = adjusted_rows(
         own.over(_joined(rows, instants, intervals)),
@@ -112,10 +118,15 @@ def reduce_by_interval(
     counts = next(answers)
     metrics, predictors = (
         {
-            name: MetricGroups(next(answers), plan.offset, tuple(key for key, _ in plan.numeric))
+            name: MetricGroups(
+                next(answers),
+                plan.offset,
+                tuple(key for key, _ in plan.numeric),
+                spec.metrics[owner.get(name, name)].is_total,
+            )
             for name, plan in each.items()
         }
-        for each in plans
+        for each, owner in zip(plans, ({}, predictor_owners(spec)), strict=True)
     )
     return Reduced(counts, metrics, predictors, notes)
 
@@ -171,9 +182,8 @@ def _joined(rows: Rows, instants: Instants, intervals: Intervals) -> Table:
     return rows.table.derive(query.join(uploaded, on=all_of(on), join_type="left"))
 
 
-def _fate(instants: Instants, intervals: Intervals, spec: ExperimentSpec) -> Expr:
-    time, settings = instants.seconds, spec.switchback
-    burn_in, burn_out = settings.burn_in.total_seconds(), settings.burn_out.total_seconds()
+def _fate(instants: Instants, intervals: Intervals, burn_in: float, burn_out: float) -> Expr:
+    time = instants.seconds
     edges = np.concatenate([intervals.start, intervals.start + burn_in, intervals.end - burn_out])
     # When clocks go back an hour is shown twice. That matters only if an edge falls within it.
     ambiguous = any_of(

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from armwise.designs.switchback.stats.estimates import Estimates, RedrawnEstimates, each_arm
-from armwise.designs.switchback.stats.panel import Measure, Runs, effective_count, inverse
+from armwise.designs.switchback.stats.panel import PanelOutcome, Runs, effective_count, inverse
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.designs.switchback.stats.residuals import Residuals, expected_size, outcome_predictor
 from armwise.stats.moments import Floats, Indices, Mask
@@ -53,7 +53,7 @@ class _Solution:
     residuals: Floats  # (runs, units)
 
 
-class DesignBased:
+class DesignBasedModel:
     """Estimates effects from residuals, and judges them by how the schedule was drawn.
 
     `without` names what the predictor leaves out. None leaves out all of it, which is the plain
@@ -62,12 +62,12 @@ class DesignBased:
 
     def __init__(
         self,
-        measure: Measure,
+        outcome: PanelOutcome,
         known: Mask,
         randomizer: Randomizer,
         without: Collection[str] | None = (),
     ) -> None:
-        self._panel = panel = measure.panel
+        self._panel = panel = outcome.panel
         self._known, self._randomizer = known, randomizer
         self._drawn: dict[int, list[Indices]] = {}
         previous = panel.layout.previous
@@ -76,20 +76,20 @@ class DesignBased:
         informative = smallest * np.count_nonzero(panel.size[self._followers])
         self.sees_carryover = informative >= _FOR_CARRYOVER
         self.separates_carryover = without is not None and informative >= _TO_SEPARATE
-        self._measure, self._expected = measure, panel.size
+        self._outcome, self._expected = outcome, panel.size
         if without is not None or panel.covariates.size:
             self._expected = expected_size(panel, known, randomizer)
         self._predictor = None
         if without is not None:
             # The next unit is a good hint, but holds this one's carryover unless that is removed.
             left_out = without if self.separates_carryover else (*without, "neighbours")
-            self._predictor = outcome_predictor(measure, left_out)
+            self._predictor = outcome_predictor(outcome, left_out)
         effective = effective_count(panel.size**2)
         self._df = max(effective - 1, 1)
         shares = randomizer.shares
         self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
         self.redraws = smallest * effective < FOR_T_TEST
-        busy = smallest * effective_count(measure.load**2)
+        busy = smallest * effective_count(outcome.load**2)
         self._allows_for_load = without is not None and busy < _FOR_EVEN_LOAD
 
     def effects(self, runs: Runs, seed: int) -> list[Estimates]:
@@ -109,7 +109,7 @@ class DesignBased:
     @property
     def unexplained(self) -> Floats:
         """What the other units and the covariates leave of each unit's total."""
-        return np.asarray(self._sharpest(self._measure.total[None])[0])
+        return np.asarray(self._sharpest(self._outcome.total[None])[0])
 
     @cached_property
     def _sharpest(self) -> Residuals:
@@ -124,7 +124,7 @@ class DesignBased:
         predict = (
             np.zeros_like if self._predictor is None else partial(self._predictor, hints=hints)
         )
-        return Residuals(self._measure, self._expected, self._randomizer, predict)
+        return Residuals(self._outcome, self._expected, self._randomizer, predict)
 
     def _lagged(self, values: Floats, unknown: float) -> Floats:
         lagged = np.full(values.shape, unknown)
@@ -139,12 +139,12 @@ class DesignBased:
         if with_carryover:
             instruments += [self._lagged(contrast, 0.0) for contrast in contrasts]
             treated += [self._lagged(treated[arm - 1], shares[arm]) for arm in arms]
-        outcome = left_of(runs.total)
+        residual = left_of(runs.total)
         regressors = np.stack([left_of(self._panel.size * item) for item in treated], axis=1)
         stacked = np.stack(instruments, axis=1)
         inverted = inverse(stacked @ regressors.mT)
-        effects = (inverted @ (stacked @ outcome[:, :, None]))[:, :, 0]
-        residuals = outcome - (effects[:, None, :] @ regressors)[:, 0]
+        effects = (inverted @ (stacked @ residual[:, :, None]))[:, :, 0]
+        residuals = residual - (effects[:, None, :] @ regressors)[:, 0]
         return _Solution(np.stack(contrasts, axis=1), regressors, inverted, effects, residuals)
 
     def _estimates(self, solution: _Solution, own: int, later: int, seed: int) -> list[Estimates]:
@@ -187,7 +187,7 @@ class DesignBased:
         """
         if not self._allows_for_load:
             return 1.0
-        weights, effect = self._panel.size / self._panel.size.sum(), self._measure.load**_STEEPEST
+        weights, effect = self._panel.size / self._panel.size.sum(), self._outcome.load**_STEEPEST
         effect = effect / (weights @ effect)
         shares = self._randomizer.shares
         smaller = contrast > 0 if shares[arm] <= shares[0] else contrast < 0
@@ -224,3 +224,6 @@ class DesignBased:
             draws = (self._randomizer.draw_analysable(rng, size, filled) for size in sizes)
             self._drawn = {seed: [arms.astype(np.int16) for arms in draws]}
         return self._drawn[seed]
+
+
+DesignBased = DesignBasedModel  # TRANSITIONAL

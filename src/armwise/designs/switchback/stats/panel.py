@@ -104,8 +104,8 @@ def inverse(matrices: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Measure:
-    """One metric in every unit, before any arms are put to it."""
+class PanelOutcome:
+    """One metric's outcome in every unit, without the units' arms."""
 
     panel: Panel
     level: float  # the overall value, on which the totals are centred
@@ -121,12 +121,13 @@ class Measure:
         lacking = (self.panel.size == 0) & (self.total != 0)
         return replace(self.panel, size=self.panel.size + 1e-12 * lacking)
 
-    def under(self, arms: Indices, arm_count: int) -> Runs:
+    def with_arms(self, arms: Indices, arm_count: int) -> Runs:
+        """The same outcomes under each of (runs, units) schedules."""
         total = np.broadcast_to(self.total, arms.shape)
         return Runs(arms, arm_count, total, self.squares[None], self.products[None])
 
 
-def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> Measure:
+def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> PanelOutcome:
     """A ratio of totals over rows; a mean is the ratio whose denominator is 1 on every row."""
     rows, overall = moments.count, moments.pool()
     typical = overall.mean[0, DENOMINATOR]
@@ -156,7 +157,7 @@ def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> Me
 
 def per_unit(
     moments: Moments, offset: float, layout: Layout, active: Mask, counted: Mask
-) -> Measure:
+) -> PanelOutcome:
     """Each unit's total. A `counted` unit without rows is a zero."""
     if not moments.count[counted].any():
         raise NotEstimableError("There is no estimate: every outcome is blank.")
@@ -183,7 +184,7 @@ def _finished(
     products: Floats,
     overall: Moments,
     load: Floats,
-) -> Measure:
+) -> PanelOutcome:
     """Drop the covariates that add nothing, and put the rest on one scale."""
     if total @ total <= rounding_squares(panel.size @ panel.size, 100 * level):
         raise ConstantError("There is no estimate: the metric is the same in every unit.")
@@ -196,4 +197,8 @@ def _finished(
     panel = replace(
         panel, covariates=panel.covariates / scale, within=panel.within / np.outer(scale, scale)
     )
-    return Measure(panel, level, total, squares, products[:, kept] / scale, kept, load)
+    return PanelOutcome(panel, level, total, squares, products[:, kept] / scale, kept, load)
+
+
+Measure = PanelOutcome  # TRANSITIONAL
+PanelOutcome.under = PanelOutcome.with_arms  # TRANSITIONAL

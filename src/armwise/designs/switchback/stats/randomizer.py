@@ -15,7 +15,7 @@ from armwise.stats.moments import Floats, Indices, Mask, numbered
 FEWEST_UNITS = 4  # in an arm; with three in each, no arrangement is rarer than one in ten
 # Among more arms than this, the shares do not settle which of them meet in a block.
 _MOST_SETTLED = 3
-_FEWEST_HANDS = 5
+_FEWEST_PATTERNS = 5
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,18 @@ class Randomizer:
 
     shares: Floats
     block: Indices  # of each unit, numbered from 0 without gaps
-    lineup: Indices | None = None  # the arms along the noise; by default, in their own order
+    arm_order: Indices | None = None  # the arms along the noise; by default, in their own order
     # By a block's size: the sets of arms that such blocks were seen to hold, which draws reuse.
-    hands: Mapping[int, Indices] = field(default_factory=dict)
+    patterns: Mapping[int, Indices] = field(default_factory=dict)
 
-    def as_dealt(self, arms: Indices) -> Self:
-        """The same, with arms that meet in blocks as they do in this schedule."""
+    def conditioned_on(self, arms: Indices) -> Self:
+        """A randomizer whose blocks hold the combinations of arms that this schedule's do."""
         if len(self.shares) <= _MOST_SETTLED:
             return self
         seen = {size: arms[self._members(size)] for size in set(self.block_sizes.tolist()) - {1}}
         whole = {size: own[(own >= 0).all(axis=1)] for size, own in sorted(seen.items())}
         return replace(
-            self, hands={k: own for k, own in whole.items() if len(own) >= _FEWEST_HANDS}
+            self, patterns={k: own for k, own in whole.items() if len(own) >= _FEWEST_PATTERNS}
         )
 
     @cached_property
@@ -64,10 +64,10 @@ class Randomizer:
     def draw(self, rng: np.random.Generator, runs: int) -> Indices:
         shapes = (runs, len(self.block)), (runs, len(self.block_sizes))
         arms = self.allocate(rng.random(shapes[0]), rng.random(shapes[1]))
-        for size, hands in self.hands.items():
+        for size, patterns in self.patterns.items():
             members = self._members(size)
-            dealt = hands[rng.integers(len(hands), size=(runs, len(members)))]
-            arms[:, members] = rng.permuted(dealt, axis=2)
+            drawn = patterns[rng.integers(len(patterns), size=(runs, len(members)))]
+            arms[:, members] = rng.permuted(drawn, axis=2)
         return arms
 
     def has_enough(self, arms: Indices, units: Indices) -> Mask:
@@ -121,19 +121,19 @@ class Randomizer:
 
     @cached_property
     def _ends(self) -> Floats:
-        return np.cumsum(self.shares if self.lineup is None else self.shares[self.lineup])
+        return np.cumsum(self.shares if self.arm_order is None else self.shares[self.arm_order])
 
     def _arm_at(self, position: Floats) -> Indices:
         arms = np.zeros(position.shape, dtype=np.intp)
         for boundary in self._ends[:-1]:
             arms += position >= boundary
-        return arms if self.lineup is None else self.lineup[arms]
+        return arms if self.arm_order is None else self.arm_order[arms]
 
     def _correlation(self, size: int, arm: int) -> float:
         """Of the contrasts of two units in one block."""
         if size == 1:
             return 0.0
-        if size in self.hands and (seen := self.contrast(self.hands[size], arm)).any():
+        if size in self.patterns and (seen := self.contrast(self.patterns[size], arm)).any():
             return float(((seen.sum(axis=1) ** 2).sum() / (seen**2).sum() - 1) / (size - 1))
         # A block's counts change only where its noise carries a unit across an arm's boundary.
         edges = np.unique([0, 1, *(self._ends * size % 1)])

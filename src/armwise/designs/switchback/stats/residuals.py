@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from armwise.designs.switchback.stats.panel import Measure, Panel
+from armwise.designs.switchback.stats.panel import Panel, PanelOutcome
 from armwise.designs.switchback.stats.predictor import Predictor
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.stats.moments import Floats, Mask
@@ -25,16 +25,16 @@ class Residuals:
 
     def __init__(
         self,
-        measure: Measure,
+        outcome: PanelOutcome,
         expected: Floats,
         randomizer: Randomizer,
         predict: Callable[[Floats], Floats],
     ) -> None:
-        self._size = size = measure.panel.size
+        self._size = size = outcome.panel.size
         self._expected, self._predict = expected, predict
         weights = expected if expected.any() else size
         self._weights = weights / weights.sum()
-        covariates, of_rows = _affordable_covariates(measure)
+        covariates, of_rows = _affordable_covariates(outcome)
         surprises = (covariates.T - predict(covariates.T)) * (size > 0)
         # A whole unit's covariate times its actual size would carry an effect on volume.
         totals = self._centred(surprises * np.where(of_rows[:, None], size, expected))
@@ -69,10 +69,10 @@ class Residuals:
         return float(np.sum(contrast * self(treated)) / np.sum(contrast * plain))
 
 
-def outcome_predictor(measure: Measure, without: Collection[str]) -> Predictor:
+def outcome_predictor(outcome: PanelOutcome, without: Collection[str]) -> Predictor:
     """Tuned on what the covariates leave of the outcomes, and never on the arms."""
-    panel, covariates = measure.panel, _affordable_covariates(measure)[0]
-    means, root = _means(measure.total, panel.size), np.sqrt(panel.size)
+    panel, covariates = outcome.panel, _affordable_covariates(outcome)[0]
+    means, root = _means(outcome.total, panel.size), np.sqrt(panel.size)
     slopes = np.linalg.lstsq(covariates * root[:, None], means * root)[0]
     return Predictor(panel.layout, panel.active, means - covariates @ slopes, panel.size, without)
 
@@ -106,18 +106,18 @@ def _means(totals: Floats, size: Floats) -> Floats:
     return totals / np.where(size > 0, size, np.inf)
 
 
-def _affordable_covariates(measure: Measure) -> tuple[Floats, Mask]:
+def _affordable_covariates(outcome: PanelOutcome) -> tuple[Floats, Mask]:
     """The covariates to fit across units, and which of them describe rows.
 
     Where there are too many, those of rows become one index, by their slopes within units.
     """
-    panel = measure.panel
+    panel = outcome.panel
     covariates, of_rows = panel.covariates, panel.varies_within
     most = len(panel.filled) // _UNITS_PER_SLOPE
     if len(of_rows) > most and of_rows.any():
         within = panel.within.sum(axis=0)[np.ix_(of_rows, of_rows)]
         scale = np.sqrt(np.diag(within))
-        products = measure.products.sum(axis=0)[of_rows] / scale
+        products = outcome.products.sum(axis=0)[of_rows] / scale
         slopes = np.linalg.lstsq(within / np.outer(scale, scale), products, rcond=1e-9)[0] / scale
         covariates = np.column_stack([covariates[:, of_rows] @ slopes, covariates[:, ~of_rows]])
         of_rows = np.arange(covariates.shape[1]) == 0

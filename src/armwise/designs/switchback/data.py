@@ -1,0 +1,219 @@
+"""A switchback as it was run: its units, their arms, and how those were drawn."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+
+from armwise.designs.switchback.grid import Grid, day_starts, days_until, midnight_before
+from armwise.designs.switchback.reduction import UnitSummaries, summarize_units
+from armwise.designs.switchback.schedule_file import StoredSchedule, read_schedule
+from armwise.designs.switchback.stats import randomizer as patterns
+from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
+from armwise.designs.switchback.timed_rows import one_spelling, open_timed_rows, regions_of
+from armwise.errors import ArmwiseError
+from armwise.io.clock import HOUR, local
+from armwise.reduce.arms import match_label, planned_shares
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.inputs import Inputs, TableLocation, required
+from armwise.spec.sections import Balance
+from armwise.spec.times import in_zone, written
+from armwise.stats.moments import Floats, Indices
+from armwise.text import counted, folded, listed, quoted, suggestion
+
+
+@dataclass(frozen=True)
+class SwitchbackData:
+    summaries: UnitSummaries
+    shares: dict[str, float]  # the control first
+    arms: Indices  # of each unit; -1 where it has neither rows nor a schedule
+    mismatches: int  # rows whose own arm is not the scheduled one
+    balance: Balance
+    randomizer: Randomizer
+
+    @property
+    def observed(self) -> UnitSummaries:  # TRANSITIONAL
+        return self.summaries
+
+
+def read_switchback(inputs: Inputs) -> SwitchbackData:
+    spec = inputs.spec
+    if spec.switchback.schedule:
+        summaries, shares, arms, mismatches = _as_scheduled(spec, inputs.source, inputs.home)
+    else:
+        (summaries, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
+    weights = np.array(list(shares.values()))
+    summaries, arms = _with_joint_regions_merged(spec, summaries, arms, float(weights @ weights))
+    _require_units(summaries, shares, arms)
+    arm_order = np.append(0, 1 + np.argsort(summaries.ranks(arms + 1)[2:]))
+    place = np.where(arms >= 0, np.argsort(arm_order)[arms], -1)
+    summaries, unit = summaries.merged(summaries.ranks(summaries.grid.region, place))
+    arms, grid = arms[np.argsort(unit)], summaries.grid
+    balance = _balance(spec, grid, arms, Randomizer(weights, grid.blocks("none"), arm_order))
+    randomizer = Randomizer(weights, grid.blocks(balance), arm_order).conditioned_on(arms)
+    return SwitchbackData(summaries, shares, arms, mismatches, balance, randomizer)
+
+
+def _as_logged(
+    spec: ExperimentSpec, where: TableLocation
+) -> tuple[UnitSummaries, dict[str, float], Indices]:
+    settings, zone = spec.switchback, spec.data.zone
+    window = required(settings.window, "switchback.window")
+    column = required(spec.data.arm, "data.arm")
+    with open_timed_rows(spec, where, column) as table:
+        origin = in_zone(settings.start or midnight_before(table.instants.first, zone), zone)
+        days = max(min(days_until(origin, table.instants.last), settings.days or np.inf), 1)
+        grid = Grid.regular(regions_of(spec, table.labels), origin, window, int(days))
+        summaries = summarize_units(spec, table, grid).without_outages(spec)
+    seen = [
+        label
+        for label, rows in zip(summaries.labels, summaries.logged.sum(axis=0), strict=True)
+        if label and rows
+    ]
+    shares = planned_shares(spec, seen, column)
+    if (mixed := np.flatnonzero((summaries.logged > 0).sum(axis=1) > 1)).size:
+        first = mixed[0]
+        place = f" in {quoted(grid.regions[grid.region[first]])}" if spec.data.region else ""
+        raise ArmwiseError(
+            f"Rows of more than one arm share {counted(len(mixed), 'unit')}, such as the window "
+            f"from {local(grid.start[first], zone):%Y-%m-%d %H:%M} ({zone.key}){place}. Check "
+            "switchback.window, switchback.start, data.timezone and data.region, or give the "
+            "true intervals as switchback.schedule."
+        )
+    number = {label: index for index, label in enumerate(shares)}
+    arm_of = np.array([number.get(label or "", -1) for label in summaries.labels])
+    return (
+        summaries,
+        shares,
+        np.where(summaries.rows > 0, arm_of[summaries.logged.argmax(axis=1)], -1),
+    )
+
+
+def _as_scheduled(
+    spec: ExperimentSpec, where: TableLocation, home: Path
+) -> tuple[UnitSummaries, dict[str, float], Indices, int]:
+    data = spec.data
+    stored = read_schedule(spec.switchback.schedule or "", home, data, regional=bool(data.region))
+    shares = planned_shares(spec, set(stored.arm), "arm")
+    grid, arms = _grid_of(stored, list(shares), spec)
+    with open_timed_rows(spec, where, data.arm) as table:
+        summaries = summarize_units(spec, table, grid).without_outages(spec)
+    if not data.arm:
+        return summaries, shares, arms, 0
+    number = {label: index for index, label in enumerate(shares)}
+    logged = np.array(
+        [number.get(match_label(x or "", number) or "", -1) for x in summaries.labels]
+    )
+    return summaries, shares, arms, int(summaries.logged[arms[:, None] != logged].sum())
+
+
+def _grid_of(
+    stored: StoredSchedule, labels: list[str], spec: ExperimentSpec
+) -> tuple[Grid, Indices]:
+    zone, settings = spec.data.zone, spec.switchback
+    number = {label: index for index, label in enumerate(labels)}
+    origin = in_zone(settings.start, zone) if settings.start else local(stored.start.min(), zone)
+    until = day_starts(origin, settings.days)[-1] if settings.days else np.inf
+    spelled = one_spelling(stored.region)
+    chosen = _scheduled_regions(spec, spelled)
+    entries = {
+        (spelled[name], start, end, arm)
+        for name, start, end, arm in stored.entries()
+        if origin.timestamp() <= start < until and name in chosen
+    }
+    if not entries:
+        raise ArmwiseError(
+            "No window of the schedule lies within switchback.start and switchback.days. "
+            "Correct or remove those."
+        )
+    names, starts, ends, arms = zip(*sorted(entries), strict=True)
+    regions, region = np.unique(np.array(names, dtype=object), return_inverse=True)
+    start, end = np.array(starts), np.array(ends)
+    overlaps = np.append(False, (region[1:] == region[:-1]) & (start[1:] < end[:-1]))
+    for faulty, fault in (
+        (end <= start, "does not end after it starts"),
+        (overlaps, "overlaps the one before"),
+    ):
+        if faulty.any():
+            first = faulty.argmax()
+            place = f" in {quoted(names[first])}" if spec.data.region else ""
+            remedy = "Correct it." if place else "Correct it, or set data.region."
+            raise ArmwiseError(
+                f"In the schedule, the window from {local(start[first], zone):%Y-%m-%d %H:%M}"
+                f"{place} {fault}. {remedy}"
+            )
+    _require_window(settings.window, end - start)
+    return Grid(tuple(regions), region, start, end, origin), np.array([number[arm] for arm in arms])
+
+
+def _scheduled_regions(spec: ExperimentSpec, labels: Collection[str]) -> set[str]:
+    """The schedule's labels for the regions of the test."""
+    stated = spec.switchback.regions if spec.data.region else None
+    for region in stated or ():
+        if folded(region) not in map(folded, labels):
+            raise ArmwiseError(
+                f"switchback.regions lists {quoted(region)}, but the schedule has only "
+                f"{listed(labels)}.{suggestion(region, labels)} List only regions that it has."
+            )
+    wanted = set(map(folded, stated or labels))
+    return {label for label in labels if folded(label) in wanted}
+
+
+def _require_window(window: timedelta | None, lengths: Floats) -> None:
+    """A schedule of irregular intervals has no window of its own to contradict the file's."""
+    if window is None:
+        return
+    # Clocks change, and people write a window that ends at 02:00 as ending at 01:59.
+    usual, slack = float(np.median(lengths)), 60 + HOUR * (window.days > 0)
+    is_regular = (np.abs(lengths - usual) <= slack).mean() > 0.9
+    if is_regular and abs(usual - window.total_seconds()) > slack:
+        raise ArmwiseError(
+            f"switchback.window is {written(window)}, but the schedule's windows last "
+            f"{written(timedelta(seconds=usual))}, and the analysis goes by those. Correct or "
+            "remove switchback.window."
+        )
+
+
+def _with_joint_regions_merged(
+    spec: ExperimentSpec, summaries: UnitSummaries, arms: Indices, chance: float
+) -> tuple[UnitSummaries, Indices]:
+    grid = summaries.grid
+    group = patterns.joint_regions(grid.region, grid.span, arms, chance)
+    if group.max() + 1 == len(grid.regions):
+        return summaries, arms
+    merged, unit = summaries.merged(group)
+    merged_arms = np.full(len(merged.rows), -1)
+    np.maximum.at(merged_arms, unit, arms)
+    note = "All regions switch together, so a unit is a window."
+    if group.any():
+        note = f"Regions that switch together count as one, which leaves {group.max() + 1}."
+    return replace(merged, notes=(*merged.notes, note)), merged_arms
+
+
+def _require_units(summaries: UnitSummaries, shares: dict[str, float], arms: Indices) -> None:
+    for label, count in zip(
+        shares, np.bincount(arms[summaries.rows > 0], minlength=len(shares)), strict=True
+    ):
+        if count < FEWEST_UNITS:
+            raise ArmwiseError(
+                f"The arm {quoted(label)} has {counted(count, 'unit')} with rows, and a switchback "
+                f"needs at least {FEWEST_UNITS} in every arm. A unit is a region in a window, "
+                "however many rows it has. Run the test for longer."
+            )
+
+
+def _balance(spec: ExperimentSpec, grid: Grid, arms: Indices, flips: Randomizer) -> Balance:
+    """The balance that the arms show. An error drawn for the wrong one would be wrong too."""
+    stated = spec.switchback.balance
+    options: list[Balance] = ["window", "region-day"]
+    for balance in sorted(options, key=lambda option: option != stated):
+        randomizer = replace(flips, block=grid.blocks(balance))
+        if not randomizer.could_give(arms[None])[0]:
+            continue
+        # What the file states needs no evidence; what it denies needs strong evidence.
+        doubt = {balance: 1.0, None: 0.05}.get(stated, 0.002)
+        if patterns.chance_of_balance(randomizer, grid.layout, arms) <= doubt:
+            return balance
+    return "none"

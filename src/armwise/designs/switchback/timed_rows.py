@@ -1,0 +1,115 @@
+"""An open table of rows, with the times and regions that it spans."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from armwise.designs.switchback.schedule_file import ONE_REGION
+from armwise.errors import ArmwiseError
+from armwise.io.clock import DAY, Instants, as_instants, require_afternoons
+from armwise.io.times import as_times
+from armwise.reduce.activity import Activity
+from armwise.reduce.daily import without_strays
+from armwise.reduce.filters import open_chosen, up_to_as_of, without_wrong_clocks
+from armwise.reduce.rows import Rows, read_rows, rows_per_label, wanted_columns
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.inputs import TableLocation, require_metrics, required
+from armwise.spec.limits import MOST_REGIONS
+from armwise.spec.support import require_supported
+from armwise.sql.expressions import text
+from armwise.text import counted, folded, listed, quoted, suggestion
+
+
+@dataclass(frozen=True)
+class TimedRows:
+    rows: Rows
+    instants: Instants  # its first and last leave out the strays
+    activity: Activity  # without the strays
+    labels: list[str]  # of the regions, in every spelling
+    strays: int
+    earlier_notes: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        far = f"Left out: {counted(self.strays, 'row')} dated over a week from all the others."
+        return [*self.earlier_notes, *self.rows.notes, *([far] if self.strays else [])]
+
+    def labels_of(self, regions: Collection[str]) -> list[str]:
+        """The ways in which the table spells these regions, of which it must have some."""
+        wanted = set(map(folded, regions))
+        if labels := sorted(label for label in self.labels if folded(label) in wanted):
+            return labels
+        raise ArmwiseError(
+            f"The rows are in {listed(sorted(self.labels))}, but the test is in "
+            f"{listed(regions)}. Spell the regions alike."
+        )
+
+    def rows_in(self, regions: Collection[str]) -> Rows:
+        rows, labels = self.rows, self.labels_of(regions)
+        if len(labels) == len(self.labels):
+            return rows
+        return replace(rows, table=rows.table.where(rows.region.isin(*map(text, labels))))
+
+
+def one_spelling(labels: Iterable[str]) -> dict[str, str]:
+    """Each region label, and the spelling that stands for it."""
+    ordered = sorted(set(labels))
+    chosen = {folded(label): label for label in reversed(ordered)}
+    return {label: chosen[folded(label)] for label in ordered}
+
+
+def regions_of(spec: ExperimentSpec, labels: Iterable[str]) -> list[str]:
+    """The regions of the test: those that the file lists, or else those of the data."""
+    stated = spec.switchback.regions if spec.data.region else None
+    return sorted(stated or set(one_spelling(labels).values()))
+
+
+def known_regions(spec: ExperimentSpec, history: TimedRows) -> list[str]:
+    """The regions of the test, each of which the history must speak for."""
+    regions, seen = regions_of(spec, history.labels), set(map(folded, history.labels))
+    for region in regions:
+        if folded(region) not in seen:
+            raise ArmwiseError(
+                f"switchback.regions lists {quoted(region)}, but the history has no rows "
+                f"there.{suggestion(region, history.labels)} List only regions that it has."
+            )
+    return regions
+
+
+@contextmanager
+def open_timed_rows(
+    spec: ExperimentSpec, where: TableLocation, arm_column: str | None = None
+) -> Iterator[TimedRows]:
+    data, wanted = spec.data, wanted_columns(spec, {arm_column: "data.arm"} if arm_column else {})
+    key = where.key
+    source, time_column = required(where.source, key), required(data.time, "data.time")
+    require_metrics(spec)
+    require_supported(spec, "rows")
+    with open_chosen(source, wanted, data, where.folder, key) as (chosen, on_filter):
+        timely, on_clocks = without_wrong_clocks(chosen, spec)
+        opened, on_as_of = (timely, ()) if key == "data.history" else up_to_as_of(timely, spec)
+        rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
+        column = required(rows.time, "data.time")
+        times = as_times(rows.table, column, data.dates)
+        require_afternoons(rows.table, column, times)
+        labels = [ONE_REGION]
+        if data.region:
+            labels = list(
+                rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
+            )
+        instants = as_instants(rows.table, times, data.zone, time_column)
+        activity = Activity.of(rows.table, instants.seconds)
+        notes = (*on_filter, *on_clocks, *on_as_of)
+        yield _without_strays(TimedRows(rows, instants, activity, labels, 0, notes))
+
+
+def _without_strays(table: TimedRows) -> TimedRows:
+    """One mistyped date would otherwise stretch the test over months of empty windows."""
+    hours = table.activity
+    kept = without_strays(hours.first // DAY, hours.rows)
+    strays = int(hours.rows[~kept].sum())
+    # A few rows from days before would move the first day, and with it the last.
+    kept &= hours.last >= Activity(hours.first[kept], hours.last[kept], hours.rows[kept]).start
+    own = Activity(hours.first[kept], hours.last[kept], hours.rows[kept])
+    instants = replace(table.instants, first=float(own.first[0]), last=float(own.last[-1]))
+    return replace(table, instants=instants, activity=own, strays=strays)
