@@ -5,7 +5,7 @@ import numpy as np
 from armwise.stats import corrections
 from armwise.stats.arm_fit import ArmFit
 from armwise.stats.cells import DENOMINATOR, Cells
-from armwise.stats.comparison import Comparison, no_variation, require_values
+from armwise.stats.comparison import ArmComparison, no_variation, require_values
 from armwise.stats.corrections import Pair
 from armwise.stats.inference import ArmValue, CovariateNoise, Difference, NotEstimableError
 from armwise.stats.moments import Floats
@@ -26,7 +26,7 @@ from armwise.stats.regression import (
 _FULL_LEVERAGE = 0.999
 
 
-def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = None) -> Comparison:
+def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = None) -> ArmComparison:
     """Compare two arms at the covariates' mean over all arms.
 
     Where `cells` has too many covariates to hold third moments, `skew_from` supplies them: the
@@ -49,7 +49,7 @@ def adjusted(cells: Cells, arm: int, control: int, skew_from: Cells | None = Non
     unused = unused_covariates(cells, fits[0].design, fits[0].kept)
     reasons = dict.fromkeys(pair.merged, TOO_THIN) | reasons
     removed = 1 - difference.variance / sum(fit.variance for fit in plain)
-    return Comparison(
+    return ArmComparison(
         difference,
         variance_removed=removed if len(fits[0].kept) > 1 else None,
         dropped=tuple((name, reasons.get(name, REDUNDANT)) for name in unused),

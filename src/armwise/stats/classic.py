@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
-from armwise.stats.comparison import Comparison, is_rounding, no_variation, require_values, restored
+from armwise.stats.comparison import ArmComparison, is_rounding, no_variation, require_values, restored
 from armwise.stats.inference import (
     ArmValue,
     CovariateNoise,
@@ -48,22 +48,22 @@ class _Arm:
         return self.variance(self.ratio, self.means[DENOMINATOR])
 
 
-def welch(cells: Cells, arm: int, control: int) -> Comparison:
+def welch(cells: Cells, arm: int, control: int) -> ArmComparison:
     """The difference of the arms' values, by the delta method over units."""
     treated, base = _plain_arms(cells, arm, control)
     variances = treated.delta_variance(), base.delta_variance()
-    return Comparison(_difference(treated, base, variances))
+    return ArmComparison(_difference(treated, base, variances))
 
 
-def linearized(cells: Cells, arm: int, control: int) -> Comparison:
+def linearized(cells: Cells, arm: int, control: int) -> ArmComparison:
     """Welch's test of numerator - (control's ratio) * denominator, on the ratio's scale."""
     treated, base = _plain_arms(cells, arm, control)
     scale = treated.means[DENOMINATOR]
     variances = treated.variance(base.ratio, scale), base.variance(base.ratio, scale)
-    return Comparison(_difference(treated, base, variances))
+    return ArmComparison(_difference(treated, base, variances))
 
 
-def cuped(cells: Cells, arm: int, control: int) -> Comparison:
+def cuped(cells: Cells, arm: int, control: int) -> ArmComparison:
     """Welch's test of Y - theta X, with one theta fitted on all arms together."""
     plain = welch(cells, arm, control)
     everyone = DesignMatrix.of(cells, cells.categories)
@@ -85,7 +85,7 @@ def cuped(cells: Cells, arm: int, control: int) -> Comparison:
     variances = treated.delta_variance(), base.delta_variance()
     difference = _difference(treated, base, variances, adjusted=True)
     difference = replace(difference, covariate_noise=_covariate_noise(everyone, treated, base))
-    return Comparison(difference, 1 - difference.variance / plain.difference.variance, dropped)
+    return ArmComparison(difference, 1 - difference.variance / plain.difference.variance, dropped)
 
 
 def _covariate_noise(everyone: DesignMatrix, treated: _Arm, base: _Arm) -> CovariateNoise:

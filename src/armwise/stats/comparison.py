@@ -16,7 +16,7 @@ class ConstantError(NotEstimableError):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ArmComparison:
     difference: Difference
     variance_removed: float | None = None  # by the covariates; None where none was in use
     dropped: tuple[tuple[str, str], ...] = ()  # a covariate, and why it was left out
@@ -70,3 +70,6 @@ def no_variation(treated: float, control: float, adjusted: bool) -> NotEstimable
     if math.isclose(treated, control, rel_tol=1e-13):
         return ConstantError("There is no estimate: the metric is constant.")
     return NotEstimableError("There is no estimate: the metric is constant within each arm.")
+
+
+Comparison = ArmComparison

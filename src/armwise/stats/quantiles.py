@@ -14,7 +14,7 @@ from scipy.special import stdtr, stdtrit
 
 from armwise.stats.adjusted import adjusted
 from armwise.stats.cells import Cells
-from armwise.stats.comparison import Comparison, no_variation, plain_value, require_values
+from armwise.stats.comparison import ArmComparison, no_variation, plain_value, require_values
 from armwise.stats.inference import ArmValue, CovariateNoise, NotEstimableError
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.resampling.percentile import Interval, score_that_reaches_zero
@@ -218,7 +218,7 @@ def compare_quantiles(
     pair: tuple[int, int],
     near: Callable[[int, int], Neighbourhood],
     alpha: float,
-) -> tuple[QuantileDifference, Comparison]:
+) -> tuple[QuantileDifference, ArmComparison]:
     """The quantiles' difference, and the comparison of shares that it rests on.
 
     `near(arm, rows)` gives that many rows on each side of an arm's cut.

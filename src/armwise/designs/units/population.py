@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
 
 from sqlglot import exp
 
@@ -20,7 +21,8 @@ from armwise.errors import ArmwiseError
 from armwise.io.sources import Column, Source
 from armwise.reduce.arms import match_label, planned_shares
 from armwise.reduce.filters import open_chosen, up_to_as_of
-from armwise.reduce.rows import Rows, read_rows, wanted_columns
+from armwise.reduce.rows import MOST_SEGMENT_LEVELS, Rows, read_rows, wanted_columns
+from armwise.reduce.summaries import Summary, summarize
 from armwise.reduce.units import Units, read_units
 from armwise.results.analysis import Arm, Check, Effect
 from armwise.spec.experiment import ExperimentSpec
@@ -28,9 +30,9 @@ from armwise.spec.inputs import Inputs, TableLocation, require_exposures, requir
 from armwise.spec.limits import MOST_ARMS
 from armwise.spec.support import require_supported
 from armwise.spec.times import in_zone
-from armwise.sql.expressions import Expr, all_of, count_where, is_known, number, text, when
+from armwise.sql.expressions import Expr, all_of, count_where, is_blank, is_known, number, text, when
 from armwise.sql.table import ColumnType
-from armwise.text import listed
+from armwise.text import listed, natural_order
 from armwise.workflows.interim import InterimAnalysis
 
 EVERYONE = "all"  # the one arm of a history
@@ -38,6 +40,7 @@ EVERYONE = "all"  # the one arm of a history
 
 @dataclass(frozen=True)
 class Population:
+    spec: ExperimentSpec
     rows: Rows
     units: Units
     shares: Mapping[str, float]  # of each arm by plan, the control first
@@ -45,6 +48,48 @@ class Population:
     launched: Launched | None = None  # in a factorial experiment
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def summaries(self) -> Mapping[str, Summary]:
+        return summarize(self.units, list(self.shares), self.covariates)
+
+    def by_phase(self) -> dict[datetime | None, "Population"]:
+        return in_phases(self.spec, self)
+
+    def by_segment(self, column: str) -> dict[str | None, "Population"]:
+        label = self.units.covariates.categories[column]
+        levels = self.units.table.tally(label, most=MOST_SEGMENT_LEVELS + 1)
+        covariates = {k: [x for x in own if x != column] for k, own in self.covariates.items()}
+        whole = replace(self, covariates=covariates)
+        parts = {
+            level: subset(whole, is_blank(label) if level is None else label.eq(text(level)))
+            for level in sorted(levels, key=lambda x: (x is None, natural_order(x or "")))
+        }
+        return {level: part for level, part in parts.items() if size_of(part)}
+
+    def cumulative(self, days: Sequence[date]) -> dict[date, "Population"]:
+        assert self.units.exposed
+        ends = (datetime.combine(day + timedelta(1), time(), self.spec.data.zone) for day in days)
+        return {
+            day: subset(self, self.units.exposed.seconds < number(end.timestamp()))
+            for day, end in zip(days, ends, strict=True)
+        }
+
+
+@contextmanager
+def open_source(
+    inputs: Inputs, arm_columns: Mapping[str, str]
+) -> Iterator[tuple[Source, tuple[str, ...]]]:
+    required(inputs.source.source, "data.source")
+    with _opened(inputs.spec, inputs.source, arm_columns) as opened:
+        yield opened
+
+
+def read_population(
+    inputs: Inputs, source: Source, arm: Column, shares: Mapping[str, float], notes: Sequence[str]
+) -> Population:
+    population = _population(inputs, source, read_rows(source, inputs.spec, arm), shares, False)
+    return replace(population, notes=(*notes, *population.notes))
 
 
 @contextmanager
@@ -114,7 +159,7 @@ def _population(
     checks = (*events.checks, *filter(None, [predictor_balance(units, list(shares), spec)]))
     notes = (*rows.notes, *units.covariates.notes, *events.notes, *on_caps, *on_models)
     units = replace(units, outcomes=outcomes)
-    return Population(rows, units, shares, covariates, None, checks, notes)
+    return Population(spec, rows, units, shares, covariates, None, checks, notes)
 
 
 # Gives the same effects in the same order for any subset, before `Look.seen`.
