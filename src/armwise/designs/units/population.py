@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
+from typing import Any
 
 from sqlglot import exp
 
-from armwise.designs.factorial.match_arms import Launched, arm_columns, launched_arms
 from armwise.designs.units.adjustments import (
     predictor_balance,
     stored,
@@ -45,7 +45,7 @@ class Population:
     units: Units
     shares: Mapping[str, float]  # of each arm by plan, the control first
     covariates: Mapping[str, list[str]]  # of each metric in `units.outcomes`
-    launched: Launched | None = None  # in a factorial experiment
+    launched: Any = None  # in a factorial experiment
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -94,6 +94,8 @@ def read_population(
 
 @contextmanager
 def open_experiment(inputs: Inputs) -> Iterator[Population]:
+    from armwise.designs.factorial.match_arms import arm_columns, launched_arms
+
     spec, launched = inputs.spec, None
     required(inputs.source.source, "data.source")
     if spec.design == "factorial":
