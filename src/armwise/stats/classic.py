@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armwise.stats.cells import DENOMINATOR, NUMERATOR, Cells
-from armwise.stats.comparison import ArmComparison, is_rounding, no_variation, require_values, restored
+from armwise.stats.comparison import (
+    ArmComparison,
+    is_rounding,
+    no_variation,
+    require_values,
+    restored,
+)
 from armwise.stats.inference import (
     ArmValue,
     CovariateNoise,

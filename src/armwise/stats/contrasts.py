@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armwise.stats.term_regression import Fit
 from armwise.stats.inference import ArmValue, Difference
 from armwise.stats.moments import Floats
 from armwise.stats.tails import away_from_zero
+from armwise.stats.term_regression import Fit
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, chdtri, chndtrinc, fdtrc, stdtr
 
-from armwise.stats.term_regression import Fit
-from armwise.policy.models.sample import Table
 from armwise.stats.balance import ChiSquared
-from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.moments import FeatureMatrix, Floats, Indices, Mask
 from armwise.stats.regression import independent
+from armwise.stats.term_regression import Fit
 
 
 @dataclass(frozen=True)
@@ -117,14 +116,14 @@ class Grouped:
     slope: tuple[float, float, float] | None  # of observed on predicted, its error and p-value
 
 
-def slopes(features: Table, outcome: Floats) -> Floats:
+def slopes(features: FeatureMatrix, outcome: Floats) -> Floats:
     centre = features.mean(axis=0, dtype=float)
     products = features.T @ features - len(features) * np.outer(centre, centre)
     ridge = np.eye(len(products)) * (1 + 1e-5 * len(features))
     return np.asarray(np.linalg.solve(products + ridge, (outcome - outcome.mean()) @ features))
 
 
-def out_of_fold(features: Table, outcome: Floats, random: np.random.Generator) -> Floats:
+def out_of_fold(features: FeatureMatrix, outcome: Floats, random: np.random.Generator) -> Floats:
     fold, predicted = random.integers(_FOLDS, size=len(outcome)), np.zeros(len(outcome))
     for index in range(_FOLDS):
         own = fold == index
@@ -210,7 +209,7 @@ class Heterogeneity:
     scores: Floats  # (terms, features): each product's own z, signed
 
 
-def heterogeneity(units: Outcomes, terms: Floats, features: Table) -> Heterogeneity | None:
+def heterogeneity(units: Outcomes, terms: Floats, features: FeatureMatrix) -> Heterogeneity | None:
     """The weaker of two score tests, as in `Misfit`.
 
     One takes each unit's own residual for its variance, which is too small where a rare outcome

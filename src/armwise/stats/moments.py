@@ -12,6 +12,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Term = tuple[int, ...]  # the variables in a product, in rising order
+FeatureMatrix = NDArray[np.float32]  # centred columns of a similar scale, a row per unit
 
 # A centred sum of squares this far below the raw one is rounding error, not variation.
 ROUNDING = 1e-10

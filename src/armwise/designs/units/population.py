@@ -30,7 +30,16 @@ from armwise.spec.inputs import Inputs, TableLocation, require_exposures, requir
 from armwise.spec.limits import MOST_ARMS
 from armwise.spec.support import require_supported
 from armwise.spec.times import in_zone
-from armwise.sql.expressions import Expr, all_of, count_where, is_blank, is_known, number, text, when
+from armwise.sql.expressions import (
+    Expr,
+    all_of,
+    count_where,
+    is_blank,
+    is_known,
+    number,
+    text,
+    when,
+)
 from armwise.sql.table import ColumnType
 from armwise.text import listed, natural_order
 from armwise.workflows.interim import InterimAnalysis
