@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from armwise.designs.switchback.estimators import measure_of
+from armwise.designs.switchback.data import SwitchbackData
 from armwise.designs.switchback.result import (
     REGIONS_SHOWN,
     UnitOutcomes,
@@ -14,17 +14,15 @@ from armwise.designs.switchback.result import (
     Window,
     windows_shown,
 )
-from armwise.designs.switchback.trial import Trial
-from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.inference import NotEstimableError
 from armwise.text import natural_order
 
 _BINS, _TAIL = 24, 0.005
 
 
-def units_seen(spec: ExperimentSpec, trial: Trial) -> UnitsSeen:
-    grid, arms = trial.observed.grid, list(trial.shares)
-    units = np.flatnonzero(trial.observed.active & (trial.arms >= 0))
+def chart_data(data: SwitchbackData, timezone: str) -> UnitsSeen:
+    """The start of the schedule, and a histogram of each metric's unit values."""
+    grid, arms = data.summaries.grid, list(data.shares)
+    units = np.flatnonzero(data.summaries.active & (data.arms >= 0))
     present = np.unique(grid.region[units]).tolist()
     regions = sorted(present, key=lambda region: natural_order(grid.regions[region]))[
         :REGIONS_SHOWN
@@ -33,32 +31,27 @@ def units_seen(spec: ExperimentSpec, trial: Trial) -> UnitsSeen:
     most, zone = windows_shown(len(regions)), grid.origin.tzinfo
     end = min((grid.start[own[most]] for own in by_region if len(own) > most), default=np.inf)
     shown = np.concatenate([own[grid.start[own] < end] for own in by_region])
-    columns = (values[shown].tolist() for values in (grid.region, grid.start, grid.end, trial.arms))
+    columns = (values[shown].tolist() for values in (grid.region, grid.start, grid.end, data.arms))
     at = cache(partial(datetime.fromtimestamp, tz=zone))  # regions mostly share their windows
     schedule = tuple(
         Window(grid.regions[region], at(opens), at(closes), arms[arm])
         for region, opens, closes, arm in zip(*columns, strict=True)
     )
-    metrics = tuple(_outcomes(spec, trial))
-    return UnitsSeen(
-        timezone=spec.data.timezone, units=len(units), schedule=schedule, metrics=metrics
-    )
+    metrics = tuple(_outcomes(data))
+    return UnitsSeen(timezone=timezone, units=len(units), schedule=schedule, metrics=metrics)
 
 
-def _outcomes(spec: ExperimentSpec, trial: Trial) -> Iterator[UnitOutcomes]:
-    for name, metric in spec.metrics.items():
-        try:
-            measure = measure_of(trial.observed, name, metric, trial.arms >= 0)
-        except NotEstimableError:
-            continue
-        filled = measure.panel.filled
-        values = measure.level + measure.total[filled] / measure.panel.size[filled]
+def _outcomes(data: SwitchbackData) -> Iterator[UnitOutcomes]:
+    for name, model in data.models().items():
+        outcome = model.outcome
+        filled = outcome.panel.filled
+        values = outcome.level + outcome.total[filled] / outcome.panel.size[filled]
         # One extreme unit would squeeze all the others into one bin.
         low, high = np.quantile(values, [_TAIL, 1 - _TAIL])
         values = np.clip(values, low, high) if high - low > 1e-9 * abs(high) else values
         edges = np.linspace(values.min(), values.max(), _BINS + 1)
         counts = (
-            np.histogram(values[trial.arms[filled] == arm], edges)[0].tolist()
-            for arm in range(len(trial.shares))
+            np.histogram(values[data.arms[filled] == arm], edges)[0].tolist()
+            for arm in range(len(data.shares))
         )
         yield UnitOutcomes(name, tuple(edges.tolist()), tuple(map(tuple, counts)))

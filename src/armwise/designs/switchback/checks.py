@@ -1,23 +1,23 @@
 """Health checks of a switchback."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from armwise.designs.switchback.data import SwitchbackData
-from armwise.designs.switchback.estimators import Methods
-from armwise.designs.switchback.intervals import predictor_owners
+from armwise.designs.switchback.data import OutcomeModel, SwitchbackData
+from armwise.designs.switchback.result import SwitchbackEffect
 from armwise.designs.switchback.stats import randomizer
 from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.panel import per_unit
 from armwise.designs.units.adjustments import as_predictor_check
+from armwise.metrics import Metric
 from armwise.reduce.arms import match_label
 from armwise.results import figures
-from armwise.results.analysis import Arm, Check, Effect, Status, SwitchbackEffect, status_of
+from armwise.results.analysis import Arm, Check, Effect, Status, status_of
 from armwise.results.figures import p_phrase, percent
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.sections import Balance
 from armwise.stats.balance import REFERENCE, count_extreme
 from armwise.stats.copies import Copies
 from armwise.stats.inference import NotEstimableError
@@ -38,105 +38,103 @@ _DRAWS = {
 }
 
 
-def unit_ratio(spec: ExperimentSpec, trial: SwitchbackData, arms: Sequence[Arm]) -> Check:
-    check = sample_ratio(arms, split_is_stated=spec.split is not None)
-    if check.status == "pass" or (trial.arms[trial.summaries.active] >= 0).all():
+def unit_ratio(data: SwitchbackData, arms: Sequence[Arm], split_is_stated: bool) -> Check:
+    """The sample ratio mismatch test, on units."""
+    check = sample_ratio(arms, split_is_stated)
+    if check.status == "pass" or (data.arms[data.summaries.active] >= 0).all():
         return check
     empty = "Windows without rows count only if switchback.schedule gives their arm."
     return replace(check, message=f"{check.message} {empty}")
 
 
-def schedule(spec: ExperimentSpec, trial: SwitchbackData, period: int | None) -> Check:
-    """Whether the arms look drawn at random, and the rows followed the schedule."""
-    problems = [*_problems_of_draw(spec, trial, period), *_problems_of_rows(trial)]
+def schedule(data: SwitchbackData, stated_balance: Balance | None, has_both_arms: bool) -> Check:
+    """Whether the arms look drawn at random, and the rows followed the schedule.
+
+    `has_both_arms` says that rows have a logged arm as well as a scheduled one.
+    """
+    problems = [*_problems_of_draw(data, stated_balance), *_problems_of_rows(data)]
     if problems:
         status: Status = "fail" if any(status == "fail" for status, _ in problems) else "warn"
         return Check("schedule", status, " ".join(message for _, message in problems))
-    compared = spec.switchback.schedule and spec.data.arm
-    followed = " Every row logged its scheduled arm." if compared else ""
-    return Check("schedule", "pass", f"The arms fit {_DRAWS[trial.balance]}.{followed}")
+    followed = " Every row logged its scheduled arm." if has_both_arms else ""
+    return Check("schedule", "pass", f"The arms fit {_DRAWS[data.balance]}.{followed}")
 
 
-def _problems_of_draw(
-    spec: ExperimentSpec, trial: SwitchbackData, period: int | None
-) -> Iterator[Problem]:
-    grid = trial.summaries.grid
-    rate, usual, p_value = randomizer.switching(trial.randomizer, grid.layout, trial.arms)
-    if period:
+def _problems_of_draw(data: SwitchbackData, stated_balance: Balance | None) -> Iterator[Problem]:
+    grid = data.summaries.grid
+    rate, usual, p_value = randomizer.switching(data.randomizer, grid.layout, data.arms)
+    if period := data.period:
         pattern = f"repeat every {period} windows" if rate else "never switch"
         pattern = "strictly alternate" if rate == 1 else pattern
-        yield (
-            "fail",
-            (
-                f"The arms {pattern}, so the schedule is not random, and a pattern in the metric "
-                "can pass for an effect. Draw a schedule with armwise assign."
-            ),
+        message = (
+            f"The arms {pattern}, so the schedule is not random, and a pattern in the metric "
+            "can pass for an effect. Draw a schedule with armwise assign."
         )
-    elif pair := randomizer.nearly_joint(grid.region, grid.span, trial.arms):
-        yield (
-            "fail",
-            (
-                f"{listed(grid.regions[index] for index in pair[:2])} share their arm in "
-                f"{percent(pair[2])} of windows, so they were not drawn apart. Give the planned "
-                "arms as switchback.schedule, or remove the windows that were overridden."
-            ),
+        yield "fail", message
+    elif pair := randomizer.nearly_joint(grid.region, grid.span, data.arms):
+        message = (
+            f"{listed(grid.regions[index] for index in pair[:2])} share their arm in "
+            f"{percent(pair[2])} of windows, so they were not drawn apart. Give the planned "
+            "arms as switchback.schedule, or remove the windows that were overridden."
         )
+        yield "fail", message
     elif p_value < _UNLIKE_CHANCE:
         advice = "Is switchback.window the real window?" if rate < usual else "It is not random."
-        yield (
-            "fail",
-            (
-                f"The schedule changes arm after {percent(rate)} of windows, where a random draw "
-                f"gives {percent(usual)}. {advice}"
-            ),
+        message = (
+            f"The schedule changes arm after {percent(rate)} of windows, where a random draw "
+            f"gives {percent(usual)}. {advice}"
         )
-    elif spec.switchback.balance not in (None, trial.balance):
-        yield (
-            "warn",
-            (
-                f"switchback.balance is {quoted(spec.switchback.balance)}, but the arms show "
-                f"{_DRAWS[trial.balance]}, and are analysed as that."
-            ),
+        yield "fail", message
+    elif stated_balance not in (None, data.balance):
+        message = (
+            f"switchback.balance is {quoted(stated_balance)}, but the arms show "
+            f"{_DRAWS[data.balance]}, and are analysed as that."
         )
+        yield "warn", message
 
 
-def _problems_of_rows(trial: SwitchbackData) -> Iterator[Problem]:
-    observed = trial.summaries
-    rows = observed.rows.sum() + observed.unscheduled
+def _problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
+    summaries = data.summaries
+    rows = summaries.rows.sum() + summaries.unscheduled
 
     def some(count: int) -> str:
         return f"{counted(count, 'row')} ({percent(count / rows, count / rows)})"
 
-    if trial.mismatches:
-        unknown = [x for x in observed.labels if x and not match_label(x, trial.shares)]
+    if data.mismatches:
+        unknown = [x for x in summaries.labels if x and not match_label(x, data.shares)]
         advice = (
             f"The schedule has no arm {listed(unknown, 'or')}."
             if unknown
             else "Check data.timezone."
         )
         words = "logged another arm than the scheduled one, and count as scheduled."
-        status: Status = "fail" if trial.mismatches > _MOST_MISMATCHED * rows else "warn"
-        yield status, f"{some(trial.mismatches)} {words} {advice}"
-    if observed.unscheduled:
+        status: Status = "fail" if data.mismatches > _MOST_MISMATCHED * rows else "warn"
+        yield status, f"{some(data.mismatches)} {words} {advice}"
+    if summaries.unscheduled:
         where = (
-            f" The test has no region {listed(observed.foreign, 'or')}." if observed.foreign else ""
+            f" The test has no region {listed(summaries.foreign, 'or')}."
+            if summaries.foreign
+            else ""
         )
-        yield "warn", f"Left out: {some(observed.unscheduled)} in no window of their region.{where}"
-    per_region = np.bincount(observed.grid.region, observed.rows)
-    if silent := [observed.grid.regions[index] for index in np.flatnonzero(per_region == 0)]:
+        yield (
+            "warn",
+            f"Left out: {some(summaries.unscheduled)} in no window of their region.{where}",
+        )
+    per_region = np.bincount(summaries.grid.region, summaries.rows)
+    if silent := [summaries.grid.regions[index] for index in np.flatnonzero(per_region == 0)]:
         yield "warn", f"No row comes from {listed(silent, 'or')}."
 
 
 def carryover(
-    trial: SwitchbackData, methods: Mapping[str, Methods], defaults: Sequence[SwitchbackEffect]
+    data: SwitchbackData, models: Mapping[str, OutcomeModel], defaults: Sequence[SwitchbackEffect]
 ) -> Check | None:
     """Whether an arm still acts in the window after its own."""
-    labels, tests = list(trial.shares)[1:], []
+    labels, tests = list(data.shares)[1:], []
     totals = {(effect.metric, effect.arm): effect for effect in defaults if effect.with_carryover}
-    for name, item in methods.items():
-        if item.default.sees_carryover:
-            run = item.measure.with_arms(trial.arms[None], len(trial.shares))
-            for label, fit in zip(labels, item.default.carryover(run, item.spec.seed), strict=True):
+    for name, model in models.items():
+        if model.adjusted.sees_carryover:
+            fits = model.adjusted.carryover(data.run(model), data.seed)
+            for label, fit in zip(labels, fits, strict=True):
                 if (name, label) in totals and np.isfinite(p_value := fit.p_value()[0]):
                     tests.append((float(p_value), float(fit.value[0]), totals[name, label]))
     if not tests:
@@ -146,7 +144,7 @@ def carryover(
     status, p = status_of(p_value), p_phrase(p_value)
     if status == "pass":
         return Check("carryover", status, f"No arm clearly acts on the next window ({p}).", p_value)
-    total = figures.as_total(effect)
+    total = effect.as_total()
     message = (
         f"{quoted(effect.arm)} changes {effect.metric} by {figures.change(effect, size)} in the "
         f"window after its own ({p}). With that added, its effect is "
@@ -155,9 +153,9 @@ def carryover(
     return Check("carryover", status, message, p_value)
 
 
-def volume(spec: ExperimentSpec, trial: SwitchbackData) -> Check:
+def volume(data: SwitchbackData) -> Check:
     """Whether an arm changes the number of rows. That is a finding, so it only warns."""
-    found = _change_in_rows(spec, trial, trial.summaries.rows)
+    found = _change_in_rows(data, data.summaries.rows)
     if found is None:
         return Check("volume", "pass", "Every unit has the same number of rows.")
     p_value, arm, change = found
@@ -165,21 +163,21 @@ def volume(spec: ExperimentSpec, trial: SwitchbackData) -> Check:
         message = f"The arms have about as many rows per unit ({p_phrase(p_value)})."
         return Check("volume", "pass", message, p_value)
     message = (
-        f"{quoted(list(trial.shares)[arm])} changes the rows per unit by "
+        f"{quoted(list(data.shares)[arm])} changes the rows per unit by "
         f"{percent(change, sign='+')} ({p_phrase(p_value)}). An effect per row includes that "
         "change in the mix of rows."
     )
     return Check("volume", "warn", message, p_value)
 
 
-def selection(spec: ExperimentSpec, trial: SwitchbackData) -> Check | None:
+def selection(data: SwitchbackData, metrics: Mapping[str, Metric]) -> Check | None:
     """Whether an arm changes how many rows meet the filter of a mean or a ratio."""
     rows = {
-        name: trial.summaries.metrics[name].moments.count
-        for name, metric in spec.metrics.items()
+        name: data.summaries.metrics[name].moments.count
+        for name, metric in metrics.items()
         if metric.where and not metric.is_total
     }
-    tests = {name: own for name in rows if (own := _change_in_rows(spec, trial, rows[name]))}
+    tests = {name: own for name in rows if (own := _change_in_rows(data, rows[name]))}
     if not tests:
         return None
     name, (smallest, arm, _) = min(tests.items(), key=lambda item: item[1])
@@ -188,9 +186,9 @@ def selection(spec: ExperimentSpec, trial: SwitchbackData) -> Check | None:
         message = f"Filters keep about as many rows in every arm ({p_phrase(p_value)})."
         return Check("selection", "pass", message, p_value)
     treated, control = (
-        f"{rows[name][trial.arms == at].sum():,.0f} of "
-        f"{trial.summaries.rows[trial.arms == at].sum():,.0f} rows in "
-        f"{quoted(list(trial.shares)[at])}"
+        f"{rows[name][data.arms == at].sum():,.0f} of "
+        f"{data.summaries.rows[data.arms == at].sum():,.0f} rows in "
+        f"{quoted(list(data.shares)[at])}"
         for at in (arm, 0)
     )
     message = (
@@ -200,54 +198,49 @@ def selection(spec: ExperimentSpec, trial: SwitchbackData) -> Check | None:
     return Check("selection", "warn", message, p_value)
 
 
-def repeated_rows(trial: SwitchbackData) -> Check | None:
+def repeated_rows(data: SwitchbackData) -> Check | None:
+    """Whether one arm's rows are logged twice more often than another's."""
     checks = []
-    for found in trial.summaries.copies:
+    for found in data.summaries.copies:
         counts, detail = found.counts, found.detail
-        used = (counts[:, 0] > 0) & (trial.arms >= 0)
+        used = (counts[:, 0] > 0) & (data.arms >= 0)
         rows, distinct, repeated = counts[used].T
-        copies = Copies(trial.arms[used], np.ones(len(rows)), rows, distinct, repeated, detail)
-        checks.append(duplicates.check_of("the table", copies, list(trial.shares)))
+        copies = Copies(data.arms[used], np.ones(len(rows)), rows, distinct, repeated, detail)
+        checks.append(duplicates.check_of("the table", copies, list(data.shares)))
     return duplicates.combine(checks or [duplicates.check_of("the table", None, [])])[0]
 
 
-def _change_in_rows(
-    spec: ExperimentSpec, trial: SwitchbackData, rows: Floats
-) -> tuple[float, int, float] | None:
+def _change_in_rows(data: SwitchbackData, rows: Floats) -> tuple[float, int, float] | None:
     """The p-value, the arm that differs most clearly, and its relative change."""
-    observed, known = trial.summaries, trial.arms >= 0
+    summaries, known = data.summaries, data.arms >= 0
     units = len(known)
     ones = Moments(rows, np.ones((units, 2)), np.zeros((units, 2, 2)), None)
     try:
-        measure = per_unit(
-            ones, 0.0, observed.grid.layout, observed.active, observed.active & known
+        outcome = per_unit(
+            ones, 0.0, summaries.grid.layout, summaries.active, summaries.active & known
         )
     except NotEstimableError:
         return None
-    test = DesignBasedModel(measure, known, trial.randomizer, without=("window", "neighbours"))
-    fits = test.effects(measure.with_arms(trial.arms[None], len(trial.shares)), spec.seed)
+    test = DesignBasedModel(outcome, known, data.randomizer, without=("window", "neighbours"))
+    fits = test.effects(outcome.with_arms(data.arms[None], len(data.shares)), data.seed)
     p_values = np.nan_to_num([fit.p_value()[0] for fit in fits], nan=1.0)
     worst = int(p_values.argmin())
-    usual = rows[observed.active & (trial.arms == 0)].mean() or 1.0
+    usual = rows[summaries.active & (data.arms == 0)].mean() or 1.0
     return bonferroni(float(p_values[worst]), len(fits)), worst + 1, fits[worst].value[0] / usual
 
 
-def covariate_balance(
-    spec: ExperimentSpec, trial: SwitchbackData, methods: Mapping[str, Methods]
-) -> Check | None:
+def covariate_balance(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check:
     """A randomisation test of each covariate, as if it were the outcome."""
-    if not spec.covariates:
-        return None
     tests: dict[tuple[str, int, int], float] = {}
-    for name, item in methods.items():
-        panel, owners = item.measure.panel, trial.summaries.metrics[name].covariates
-        columns = np.flatnonzero(item.measure.kept)
+    for name, model in models.items():
+        panel, owners = model.outcome.panel, data.summaries.metrics[name].covariates
+        columns = np.flatnonzero(model.outcome.kept)
         # Weighted by rows, a whole unit's covariate would only mirror an effect on volume.
         for chosen, size in [
             (panel.varies_within, panel.size),
             (~panel.varies_within, np.sign(panel.size)),
         ]:
-            for arm, p_values in enumerate(_balance_p_values(item, trial, chosen, size)):
+            for arm, p_values in enumerate(_balance_p_values(model, data, chosen, size)):
                 for column, p_value in zip(columns[chosen], p_values, strict=True):
                     key = owners[column], column - owners.index(owners[column]), arm
                     if np.isfinite(p_value):
@@ -256,35 +249,38 @@ def covariate_balance(
 
 
 def _balance_p_values(
-    methods: Methods, trial: SwitchbackData, chosen: Mask, size: Floats
+    model: OutcomeModel, data: SwitchbackData, chosen: Mask, size: Floats
 ) -> list[Floats]:
     """For each arm, the p-value of each chosen covariate. Each covariate stands in for a run."""
     if not chosen.any():
         return []
-    measure, panel = methods.measure, methods.measure.panel
-    bare = replace(measure, panel=replace(panel, size=size).with_covariates(chosen & False))
-    test = DesignBasedModel(bare, methods.known, trial.randomizer, without=None)
-    runs = measure.with_arms(np.tile(trial.arms, (chosen.sum(), 1)), len(trial.shares))
+    outcome, panel = model.outcome, model.outcome.panel
+    bare = replace(outcome, panel=replace(panel, size=size).with_covariates(chosen & False))
+    test = DesignBasedModel(bare, model.known, data.randomizer, without=None)
+    runs = outcome.with_arms(np.tile(data.arms, (chosen.sum(), 1)), len(data.shares))
     runs = replace(runs, total=panel.covariates.T[chosen] * size)
-    return [fit.p_value() for fit in test.effects(runs, methods.spec.seed)]
+    return [fit.p_value() for fit in test.effects(runs, data.seed)]
 
 
-def few_windows_decide(
+def outliers(
     spec: ExperimentSpec,
-    trial: SwitchbackData,
-    fitted: Mapping[str, Methods],
+    data: SwitchbackData,
+    models: Mapping[str, OutcomeModel],
     effects: Sequence[Effect],
     redo: Callable[[SwitchbackData], Sequence[Effect]],
 ) -> Check | None:
-    """`redo` gives the corrected effects of another trial, in the order of `effects`."""
-    if not fitted or np.count_nonzero(trial.summaries.rows) < REFERENCE:
+    """Whether a few extreme windows decide a result.
+
+    `redo` gives the adjusted effects of other data, in the order of `effects`.
+    """
+    if not models or np.count_nonzero(data.summaries.rows) < REFERENCE:
         return None
-    metrics, counts = dict(trial.summaries.metrics), {}
-    for name, methods in fitted.items():
+    metrics, counts = dict(data.summaries.metrics), {}
+    for name, model in models.items():
         # A window may stand out only against what the other windows predict for it.
-        for totals in (methods.measure.total, methods.default.unexplained):
+        for totals in (model.outcome.total, model.adjusted.unexplained):
             # An empty window has no rows to leave out.
-            distance = np.abs(totals) * (trial.summaries.rows > 0)
+            distance = np.abs(totals) * (data.summaries.rows > 0)
             furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
             # Rare conversions are far from the mean, so a window must be far beyond a single one.
             largest = np.maximum(distance[furthest], metrics[name].is_binary)
@@ -293,25 +289,15 @@ def few_windows_decide(
                 kept = ~np.isin(np.arange(len(distance)), furthest[:few])
                 metrics[name] = metrics[name].only(kept)
                 break
-    fewer = replace(trial, summaries=replace(trial.summaries, metrics=metrics))
+    fewer = data.with_metrics(metrics)
     # A cap is on rows, and so does nothing for a count of them or for ones and zeros.
     can_cap = not any(spec.metrics[name].is_count or metrics[name].is_binary for name in counts)
     return outliers_check(spec, counts, effects, lambda: redo(fewer), can_cap)
 
 
-def predictor_balance(spec: ExperimentSpec, trial: SwitchbackData) -> Check | None:
-    """Each predictor is tested as the only covariate of a metric that has it."""
-    metrics = {
-        name: spec.metrics[owner].model_copy(update={"covariates": (name,)})
-        for name, owner in predictor_owners(spec).items()
-    }
-    if not metrics:
+def predictor_balance(data: SwitchbackData) -> Check | None:
+    """The covariate balance test of the columns that feed a prediction."""
+    if not data.summaries.predictors:
         return None
-    spec, known = spec.model_copy(update={"metrics": metrics}), trial.arms >= 0
-    observed, methods = replace(trial.summaries, metrics=trial.summaries.predictors), {}
-    for name in metrics:
-        with suppress(NotEstimableError):
-            measure = observed.outcome(name, known)
-            methods[name] = Methods(spec, measure, known, trial.randomizer)
-    check = covariate_balance(spec, replace(trial, summaries=observed), methods)
-    return check and as_predictor_check(check)
+    predictors = data.with_metrics(data.summaries.predictors)
+    return as_predictor_check(covariate_balance(predictors, predictors.models()))

@@ -1,17 +1,22 @@
 """A switchback as it was run: its units, their arms, and how those were drawn."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from armwise.designs.switchback.grid import Grid, day_starts, days_until, midnight_before
-from armwise.designs.switchback.reduction import UnitSummaries, summarize_units
+from armwise.designs.switchback.reduction import MetricMoments, UnitSummaries, summarize_units
 from armwise.designs.switchback.schedule_file import StoredSchedule, read_schedule
 from armwise.designs.switchback.stats import randomizer as patterns
+from armwise.designs.switchback.stats.design_based import DesignBasedModel
+from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
 from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
+from armwise.designs.switchback.stats.regression import UnitAdjusted
 from armwise.designs.switchback.timed_rows import one_spelling, open_timed_rows, regions_of
 from armwise.errors import ArmwiseError
 from armwise.io.clock import HOUR, local
@@ -20,40 +25,100 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs, TableLocation, required
 from armwise.spec.sections import Balance
 from armwise.spec.times import in_zone, written
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats, Indices, Mask
 from armwise.text import counted, folded, listed, quoted, suggestion
 
 
 @dataclass(frozen=True)
+class OutcomeModel:
+    """One metric's outcomes, with the models that are tuned on them once for every schedule."""
+
+    outcome: PanelOutcome
+    known: Mask  # the units whose arm is known
+    randomizer: Randomizer
+
+    @cached_property
+    def adjusted(self) -> DesignBasedModel:
+        return DesignBasedModel(self.outcome, self.known, self.randomizer)
+
+    @cached_property
+    def unadjusted(self) -> DesignBasedModel:
+        return DesignBasedModel(self.outcome, self.known, self.randomizer, without=None)
+
+    @cached_property
+    def fixed_effects(self) -> UnitAdjusted:
+        return UnitAdjusted(self.outcome.panel)
+
+
+@dataclass(frozen=True)
 class SwitchbackData:
+    """The units' summaries and arms, and how those arms were randomised."""
+
     summaries: UnitSummaries
     shares: dict[str, float]  # the control first
     arms: Indices  # of each unit; -1 where it has neither rows nor a schedule
     mismatches: int  # rows whose own arm is not the scheduled one
     balance: Balance
     randomizer: Randomizer
+    period: int | None  # the windows after which the arms repeat; None for a random schedule
+    seed: int  # of the redrawn schedules
+    _models: dict[str, OutcomeModel] = field(default_factory=dict, init=False, repr=False)
 
-    @property
-    def observed(self) -> UnitSummaries:  # TRANSITIONAL
-        return self.summaries
+    def model(self, metric: str) -> OutcomeModel:
+        """The model that all estimators and checks of a metric share, or NotEstimableError."""
+        if metric not in self._models:
+            known = self.arms >= 0
+            outcome = self.summaries.outcome(metric, known)
+            self._models[metric] = OutcomeModel(outcome, known, self.randomizer)
+        return self._models[metric]
+
+    def models(self) -> dict[str, OutcomeModel]:
+        """The model of every metric that has one."""
+        found = {}
+        for metric in self.summaries.metrics:
+            with suppress(NotEstimableError):
+                found[metric] = self.model(metric)
+        return found
+
+    def has_enough_units(self, model: OutcomeModel) -> bool:
+        return bool(self.randomizer.has_enough(self.arms[None], model.outcome.panel.filled)[0])
+
+    def run(self, model: OutcomeModel) -> Runs:
+        """The real experiment, as a batch of one run."""
+        return model.outcome.with_arms(self.arms[None], len(self.shares))
+
+    def only(self, units: Mask) -> "SwitchbackData":
+        """The data as if the other units had not been run."""
+        arms = np.where(units, self.arms, -1)
+        return replace(self, summaries=self.summaries.only(units), arms=arms)
+
+    def with_metrics(self, metrics: Mapping[str, MetricMoments]) -> "SwitchbackData":
+        return replace(self, summaries=replace(self.summaries, metrics=metrics))
 
 
 def read_switchback(inputs: Inputs) -> SwitchbackData:
+    """Reduce the table to units, and take their arms from the schedule or else from the rows."""
     spec = inputs.spec
     if spec.switchback.schedule:
         summaries, shares, arms, mismatches = _as_scheduled(spec, inputs.source, inputs.home)
     else:
         (summaries, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
     weights = np.array(list(shares.values()))
-    summaries, arms = _with_joint_regions_merged(spec, summaries, arms, float(weights @ weights))
+    summaries, arms = _with_joint_regions_merged(summaries, arms, float(weights @ weights))
     _require_units(summaries, shares, arms)
     arm_order = np.append(0, 1 + np.argsort(summaries.ranks(arms + 1)[2:]))
     place = np.where(arms >= 0, np.argsort(arm_order)[arms], -1)
     summaries, unit = summaries.merged(summaries.ranks(summaries.grid.region, place))
     arms, grid = arms[np.argsort(unit)], summaries.grid
-    balance = _balance(spec, grid, arms, Randomizer(weights, grid.blocks("none"), arm_order))
+    balance = _balance(
+        spec.switchback.balance, grid, arms, Randomizer(weights, grid.blocks("none"), arm_order)
+    )
     randomizer = Randomizer(weights, grid.blocks(balance), arm_order).conditioned_on(arms)
-    return SwitchbackData(summaries, shares, arms, mismatches, balance, randomizer)
+    period = patterns.period_of(grid.layout, arms, len(shares))
+    return SwitchbackData(
+        summaries, shares, arms, mismatches, balance, randomizer, period, spec.seed
+    )
 
 
 def _as_logged(
@@ -177,7 +242,7 @@ def _require_window(window: timedelta | None, lengths: Floats) -> None:
 
 
 def _with_joint_regions_merged(
-    spec: ExperimentSpec, summaries: UnitSummaries, arms: Indices, chance: float
+    summaries: UnitSummaries, arms: Indices, chance: float
 ) -> tuple[UnitSummaries, Indices]:
     grid = summaries.grid
     group = patterns.joint_regions(grid.region, grid.span, arms, chance)
@@ -204,9 +269,8 @@ def _require_units(summaries: UnitSummaries, shares: dict[str, float], arms: Ind
             )
 
 
-def _balance(spec: ExperimentSpec, grid: Grid, arms: Indices, flips: Randomizer) -> Balance:
-    """The balance that the arms show. An error drawn for the wrong one would be wrong too."""
-    stated = spec.switchback.balance
+def _balance(stated: Balance | None, grid: Grid, arms: Indices, flips: Randomizer) -> Balance:
+    """Infer how the arms were balanced, since standard errors depend on it."""
     options: list[Balance] = ["window", "region-day"]
     for balance in sorted(options, key=lambda option: option != stated):
         randomizer = replace(flips, block=grid.blocks(balance))

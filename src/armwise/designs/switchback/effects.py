@@ -1,182 +1,155 @@
-"""Each arm's effect on one metric, by one method."""
+"""A switchback's estimates in one real run, with their intervals and lifts at any level."""
 
 import math
-from dataclasses import astuple, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from armwise.designs.switchback.estimators import WEIGHTING, Methods, estimand
+from armwise.designs.switchback.result import SwitchbackEffect, Total
 from armwise.designs.switchback.stats.estimates import Estimates
-from armwise.designs.switchback.stats.panel import Runs
-from armwise.results.analysis import ModelComparison, SwitchbackEffect, Total
-from armwise.spec.metric import Metric
+from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
+from armwise.metrics import Metric
+from armwise.stats.inference import Inference
 from armwise.stats.moments import Floats, Indices, numbered
-from armwise.text import counted
-from armwise.workflows.effects import DEFAULT, blank_effect
+from armwise.workflows.effects import Estimate, figures_of, row_estimand
 
-_NO_FIT = (
-    "There is no estimate: the arms cannot be told apart from the method's other terms, or those "
-    "leave no noise to measure."
-)
 _FEWEST_DAYS = 3
-_NO_INTERVAL = "The interval is open: so few schedules were possible that none is rare."
 
 
-def unestimated(name: str, metric: Metric, arm: str, method: str) -> SwitchbackEffect:
-    blank = blank_effect(name, metric, arm, method)
-    return SwitchbackEffect(**vars(blank), estimand=estimand(method, metric))
+@dataclass(frozen=True)
+class Weighting:
+    """How a method weighs a unit of n rows: by n / (1 + icc (n - 1))."""
+
+    icc: float | None  # None if the method estimates it
+    words: str | None = None  # the estimand; None if that is the metric's own, over all rows
+
+    def estimand(self, metric: Metric) -> str:
+        if metric.is_total:
+            return "per unit: the change in the total of a region in a window"
+        return self.words or row_estimand(metric)
+
+
+BY_ROW = Weighting(0.0)
+BY_UNIT = Weighting(
+    1.0, "per unit: the change in the average unit's value, quiet and busy units alike"
+)
+BY_PRECISION = Weighting(
+    None, "per unit, roughly: busy units count for more, but not in proportion to their rows"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchbackEstimate(Estimate):
+    weighting: Weighting
+    with_carryover: Inference | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)  # further fields of the effect
+
+    def effect(self, name: str, metric: Metric, method: str, alpha: float) -> SwitchbackEffect:
+        total = self.with_carryover
+        return SwitchbackEffect(
+            **{**vars(super().effect(name, metric, method, alpha)), **self.details},
+            estimand=self.weighting.estimand(metric),
+            with_carryover=Total(**figures_of(total, alpha)) if total else None,
+        )
+
+    def notes_on_bounds(self, figures: Mapping[str, Any]) -> tuple[str, ...]:
+        if figures["ci_low"] is None:
+            return ("The interval is open: so few schedules were possible that none is rare.",)
+        return ()
 
 
 def with_plain_values(
-    effects: list[SwitchbackEffect], methods: Methods, run: Runs
-) -> list[SwitchbackEffect]:
-    """The effects with each arm's units and unadjusted value."""
-    measure, arms = methods.measure, run.arms[0]
-    sizes = [measure.panel.size * (arms == arm) for arm in range(run.arm_count)]
+    estimates: Sequence[SwitchbackEstimate], outcome: PanelOutcome, arms: Indices
+) -> list[SwitchbackEstimate]:
+    """Add the units and the unadjusted value of each arm and of the control."""
+    sizes = [outcome.panel.size * (arms == arm) for arm in range(len(estimates) + 1)]
+    units = [int(np.count_nonzero(size)) for size in sizes]
     values = [
-        measure.level + float(measure.total[arms == arm].sum() / size.sum()) if size.any() else None
+        outcome.level + float(outcome.total[arms == arm].sum() / size.sum()) if size.any() else None
         for arm, size in enumerate(sizes)
     ]
-    units = [int(np.count_nonzero(size)) for size in sizes]
     return [
-        replace(
-            effect,
-            control_units=units[0],
-            arm_units=units[arm],
-            control_value=values[0],
-            arm_value=values[arm],
-        )
-        for arm, effect in enumerate(effects, 1)
+        replace(estimate, units=(units[arm], units[0]), values=(values[arm], values[0]))
+        for arm, estimate in enumerate(estimates, 1)
     ]
 
 
-def estimated(
-    effects: list[SwitchbackEffect], methods: Methods, run: Runs
-) -> list[SwitchbackEffect]:
-    """Fill in the effects of all arms on one metric by one method."""
-    method, seed, alpha = effects[0].method, methods.spec.seed, methods.spec.analysis.alpha
-    extras: list[dict[str, Any]] = [{} for _ in effects]
-    if method == "mlm" and methods.builds_up:
-        fits = _built_up(methods, run, extras)
-    else:
-        fits = methods.run(method, run, seed)
-    if method == DEFAULT:
-        _add_default_extras(methods, run, fits, extras)
-    control, reach, treated_shares = _baseline(methods, run, method, fits)
-    done = []
-    for effect, fit, share, extra in zip(effects, fits, treated_shares, extras, strict=True):
-        if (figures := _figures(fit, control, reach, share, alpha)) is None:
-            done.append(replace(effect, note=_NO_FIT))
-            continue
-        extra |= {key: _finite(values[0]) for key, values in fit.details.items()}
-        extra |= {"control_value": control, "arm_value": control + figures.estimate}
-        note = _NO_INTERVAL if figures.ci_low is None else _lacking_note(methods, method)
-        done.append(replace(effect, **vars(figures), **extra, df=float(fit.df[0]), note=note))
-    return done
+class Mean(NamedTuple):
+    value: float
 
 
-def _lacking_note(methods: Methods, method: str) -> str | None:
-    measure = methods.measure
-    lacking = len(measure.with_every_total.filled) - len(measure.panel.filled)
-    if WEIGHTING[method] == "row" or not lacking:
-        return None
-    return f"Left out: {counted(lacking, 'unit')} with a numerator but no denominator."
+class SwitchbackInference:
+    """One arm against the control, whose value is the one had every unit been in the control."""
+
+    def __init__(
+        self, fit: Estimates, control: float, control_error: float, control_df: int, share: float
+    ) -> None:
+        """`share` is the arm's part of the units' total weight."""
+        self.estimate, self.std_error = float(fit.value[0]), float(fit.std_error[0])
+        self.df, self.p_value = float(fit.df[0]), float(fit.p_value()[0])
+        # A control of zero comes out of the adjustment as rounding error.
+        self.control = Mean(control if abs(control) > 1e-9 * abs(self.estimate) else 0.0)
+        self.treated = Mean(self.control.value + self.estimate)
+        self._fit, self._share = fit, share
+        self._control_error, self._control_df = control_error, control_df
+        self._intervals: dict[float, tuple[float, float]] = {}  # each is a search over redraws
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        if alpha not in self._intervals:
+            low, high = self._fit.interval(alpha)
+            self._intervals[alpha] = float(low[0]), float(high[0])
+        return self._intervals[alpha]
+
+    def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
+        """Fieller's interval, so that the lift and the effect exclude zero together."""
+        control, ends = self.control.value, self.interval(alpha)
+        reach = float(-stdtrit(self._control_df, alpha / 2) * self._control_error)
+        if reach >= abs(control) or not all(map(math.isfinite, ends)):
+            return None, None
+        lift, doubt = self.estimate / abs(control), (reach / control) ** 2
+
+        def bound(side: int, effect: float) -> float | None:
+            # What was observed is fixed, so a larger effect means a lower control value.
+            baseline = control + (self.estimate - effect) * self._share
+            if baseline * control <= 0:
+                return None
+            root = math.sqrt((effect / abs(baseline) - lift) ** 2 * (1 - doubt) + lift**2 * doubt)
+            return (lift + side * root) / (1 - doubt)
+
+        return bound(-1, ends[0]), bound(1, ends[1])
 
 
-def _built_up(methods: Methods, run: Runs, extras: list[dict[str, Any]]) -> list[Estimates]:
-    built = methods.build_up(run)
-    for arm, extra in enumerate(extras, 1):
-        extra["models"] = tuple(ModelComparison(*astuple(step)) for step in built.steps)
-        if methods.spec.switchback.arm_variances:
-            extra["arm_unit_variance"] = float(built.unit_variances[arm])
-        if built.effect_spreads is not None:
-            extra["effect_spread"] = float(built.effect_spreads[arm - 1])
-    return built.estimates
-
-
-def _add_default_extras(
-    methods: Methods, run: Runs, fits: list[Estimates], extras: list[dict[str, Any]]
-) -> None:
-    seed, alpha = methods.spec.seed, methods.spec.analysis.alpha
-    for fit, plain, extra in zip(fits, methods.unadjusted(run), extras, strict=True):
-        extra["traffic_saved"] = _finite(1 - (fit.std_error[0] / plain.std_error[0]) ** 2)
-    if methods.default.sees_carryover:
-        totals = methods.default.totals(run, seed)
-        control, reach, shares = _baseline(methods, run, DEFAULT, totals)
-        for total, share, extra in zip(totals, shares, extras, strict=True):
-            extra["with_carryover"] = _figures(total, control, reach, share, alpha)
-
-
-def _baseline(
-    methods: Methods, run: Runs, method: str, fits: list[Estimates]
-) -> tuple[float, float, Floats]:
-    """The value had every unit been in the control, and each arm's share of the weight.
-
-    Between the two is how far that value may lie from the one of the weeks to come.
-    """
-    panel = methods.measure.panel
-    weights = panel.size[panel.filled]
-    icc = {"row": 0.0, "unit": 1.0}.get(WEIGHTING[method])
-    icc = float(np.nan_to_num(fits[0].details["icc"][0])) if icc is None else icc
-    weights = weights / (1 + icc * (weights - 1))
-    shares = weights @ run.indicators(panel.filled)[0] / weights.sum()
+def inferences(
+    fits: Sequence[Estimates], outcome: PanelOutcome, run: Runs, weighting: Weighting
+) -> list[SwitchbackInference | None]:
+    """Each arm's inference from the fits of one run, or None where the fit failed."""
+    panel, icc = outcome.panel, weighting.icc
+    if icc is None:
+        icc = float(np.nan_to_num(fits[0].details["icc"][0]))
+    size, means = panel.size[panel.filled], run.means(panel)[0]
+    weights, in_arm = size / (1 + icc * (size - 1)), run.indicators(panel.filled)[0]
+    shares, effects = weights @ in_arm / weights.sum(), np.nan_to_num([f.value[0] for f in fits])
     # Per row the totals are centred, units without a denominator among them.
-    mean = weights @ run.means(panel)[0] / weights.sum() if icc else 0.0
-    effects = np.nan_to_num([fit.value[0] for fit in fits])
-    untreated = run.means(panel)[0] - run.indicators(panel.filled)[0] @ effects
+    mean = weights @ means / weights.sum() if icc else 0.0
+    control = float(outcome.level + mean - shares @ effects)
     day, window = panel.layout.day[panel.filled], panel.layout.window[panel.filled]
     period = numbered(day if len(np.unique(day)) >= _FEWEST_DAYS else window)
-    reach = _reach_of_mean(untreated, weights, period, methods.spec.analysis.alpha)
-    return float(methods.measure.level + mean - shares @ effects), reach, shares
-
-
-def _reach_of_mean(values: Floats, weights: Floats, period: Indices, alpha: float) -> float:
-    """Half of a weighted mean's interval, where only whole periods are independent."""
-    totals = np.bincount(period, weights * (values - np.average(values, weights=weights)))
-    df = max(len(totals) - 1, 1)
-    error = math.sqrt(totals @ totals * len(totals) / df) / weights.sum()
-    return float(-stdtrit(df, alpha / 2) * error)
-
-
-def _figures(
-    fit: Estimates, control: float, reach: float, share: float, alpha: float
-) -> Total | None:
-    estimate, error, p_value = fit.value[0], fit.std_error[0], fit.p_value()[0]
-    if not np.isfinite([estimate, error, p_value]).all():
-        return None
-    low, high = (_finite(end[0]) for end in fit.interval(alpha))
-    if low is None or high is None:
-        low = high = None
-
-    def lift(effect: float | None) -> float | None:
-        if effect is None or abs(control) <= 1e-9 * abs(estimate):
-            return None
-        # What was observed is fixed, so a larger effect means a lower control value.
-        baseline = control + (estimate - effect) * share
-        return float(effect / abs(baseline)) if baseline * control > 0 else None
-
-    def lift_bound(side: int, end: float | None) -> float | None:
-        """Fieller's, so that the lift and the effect exclude zero together."""
-        middle, bound = lift(estimate), lift(end)
-        if middle is None or bound is None or reach >= abs(control):
-            return None
-        doubt = (reach / control) ** 2
-        root = math.sqrt((bound - middle) ** 2 * (1 - doubt) + middle**2 * doubt)
-        return (middle + side * root) / (1 - doubt)
-
-    return Total(
-        estimate=float(estimate),
-        std_error=float(error),
-        ci_low=low,
-        ci_high=high,
-        p_value=float(p_value),
-        lift=lift(estimate),
-        lift_low=lift_bound(-1, low),
-        lift_high=lift_bound(1, high),
+    error, df = _clustered_error(means - in_arm @ effects, weights, period)
+    found = (
+        SwitchbackInference(fit, control, error, df, float(share))
+        for fit, share in zip(fits, shares, strict=True)
     )
+    return [
+        one if np.isfinite([one.estimate, one.std_error, one.p_value]).all() else None
+        for one in found
+    ]
 
 
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
+def _clustered_error(values: Floats, weights: Floats, cluster: Indices) -> tuple[float, int]:
+    """A weighted mean's standard error and df, where only whole clusters are independent."""
+    totals = np.bincount(cluster, weights * (values - np.average(values, weights=weights)))
+    df = max(len(totals) - 1, 1)
+    return float(math.sqrt(totals @ totals * len(totals) / df) / weights.sum()), df

@@ -1,64 +1,49 @@
 """The switchback's estimators, which `analyze`, `simulate` and `plan` all run."""
 # ruff: noqa: E402, ANN001
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from armwise.designs.switchback.data import OutcomeModel, SwitchbackData
+from armwise.designs.switchback.effects import (
+    BY_PRECISION,
+    BY_ROW,
+    BY_UNIT,
+    SwitchbackEstimate,
+    Weighting,
+    inferences,
+    with_plain_values,
+)
+from armwise.designs.switchback.result import ModelComparison
 from armwise.designs.switchback.stats import regression
 from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.estimates import Estimates
-from armwise.designs.switchback.stats.mixed_models import BuildUp, build_up, mlm
+from armwise.designs.switchback.stats.mixed_models import NestedModels, fit_nested_models, mlm
 from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
-from armwise.designs.switchback.stats.randomizer import Randomizer
+from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
 from armwise.errors import ArmwiseError
 from armwise.metrics import Metric
+from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import ROUNDING, Mask
+from armwise.text import counted
 from armwise.workflows.effects import row_estimand
 
 _FEWEST_REGIONS = 3
-
-
-@dataclass(frozen=True)
-class Weighting:
-    """How a method weighs a unit of n rows: by n / (1 + icc (n - 1))."""
-
-    icc: float | None  # None if the method estimates it
-    estimand: str | None = None  # None if it is the metric's own, over all rows
-
-
-BY_ROW = Weighting(0.0)
-BY_UNIT = Weighting(
-    1.0, "per unit: the change in the average unit's value, quiet and busy units alike"
-)
-BY_PRECISION = Weighting(
-    None, "per unit, roughly: busy units count for more, but not in proportion to their rows"
+_TOO_FEW = f"There is no estimate: an arm has under {FEWEST_UNITS} units with a value."
+_NOT_RANDOM = "This is the plain difference. Without a random schedule it has no error or p-value."
+_NO_FIT = (
+    "There is no estimate: the arms cannot be told apart from the method's other terms, or those "
+    "leave no noise to measure."
 )
 
-
-@dataclass(frozen=True)
-class OutcomeModel:
-    """One metric's outcomes, with the models that are tuned on them once for every schedule."""
-
-    outcome: PanelOutcome
-    known: Mask  # the units whose arm is known
-    randomizer: Randomizer
-
-    @cached_property
-    def adjusted(self) -> DesignBasedModel:
-        return DesignBasedModel(self.outcome, self.known, self.randomizer)
-
-    @cached_property
-    def unadjusted(self) -> DesignBasedModel:
-        return DesignBasedModel(self.outcome, self.known, self.randomizer, without=None)
-
-    @cached_property
-    def fixed_effects(self) -> regression.UnitAdjusted:
-        return regression.UnitAdjusted(self.outcome.panel)
+# Each arm's estimates in one run, with any further fields of its `SwitchbackEstimate`.
+DetailedFits = list[tuple[Estimates, dict[str, Any]]]
 
 
 class SwitchbackEstimator(ABC):
@@ -72,9 +57,33 @@ class SwitchbackEstimator(ABC):
 
     def estimand(self, metric: Metric) -> str:
         """What the method estimates, in words."""
-        if metric.is_total:
-            return "per unit: the change in the total of a region in a window"
-        return self.weighting.estimand or row_estimand(metric)
+        return self.weighting.estimand(metric)
+
+    def fit(self, data: SwitchbackData, metric: str) -> list[SwitchbackEstimate]:
+        """Estimate each arm's effect on a metric in the real run."""
+        plain = [SwitchbackEstimate(arm=arm, weighting=self.weighting) for arm in data.shares][1:]
+        try:
+            model = data.model(metric)
+        except NotEstimableError as error:
+            return [estimate.declined(error) for estimate in plain]
+        plain = with_plain_values(plain, model.outcome, data.arms)
+        if not data.has_enough_units(model):
+            return [estimate.with_notes(_TOO_FEW) for estimate in plain]
+        if data.period:
+            return list(map(_plain_difference, plain))
+        run = data.run(model)
+        fits, extras = zip(*self._fit_in_detail(model, run, data.seed), strict=True)
+        found = inferences(fits, model.outcome, run, self.weighting)
+        done = []
+        for estimate, fit, extra, inference in zip(plain, fits, extras, found, strict=True):
+            if inference is None:
+                done.append(estimate.with_notes(_NO_FIT))
+                continue
+            details = {key: _finite(values[0]) for key, values in fit.details.items()}
+            extra["details"] = details | extra.get("details", {})
+            done.append(replace(estimate, inference=inference, **extra))
+            done[-1] = done[-1].with_notes(self._left_out_note(model.outcome))
+        return done
 
     def fit_runs(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
         """Estimates in a batch of runs, with an entry for each arm but the control."""
@@ -86,6 +95,24 @@ class SwitchbackEstimator(ABC):
             for fit in self._fit(model, runs, seed)
         ]
 
+    def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
+        return [(fit, {}) for fit in self.fit_runs(model, run, seed)]
+
+    def _left_out_note(self, outcome: PanelOutcome) -> str | None:
+        lacking = len(outcome.with_every_total.filled) - len(outcome.panel.filled)
+        if self.weighting is BY_ROW or not lacking:
+            return None
+        return f"Left out: {counted(lacking, 'unit')} with a numerator but no denominator."
+
+
+def _plain_difference(estimate: SwitchbackEstimate) -> SwitchbackEstimate:
+    treated, control = (value or 0.0 for value in estimate.values)
+    return replace(estimate, details={"estimate": treated - control}).with_notes(_NOT_RANDOM)
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
 
 class Adjusted(SwitchbackEstimator):
     """The default: a multilevel prediction is subtracted, and inference is design-based."""
@@ -94,6 +121,18 @@ class Adjusted(SwitchbackEstimator):
 
     def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
         return model.adjusted.effects(runs, seed)
+
+    def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
+        """With the variance removed from the plain difference, and the effect with carryover."""
+        fits, panel = super()._fit_in_detail(model, run, seed), model.outcome.with_every_total
+        bare = panel.with_covariates(np.zeros(panel.covariates.shape[1], dtype=bool))
+        for (fit, extra), plain in zip(fits, regression.wls(bare, run), strict=True):
+            extra["variance_removed"] = _finite(1 - (fit.std_error[0] / plain.std_error[0]) ** 2)
+        if model.adjusted.sees_carryover:
+            totals = inferences(model.adjusted.totals(run, seed), model.outcome, run, BY_ROW)
+            for (_, extra), total in zip(fits, totals, strict=True):
+                extra["with_carryover"] = total
+        return fits
 
 
 class AdjustedWithCarryover(SwitchbackEstimator):
@@ -124,14 +163,29 @@ class Multilevel(SwitchbackEstimator):
             for arm in zip(*fits, strict=True)
         ]
 
-    def _nested(self, model: OutcomeModel, run: Runs) -> BuildUp:
+    def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
+        """With the likelihood-ratio tests of the nested models, and their variance components."""
+        if not (self.arm_variances or self.region_effects):
+            return super()._fit_in_detail(model, run, seed)
+        nested, fits = self._nested(model, run), []
+        models = tuple(ModelComparison(*astuple(test)) for test in nested.tests)
+        for arm, fit in enumerate(nested.estimates, 1):
+            details: dict[str, Any] = {"models": models}
+            if self.arm_variances:
+                details["arm_unit_variance"] = float(nested.unit_variances[arm])
+            if nested.effect_spreads is not None:
+                details["effect_spread"] = float(nested.effect_spreads[arm - 1])
+            fits.append((fit, {"details": details}))
+        return fits
+
+    def _nested(self, model: OutcomeModel, run: Runs) -> NestedModels:
         panel = model.outcome.panel
         if self.region_effects and len(set(panel.layout.region[panel.filled])) < _FEWEST_REGIONS:
             raise ArmwiseError(
                 f"switchback.region_effects needs {_FEWEST_REGIONS} or more regions that switch "
                 "apart. Remove it."
             )
-        return build_up(panel, run, self.arm_variances, self.region_effects)
+        return fit_nested_models(panel, run, self.arm_variances, self.region_effects)
 
 
 class ClusterRobust(SwitchbackEstimator):
@@ -230,7 +284,6 @@ def switchback_estimators(
 # TRANSITIONAL
 from armwise.designs.switchback.stats.panel import per_row, per_unit
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.inference import NotEstimableError
 
 WEIGHTING: dict = {
     "adjusted": "row",
@@ -333,7 +386,7 @@ class Methods:
         bare = panel.with_covariates(np.zeros(panel.covariates.shape[1], dtype=bool))
         return regression.wls(bare, runs)
 
-    def build_up(self, run: Runs) -> BuildUp:
+    def build_up(self, run: Runs) -> NestedModels:
         settings, panel = self.spec.switchback, self.measure.panel
         if (
             settings.region_effects
@@ -343,7 +396,7 @@ class Methods:
                 f"switchback.region_effects needs {_FEWEST_REGIONS} or more regions that switch "
                 "apart. Remove it."
             )
-        return build_up(panel, run, settings.arm_variances, settings.region_effects)
+        return fit_nested_models(panel, run, settings.arm_variances, settings.region_effects)
 
     def _richest_mlm(self, runs: Runs) -> list[Estimates]:
         fits = [self.build_up(runs.single(run)).estimates for run in range(len(runs.arms))]

@@ -118,7 +118,7 @@ _DIFFERENCE_STEP = 1e-3
 
 
 @dataclass(frozen=True)
-class Shape:
+class RandomEffects:
     title: str
     unit_variances: int  # one, or one for each arm
     region_terms: int  # none, a level, or a level and each arm's effect
@@ -129,7 +129,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Step:
+class LikelihoodRatioTest:
     """One model, tested against the one before it."""
 
     title: str
@@ -139,9 +139,9 @@ class Step:
 
 
 @dataclass(frozen=True)
-class BuildUp:
+class NestedModels:
     estimates: list[Estimates]  # of the last model
-    steps: list[Step]
+    tests: list[LikelihoodRatioTest]
     unit_variances: Floats  # of each arm
     effect_spreads: Floats | None  # the standard deviation of each arm's effect across regions
 
@@ -149,7 +149,7 @@ class BuildUp:
 class _Criterion:
     """The REML criterion of one run. Its parameters are standard deviations over the rows'."""
 
-    def __init__(self, model: Regression, shape: Shape) -> None:
+    def __init__(self, model: Regression, shape: RandomEffects) -> None:
         self.model, self.shape = model, shape
         filled = model.panel.filled
         self._arm = model.runs.arms[0, filled] if shape.unit_variances > 1 else 0
@@ -210,10 +210,12 @@ class _Criterion:
         return np.asarray(1 / (1 / self.df + (along**2 / strength[firm, None]).sum(axis=0)))
 
 
-def build_up(panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool) -> BuildUp:
+def fit_nested_models(
+    panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool
+) -> NestedModels:
     """Fit one run's random-intercept model, then each model that was asked for on top of it."""
     model, arms = Regression(panel, runs), runs.arm_count
-    shapes = [Shape("a level per unit", 1, 0)]
+    shapes = [RandomEffects("a level per unit", 1, 0)]
     if arm_variances:
         shapes.append(replace(shapes[-1], title="a unit variance per arm", unit_variances=arms))
     if region_effects:
@@ -221,7 +223,7 @@ def build_up(panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool
         shapes.append(replace(shapes[-1], title="a level per region", region_terms=1))
         shapes.append(replace(shapes[-1], title="an effect per region", region_terms=arms))
     scale = max(float(np.exp(best_log_ratio(model)[0] / 2)), 0.3 / np.sqrt(model.size.mean()))
-    steps, values = [Step(shapes[0].title, None, None, None)], []
+    tests, values = [LikelihoodRatioTest(shapes[0].title, None, None, None)], []
     for index, shape in enumerate(shapes):
         criterion = _Criterion(model, shape)
         best = _minimum(criterion, scale)
@@ -229,7 +231,9 @@ def build_up(panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool
         if index:
             statistic = float(max(values[-2] - values[-1], 0))
             df = shape.parameters - shapes[index - 1].parameters
-            steps.append(Step(shape.title, statistic, df, float(chdtrc(df, statistic))))
+            tests.append(
+                LikelihoodRatioTest(shape.title, statistic, df, float(chdtrc(df, statistic)))
+            )
 
     _, effects, variances, row_variance = criterion.evaluate(best)
     ratios = np.broadcast_to(best[: shape.unit_variances] ** 2, arms)
@@ -242,7 +246,9 @@ def build_up(panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool
         icc=ratios[:1] / (1 + ratios[:1]),
     )
     spreads = np.linalg.norm(criterion.region_factor(best), axis=1)[1:] * np.sqrt(row_variance)
-    return BuildUp(estimates, steps, ratios * row_variance, spreads if region_effects else None)
+    return NestedModels(
+        estimates, tests, ratios * row_variance, spreads if region_effects else None
+    )
 
 
 def _minimum(criterion: _Criterion, scale: float) -> Floats:
