@@ -88,7 +88,8 @@ def _ranges_allow(
     if top is None or not np.isfinite([bottom.low, bottom.high, *widths]).all():
         return True
     tops = [top.low, top.high, 0.0 if top.blanks else top.low]
-    expected = np.outer(cells.offset + _ratios(cells), [bottom.low, bottom.high])
+    ratios = [ratio + cells.offset_of(arm) for arm, ratio in enumerate(_ratios(cells))]
+    expected = np.outer(ratios, [bottom.low, bottom.high])
     furthest = np.abs(np.subtract.outer(tops, expected)).max(axis=(0, 2)) + sum(widths)
     allowed = HANDFUL * furthest**2 >= NOTABLE * _squares(cells, slopes)
     return bool(allowed[cells.by_arm.count > 0].any())

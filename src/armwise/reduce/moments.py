@@ -26,9 +26,13 @@ from armwise.sql.expressions import (
     when,
 )
 from armwise.sql.table import Projection, Table
-from armwise.stats.moments import BULK, Floats, Indices, Moments, Term, centre_groups, common_value
+from armwise.stats.moments import BULK, Floats, Indices, Mask, Moments, Term, centre_groups, common_value
 
 MOST_GROUPS = 200_000
+
+
+class TooManyGroupsError(ArmwiseError):
+    """A query would return more groups than memory should hold."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,26 @@ class Key:
 
 @dataclass(frozen=True)
 class Grouped:
+    """The moments of some groups, and each group's keys."""
+
     keys: list[Key]
     moments: Moments
+
+    def take(self, groups: Indices | Mask) -> "Grouped":
+        keys = [Key(key.levels, key.level[groups]) for key in self.keys]
+        return Grouped(keys, self.moments.take(groups))
+
+    def pooled(self) -> "Grouped":
+        """Merge the groups whose keys are equal."""
+        # np.unique sorts, so the groups come in one order whatever order the engine gave.
+        group = member = np.zeros(len(self.moments.count), dtype=np.intp)
+        for key in self.keys:
+            combined = group * len(key.levels) + key.level
+            _, member, group = np.unique(combined, return_index=True, return_inverse=True)
+        distinct = self.take(member)
+        if len(member) == len(group):
+            return distinct
+        return replace(distinct, moments=self.moments.pool(group))
 
 
 def reduce_to_moments(
@@ -93,7 +115,7 @@ def reduce_to_moments(
     if len(count) > most:
         if len(requests) > 1:
             return [reduce_to_moments(table, [request], most)[0] for request in requests]
-        raise ArmwiseError(
+        raise TooManyGroupsError(
             f"The strata and categorical covariates form more than {most:,} combinations. "
             "Use fewer of them, or group their labels."
         )
@@ -104,7 +126,7 @@ def reduce_to_moments(
     sum_of = dict(zip(terms, sums.T, strict=True))
     constant = Key([True], np.zeros(len(count), dtype=np.intp))
     return [
-        _pooled(
+        Grouped(
             [keys.get(key, constant) for key in request.keys],
             Moments.from_sums(
                 count,
@@ -112,7 +134,7 @@ def reduce_to_moments(
                 {own: sum_of[term] for own, term in each.items()},
                 request.third,
             ),
-        )
+        ).pooled()
         for request, each in zip(requests, products, strict=True)
     ]
 
@@ -201,16 +223,6 @@ def _as_key(values: NDArray[Any]) -> Key:
     return Key(levels, np.array([position[value] for value in listed], dtype=np.intp))
 
 
-def _pooled(keys: list[Key], moments: Moments) -> Grouped:
-    # np.unique sorts, so the groups come in one order whatever order the engine gave.
-    group = member = np.zeros(len(moments.count), dtype=np.intp)
-    for key in keys:
-        combined = group * len(key.levels) + key.level
-        _, member, group = np.unique(combined, return_index=True, return_inverse=True)
-    moments = moments.take(member) if len(member) == len(group) else moments.pool(group)
-    return Grouped([Key(key.levels, key.level[member]) for key in keys], moments)
-
-
 MOST_NUMERIC = 50
 _SAMPLE_ROWS = 2_000
 
@@ -229,7 +241,7 @@ class MetricVariables:
 
 
 def plans_for(units: Units, covariates: Mapping[str, Sequence[str]]) -> dict[str, MetricVariables]:
-    """A plan for each metric in `covariates`, which lists what it is adjusted for."""
+    """The variables of each metric in `covariates`, which lists what it is adjusted for."""
     available = units.covariates
     used = dict.fromkeys(name for names in covariates.values() for name in names)
     parts = [part for name in used for part in available.numeric.get(name, ())]

@@ -80,8 +80,8 @@ class PairOfArms:
     def fit(self, covariates: set[str]) -> Pair:
         kept = columns_of(self.designs[0], self.columns, covariates)
         treated, base = (
-            ArmFit(design, kept, self._mean_under(design), self.cells.offset)
-            for design in self.designs
+            ArmFit(design, kept, self._mean_under(design), self.cells.offset_of(arm))
+            for design, arm in zip(self.designs, self.arms, strict=True)
         )
         return treated, base
 
@@ -144,7 +144,7 @@ def _difference(pair: PairOfArms, fits: Pair, skewness: float, with_cubes: Cells
     return Difference(
         treated,
         control,
-        estimate=fits[0].ratio - fits[1].ratio,
+        estimate=fits[0].minus(fits[1]),
         df=corrections.degrees_of_freedom(fits),
         skewness=corrections.skewness_of_difference(fits, skewness) * share**1.5,
         pooled_error=corrections.pooled_error(fits),

@@ -36,6 +36,10 @@ class ArmFit:
     def value(self) -> float:
         return restored(self.ratio, self.offset)
 
+    def minus(self, other: "ArmFit") -> float:
+        """The difference of the values, with the digits that a shared offset would cost."""
+        return self.ratio - other.ratio + (self.offset - other.offset)
+
     @property
     def slopes(self) -> Floats:
         """How the value changes with each numeric covariate."""

@@ -33,7 +33,7 @@ class Cells:
     """Every metric is a ratio of totals over units; a plain mean has the denominator 1.
 
     The units of a cell share their arm and their levels. The stored numerator is the true one
-    minus `offset` times the denominator, so that a large common value costs no precision.
+    minus its arm's offset times the denominator, so that a large value costs no precision.
     """
 
     moments: Moments
@@ -41,6 +41,28 @@ class Cells:
     numeric: tuple[str, ...] = ()
     categories: tuple[Category, ...] = ()
     offset: float = 0.0
+    shifts: tuple[float, ...] = ()  # what each arm adds to the offset, if some lie far apart
+
+    def shift_of(self, arm: int) -> float:
+        return self.shifts[arm] if self.shifts else 0.0
+
+    def offset_of(self, arm: int) -> float:
+        return self.offset + self.shift_of(arm)
+
+    def needed_shifts(self, arms: int) -> tuple[float, ...]:
+        """The ratio of each arm whose residuals are lost beside it, and zero for the others.
+
+        Such an arm's numerators follow its denominators too closely for their moments to hold
+        the difference.
+        """
+        own = replace(self.moments, third=None).pool(self.arm, arms)
+        top, bottom = own.mean[:, :FIRST_COVARIATE].T
+        ratio = top / np.where(bottom, bottom, np.inf)
+        explained = ratio**2 * own.squares[:, DENOMINATOR]
+        left = own.cross[:, NUMERATOR, NUMERATOR] + explained
+        left -= 2 * ratio * own.cross[:, NUMERATOR, DENOMINATOR]
+        lost = (explained > 0) & (FAR**2 * left < explained)
+        return tuple(np.where(lost, ratio, 0.0).tolist())
 
     @cached_property
     def overall(self) -> Moments:
@@ -77,7 +99,7 @@ class Cells:
     def without_covariates(self) -> "Cells":
         moments, own = self.moments, slice(FIRST_COVARIATE)
         plain = Moments(moments.count, moments.mean[:, own], moments.cross[:, own, own], None)
-        return Cells(plain, self.arm, offset=self.offset)
+        return replace(self, moments=plain, numeric=(), categories=())
 
     def level_counts(self, level: Indices) -> Floats:
         """(arms, levels): the units of each arm at each level."""
@@ -113,13 +135,13 @@ class Cells:
         return replace(self, moments=moments, categories=(*self.categories, indicator))
 
 
-def ordinary_range(cells: Cells) -> tuple[Floats, Floats]:
-    """(arms, variables) each: the bounds outside which a unit needs a cell of its own.
+def ordinary_range(cells: Cells, count: int) -> tuple[Floats, Floats]:
+    """The bounds outside which a unit needs a cell of its own; (`count` arms, variables) each.
 
     Small-sample corrections depend on each unit's leverage, which a shared cell averages away.
     That matters only for a unit that is a sizeable part of its arm, and an arm has few such.
     """
-    arms = cells.by_arm
+    arms = replace(cells.moments, third=None).pool(cells.arm, count)
     reach = np.sqrt(_HEAVY_SHARE * arms.squares)
     low, high = arms.mean - reach, arms.mean + reach
     high[:, DENOMINATOR] = _HEAVY_SHARE * arms.count * np.abs(arms.mean[:, DENOMINATOR])

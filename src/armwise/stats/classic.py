@@ -65,7 +65,8 @@ def linearized(cells: Cells, arm: int, control: int) -> ArmComparison:
     """Welch's test of numerator - (control's ratio) * denominator, on the ratio's scale."""
     treated, base = _plain_arms(cells, arm, control)
     scale = treated.means[DENOMINATOR]
-    variances = treated.variance(base.ratio, scale), base.variance(base.ratio, scale)
+    ratio = base.ratio + (base.offset - treated.offset)
+    variances = treated.variance(ratio, scale), base.variance(base.ratio, scale)
     return ArmComparison(_difference(treated, base, variances))
 
 
@@ -85,7 +86,7 @@ def cuped(cells: Cells, arm: int, control: int) -> ArmComparison:
         means = everyone.centre[:2] + parts @ design.mean_under(everyone.centre)
         if means[DENOMINATOR] * design.centre[DENOMINATOR] <= 0:
             raise NotEstimableError("There is no estimate: adjustment removes the denominator.")
-        return _Arm(design, parts, means, cells.offset)
+        return _Arm(design, parts, means, cells.offset_of(index))
 
     treated, base = adjusted_arm(arm), adjusted_arm(control)
     variances = treated.delta_variance(), base.delta_variance()
@@ -123,7 +124,7 @@ def _plain_arms(cells: Cells, arm: int, control: int) -> tuple[_Arm, _Arm]:
 
     def plain_arm(index: int) -> _Arm:
         design = DesignMatrix.of(cells, (), index)
-        return _Arm(design, np.eye(2, design.width), design.centre[:2], cells.offset)
+        return _Arm(design, np.eye(2, design.width), design.centre[:2], cells.offset_of(index))
 
     return plain_arm(arm), plain_arm(control)
 
@@ -137,6 +138,6 @@ def _difference(
     return Difference(
         treated=ArmValue(treated.value, variances[0], units[0]),
         control=ArmValue(base.value, variances[1], units[1]),
-        estimate=treated.ratio - base.ratio,
+        estimate=treated.ratio - base.ratio + (treated.offset - base.offset),
         df=satterthwaite(variances, (units[0] - 1, units[1] - 1)),
     )

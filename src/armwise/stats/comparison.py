@@ -31,7 +31,7 @@ def plain_value(cells: Cells, arm: int) -> float | None:
     typical = np.sqrt(cells.by_arm.squares[arm, DENOMINATOR] / cells.by_arm.count[arm])
     if abs(denominator) <= ROUNDING * typical:
         return None
-    return restored(float(numerator / denominator), cells.offset)
+    return restored(float(numerator / denominator), cells.offset_of(arm))
 
 
 def restored(ratio: float, offset: float) -> float:

@@ -70,7 +70,7 @@ def tail_errors(
     """For a tail that one arm lacks. `skewness` is the outcome's."""
     variances = np.array([fit.variance for fit in fits])
     below, above = of_two_arms(
-        fits[0].ratio - fits[1].ratio,
+        fits[0].minus(fits[1]),
         skewness,
         np.array([fit.design.units for fit in fits]),
         variances,

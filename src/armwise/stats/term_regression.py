@@ -68,8 +68,9 @@ class Regression:
         sizes = self.cells.by_arm.count * self.cells.by_arm.mean[:, DENOMINATOR]
         if not independent((self.terms.T @ (np.abs(sizes)[:, None] * self.terms))[None]).all():
             raise NotEstimableError("There is no estimate: too few arms have a value.")
-        size = abs(self.cells.offset) + np.abs(self.values).max()
-        if not self.squares.any() and np.ptp(self.values) <= 1e-13 * size:
+        values = self.values + self._shifts[self.cells.arm]
+        size = abs(self.cells.offset) + np.abs(values).max()
+        if not self.squares.any() and np.ptp(values) <= 1e-13 * size:
             raise ConstantError("There is no estimate: the metric is constant.")
         if self.leverage.max() > _FULL_LEVERAGE:
             raise NotEstimableError(
@@ -151,12 +152,19 @@ class Regression:
     @cached_property
     def solution(self) -> Floats:
         totals = self.design.totals_times(NUMERATOR, self.cells.arm).sum(axis=0)
+        if self.cells.shifts:
+            totals += self._shifts @ self.design.totals_times(DENOMINATOR, self.cells.arm)
         return np.asarray(self.inverse @ self.basis.T @ totals)
 
     @property
     def values(self) -> Floats:
-        """Of each cell's arm, without the offset."""
-        return np.asarray((self.terms @ self.solution[: self.terms.shape[1]])[self.cells.arm])
+        """Of each cell's arm, without its offset."""
+        values = self.terms @ self.solution[: self.terms.shape[1]]
+        return np.asarray((values - self._shifts)[self.cells.arm])
+
+    @cached_property
+    def _shifts(self) -> Floats:
+        return np.array([self.cells.shift_of(arm) for arm in range(len(self.terms))])
 
     @cached_property
     def leverage(self) -> Floats:
@@ -174,11 +182,8 @@ class Regression:
         level, _, spread = self._residuals
         squares: Floats = self.cells.moments.count * level**2 + spread
         largest = float(np.abs(self.values).max())
-        return (
-            0 * squares
-            if is_rounding(squares.sum(), self.design, largest, self.cells.offset)
-            else squares
-        )
+        offset = abs(self.cells.offset) + float(np.abs(self._shifts).max())
+        return 0 * squares if is_rounding(squares.sum(), self.design, largest, offset) else squares
 
     @property
     def skewness(self) -> float:

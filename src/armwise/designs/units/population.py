@@ -1,8 +1,9 @@
 """The units of an A/B or factorial experiment, or of its history, as an open table."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any
@@ -21,8 +22,10 @@ from armwise.errors import ArmwiseError
 from armwise.io.sources import Column, Source
 from armwise.reduce.arms import match_label, planned_shares
 from armwise.reduce.filters import open_chosen, up_to_as_of
-from armwise.reduce.rows import MOST_SEGMENT_LEVELS, Rows, read_rows, wanted_columns
-from armwise.reduce.summaries import Summary, summarize
+from armwise.reduce.moments import TooManyGroupsError
+from armwise.reduce.partition import KeyValues, Partition
+from armwise.reduce.rows import Rows, read_rows, wanted_columns
+from armwise.reduce.summaries import Summary, summarize, summarize_parts
 from armwise.reduce.units import Units, read_units
 from armwise.results.analysis import Arm, Check, Effect
 from armwise.spec.experiment import ExperimentSpec
@@ -33,6 +36,7 @@ from armwise.spec.times import in_zone
 from armwise.sql.expressions import (
     Expr,
     all_of,
+    count_rows,
     count_where,
     is_blank,
     is_known,
@@ -40,11 +44,12 @@ from armwise.sql.expressions import (
     text,
     when,
 )
-from armwise.sql.table import ColumnType
+from armwise.sql.table import ColumnType, Projection, Table
 from armwise.text import listed, natural_order
 from armwise.workflows.interim import InterimAnalysis
 
 EVERYONE = "all"  # the one arm of a history
+_MOST_COUNTS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -58,31 +63,142 @@ class Population:
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
 
+    # `replace` drops this, so a changed population never shows the figures of the original.
+    _part: "_Part | None" = field(default=None, init=False, repr=False, compare=False)
+
     @cached_property
     def summaries(self) -> Mapping[str, Summary]:
-        return summarize(self.units, list(self.shares), self.covariates)
+        """The cells of each metric in `units.outcomes`."""
+        pooled = self._part.summaries() if self._part else None
+        if pooled is None:
+            return summarize(self.units, list(self.shares), self.covariates)
+        return pooled
 
-    def by_phase(self) -> dict[datetime | None, "Population"]:
-        return in_phases(self.spec, self)
+    def by_phase(self) -> Mapping[datetime | None, "Population"]:
+        """Each phase that has units, by its start, with its own shares."""
+        if not self.spec.phases or not size_of(self):
+            return {None: self}
+        return self._part.phases if self._part else self._phases
 
     def by_segment(self, column: str) -> dict[str | None, "Population"]:
+        """Each level that has units, the blank last. The column is no covariate within them."""
         label = self.units.covariates.categories[column]
-        levels = self.units.table.tally(label, most=MOST_SEGMENT_LEVELS + 1)
         covariates = {k: [x for x in own if x != column] for k, own in self.covariates.items()}
-        whole = replace(self, covariates=covariates)
-        parts = {
-            level: subset(whole, is_blank(label) if level is None else label.eq(text(level)))
-            for level in sorted(levels, key=lambda x: (x is None, natural_order(x or "")))
+        keyed = _KeyedReduction(replace(self, covariates=covariates), self.units.table, label)
+        return {
+            level: keyed.part(is_blank(label) if level is None else label.eq(text(level)), [level])
+            for level in sorted(keyed.levels, key=lambda x: (x is None, natural_order(x or "")))
         }
-        return {level: part for level, part in parts.items() if size_of(part)}
 
     def cumulative(self, days: Sequence[date]) -> dict[date, "Population"]:
-        assert self.units.exposed
-        ends = (datetime.combine(day + timedelta(1), time(), self.spec.data.zone) for day in days)
+        """The units first exposed by the end of each day. The days are in order."""
+        assert self.units.exposed, "only units with calendar times have days"
+        if not days:
+            return {}
+        seconds, zone = self.units.exposed.seconds, self.spec.data.zone
+        ends = [datetime.combine(day + timedelta(1), time(), zone).timestamp() for day in days]
+        times, stage = Projection("exposed", keep_all=True), exp.case()
+        for index, end in enumerate(ends):
+            stage = stage.when(times.add(seconds) < number(end), exp.convert(index), copy=False)
+        keyed = _KeyedReduction(self, times.of(self.units.table), stage)
         return {
-            day: subset(self, self.units.exposed.seconds < number(end.timestamp()))
-            for day, end in zip(days, ends, strict=True)
+            day: keyed.part(seconds < number(end), range(index + 1))
+            for index, (day, end) in enumerate(zip(days, ends, strict=True))
         }
+
+    @cached_property
+    def _phases(self) -> Mapping[datetime | None, "Population"]:
+        return _KeyedReduction(self, self.units.table).part(exp.true(), [None]).by_phase()
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What a part of a population takes from the keyed queries of the whole."""
+
+    reduction: "_KeyedReduction"
+    index: int | None  # among the pooled parts; None where it is empty or spans phases
+    closed: Mapping[str, int]  # the units whose window has closed, by metric
+    phases: dict[datetime | None, Population] = field(default_factory=dict)
+
+    def summaries(self) -> Mapping[str, Summary] | None:
+        if self.index is None or self.reduction.summaries is None:
+            return None
+        return self.reduction.summaries[self.index]
+
+
+class _KeyedReduction:
+    """Counts and cells by phase and by one more key, from which all parts are pooled."""
+
+    def __init__(self, whole: Population, table: Table, key: Expr | None = None) -> None:
+        units, columns = whole.units, Projection("part", keep_all=True)
+        self._whole, self._has_key = whole, key is not None
+        self._phase = phase_number(whole.spec, whole) if whole.spec.phases else None
+        self._keys = tuple(columns.add(own) for own in (self._phase, key) if own is not None)
+        self._table = columns.of(table)
+        self._parts: list[list[KeyValues]] = []
+        measures = [count_rows(), *map(count_where, units.closed.values())]
+        found = self._table.fetch(measures, [units.arm, *self._keys], _MOST_COUNTS)
+        # For each combination of the keys: by arm, the units and those with each window closed.
+        self._counts: dict[KeyValues, dict[str | None, list[int]]] = {}
+        for arm, *row in zip(*(array.tolist() for array in found), strict=True):
+            values, counts = tuple(row[: len(self._keys)]), row[len(self._keys) :]
+            self._counts.setdefault(values, {})[arm] = counts
+
+    @property
+    def levels(self) -> set[Any]:
+        """The key's values among the units that have an arm."""
+        return {values[-1] for values, by_arm in self._counts.items() if set(by_arm) - {None}}
+
+    @cached_property
+    def summaries(self) -> list[dict[str, Summary]] | None:
+        """Of every part; None if the cells are so many that each part needs its own query."""
+        whole, partition = self._whole, Partition(self._keys, self._parts)
+        units = replace(whole.units, table=self._table)
+        try:
+            return summarize_parts(units, list(whole.shares), whole.covariates, partition)
+        except TooManyGroupsError:
+            return None
+
+    def part(self, condition: Expr, levels: Collection[Any]) -> Population:
+        """The units that meet the condition, which are those with these levels of the key."""
+        whole = self._whole
+        own = [values for values in self._counts if not self._has_key or values[-1] in levels]
+        part, link = self._restricted(condition, own, whole.shares, self._phase is None)
+        for index, start in enumerate(phase_starts(whole.spec)):
+            within = [values for values in own if values[0] == index]
+            if self._phase is not None and any(set(self._counts[x]) - {None} for x in within):
+                shares = phase_shares(whole.spec, whole.shares, index)
+                both = all_of([condition, self._phase.eq(index)])
+                phase, inner = self._restricted(both, within, shares, True)
+                link.phases[start] = inner.phases[start] = phase
+        return part
+
+    def _restricted(
+        self, condition: Expr, own: list[KeyValues], shares: Mapping[str, float], is_pooled: bool
+    ) -> tuple[Population, _Part]:
+        units, per_arm, crossing = self._whole.units, Counter[str](), 0
+        closed = dict.fromkeys(units.closed, 0)
+        for arm, (count, *ended) in (row for x in own for row in self._counts[x].items()):
+            if arm is None:
+                crossing += count
+                continue
+            per_arm[arm] += count
+            for name, more in zip(units.closed, ended, strict=True):
+                closed[name] += int(more)
+        row_values = {
+            name: replace(rows, table=rows.table.where(condition)) if rows.id is None else rows
+            for name, rows in units.row_values.items()
+        }
+        table = units.table.where(condition)
+        units = replace(
+            units, table=table, per_arm=dict(per_arm), crossing=crossing, row_values=row_values
+        )
+        link = _Part(self, len(self._parts) if is_pooled and own else None, closed)
+        if link.index is not None:
+            self._parts.append(own)
+        part = replace(self._whole, units=units, shares=shares)
+        object.__setattr__(part, "_part", link)
+        return part, link
 
 
 @contextmanager
@@ -196,7 +312,9 @@ def size_of(population: Population) -> int:
 
 def measured_size(population: Population, metrics: Iterable[str]) -> int:
     """The fewest units whose window has closed, in any of these metrics."""
-    units = population.units
+    units, part = population.units, population._part
+    if part:
+        return min([size_of(population), *(part.closed[x] for x in metrics if x in part.closed)])
     closed = [units.closed[name] for name in metrics if name in units.closed]
     counts = [count_where(all_of([is_known(units.arm), condition])) for condition in closed]
     return int(min([size_of(population), *units.table.summarize(counts)]))
@@ -244,11 +362,4 @@ def phase_shares(
 
 
 def in_phases(spec: ExperimentSpec, population: Population) -> dict[datetime | None, Population]:
-    """Each phase that has units, by its start."""
-    if not spec.phases or not size_of(population):
-        return {None: population}
-    phase, parts = phase_number(spec, population), {}
-    for index, start in enumerate(phase_starts(spec)):
-        if size_of(part := subset(population, phase.eq(index))):
-            parts[start] = replace(part, shares=phase_shares(spec, population.shares, index))
-    return parts
+    return dict(population.by_phase())
