@@ -26,7 +26,16 @@ from armwise.sql.expressions import (
     when,
 )
 from armwise.sql.table import Projection, Table
-from armwise.stats.moments import BULK, Floats, Indices, Mask, Moments, Term, centre_groups, common_value
+from armwise.stats.moments import (
+    BULK,
+    Floats,
+    Indices,
+    Mask,
+    Moments,
+    Term,
+    centre_groups,
+    common_value,
+)
 
 MOST_GROUPS = 200_000
 

@@ -68,6 +68,8 @@ class Partition:
 
     def _equals(self, values: KeyValues) -> Expr:
         return all_of(
-            is_blank(key) if value is None else key.eq(text(value) if isinstance(value, str) else value)
+            is_blank(key)
+            if value is None
+            else key.eq(text(value) if isinstance(value, str) else value)
             for key, value in zip(self.keys, values, strict=True)
         )

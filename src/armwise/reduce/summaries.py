@@ -224,7 +224,9 @@ class _Reduction:
         def predicted(at: int) -> Expr:
             if not len(cells[at].arm):
                 return number(0)
-            slopes = zip(prediction_slopes(cells[at]), plan.variables[FIRST_COVARIATE:], strict=True)
+            slopes = zip(
+                prediction_slopes(cells[at]), plan.variables[FIRST_COVARIATE:], strict=True
+            )
             return reduce(add, (number(b) * x.centred for b, x in slopes if x.centred is not None))
 
         prediction = or_zero(self.partition.by_outermost(predicted))
