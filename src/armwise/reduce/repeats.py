@@ -58,7 +58,7 @@ class DistinctRows:
         return int(self.table.summarize([or_zero(call("SUM", _SIZE - 1))])[0])
 
     def detail(self) -> Detail:
-        """Judged without the keys."""
+        """How well the columns other than the keys tell rows apart."""
         if not self.content:
             return Detail.NONE
         rows, *values = self.table.summarize([count_rows(), *map(count_distinct, self.unused)])

@@ -44,7 +44,7 @@ Keyed = Callable[[Source], tuple[Table, list[Expr]]]
 
 @dataclass(frozen=True)
 class WindowCopies:
-    """A switchback's repeated rows, before their arms are known."""
+    """Repeated rows in each window of time, before the windows' arms are known."""
 
     counts: Floats  # of each unit: rows, different rows and repeated rows
     detail: Detail
@@ -86,6 +86,7 @@ def among_rows(
 def among_events(
     spec: ExperimentSpec, events: EventRows, match: Match, units: Units
 ) -> Check | None:
+    """The check of an event table, whose rows take their unit's arm."""
     if len(units.per_arm) < 2:
         return None
     unit = str(spec.events[events.name].unit or spec.data.unit)
@@ -106,7 +107,7 @@ def among_windows(
     region_of: Mapping[str | None, int],
     windows: tuple[Indices, Floats, Floats],
 ) -> tuple[WindowCopies, ...]:
-    """For each filter that has repeated rows. `windows` are units' regions, starts and ends."""
+    """Count repeats under each filter that has any. `windows` are regions, starts and ends."""
     data, seconds = spec.data, instants.seconds
     assert rows.time is not None
     time, minute = rows.time, call("FLOOR", seconds / number(60)) * number(60)
@@ -143,6 +144,7 @@ def _per_window(
 
 
 def check_of(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
+    """Test whether the arms of the table called `title` differ in their repeats."""
     found = copies and surplus(copies)
     if not found:
         return Check(NAME, "pass", _ALIKE)
@@ -161,7 +163,7 @@ def check_of(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
 
 
 def combine(checks: Sequence[Check | None]) -> list[Check | None]:
-    """The checks, with those of several tables' duplicates as one, corrected for their number."""
+    """Merge several tables' `duplicates` checks into one, corrected for their number."""
     own = [check for check in checks if check and check.name == NAME]
     if len(own) < 2:
         return list(checks)
@@ -212,7 +214,7 @@ def _check(
 def _widening(
     source: Source, chosen: Expr, keyed: Keyed, skipped: Collection[str]
 ) -> Iterator[DistinctRows | None]:
-    """By the columns in use, and then by all, which costs more. None if hardly any row repeats."""
+    """Distinct rows by the columns in use, then by all. None if hardly any row repeats."""
 
     def distinct(own: Source) -> DistinctRows | None:
         table, keys = keyed(own)

@@ -112,8 +112,8 @@ def _problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
         yield status, f"{some(data.mismatches)} {words} {advice}"
     if summaries.unscheduled:
         where = (
-            f" The test has no region {listed(summaries.foreign, 'or')}."
-            if summaries.foreign
+            f" The test has no region {listed(summaries.unknown_regions, 'or')}."
+            if summaries.unknown_regions
             else ""
         )
         yield (

@@ -1,46 +1,42 @@
-"""Reading a table into a switchback's units."""
+"""Reducing a table's rows to the moments of each region in each window."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 import numpy as np
 
 from armwise.designs.switchback.grid import Grid
-from armwise.designs.switchback.intervals import (
-    AMBIGUOUS,
-    BURNT,
-    FATE,
-    INTERVAL,
-    MEASURED,
-    OUTSIDE,
-    REGION,
-    Intervals,
-    MetricGroups,
-    _fate,
-    reduce_by_interval,
-)
+from armwise.designs.switchback.placement import AMBIGUOUS, BURNT, MEASURED, OUTSIDE, Placement
 from armwise.designs.switchback.stats.panel import PanelOutcome, per_row, per_unit
 from armwise.designs.switchback.timed_rows import TimedRows
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY
 from armwise.reduce.activity import Activity
+from armwise.reduce.caps import capped
+from armwise.reduce.covariates import Covariates, level_indicators
 from armwise.reduce.daily import midnight
-from armwise.reduce.moments import Grouped
+from armwise.reduce.moments import Grouped, MetricVariables, Request, plans_for, reduce_to_moments
+from armwise.reduce.predictions import Folding, Task, every_column, with_predictions
+from armwise.reduce.rows import Numbers, Rows
+from armwise.reduce.units import Units, read_units
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.times import in_zone
-from armwise.sql.expressions import all_of, text
+from armwise.sql.expressions import Expr, call, is_blank, number, text, when
 from armwise.stats.cells import NUMERATOR
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices, Mask, Moments
-from armwise.text import counted, folded, quoted
+from armwise.text import counted, quoted
 from armwise.workflows.duplicates import WindowCopies, among_windows
 
 _MOST_UNKNOWN = 0.1
+_MOST_GROUPS = 8_000_000
 
 
 @dataclass(frozen=True)
 class MetricMoments:
+    """One metric's moments in every unit."""
+
     moments: Moments  # of each unit: numerator, denominator, covariates
     offset: float
     covariates: tuple[str, ...]  # the name behind each covariate variable
@@ -55,13 +51,15 @@ class MetricMoments:
         return bool(expected > 0 and np.isclose(overall.squares[0, NUMERATOR], expected, 1e-9, 0))
 
     def only(self, units: Mask) -> "MetricMoments":
-        """With no rows in the other units."""
+        """The moments with the other units emptied."""
         moments = self.moments.take(units).pool(np.flatnonzero(units), len(units))
         return replace(self, moments=moments)
 
 
 @dataclass(frozen=True)
 class UnitSummaries:
+    """All that is kept of the rows. A unit is a region in a window."""
+
     grid: Grid
     active: Mask  # the units within the span of the data
     rows: Floats  # measured in each unit
@@ -69,7 +67,7 @@ class UnitSummaries:
     labels: list[str | None]
     metrics: Mapping[str, MetricMoments]
     unscheduled: int  # rows within the schedule's span that fall in no unit
-    foreign: tuple[str, ...]  # regions of the data that the grid lacks
+    unknown_regions: tuple[str, ...]  # regions of the data that the grid lacks
     notes: tuple[str, ...]
     activity: Activity  # of the whole table, in the test or not
     predictors: Mapping[str, MetricMoments] = field(default_factory=dict)  # for their balance check
@@ -93,7 +91,7 @@ class UnitSummaries:
         return per_unit(item.moments, item.offset, layout, active, included)
 
     def merged(self, group: Indices) -> tuple["UnitSummaries", Indices]:
-        """With each group of regions as one; and each old unit's new number."""
+        """Pool each group of regions into one. Also gives each old unit's new number."""
         grid, unit = self.grid.merged(group)
         logged = np.zeros((len(grid.start), len(self.labels)))
         np.add.at(logged, unit, self.logged)
@@ -108,7 +106,7 @@ class UnitSummaries:
         return replace(merged, **changes), unit
 
     def only(self, units: Mask) -> "UnitSummaries":
-        """As if the other units had not been run."""
+        """The summaries as if the other units had not been run."""
         metrics, predictors = (
             {name: item.only(units) for name, item in each.items()}
             for each in (self.metrics, self.predictors)
@@ -117,7 +115,7 @@ class UnitSummaries:
         return replace(kept, active=self.active & units, metrics=metrics, predictors=predictors)
 
     def without_outages(self, spec: ExperimentSpec) -> "UnitSummaries":
-        """Without the windows that lie mostly in planning.outages, whose rows are unknown."""
+        """Drop the windows that lie mostly in planning.outages, whose rows are unknown."""
         grid, zone, lost = self.grid, spec.data.zone, np.zeros(len(self.rows))
         for day in {in_zone(moment, zone).date() for moment in spec.planning.outages}:
             start, end = midnight(day, zone), midnight(day + timedelta(days=1), zone)
@@ -131,12 +129,12 @@ class UnitSummaries:
         return replace(self.only(~out), notes=(*self.notes, note))
 
     def with_regions_ranked(self, together: bool) -> "UnitSummaries":
-        """A history, ready for seeded draws."""
+        """Order the regions by their data, or pool them if they switch `together`."""
         region = self.grid.region
         return self.merged(self.ranks(region) * (not together))[0]
 
     def ranks(self, group: Indices, *details: Indices) -> Indices:
-        """Of groups of units, by their data, so that seeded draws do not depend on their names."""
+        """Rank groups of units by their data, so that seeded draws do not depend on names."""
         facts = np.column_stack([self.grid.span, *details, self.rows.astype(np.intp)])
         in_order = facts[np.lexsort([*facts.T[::-1], group])]
         own = np.split(in_order, np.cumsum(np.bincount(group))[:-1])
@@ -152,42 +150,23 @@ def summarize_units(
 
     `whole_windows` is for a history: no burn-in or burn-out, and no note on rows beyond the grid.
     """
-    region_of: dict[str | None, int] = (
-        _region_numbers(table, grid) if spec.data.region else {None: 0}
-    )
     if table.instants.dates_only and np.median(grid.end - grid.start) < 0.9 * DAY:
         raise ArmwiseError(
             f"Column {quoted(spec.data.time)} holds dates without times, so its rows cannot be "
             "placed in windows shorter than a day. Set data.time to a column with times."
         )
-    intervals, unit_of = (_windows if grid.is_aligned else _scheduled)(grid, region_of)
-    labels = [text(label) for label in region_of if label is not None]
-    in_test = all_of([table.rows.region.isin(*labels)] if labels else [])
     burns = (spec.switchback.burn_in.total_seconds(), spec.switchback.burn_out.total_seconds())
-    fate = _fate(table.instants, intervals, *((0.0, 0.0) if whole_windows else burns))
-    reduced = reduce_by_interval(table.rows, table.instants, intervals, in_test, fate, spec)
-    counts = reduced.counts
-
-    def place(grouped: Grouped) -> tuple[Indices, Indices]:
-        """Each group's unit, and what became of its rows."""
-        interval = grouped.keys[INTERVAL].per_group(lambda value: value or 0)
-        region = grouped.keys[REGION].per_group(lambda label: region_of.get(label, -1))
-        fate = np.where(region < 0, OUTSIDE, grouped.keys[FATE].per_group(int))
-        return unit_of(interval, region), fate
-
-    unit, fate = place(counts)
+    placement = Placement(
+        table, grid, bool(spec.data.region), *((0, 0) if whole_windows else burns)
+    )
+    counts, metrics, predictors, notes = _reduce(spec, table.rows, placement, len(grid.start))
+    (unit, fate), region_of = placement.locate(counts), placement.region_of
     size, arm, used = counts.moments.count, counts.keys[-1], fate == MEASURED
     if not used.any():
         raise ArmwiseError(_why_no_rows(table, grid, fate))
     logged = np.zeros((len(grid.start), len(arm.levels)))
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
-
-    def measured(item: MetricGroups) -> MetricMoments:
-        group_unit, group_fate = place(item.grouped)
-        kept = (group_fate == MEASURED) & (item.grouped.keys[-1].per_group() > 0)
-        moments = item.grouped.moments.take(kept).pool(group_unit[kept], len(rows))
-        return MetricMoments(moments, item.offset, item.covariates, item.is_total)
 
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
@@ -201,14 +180,93 @@ def summarize_units(
         rows=rows,
         logged=logged,
         labels=arm.levels,
-        metrics={name: measured(item) for name, item in reduced.metrics.items()},
+        metrics=metrics,
         unscheduled=int(size[fate == OUTSIDE].sum()),
-        foreign=tuple(sorted(set(table.labels) - set(region_of))) if spec.data.region else (),
-        notes=(*table.notes, *_notes(beyond, size[fate == AMBIGUOUS].sum()), *reduced.notes),
+        unknown_regions=tuple(sorted(set(table.labels) - set(region_of)))
+        if spec.data.region
+        else (),
+        notes=(*table.notes, *_notes(beyond, size[fate == AMBIGUOUS].sum()), *notes),
         activity=table.activity,
         copies=copies,
-        predictors={name: measured(item) for name, item in reduced.predictors.items()},
+        predictors=predictors,
     )
+
+
+def _reduce(
+    spec: ExperimentSpec, rows: Rows, placement: Placement, count: int
+) -> tuple[Grouped, dict[str, MetricMoments], dict[str, MetricMoments], list[str]]:
+    """In one scan: rows by logged arm, and each metric's and predictor's moments in `count` units.
+
+    A predictor is reduced as the one covariate of a metric that has it. The notes come last.
+    """
+    own = replace(read_units(rows, spec), covariates=Covariates(_as_numeric(rows), {}))
+    units, notes = _capped_and_predicted(
+        own.over(placement.table), rows, placement.is_measured, placement.folding, spec
+    )
+    usable = {name: units.covariates.usable_for(item, spec) for name, item in spec.metrics.items()}
+    owners = {name: owner for owner, metric in spec.metrics.items() for name in metric.predictors}
+    # Rough centres come sooner from the rows before their join, unless predictions were added.
+    units, table = (units if owners else units.over(rows.table)), units.table
+    of_metrics, of_predictors = plans_for(units, usable), {}
+    if owners:
+        owned = replace(units, outcomes={name: units.outcomes[owners[name]] for name in owners})
+        of_predictors = plans_for(owned, {name: [name] for name in owners})
+    requests = [Request((), (*placement.keys, rows.arm), third=False)] + [
+        Request(plan.variables, (*placement.keys, plan.outcome.presence_key), third=False)
+        for plan in (*of_metrics.values(), *of_predictors.values())
+    ]
+    answers = iter(reduce_to_moments(table, requests, _MOST_GROUPS))
+
+    def pooled(plan: MetricVariables, metric: str) -> MetricMoments:
+        grouped = next(answers)
+        unit, fate = placement.locate(grouped)
+        kept = (fate == MEASURED) & (grouped.keys[-1].per_group() > 0)
+        moments = grouped.moments.take(kept).pool(unit[kept], count)
+        names = tuple(name for name, _ in plan.numeric)
+        return MetricMoments(moments, plan.offset, names, spec.metrics[metric].is_total)
+
+    counts = next(answers)
+    metrics = {name: pooled(plan, name) for name, plan in of_metrics.items()}
+    predictors = {name: pooled(plan, owners[name]) for name, plan in of_predictors.items()}
+    return counts, metrics, predictors, notes
+
+
+def _capped_and_predicted(
+    units: Units, rows: Rows, measured: Expr, folding: Folding, spec: ExperimentSpec
+) -> tuple[Units, list[str]]:
+    """Cap the rows' outcomes and add predictions. Only `measured` rows set caps or train models."""
+    outcomes, tasks, notes = dict(units.outcomes), {}, []
+    for name, metric in spec.metrics.items():
+        if metric.cap:
+            outcomes[name], note = capped(
+                units.table.where(measured), outcomes[name], name, metric, "row"
+            )
+            notes.append(note)
+        if metric.predictors:
+            names = dict.fromkeys([*metric.predictors, *spec.covariates_of(metric)])
+            tasks[name] = Task(
+                outcomes[name],
+                [rows.covariates[item].value for item in names if item in rows.covariates],
+                [rows.categories[item] for item in names if item in rows.categories],
+            )
+    units = replace(units, outcomes=outcomes)
+    if not tasks:
+        return units, notes
+    order = every_column(units.table, last=rows.arm)
+    found = with_predictions(units.table, tasks, measured, order, spec.seed, "row", folding)
+    return found.added_to(units, spec.metrics), [*notes, *found.notes]
+
+
+def _as_numeric(rows: Rows) -> Mapping[str, tuple[Numbers, ...]]:
+    """Blanks and categories as indicators, since a unit holds rows of several levels."""
+    numeric: dict[str, tuple[Numbers, ...]] = {}
+    for name, numbers in rows.covariates.items():
+        blank = Numbers(when(is_blank(numbers.value), number(1), number(0)))
+        numeric[name] = (numbers, blank) if numbers.blanks else (numbers,)
+    for name, label in rows.categories.items():
+        levels = level_indicators(rows.table, call("COALESCE", label, text("")))
+        numeric[name] = tuple(map(Numbers, levels))
+    return numeric
 
 
 def _why_no_rows(table: TimedRows, grid: Grid, fate: Indices) -> str:
@@ -225,30 +283,6 @@ def _why_no_rows(table: TimedRows, grid: Grid, fate: Indices) -> str:
         f"No row falls in a window: the rows run from {first} to {last}, and the windows from "
         f"{start} to {end}. Check switchback.start, the schedule and data.timezone."
     )
-
-
-UnitOf = Callable[[Indices, Indices], Indices]
-
-
-def _region_numbers(table: TimedRows, grid: Grid) -> dict[str | None, int]:
-    number = {folded(label): index for index, label in enumerate(grid.regions)}
-    return {label: number[folded(label)] for label in table.labels_of(grid.regions)}
-
-
-def _windows(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:
-    own = grid.region == 0
-    windows = int(own.sum())
-    intervals = Intervals(grid.start[own], grid.end[own], grid.layout.day[own])
-    return intervals, lambda window, region: region * windows + window
-
-
-def _scheduled(grid: Grid, region_of: Mapping[str | None, int]) -> tuple[Intervals, UnitOf]:
-    """An interval for each unit and each way in which the table spells its region."""
-    parts = [np.flatnonzero(grid.region == region) for region in region_of.values()]
-    unit = np.concatenate(parts)
-    labels = np.repeat(np.array(list(region_of), dtype=object), list(map(len, parts)))
-    intervals = Intervals(grid.start[unit], grid.end[unit], grid.layout.day[unit], labels)
-    return intervals, lambda interval, _: unit[interval]
 
 
 def _notes(before_or_after: float, ambiguous: float) -> tuple[str, ...]:

@@ -22,6 +22,8 @@ from armwise.text import counted, folded, listed, quoted, suggestion
 
 @dataclass(frozen=True)
 class TimedRows:
+    """A table's rows, each with an instant and a region."""
+
     rows: Rows
     instants: Instants  # its first and last leave out the strays
     activity: Activity  # without the strays
@@ -80,6 +82,7 @@ def known_regions(spec: ExperimentSpec, history: TimedRows) -> list[str]:
 def open_timed_rows(
     spec: ExperimentSpec, where: TableLocation, arm_column: str | None = None
 ) -> Iterator[TimedRows]:
+    """Open a table, apply the experiment's filters, and parse its times and regions."""
     data, wanted = spec.data, wanted_columns(spec, {arm_column: "data.arm"} if arm_column else {})
     key = where.key
     source, time_column = required(where.source, key), required(data.time, "data.time")
@@ -104,7 +107,7 @@ def open_timed_rows(
 
 
 def _without_strays(table: TimedRows) -> TimedRows:
-    """One mistyped date would otherwise stretch the test over months of empty windows."""
+    """Ignore rows dated far from the rest, which would add months of empty windows."""
     hours = table.activity
     kept = without_strays(hours.first // DAY, hours.rows)
     strays = int(hours.rows[~kept].sum())

@@ -1,4 +1,4 @@
-"""The default: predict with a multilevel model, infer from the randomisation."""
+"""Design-based estimation: predict with a multilevel model, infer from the randomisation."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from armwise.stats.tails import of_two_arms
 
 
 def tail_errors(value: float, std_error: float, contrast: Floats, residuals: Floats) -> Floats:
-    """One run's least errors below and above.
+    """Lower bounds on one run's standard error below and above the estimate, for heavy tails.
 
     Redrawing tests an effect that shifts every row alike. One that multiplies the outcome also
     multiplies its tail, which the smaller arm may lack.
@@ -95,29 +95,29 @@ class DesignBasedModel:
     def effects(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect within its own window."""
         return self._estimates(
-            self._solve(runs, self._sharpest, self.separates_carryover), 1, 0, seed
+            self._solve(runs, self._with_neighbours, self.separates_carryover), 1, 0, seed
         )
 
     def carryover(self, runs: Runs, seed: int) -> list[Estimates]:
         """Each arm's effect on the next window."""
-        return self._estimates(self._solve(runs, self._unhinted, True), 0, 1, seed)
+        return self._estimates(self._solve(runs, self._without_neighbours, True), 0, 1, seed)
 
     def totals(self, runs: Runs, seed: int) -> list[Estimates]:
-        """Both together, which is what a launch brings."""
-        return self._estimates(self._solve(runs, self._unhinted, True), 1, 1, seed)
+        """Each arm's effect on its own window and the next together, as a launch would have."""
+        return self._estimates(self._solve(runs, self._without_neighbours, True), 1, 1, seed)
 
     @property
     def unexplained(self) -> Floats:
         """What the other units and the covariates leave of each unit's total."""
-        return np.asarray(self._sharpest(self._outcome.total[None])[0])
+        return np.asarray(self._with_neighbours(self._outcome.total[None])[0])
 
     @cached_property
-    def _sharpest(self) -> Residuals:
+    def _with_neighbours(self) -> Residuals:
         return self._residuals(hints=True)
 
     @cached_property
-    def _unhinted(self) -> Residuals:
-        """For carryover. As a hint, the previous unit's own effect would pass for some."""
+    def _without_neighbours(self) -> Residuals:
+        """Residuals for carryover, which a prediction from the previous unit would imitate."""
         return self._residuals(hints=False)
 
     def _residuals(self, hints: bool) -> Residuals:
@@ -131,7 +131,7 @@ class DesignBasedModel:
         lagged[:, self._followers] = values[:, self._panel.layout.previous[self._followers]]
         return lagged
 
-    def _solve(self, runs: Runs, left_of: Residuals, with_carryover: bool) -> _Solution:
+    def _solve(self, runs: Runs, residuals_of: Residuals, with_carryover: bool) -> _Solution:
         arms, shares = range(1, runs.arm_count), self._randomizer.shares
         contrasts = [self._randomizer.contrast(runs.arms, arm) for arm in arms]
         treated = [(runs.arms == arm).astype(float) for arm in arms]
@@ -139,8 +139,8 @@ class DesignBasedModel:
         if with_carryover:
             instruments += [self._lagged(contrast, 0.0) for contrast in contrasts]
             treated += [self._lagged(treated[arm - 1], shares[arm]) for arm in arms]
-        residual = left_of(runs.total)
-        regressors = np.stack([left_of(self._panel.size * item) for item in treated], axis=1)
+        residual = residuals_of(runs.total)
+        regressors = np.stack([residuals_of(self._panel.size * item) for item in treated], axis=1)
         stacked = np.stack(instruments, axis=1)
         inverted = inverse(stacked @ regressors.mT)
         effects = (inverted @ (stacked @ residual[:, :, None]))[:, :, 0]

@@ -1,4 +1,4 @@
-"""One contrast's estimates in every run, and what can be inferred from them."""
+"""One contrast's estimates in a batch of runs, with their p-values and intervals."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -27,7 +27,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Panel:
-    """What no redraw of the schedule changes about one metric, with k covariates."""
+    """One metric's unit sizes and k covariates, which no redraw of the schedule changes."""
 
     layout: Layout
     active: Mask  # within the span of the data, whether or not it has rows
@@ -117,7 +117,7 @@ class PanelOutcome:
 
     @cached_property
     def with_every_total(self) -> Panel:
-        """For a ratio of totals, which includes the numerators of units without a denominator."""
+        """The panel for a ratio of totals, with the units that have only a numerator."""
         lacking = (self.panel.size == 0) & (self.total != 0)
         return replace(self.panel, size=self.panel.size + 1e-12 * lacking)
 
@@ -152,7 +152,7 @@ def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> Pa
     within = moments.cross[:, FIRST_COVARIATE:, FIRST_COVARIATE:]
     panel = Panel(layout, active, size, np.maximum(rows - 1, 0), _covariates(moments, size), within)
     level = restored(ratio, offset)
-    return _finished(panel, level, total, squares, products[:, FIRST_COVARIATE:], overall, size)
+    return _standardized(panel, level, total, squares, products[:, FIRST_COVARIATE:], overall, size)
 
 
 def per_unit(
@@ -168,7 +168,7 @@ def per_unit(
     zeros = np.zeros((len(size), covariates.shape[1], covariates.shape[1]))
     panel = Panel(layout, active, size, 0 * size, covariates, zeros)
     total, load = (totals - level) * size, (moments.count + 1) * size
-    return _finished(panel, level, total, 0 * size, 0 * covariates, moments.pool(), load)
+    return _standardized(panel, level, total, 0 * size, 0 * covariates, moments.pool(), load)
 
 
 def _covariates(moments: Moments, weights: Floats) -> Floats:
@@ -176,7 +176,7 @@ def _covariates(moments: Moments, weights: Floats) -> Floats:
     return np.asarray((means - weights @ means / (weights.sum() or 1)) * (weights > 0)[:, None])
 
 
-def _finished(
+def _standardized(
     panel: Panel,
     level: float,
     total: Floats,

@@ -20,15 +20,15 @@ _FEWEST_PATTERNS = 5
 
 @dataclass(frozen=True)
 class Randomizer:
-    """Each block gets its share of every arm, and its spare units fall to arms by those shares.
+    """Block randomisation of units to arms, by systematic sampling within each block.
 
-    Coin flips are blocks of one unit. The arms lie side by side along the noise, and a block's
-    units take evenly spaced places there.
+    A block gets its share of every arm, and its spare units fall to arms by those shares. Coin
+    flips are blocks of one unit.
     """
 
     shares: Floats
     block: Indices  # of each unit, numbered from 0 without gaps
-    arm_order: Indices | None = None  # the arms along the noise; by default, in their own order
+    arm_order: Indices | None = None  # of the arms along [0, 1); by default, their own
     # By a block's size: the sets of arms that such blocks were seen to hold, which draws reuse.
     patterns: Mapping[int, Indices] = field(default_factory=dict)
 
@@ -130,7 +130,7 @@ class Randomizer:
         return arms if self.arm_order is None else self.arm_order[arms]
 
     def _correlation(self, size: int, arm: int) -> float:
-        """Of the contrasts of two units in one block."""
+        """The correlation of the contrasts of two units in one block."""
         if size == 1:
             return 0.0
         if size in self.patterns and (seen := self.contrast(self.patterns[size], arm)).any():

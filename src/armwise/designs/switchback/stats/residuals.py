@@ -1,4 +1,4 @@
-"""What is left of each unit's total once the other units and the covariates have had their say."""
+"""Each unit's total, less its prediction from the other units and the covariates."""
 
 from collections.abc import Callable, Collection
 
@@ -70,7 +70,7 @@ class Residuals:
 
 
 def outcome_predictor(outcome: PanelOutcome, without: Collection[str]) -> Predictor:
-    """Tuned on what the covariates leave of the outcomes, and never on the arms."""
+    """A predictor of unit means, tuned on the covariates' residuals and never on the arms."""
     panel, covariates = outcome.panel, _affordable_covariates(outcome)[0]
     means, root = _means(outcome.total, panel.size), np.sqrt(panel.size)
     slopes = np.linalg.lstsq(covariates * root[:, None], means * root)[0]
