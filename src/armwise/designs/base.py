@@ -1,20 +1,47 @@
 """The protocol that every design implements."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from armwise.errors import ArmwiseError
+from armwise.results.base import DesignWording
+from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
+
+
+def keys(**sections: str) -> frozenset[str]:
+    """Keys by section: `keys(data="unit time")` is data.unit and data.time."""
+    return frozenset(f"{title}.{key}" for title, own in sections.items() for key in own.split())
 
 
 @dataclass(frozen=True)
 class ExperimentDesign:
-    """A way to randomise, applied to one experiment's settings and tables."""
+    """A way to randomise, applied to one experiment's settings and tables.
+
+    A subclass sets `name`, adds its keys to `supports`, and overrides the method of each command
+    that it serves. `armwise.designs.register` makes it available.
+    """
 
     name: ClassVar[str]  # as an experiment file writes it
     title: ClassVar[str]  # as a sentence names it
+    wording: ClassVar[DesignWording | None] = None  # as a report introduces it
+    # Patterns of the keys that take effect (see `StatedKey`). Any other key is refused.
+    supports: ClassVar[frozenset[str]] = keys(
+        data="source history where arm control time timezone strata categorical decimal dates",
+        metrics="where cap covariates predictors missing better role mde relative_mde baseline "
+        "std_dev margin",
+        analysis="alpha power as_of sequential planned_units path_points prior",
+        planning="units_per_day start outages carryover carryover_share",
+    ) | {"design", "name", "seed", "metrics:sums"}
+    # By pattern, where the usual refusal would not help. With key a.b, {section} is a; {name} is b.
+    refusals: ClassVar[Mapping[str, str]] = {}
 
     inputs: Inputs
+
+    @classmethod
+    def check(cls, spec: ExperimentSpec) -> None:
+        """Refuse supported keys whose values do not fit together."""
 
     def analysis(self) -> Any:
         """How `analyze` reads this design's data, and estimates its effects."""
@@ -35,10 +62,6 @@ class ExperimentDesign:
     def assignment(self) -> Any:
         """How `assign` draws arms."""
         raise self._lacks("assign")
-
-    def open_population(self) -> Any:
-        """A context manager that reads the units, for designs that randomise them."""
-        raise self._lacks("policy")
 
     def _lacks(self, command: str) -> ArmwiseError:
         return ArmwiseError(f'armwise {command} does not support design = "{self.name}".')

@@ -1,18 +1,7 @@
-"""The kinds of metric."""
+"""The kinds of metric. `register` adds one from outside the package."""
 
-from armwise.api.metrics import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
-from armwise.spec.metric import Direction, Metric, Missing, Role
+from armwise.metrics import kinds
+from armwise.metrics.base import Direction, Metric, Missing, Per, Role, register
+from armwise.metrics.functions import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
 
-__all__ = [
-    "Direction",
-    "Metric",
-    "Missing",
-    "Role",
-    "any",
-    "count",
-    "mean",
-    "quantile",
-    "ratio",
-    "statistic",
-    "sum",
-]
+__all__ = ["Direction", "Metric", "Missing", "Per", "Role", "any", "count", "kinds", "mean", "quantile", "ratio", "register", "statistic", "sum"]

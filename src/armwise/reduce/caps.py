@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from armwise.reduce.rows import Numbers
 from armwise.reduce.units import Outcome
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.sql.expressions import Expr, any_of, call, count_rows, count_where, number, when
 from armwise.sql.table import Table
 from armwise.text import counted, joined
@@ -31,8 +31,8 @@ def capped(
         for (low, high), least in zip(bounds, lowest, strict=True)
     ]
     if outcome.denominator:
-        limits[0] += f" in a {noun}'s {'total' if metric.mean else 'numerator'}"
-        limits[1] += f" in its {'rows' if metric.mean else 'denominator'}"
+        limits[0] += f" in a {noun}'s {'total' if metric.is_row_mean else 'numerator'}"
+        limits[1] += f" in its {'rows' if metric.is_row_mean else 'denominator'}"
     note = (
         f"{name} is capped at {joined(limits)}, which changes {touched:,} of "
         f"{counted(everyone, noun)}. Its effect is the one on the capped values."
@@ -48,7 +48,7 @@ def capped(
         ),
     )
     bottom: Expr = outcome.bottom * factor
-    if metric.mean:
+    if metric.is_row_mean:
         # As where each unit has one row, a capped unit still counts as a row.
         bottom = call("GREATEST", bottom, call("LEAST", outcome.bottom, number(1)))
     return replace(outcome, numerator=outcome.numerator * factor, denominator=Numbers(bottom)), note

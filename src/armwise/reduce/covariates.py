@@ -8,7 +8,7 @@ from sqlglot import exp
 from armwise.io.times import as_times
 from armwise.reduce.rows import MOST_LEVELS, Numbers, Rows
 from armwise.spec.experiment import Data, ExperimentSpec
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.sql.expressions import (
     Expr,
     all_of,
@@ -31,6 +31,8 @@ _MOST_SHARES = 20
 
 @dataclass(frozen=True)
 class Covariates:
+    """Each unit's covariates, as expressions on the table of units."""
+
     numeric: Mapping[str, tuple[Numbers, ...]]
     categories: Mapping[str, Expr]
     notes: list[str] = field(default_factory=list)
@@ -38,8 +40,11 @@ class Covariates:
     derived: Mapping[Metric, tuple[str, ...]] = field(default_factory=dict)  # among `numeric`
 
     def usable_for(self, metric: Metric, spec: ExperimentSpec) -> list[str]:
-        """A total over rows would adjust away the rows that a treatment adds to a sum or count."""
-        unusable = self.follow_rows if metric.is_total or metric.any else frozenset()
+        """The covariates that a metric is adjusted for.
+
+        A total over rows would adjust away the rows that a treatment adds to a sum or count.
+        """
+        unusable = self.follow_rows if metric.is_per_unit else frozenset()
         stated = [name for name in spec.covariates_of(metric) if name not in unusable]
         return [*stated, *self.derived.get(metric, ())]
 

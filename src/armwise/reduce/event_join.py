@@ -1,17 +1,16 @@
 """Joining an event table to each unit's first exposure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sqlglot import exp
 
-from armwise.designs.units.event_checks import Traces
 from armwise.errors import ArmwiseError
 from armwise.reduce.event_rows import EventRows, Timeline, ticks
-from armwise.reduce.rows import Numbers, blank_outcome
-from armwise.reduce.units import Outcome, RowValues, Units
-from armwise.spec.metric import Metric
+from armwise.reduce.rows import blank_outcome
+from armwise.reduce.units import Outcome, RowValues, Units, aggregated, row_terms
+from armwise.metrics import Metric
 from armwise.sql.expressions import (
     Expr,
     all_of,
@@ -58,7 +57,7 @@ class Match:
 
 
 def match_ids(units: Ids, events: Ids) -> Match:
-    """Keys to join on. Ids that were meant to match, and do not, are refused."""
+    """Find the keys that join events to units. Ids that nearly match are refused."""
     kinds = [ids.table.columns()[ids.value.name] for ids in (units, events)]
     keys = [units.value, events.value]
     if kinds != [ColumnType.INTEGER] * 2:
@@ -106,7 +105,7 @@ def _distinct(ids: Ids, key: Expr, prefix: str) -> Ids:
 
 
 def _require_all_digits(ids: Ids, others: Ids) -> None:
-    """A long number that has been through a float, or a spreadsheet, is never odd."""
+    """Refuse long ids that a float or a spreadsheet has rounded, which shows as none being odd."""
     label = as_text(ids.value)
     long = ids.table.where(call("LENGTH", label) > 16).where(matches(label, r"\d+"))
     odd = r"\d{16,}[13579]"
@@ -145,7 +144,19 @@ def _loosely(ids: Ids) -> Expr:
 
 
 @dataclass(frozen=True)
+class Traces:
+    """Each unit's columns for the checks of an event table; blank for a unit without events."""
+
+    lead: Mapping[str, Expr]  # by metric: seconds from the last earlier event to the exposure
+    counted: Mapping[str, Expr]  # by metric: the events in the window
+    totals: Mapping[str, Outcome]  # by metric, where some events have no id
+    strays: tuple[Expr, Expr] | None  # the events with a wrong clock, and all events
+
+
+@dataclass(frozen=True)
 class Joined:
+    """An event table, reduced to totals by unit."""
+
     units: Units  # whose new outcomes can be read only after `with_totals`
     totals: Table
     on: Expr
@@ -168,7 +179,7 @@ class Cover:
 def join_events(
     units: Units, events: EventRows, match: Match, line: Timeline, cover: Cover
 ) -> Joined:
-    """Add the table's metrics."""
+    """Reduce an event table to each unit's metrics, within the windows after its exposure."""
     assert units.id is not None
     exposures, end = Projection("exposure"), line.at(cover.until)
     key, unit, start = map(exposures.add, (match.unit_key, units.id, line.exposure))
@@ -176,7 +187,7 @@ def join_events(
     rows = events.table.joined(assigned, match.event_key.eq(key))
 
     def is_closed(start: Expr, metric: Metric) -> Expr:
-        """This depends only on when a unit was exposed, and never on whether it has had events."""
+        """Whether a unit's window has closed, which never depends on its events."""
         has_ended = (start + ticks(metric.within) if metric.within else start) <= end
         return (
             has_ended if cover.since is None else all_of([has_ended, start >= line.at(cover.since)])
@@ -204,7 +215,7 @@ def join_events(
         leads[name] = totals.add(lead) / ticks(timedelta(seconds=1))
         in_window[name] = totals.add(count_where(counted))
         if events.anonymous:
-            plain[name] = _outcome(totals, metric, filled or (number(1),), counted)
+            plain[name] = _outcome(totals, metric, filled, counted)
         blank = any_of(map(is_blank, values if metric.missing is None else []))
         measures += [
             call("SUM", totals.add(count_where(all_of([*within, blank])))),
@@ -244,7 +255,7 @@ def join_events(
 
 
 def with_totals(units: Units, parts: Sequence[Joined]) -> Units:
-    """In one join: a wider copy of the units for each event table would fill the memory."""
+    """Join all event totals to the units at once, as a copy for each would fill the memory."""
     query = units.table.query([exp.Star()])
     for at, part in enumerate(parts):
         totals = part.totals.query([exp.Star()]).subquery(f"totals{at}")
@@ -261,16 +272,10 @@ def _row_values(rows: Table, unit: Expr, values: tuple[Expr, ...]) -> RowValues:
 def _outcome(
     totals: Projection, metric: Metric, values: tuple[Expr, ...], counted: Expr
 ) -> Outcome:
-    def total(value: Expr, function: str = "SUM") -> Expr:
+    def over_rows(function: str, value: Expr) -> Expr:
         return or_zero(totals.add(call(function, when(counted, value))))
 
-    if metric.any:
-        return Outcome(total(number(1), "MAX"))
-    if metric.count:
-        return Outcome(total(number(1)))
-    if metric.sum:
-        return Outcome(total(values[0]))
-    return Outcome(total(values[0]), Numbers(total(values[1] if metric.ratio else number(1))))
+    return aggregated(metric, *row_terms(metric, values), over_rows)
 
 
 def _require_values(events: EventRows, blanks: dict[str, int | None]) -> None:

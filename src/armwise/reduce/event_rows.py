@@ -16,7 +16,7 @@ from armwise.reduce.activity import Activity, placed
 from armwise.reduce.filters import metric_filters
 from armwise.reduce.rows import Numbers, profile
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.spec.times import zone_named
 from armwise.sql.expressions import (
     Expr,

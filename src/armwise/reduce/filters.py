@@ -22,7 +22,7 @@ from armwise.io.times import Times, as_times
 from armwise.reduce.activity import Activity, placed
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.filters import Condition, Value
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.spec.times import in_zone
 from armwise.sql.expressions import (
     Expr,

@@ -11,7 +11,7 @@ from sqlglot import exp
 from armwise.reduce.rows import MOST_LEVELS, Numbers
 from armwise.reduce.unit_arrays import position_among
 from armwise.reduce.units import Outcome, Units
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.sql.expressions import Expr, all_of, column, count_rows
 from armwise.sql.table import Table
 from armwise.stats.crossfit import (

@@ -14,7 +14,7 @@ from armwise.io.totals_row import require_no_total
 from armwise.reduce.filters import metric_filters
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.sql.expressions import (
     Expr,
     as_composed,

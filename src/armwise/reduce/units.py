@@ -1,6 +1,7 @@
 """One row per unit, with each metric as a numerator and a denominator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -10,10 +11,10 @@ from armwise.io.clock import DAY, Instants
 from armwise.io.times import as_times
 from armwise.reduce.activity import placed
 from armwise.reduce.covariates import Covariates, per_unit_covariates
-from armwise.reduce.rows import Numbers, Rows, own_metrics
+from armwise.reduce.rows import Numbers, Rows
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric, Per
 from armwise.sql.expressions import Expr, all_of, any_of, call, is_known, number, or_zero, when
 from armwise.sql.table import Projection, Table
 from armwise.text import quoted
@@ -25,6 +26,8 @@ _BLANK = "with a blank outcome"
 
 @dataclass(frozen=True)
 class Outcome:
+    """A metric's numerator and denominator for one unit, as SQL expressions."""
+
     numerator: Expr
     denominator: Numbers | None = None  # None stands for 1
     present: Expr | None = None  # false for a unit that missing = "drop" leaves out
@@ -64,6 +67,8 @@ class RowValues:
 
 @dataclass(frozen=True)
 class Units:
+    """A table with one row for each unit, and the expressions that read it."""
+
     table: Table
     id: Expr | None  # None without a unit column
     exposed: Instants | None  # each unit's first time; None without calendar times
@@ -77,7 +82,7 @@ class Units:
     closed: Mapping[str, Expr] = field(default_factory=dict)  # of those with windows still open
 
     def left_out_as(self, metric: str) -> str:
-        """What follows "Left out: 3 units"."""
+        """Why a metric leaves units out, in words that follow "Left out: 3 units"."""
         return (self.outcomes.get(metric) or self.row_values[metric]).left_out_as
 
     def over(self, table: Table) -> "Units":
@@ -89,9 +94,17 @@ class Units:
         return replace(self, table=table, row_values=row_values)
 
 
-def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
-    """With the metrics of the rows themselves."""
-    own, by_rows = own_metrics(spec), spec.design == "switchback"
+def read_units(
+    rows: Rows, data: Any, metrics: Any = None, *, by_rows: bool = False
+) -> Units:
+    """Reduce the rows to one for each unit, with those of the metrics that read no event table.
+
+    With `by_rows`, each row stays a row, for a design that groups them itself: a row that a
+    metric's filter leaves out is then absent from an average, and no row is an exposure.
+    """
+    if isinstance(data, ExperimentSpec):  # TRANSITIONAL
+        by_rows, metrics, data = data.design == "switchback", data.metrics if metrics is None else metrics, data.data
+    own = {name: metric for name, metric in metrics.items() if not metric.events}
     metrics = {name: metric for name, metric in own.items() if not metric.needs_rows}
     outcomes = {
         name: _filtered(_of_row(rows, metric), rows.filters.get(name), metric, by_rows)
@@ -102,7 +115,7 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
         for name, metric in own.items()
         if metric.needs_rows
     }
-    exposed = None if by_rows else instants_of(rows, spec.data)
+    exposed = None if by_rows else instants_of(rows, data)
     if rows.id is None or not rows.repeats:
         numeric = {name: (numbers,) for name, numbers in rows.covariates.items()}
         covariates = Covariates(numeric, rows.categories)
@@ -127,8 +140,8 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
         first = call("COALESCE", call("MIN", plausible), call("MIN", exposed.seconds))
         exposed = replace(exposed, seconds=totals.add(first))
     outcomes = {name: _of_unit(totals, outcomes[name], item) for name, item in metrics.items()}
-    table, covariates = per_unit_covariates(rows, rows.id, spec.data, totals)
-    for name in spec.data.segments:
+    table, covariates = per_unit_covariates(rows, rows.id, data, totals)
+    for name in data.segments:
         if name not in covariates.categories:
             raise ArmwiseError(
                 f"The segment {quoted(name)} has several values within some units, even at their "
@@ -139,13 +152,14 @@ def read_units(rows: Rows, spec: ExperimentSpec) -> Units:
     crossing = per_arm.pop(None, 0)
     if not per_arm:
         raise ArmwiseError(
-            f"Every unit in {quoted(spec.data.unit)} was seen in more than one arm. "
+            f"Every unit in {quoted(data.unit)} was seen in more than one arm. "
             "Set data.unit to what was randomised."
         )
     return Units(table, unit, exposed, arm, per_arm, crossing, outcomes, row_values, covariates)
 
 
 def instants_of(rows: Rows, data: Data) -> Instants | None:
+    """Each row's time; None without a time column, or with one that only counts steps."""
     if rows.time is None:
         return None
     times = as_times(rows.table, rows.time, data.dates)
@@ -164,43 +178,62 @@ def _row_values(rows: Rows, metric: Metric, matching: Expr) -> RowValues:
     return RowValues(rows.table.where(chosen), None, tuple(values), chosen)
 
 
+def row_terms(metric: Metric, values: Sequence[Expr]) -> tuple[Expr, Expr | None]:
+    """What one row adds to a metric's numerator and denominator; None if that counts units.
+
+    `values` are those of `metric.columns`.
+    """
+    top, per = metric.numerator(values), metric.denominator
+    top = number(top) if isinstance(top, int | float) else top
+    if isinstance(per, str):
+        return top, values[metric.columns.index(per)]
+    return top, number(1) if per is Per.ROW else None
+
+
+def aggregated(
+    metric: Metric, top: Expr, bottom: Expr | None, over_rows: Callable[[str, Expr], Expr]
+) -> Outcome:
+    """A unit's outcome from its rows' terms. `over_rows` applies the SQL aggregate of a name."""
+    numerator = over_rows(metric.aggregate, top)
+    return Outcome(numerator, None if bottom is None else Numbers(over_rows("SUM", bottom)))
+
+
 def _of_row(rows: Rows, metric: Metric) -> Outcome:
-    if metric.count or metric.any:
-        return Outcome(number(1))
+    """The outcome of a unit that is this one row."""
     columns = [rows.outcomes[name] for name in metric.columns]
-    values = [or_zero(column.value) if column.blanks else column.value for column in columns]
-    present = None
-    if metric.missing == "drop" and any(column.blanks for column in columns):
-        present = all_of(is_known(column.value) for column in columns)
-        values = [when(present, column.value, number(0)) for column in columns]
-    if not metric.ratio:
-        return Outcome(values[0], present=present)
-    denominator = Numbers(values[1], low=min(columns[1].low, 0), high=max(columns[1].high, 0))
-    return Outcome(values[0], denominator, present)
+    drops = metric.missing == "drop" and any(column.blanks for column in columns)
+    values = [or_zero(own.value) if own.blanks and not drops else own.value for own in columns]
+    top, bottom = row_terms(metric, values)
+    present = all_of(map(is_known, values)) if drops else None
+    if bottom is None or not isinstance(metric.denominator, str):
+        return Outcome(_zero_unless(present, top), present=present)
+    column = rows.outcomes[metric.denominator]
+    low, high = min(column.low, 0), max(column.high, 0)
+    denominator = Numbers(_zero_unless(present, bottom), low=low, high=high)
+    return Outcome(_zero_unless(present, top), denominator, present)
+
+
+def _zero_unless(present: Expr | None, value: Expr) -> Expr:
+    return value if present is None else when(present, value, number(0))
 
 
 def _filtered(row: Outcome, matching: Expr | None, metric: Metric, by_rows: bool) -> Outcome:
     """A row that does not match adds nothing, but its unit stays, as a unit without events does."""
     if matching is None:
         return row
-    if by_rows and (metric.mean or metric.ratio):
+    if by_rows and not metric.is_per_unit:
         return row.only(matching)
-    if metric.mean:
-        counted = number(1) if row.present is None else when(row.present, number(1), number(0))
-        row = replace(row, denominator=Numbers(counted, low=0, high=1))
+    if metric.is_row_mean:
+        row = replace(row, denominator=Numbers(_zero_unless(row.present, number(1)), low=0, high=1))
     known = None if row.present is None else any_of([row.present, exp.not_(matching)])
     return replace(row.only(matching), present=known)
 
 
 def _of_unit(totals: Projection, row: Outcome, metric: Metric) -> Outcome:
-    def total(value: Expr) -> Expr:
-        return totals.add(call("MAX" if metric.any else "SUM", value))
+    def over_rows(function: str, value: Expr) -> Expr:
+        return totals.add(call(function, value))
 
-    counted_row = number(1) if row.present is None else when(row.present, number(1), number(0))
-    present = None if row.present is None else total(counted_row) > number(0)
-    denominator = None
-    if row.denominator:
-        denominator = Numbers(total(row.denominator.value))
-    elif metric.mean:
-        denominator = Numbers(total(counted_row))
-    return Outcome(total(row.numerator), denominator, present)
+    counted = _zero_unless(row.present, number(1))
+    present = None if row.present is None else over_rows("SUM", counted) > number(0)
+    bottom = row.bottom if row.denominator else counted if metric.is_row_mean else None
+    return replace(aggregated(metric, row.numerator, bottom, over_rows), present=present)

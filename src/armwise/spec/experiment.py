@@ -1,16 +1,18 @@
 """The sections of an experiment file, and the rules that span them."""
 
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal, Never, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
 
 from armwise.errors import ArmwiseError
-from armwise.spec.factorial import Factorial, Levels, check_factorial
+from armwise.spec.factorial import Factorial, Levels
 from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Table
 from armwise.spec.filters import Where
 from armwise.spec.limits import MOST_EVENT_TABLES, MOST_METRICS, MOST_PHASES, MOST_SEGMENTS, at_most
-from armwise.spec.metric import Metric
+from armwise.metrics.base import Metric, MetricField
 from armwise.spec.problems import explained
 from armwise.spec.remote import Stored
 from armwise.spec.sections import (
@@ -27,7 +29,6 @@ from armwise.spec.sections import (
     check_assignment,
     check_events,
 )
-from armwise.spec.support import refused
 from armwise.spec.times import Zone, zone_named
 from armwise.text import listed, loose, quoted
 
@@ -37,20 +38,35 @@ DateOrder = Literal["day-first", "month-first"]
 
 class Data(Section):
     source: Stored | None = None
+    """The experiment's rows: a file or glob relative to this file, or a remote table."""
     history: Stored | None = None
+    """The same columns from before the test, for planning. It needs no arm."""
     summary: Location | None = None
+    """A table of each arm's counts, means and variances, in place of source."""
     where: Where | None = None
+    """The rows of this experiment, such as { test = "checkout" }. Default: all."""
     unit: Name | None = None
+    """The column that identifies what was randomised. Default: each row is a unit."""
     arm: Name | None = None
+    """The column that says which variant a row got."""
     control: Label | None = None
+    """The control's label. Default: the arm called "control"."""
     region: Name | None = None
+    """A switchback's column of regions. Default: one region."""
     time: Name | None = None
+    """The column of each row's time."""
     timezone: Zone = "UTC"
+    """For times without an offset and for calendar days, such as Europe/Paris."""
     strata: Names = ()
+    """Columns of labels that assignment balances and every metric is adjusted for."""
     segments: Annotated[Names, at_most(MOST_SEGMENTS, "columns")] = ()
+    """Columns of labels within which effects are also shown."""
     categorical: Names = ()
+    """Covariates to read as labels although they look like numbers."""
     decimal: DecimalMark | None = None
+    """The decimal mark, where the numbers leave it open."""
     dates: DateOrder | None = None
+    """The order of day and month, where the dates leave it open."""
 
     @property
     def zone(self) -> ZoneInfo:
@@ -62,29 +78,66 @@ class Data(Section):
 
 
 class ExperimentSpec(Section):
-    design: Literal["ab", "switchback", "factorial"]
+    design: Annotated[str, Field(strict=True, examples=["ab", "switchback", "factorial"])]
+    """What was randomised: units, regions in windows of time, or several factors."""
     name: Name = "experiment"
+    """The result's title. It salts the draw, so assigning units or a schedule needs it."""
     seed: Annotated[int, Field(strict=True, ge=0)] = 0
+    """Fixes schedules, resamples and simulations."""
     data: Data = Field(default_factory=Data)
+    """The tables, and what their columns mean."""
     split: Split | None = None
+    """Each arm's planned share, in any scale. Default: equal."""
     phases: Annotated[tuple[Phase, ...], at_most(MOST_PHASES, "phases")] = ()
+    """The times at which the split changed, in order."""
     assignment: AssignmentSettings = Field(default_factory=AssignmentSettings)
+    """Which units enter the test."""
     events: Annotated[Table[Events], at_most(MOST_EVENT_TABLES, "tables")] = FrozenMap({})
-    metrics: Annotated[Table[Metric], at_most(MOST_METRICS, "metrics")] = FrozenMap({})
+    """Event tables by name, joined to each unit's first exposure."""
+    metrics: Annotated[Table[MetricField], at_most(MOST_METRICS, "metrics")] = FrozenMap({})
+    """Metrics by name. Each has exactly one kind."""
     switchback: Switchback = Field(default_factory=Switchback)
+    """A switchback's windows and schedule."""
     factors: Table[Levels] = FrozenMap({})
+    """Each factor's levels, the baseline first."""
     factorial: Factorial = Field(default_factory=Factorial)
+    """Which combinations of levels are launched, and the model."""
     payback: PaybackSettings | None = None
+    """How soon each policy earns back its cost."""
     personalization: Personalization = Field(default_factory=Personalization)
+    """How armwise policy learns who should get what."""
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
+    """Error rates, and looks before the end."""
     bootstrap: BootstrapSettings = Field(default_factory=BootstrapSettings)
+    """Settings of the resampling methods."""
     planning: Planning = Field(default_factory=Planning)
+    """What armwise plan should assume."""
 
     def __init__(self, /, *positional: Never, **settings: Any) -> None:
         if positional:
             raise ArmwiseError("Experiment takes keywords. To read a file, use armwise.load(path).")
         with explained(ExperimentSpec):
             super().__init__(**settings)
+        __import__("armwise.designs").designs.validate(self)  # TRANSITIONAL
+
+    def variant(
+        self,
+        *,
+        metrics: Mapping[str, Metric],
+        features: Sequence[str] | None = None,
+        as_of: datetime | None = None,
+    ) -> Self:
+        """The same experiment with other metrics, to try on its history. It is never shown.
+
+        The limits on a user's file do not bind it, so it is not validated again.
+        """
+        changes: dict[str, object] = {"metrics": FrozenMap(metrics)}
+        if features is not None:
+            own = {"features": tuple(features)}
+            changes["personalization"] = self.personalization.model_copy(update=own)
+        if as_of is not None:
+            changes["analysis"] = self.analysis.model_copy(update={"as_of": as_of})
+        return self.model_copy(update=changes)
 
     def covariates_of(self, metric: Metric) -> tuple[str, ...]:
         """What a metric is adjusted for: the strata, then its own covariates."""
@@ -109,14 +162,11 @@ class ExperimentSpec(Section):
         return tuple(dict.fromkeys(names))
 
     @model_validator(mode="after")
-    def _fits_its_design(self) -> Self:
-        if cause := refused(self, "load"):
-            raise ValueError(cause)
-        check_factorial(self.design, self.factors, self.factorial)
-        check_events(self.design, self.events, self.metrics)
+    def _sections_agree(self) -> Self:
+        check_events(self.events, self.metrics)
         check_assignment(self.split, self.phases, self.assignment)
         if self.payback:
-            self.payback.check(self.design, self.metrics)
+            self.payback.check(self.metrics)
         return self
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from armwise.errors import ArmwiseError
 from armwise.spec.fields import (
     Count,
     FrozenMap,
@@ -45,33 +46,42 @@ Levels = Annotated[tuple[Level, ...], AfterValidator(_distinct)]
 
 class Factorial(Section):
     arms: Count | None = None
+    """The number of fitted arms. Default: the fewest that work."""
     resolution: Annotated[Count, Field(ge=3)] | None = None
+    """Take the smallest design with at least this resolution."""
     array: Name | None = None
+    """"full", or a Taguchi array such as "L18"."""
     noise: Names = ()
+    """Factors of an outer array, which every combination of the others meets."""
     held_out: Annotated[int, Field(strict=True, ge=0)] | None = None
+    """Extra arms, launched only to test the model."""
     interactions: Annotated[tuple[Names, ...], at_most(MOST_RULES, "interactions")] = ()
+    """Lists of factors whose interaction must be estimated."""
     forbid: Annotated[tuple[Table[Level], ...], at_most(MOST_RULES, "rules")] = ()
+    """Combinations of levels that must not launch."""
     control_share: Share | None = None
+    """The share of a control that gets no treatment."""
     table: Location | None = None
+    """The arms table, as armwise assign writes it."""
     features: Names = ()
+    """Columns from before the test that may change a unit's response."""
     groups: Annotated[Count, Field(ge=2, le=MOST_GROUPS)] = 10
+    """In how many groups of users the held-out arms test the model."""
     mde: Table[Positive] = FrozenMap({})
+    """The effect to plan for, by factor. Default: the metric's."""
 
 
-def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: Factorial) -> None:
-    if design != "factorial":
-        if factors or given != Factorial(features=given.features):
-            raise ValueError('[factors] and [factorial] need design = "factorial".')
-        return
+def check_factorial(factors: Mapping[str, tuple[str, ...]], given: Factorial) -> None:
+    """Refuse factors and settings that contradict each other."""
     if not 1 <= len(factors) <= MOST_FACTORS:
-        raise ValueError(
+        raise ArmwiseError(
             f"[factors] has {len(factors)} factors. Give it 1 to {MOST_FACTORS}, each with its "
             'levels, such as discount = ["low", "high"].'
         )
     names = [loose(name) for name in (*_RESERVED, *factors)]
     for name in factors:
         if names.count(loose(name)) > 1:
-            raise ValueError(
+            raise ArmwiseError(
                 f"factors.{name} has the name of another factor, or of the columns "
                 f"{listed(_RESERVED)} of an arms table. Rename it."
             )
@@ -81,7 +91,7 @@ def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: 
     for interaction in given.interactions:
         _require_factors("interactions", interaction, factors)
         if len(interaction) < 2:
-            raise ValueError(
+            raise ArmwiseError(
                 "factorial.interactions must be lists of two or more factors, such as "
                 'interactions = [["spread", "discount"]].'
             )
@@ -93,9 +103,9 @@ def check_factorial(design: str, factors: Mapping[str, tuple[str, ...]], given: 
 def _check_size(given: Factorial) -> None:
     sizes = [f"factorial.{key}" for key in ("arms", "resolution", "array") if getattr(given, key)]
     if len(sizes) > 1:
-        raise ValueError(f"{joined(sizes)} each decide the number of arms. Keep one.")
+        raise ArmwiseError(f"{joined(sizes)} each decide the number of arms. Keep one.")
     if given.forbid and (given.resolution or folded(given.array or "full") != "full"):
-        raise ValueError(
+        raise ArmwiseError(
             f"{sizes[0]} asks for an orthogonal design, which cannot leave out the combinations "
             "in factorial.forbid. Set factorial.arms instead, or neither."
         )
@@ -103,10 +113,10 @@ def _check_size(given: Factorial) -> None:
 
 def _check_noise(given: Factorial, factors: Mapping[str, object]) -> None:
     if len(given.noise) == len(factors):
-        raise ValueError("factorial.noise names every factor. Leave out those that you control.")
+        raise ArmwiseError("factorial.noise names every factor. Leave out those that you control.")
     for combination in given.forbid:
         if len({name in given.noise for name in combination}) > 1:
-            raise ValueError(
+            raise ArmwiseError(
                 f"factorial.forbid joins {listed(combination)}, but every policy must meet every "
                 "setting of the noise factors. Remove that rule, or factorial.noise."
             )
@@ -117,14 +127,14 @@ def _check_forbidden(
 ) -> None:
     for combination in forbid:
         if not combination:
-            raise ValueError(
+            raise ArmwiseError(
                 "factorial.forbid has an empty rule, which would forbid every policy. "
                 'Write rules like { spread = "upfront", discount = "high" }.'
             )
         _require_factors("forbid", combination, factors)
         for name, level in combination.items():
             if level not in factors[name]:
-                raise ValueError(
+                raise ArmwiseError(
                     f"factorial.forbid names {quoted(level)}, which is not a level of "
                     f"{quoted(name)}. Its levels are {listed(factors[name])}."
                 )
@@ -133,7 +143,7 @@ def _check_forbidden(
 def _require_factors(key: str, names: Iterable[str], factors: Mapping[str, object]) -> None:
     for name in names:
         if name not in factors:
-            raise ValueError(
+            raise ArmwiseError(
                 f"factorial.{key} names {quoted(name)}, which is not a factor."
                 f"{suggestion(name, factors)} The factors are {listed(factors)}."
             )

@@ -1,10 +1,10 @@
 """The frozen building blocks that every section of an experiment is made of."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from os import PathLike, fspath
 from os.path import lexists
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializer
 
@@ -15,8 +15,42 @@ from armwise.text import masked
 Value = TypeVar("Value")
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+def _without_pydantic(names: Iterable[str]) -> list[str]:
+    """The names, less those that only pydantic defines."""
+    inherited = set(dir(BaseModel)) - set(dir(object))
+    return [name for name in names if name not in inherited and "pydantic" not in name]
+
+
+if TYPE_CHECKING:
+    _Model = BaseModel
+else:
+
+    class _ModelType(type(BaseModel)):
+        def __dir__(cls) -> list[str]:  # what help() lists
+            return _without_pydantic(super().__dir__())
+
+    class _Model(BaseModel, metaclass=_ModelType, defer_build=True):
+        pass
+
+
+class Section(_Model):
+    """A frozen group of keys. The docstring under a field is that key's description."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        use_attribute_docstrings=True,
+    )
+
+    @classmethod
+    def _known_keys(cls) -> list[str]:
+        """The keys that a file may have in this section."""
+        return list(cls.model_fields)
+
+    def __dir__(self) -> list[str]:
+        return _without_pydantic(super().__dir__())
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in type(self).model_fields:

@@ -70,11 +70,17 @@ class Condition(Section):
     """What one column must hold. True and false are 1 and 0, and a date is its whole day."""
 
     one_of: Values | None = None
+    """The column holds any of these."""
     none_of: Values | None = None
+    """The column holds anything else, or is blank."""
     above: Bound | None = None
+    """The column is greater or later than this."""
     at_least: Bound | None = None
+    """The column is this, or greater or later."""
     below: Bound | None = None
+    """The column is less or earlier than this."""
     at_most: Bound | None = None
+    """The column is this, or less or earlier."""
 
     @property
     def bounds(self) -> dict[str, float | date]:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from armwise.errors import ArmwiseError
+from armwise.spec.fields import Section
 from armwise.text import joined, masked, suggestion
 
 _LIST = 'a list of names, such as ["a", "b"]'
@@ -30,11 +31,12 @@ _EXPECTED = {
     "callable_type": "a Python function",
 }
 _LONGEST_QUOTED = 200
-_FIRST_LINE = 'Make design = "ab", "switchback" or "factorial" the first line.'
+_DESIGNS = '"ab", "switchback" or "factorial"'
+_FIRST_LINE = f"Make design = {_DESIGNS} the first line."
 
 
 @contextmanager
-def explained(model: type[BaseModel], prefix: str = "") -> Iterator[None]:
+def explained(model: type[Section], prefix: str = "") -> Iterator[None]:
     """Raise every validation failure of `model` as one ArmwiseError."""
     try:
         yield
@@ -43,7 +45,7 @@ def explained(model: type[BaseModel], prefix: str = "") -> Iterator[None]:
         raise ArmwiseError(*dict.fromkeys(problems)) from None
 
 
-def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
+def _explain(error: ErrorDetails, model: type[Section], prefix: str) -> str:
     path = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
     key = ".".join([prefix, *path] if prefix else path)
     kind, context = error["type"], error.get("ctx", {})
@@ -54,6 +56,8 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
         return f"{key} is not a known key.{_remedy_for_unknown(model, path)}"
     if path[-1:] == ["ratio"] and kind in ("missing", "too_long", "tuple_type"):
         expected = 'two column names: ["numerator", "denominator"]'
+    elif key == "design" and kind != "missing":
+        expected = _DESIGNS
     elif key == "data.source":
         expected = "a path here, or pass a frame to analyze()"
     elif kind == "missing":
@@ -64,7 +68,7 @@ def _explain(error: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     return f"{key} = {_as_written(error['input'])} is not valid. Use {expected}."
 
 
-def _remedy_for_unknown(model: type[BaseModel], path: list[str]) -> str:
+def _remedy_for_unknown(model: type[Section], path: list[str]) -> str:
     if path[-1] in ("where", "filter", "filters"):
         return (
             " To choose the experiment's rows, put where under [data]. To choose the rows or "
@@ -79,14 +83,14 @@ def _remedy_for_unknown(model: type[BaseModel], path: list[str]) -> str:
         return " It belongs at the top of the file, before any [section]."
     for name, field in model.model_fields.items():
         other = _section_in(field.annotation)
-        if other and path[-1] in other.model_fields:
+        if other and path[-1] in other._known_keys():
             return f" It belongs under [{name}{'' if field.annotation is other else '.NAME'}]."
-    known = section.model_fields
+    known = section._known_keys()
     return f"{suggestion(path[-1], known)} The keys here are {joined(known)}."
 
 
-def _section_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+def _section_in(annotation: Any) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
         return annotation
     return next(filter(None, map(_section_in, get_args(annotation))), None)
 

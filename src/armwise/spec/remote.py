@@ -12,9 +12,13 @@ from armwise.text import masked
 
 class Remote(Section):
     postgres: Name | None = None
+    """A PostgreSQL address, or $NAME for an environment variable that holds one."""
     spark: Name | None = None
+    """A Spark master, a Spark Connect address, "active", or $NAME."""
     table: Name | None = None
+    """A table or view, spelled as in the engine's SQL."""
     query: Name | None = None
+    """A SELECT in the engine's SQL, in place of table."""
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:

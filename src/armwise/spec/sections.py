@@ -30,7 +30,7 @@ from armwise.spec.limits import (
     MOST_RESAMPLES,
     at_most,
 )
-from armwise.spec.metric import Metric
+from armwise.metrics import Metric
 from armwise.spec.remote import Stored
 from armwise.spec.times import LONGEST_DAYS, Duration, Moment, Zone
 from armwise.text import folded, listed, quoted, suggestion
@@ -40,29 +40,44 @@ class Prior(Section):
     """A normal distribution of the lift toward the better side; 0.02 is 2%."""
 
     mean: Amount = 0.0
+    """The expected lift; 0.02 is 2%."""
     sd: Positive
+    """The standard deviation of lifts."""
 
 
 class AnalysisSettings(Section):
     alpha: Annotated[Number, Field(gt=0, lt=0.5), USUAL_SIZE] = 0.05
+    """The two-sided error rate."""
     power: Share = 0.8
+    """The chance of a clear result that plans aim for."""
     as_of: Moment | None = None
+    """Analyse as of this time. Default: the latest in any table."""
     sequential: Flag | None = None
+    """Whether results hold under any number of looks. Default: until the end."""
     planned_units: Annotated[Count, Field(le=MOST_PLANNED_UNITS)] | None = None
+    """The size at which the test is to end."""
     path_points: Annotated[int, Field(strict=True, ge=0, le=MOST_PATH_POINTS)] | None = None
+    """The most days on each effect's path over time; 0 for none."""
     prior: Prior | None = None
+    """A normal prior for the lift toward the better side. Default: flat."""
 
 
 class BootstrapSettings(Section):
     resamples: Annotated[Count, Field(ge=200, le=MOST_RESAMPLES)] = 2_000
+    """How many resamples to draw."""
 
 
 class Personalization(Section):
     features: Names = ()
+    """Columns from before the test by which policies are chosen."""
     metric: Name | None = None
+    """The metric to improve. Default: the first primary one."""
     models: Names = ()
+    """Any of linear, lasso, logit-lasso and knn."""
     unlaunched: Flag = False
+    """Whether to recommend policies that were not launched."""
     always: Flag = False
+    """Whether to recommend by the learned rule even if its gain is not clear."""
 
 
 _USUAL_SHARE = 0.5  # of an effect, that arrives late
@@ -70,10 +85,15 @@ _USUAL_SHARE = 0.5  # of an effect, that arrives late
 
 class Planning(Section):
     units_per_day: Positive | None = None
+    """New units a day, in place of the forecast from the history."""
     start: Moment | None = None
+    """The test's first day. Default: the day after the history."""
     outages: tuple[Moment, ...] = ()
+    """Dates on which the history's traffic is unknown."""
     carryover: Duration | None = None
+    """How late a part of the effect arrives after a switch, such as 30m."""
     carryover_share: Annotated[Number, Field(gt=0, le=1)] = _USUAL_SHARE
+    """The share of the effect that arrives that late."""
 
     @model_validator(mode="after")
     def _says_how_late(self) -> Self:
@@ -100,16 +120,27 @@ Regions = Annotated[tuple[Label, ...], at_most(MOST_REGIONS, "regions"), AfterVa
 
 class Switchback(Section):
     window: Duration | None = None
+    """How long an arm lasts, such as "2h"."""
     start: Moment | None = None
+    """The first moment. Default: local midnight of the data's first day."""
     days: Annotated[int, Field(strict=True, gt=0, le=LONGEST_DAYS)] | None = None
+    """How long the test runs."""
     regions: Regions | None = None
+    """The regions in the test. Default: those in the data or the history."""
     balance: Balance | None = None
+    """Coin flips, or each arm's share within each window or each region's day."""
     together: Flag = False
+    """Whether all regions get the same arm."""
     burn_in: Duration = timedelta(0)
+    """Time at the start of every window whose rows are left out."""
     burn_out: Duration = timedelta(0)
+    """Time at the end of every window whose rows are left out."""
     schedule: Location | None = None
+    """A table of region, start, end and arm to analyse by."""
     arm_variances: Flag = False
+    """Whether the multilevel model gives each arm its own variances."""
     region_effects: Flag = False
+    """Whether the multilevel model lets the effect vary by region."""
 
     @model_validator(mode="after")
     def _leaves_time_to_measure(self) -> Self:
@@ -131,14 +162,20 @@ class Phase(Section):
     """Units first exposed from `start` on are split like this; before any phase, by [split]."""
 
     start: Moment
+    """Units first exposed from this time on follow this phase's split."""
     split: Split
+    """Each arm's share in this phase."""
 
 
 class AssignmentSettings(Section):
     traffic: Fraction = 1.0
+    """The share of units to enrol."""
     layer: Name | None = None
+    """A name shared by experiments that must not share units."""
     slice: tuple[Fraction, ...] | None = None
-    stratify: Flag | None = None  # by default, whenever data.strata is set
+    """This experiment's part of the layer, such as [0, 0.5]."""
+    stratify: Flag | None = None
+    """Whether to balance the arms within data.strata. Default: if there are any."""
 
     @property
     def share(self) -> float:
@@ -184,14 +221,16 @@ def _check_phases(arms: Mapping[str, float], source: str, phases: Sequence[Phase
 
 class Events(Section):
     source: Stored | None = None
+    """The events: a file or glob relative to this file, or a remote table."""
     time: Name | None = None
-    unit: Name | None = None  # by default, data.unit
+    """The column of event times."""
+    unit: Name | None = None
+    """The column of ids. Default: the name in data.unit."""
     timezone: Zone | None = None
+    """For this table's times without an offset. Default: data.timezone."""
 
 
-def check_events(design: str, events: Mapping[str, Events], metrics: Mapping[str, Metric]) -> None:
-    if design == "switchback" and events:
-        raise ValueError("[events] do not apply to a switchback, whose rows are its events.")
+def check_events(events: Mapping[str, Events], metrics: Mapping[str, Metric]) -> None:
     for name, table in events.items():
         if table.time is None:
             raise ValueError(
@@ -199,8 +238,6 @@ def check_events(design: str, events: Mapping[str, Events], metrics: Mapping[str
                 f'count too. Under [events.{name}], set time = "..." to the column of times.'
             )
     for name, metric in metrics.items():
-        if design == "switchback":
-            _check_in_switchback(name, metric)
         if metric.events and metric.events not in events:
             raise ValueError(
                 f"metrics.{name}.events = {quoted(metric.events)} names no event table."
@@ -208,43 +245,28 @@ def check_events(design: str, events: Mapping[str, Events], metrics: Mapping[str
             )
 
 
-def _check_in_switchback(name: str, metric: Metric) -> None:
-    if metric.events:
-        raise ValueError(
-            f"metrics.{name}.events does not apply to a switchback, whose rows are its events."
-        )
-    if metric.any or metric.needs_rows:
-        kind = "any" if metric.any else "quantile" if metric.quantile else "statistic"
-        raise ValueError(
-            f"metrics.{name} has the kind {kind}, which a switchback cannot analyse. "
-            "Use mean, sum, count or ratio."
-        )
-    if metric.count and (metric.cap or metric.predictors):
-        raise ValueError(
-            f"metrics.{name} counts rows, so in a switchback they have no value to "
-            f"{'cap. Remove cap' if metric.cap else 'predict. Remove predictors'}."
-        )
-
-
 class PaybackSettings(Section):
     cost: Name
+    """The metric that holds what a policy costs per unit."""
     margin: Name
-    days: Positive | None = None  # over which the margin was measured; by default its `within`
+    """The metric that holds what a unit earns, before that cost."""
+    days: Positive | None = None
+    """The days over which the margin was measured. Default: its within."""
     limit: Positive | None = None
+    """The longest acceptable payback, in days."""
 
     def days_of(self, margin: Metric) -> float:
         return self.days or (margin.within.total_seconds() / 86_400 if margin.within else 0.0)
 
-    def check(self, design: str, metrics: Mapping[str, Metric]) -> None:
-        if design != "factorial":
-            raise ValueError('[payback] needs design = "factorial".')
+    def check(self, metrics: Mapping[str, Metric]) -> None:
         for key, name in (("cost", self.cost), ("margin", self.margin)):
             if name not in metrics:
                 raise ValueError(
                     f"payback.{key} = {quoted(name)} is not a metric.{suggestion(name, metrics)} "
                     "Name one of the [metrics]."
                 )
-            if not (metrics[name].mean or metrics[name].sum):
+            metric = metrics[name]
+            if not (metric.is_row_mean or (metric.is_total and metric.columns)):
                 raise ValueError(f"payback.{key} = {quoted(name)} must be a mean or a sum.")
         if self.cost == self.margin:
             raise ValueError("payback.cost and payback.margin name the same metric. Name two.")

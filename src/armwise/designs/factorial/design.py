@@ -1,13 +1,48 @@
-"""The factorial experiment, as the commands see it."""
+"""The factorial experiment: the keys that it supports, and its part in each command."""
 
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from armwise.designs.base import ExperimentDesign
+from armwise.designs.units.design import UnitDesign
+from armwise.results.base import DesignWording
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.factorial import check_factorial
+
+if TYPE_CHECKING:
+    from armwise.designs.units.population import Population
 
 
-class FactorialDesign(ExperimentDesign):
+class FactorialDesign(UnitDesign):
+    """Each arm is one level of every factor, and a model predicts the arms that did not run."""
+
     name = "factorial"
     title = "factorial experiment"
+    wording = DesignWording(
+        "factorial test",
+        summary="Each arm is a policy: one level of every factor. A model of the factors' "
+        "effects, fitted to the arms that ran, predicts the policies that did not.",
+    )
+    supports = UnitDesign.supports | {"factors", "factorial.*", "payback.*"}
+    refusals: ClassVar = UnitDesign.refusals | {
+        "split": "[split] does not apply to a factorial design. Remove it; to choose the shares, "
+        "set factorial.control_share, or edit the arms table.",
+        "metrics:rows": "{section} is a quantile or a statistic, whose effects do not add up over "
+        "factors. In a factorial experiment use a mean, sum, count, any or ratio.",
+    }
+
+    @classmethod
+    def check(cls, spec: ExperimentSpec) -> None:
+        check_factorial(spec.factors, spec.factorial)
+
+    def open_population(self) -> AbstractContextManager["Population"]:
+        from armwise.designs.factorial.match_arms import open_factorial
+
+        return open_factorial(self.inputs)
+
+    def factor_model(self) -> Any:
+        from armwise.designs.factorial.arms import model_of
+
+        return model_of(self.inputs.spec)
 
     def analysis(self) -> Any:
         from armwise.designs.factorial.analysis import FactorialAnalysis
@@ -22,12 +57,12 @@ class FactorialDesign(ExperimentDesign):
     def power_model(self) -> Any:
         from armwise.designs.factorial.planning import FactorialPowerModel
 
-        return FactorialPowerModel(self.inputs)
+        return FactorialPowerModel(self.simulator())
 
     def forecast_model(self) -> Any:
         from armwise.designs.factorial.forecasting import FactorialForecastModel
 
-        return FactorialForecastModel(self.inputs)
+        return FactorialForecastModel(self)
 
     def assignment(self) -> Any:
         from armwise.designs.factorial.assignment import FactorialAssignment

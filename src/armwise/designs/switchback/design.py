@@ -1,13 +1,46 @@
-"""The switchback, as the commands see it."""
+"""The switchback: the keys that it supports, and its part in each command."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from armwise.designs.base import ExperimentDesign
+from armwise.errors import ArmwiseError
+from armwise.results.base import DesignWording
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.support import require_metrics_fit_rows, unsupported
+
+# A file with these can still draw a schedule, so they are refused only where rows are read.
+_FEATURES = {"factorial.features", "personalization.*"}
 
 
 class SwitchbackDesign(ExperimentDesign):
+    """Each region is switched between arms in windows of time."""
+
     name = "switchback"
     title = "switchback"
+    wording = DesignWording("switchback", summary="Each region was switched between arms in windows of time. A unit is one region "
+        "in one window.")
+    supports = ExperimentDesign.supports | {"split", "data.region", "switchback.*"} | _FEATURES
+    refusals: ClassVar = {
+        "data.unit": "data.unit does not apply to a switchback, whose unit is a region in a "
+        "window. Remove it, and set data.region and data.time.",
+        "data.segments": "data.segments do not apply to a switchback, whose units hold rows of "
+        "every segment. Give a metric a where filter for each segment instead, or choose one with "
+        "data.where.",
+        "assignment.*": "[assignment] does not apply to a switchback, which schedules every "
+        "region. Remove it.",
+        "events.*": "[events] do not apply to a switchback, whose rows are its events.",
+        "metrics:*": "{section} has the kind {name}, which a switchback cannot analyse. "
+        "Use mean, sum, count or ratio.",
+    }
+
+    @classmethod
+    def check(cls, spec: ExperimentSpec) -> None:
+        for name, metric in spec.metrics.items():
+            if metric.is_count and (metric.cap or metric.predictors):
+                raise ArmwiseError(
+                    f"metrics.{name} counts rows, so in a switchback they have no value to "
+                    f"{'cap. Remove cap' if metric.cap else 'predict. Remove predictors'}."
+                )
 
     def analysis(self) -> Any:
         from armwise.designs.switchback.analysis import SwitchbackAnalysis
@@ -27,9 +60,24 @@ class SwitchbackDesign(ExperimentDesign):
     def forecast_model(self) -> Any:
         from armwise.designs.switchback.forecasting import SwitchbackForecastModel
 
-        return SwitchbackForecastModel(self.inputs)
+        return SwitchbackForecastModel(self)
 
     def assignment(self) -> Any:
         from armwise.designs.switchback.assignment import SwitchbackAssignment
 
         return SwitchbackAssignment(self.inputs)
+
+
+def require_readable(spec: ExperimentSpec) -> None:
+    """Refuse, in a command that reads a switchback's rows, the keys that do not fit them."""
+    if len(spec.switchback.regions or ()) > 1 and not (spec.data.region or spec.switchback.together):
+        raise ArmwiseError(
+            "switchback.regions lists several regions, but without data.region all rows would "
+            "count as one region's. Under [data], set region = \"...\" to their column."
+        )
+    if key := unsupported(spec, SwitchbackDesign.supports - _FEATURES):
+        raise ArmwiseError(
+            f"{key.path} does not apply to a switchback, which has no units to tell apart. Remove "
+            "it; to adjust for a column, list it in a metric's covariates."
+        )
+    require_metrics_fit_rows(spec)

@@ -1,6 +1,6 @@
 """Faults in the logging of events that can make an effect out of nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from zoneinfo import ZoneInfo
@@ -12,10 +12,10 @@ from sqlglot import exp
 from armwise.io.clock import shown
 from armwise.reduce.event_rows import EventRows
 from armwise.reduce.unit_arrays import position_among
-from armwise.reduce.units import Outcome, Units
+from armwise.reduce.units import Units, row_terms
+from armwise.reduce.event_join import Traces
 from armwise.results.analysis import Status, status_of
 from armwise.results.figures import p_phrase
-from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
 from armwise.sql.expressions import (
     Expr,
@@ -35,17 +35,9 @@ from armwise.workflows.checks import bonferroni
 
 
 @dataclass(frozen=True)
-class Traces:
-    """Columns of the table of units, which are blank for a unit without events."""
-
-    lead: Mapping[str, Expr]  # by metric: seconds from the last earlier event to the exposure
-    counted: Mapping[str, Expr]  # by metric: the events in the window
-    totals: Mapping[str, Outcome]  # by metric, where some events have no id
-    strays: tuple[Expr, Expr] | None  # the events with a wrong clock, and all events
-
-
-@dataclass(frozen=True)
 class ArmTally:
+    """Aggregates columns of the units by phase and arm."""
+
     units: Units
     arms: Sequence[str]
     phase_starts: Sequence[Expr]  # whether a unit was exposed after each
@@ -89,6 +81,8 @@ _DETECTABLE, _SUGGESTIVE = 2.0, 1.5  # effects, in standard errors
 
 @dataclass(frozen=True)
 class Doubt:
+    """One finding of the events check."""
+
     message: str
     status: Status = "warn"
 
@@ -119,7 +113,7 @@ class _Imbalance:
 def late_exposures(
     events: EventRows, traces: Traces, tally: ArmTally, tables: int
 ) -> Iterator[Doubt]:
-    """No arm can change what came before exposure, so a real effect never shows here."""
+    """Test whether the arms differ in events just before exposure, which no effect can cause."""
     leads = list(dict.fromkeys(traces.lead.values()))
     tests = [(lead, words) for lead in leads for words in _LEADS]
     early = [count_where(lead <= number(_LEADS[words].total_seconds())) for lead, words in tests]
@@ -220,7 +214,7 @@ def stopped_arm(
 
 
 def anonymous_events(
-    spec: ExperimentSpec, events: EventRows, traces: Traces, tally: ArmTally, in_period: Expr
+    events: EventRows, traces: Traces, tally: ArmTally, in_period: Expr, is_stratified: bool
 ) -> Iterator[Doubt]:
     """Whether the events without an id would change a finding, if one arm had lost them all."""
     for name, outcome in traces.totals.items():
@@ -228,10 +222,12 @@ def anonymous_events(
         values = [events.values[column].value for column in metric.columns]
         own = [events.is_anonymous, in_period, events.filters.get(name)]
         lost = events.table.where(all_of(part for part in own if part is not None))
-        rows, *sums = lost.summarize([count_rows(), *(call("SUM", value) for value in values)])
+        row_top, row_bottom = row_terms(metric, values)
+        terms = [row_top, number(1) if row_bottom is None else row_bottom]
+        rows, *sums = lost.summarize([count_rows(), *(call("SUM", term) for term in terms)])
         if not rows:
             continue
-        lost_top, lost_bottom, *_ = [*(float(value or 0) for value in sums), rows, rows]
+        lost_top, lost_bottom = (float(value or 0) for value in sums)
         top, bottom = outcome.numerator, outcome.bottom
         parts = [number(1), top, bottom, top * top, top * bottom, bottom * bottom]
         kept = is_known(tally.units.arm) if is_closed is None else is_closed
@@ -250,7 +246,7 @@ def anonymous_events(
             shift += metric.needs_rows * rows / bottoms * np.sqrt(variance * bottoms)
         gap, error = abs(value - value[:, None]), np.sqrt(variance + variance[:, None])
         # With covariates the error is smaller than here, and any gap may be a finding.
-        is_adjusted = bool(metric.before or metric.predictors or spec.covariates_of(metric))
+        is_adjusted = bool(metric.before or metric.predictors or metric.covariates or is_stratified)
         needed = np.where(
             is_adjusted | (gap > _SUGGESTIVE * error),
             np.maximum(gap - _DETECTABLE * error, 2 * _MATTERS * error),
@@ -276,7 +272,7 @@ def _with_activity(
 
 
 def imbalance_of(found: Floats, units: Floats, tests: int) -> _Imbalance | None:
-    """Both are (phases, arms). Arms are alike only within a phase, so each has its own tests."""
+    """Test a trait's share across arms, within each phase. Both arrays are (phases, arms)."""
     candidates = []
     for own, sizes in zip(found, units, strict=True):
         arms = np.flatnonzero(sizes)

@@ -140,7 +140,7 @@ def _by_arm(
         yield from stopped_arm(events, part.traces, tally, period.zone)
         since = period.start - DAY * events.time.dates_only
         in_period = events.time.between(since, period.as_of + 1)
-        yield from anonymous_events(spec, events, part.traces, tally, in_period)
+        yield from anonymous_events(events, part.traces, tally, in_period, bool(spec.data.strata))
 
 
 def _cover(events: EventRows, period: _Period) -> Cover:
@@ -259,7 +259,7 @@ def _on_odd_times(events: EventRows, line: Timeline, period: _Period) -> Iterato
 def _on_windows(events: EventRows, found: Joined, period: _Period) -> Iterator[str]:
     for name, metric in events.metrics.items():
         # The other metrics say so beside their effects.
-        if metric.statistic and (still_open := found.open_windows[name]):
+        if metric.function and (still_open := found.open_windows[name]):
             why = found.units.left_out_as(name)
             yield f"Left out of {name}: {counted(still_open, 'unit')} {why}."
         reach = metric.before.total_seconds() if metric.before else 0

@@ -1,0 +1,47 @@
+"""What the designs that randomise units share."""
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from armwise.designs.base import ExperimentDesign, keys
+
+if TYPE_CHECKING:
+    from armwise.designs.units.population import Population
+
+_NEEDS_SWITCHBACK = (
+    'data.region and [switchback] need design = "switchback". '
+    "To randomise whole regions once, name their column as data.unit."
+)
+
+
+class UnitDesign(ExperimentDesign):
+    """A design in which each unit gets one arm, for good."""
+
+    supports = (
+        ExperimentDesign.supports
+        | {"metrics:maxima"}
+        | keys(
+            data="unit segments",
+            assignment="traffic layer slice stratify",
+            events="source time unit timezone",
+            metrics="events within before",
+            personalization="features metric models unlaunched always",
+            factorial="features",
+        )
+    )
+    refusals: ClassVar = {"data.region": _NEEDS_SWITCHBACK, "switchback.*": _NEEDS_SWITCHBACK}
+
+    def open_population(self) -> AbstractContextManager["Population"]:
+        """Read the experiment's units, and keep their table open."""
+        from armwise.designs.units.population import open_experiment
+
+        return open_experiment(self.inputs)
+
+    def factor_model(self) -> Any:
+        """The model of the factors' effects; None where the arms are the only policies."""
+        return None
+
+    def forecast_model(self) -> Any:
+        from armwise.designs.units.forecasting import UnitForecastModel
+
+        return UnitForecastModel(self)
