@@ -5,8 +5,8 @@ from functools import partial
 from pkgutil import resolve_name
 
 from armwise.designs.base import ExperimentDesign
-from armwise.spec.experiment import ExperimentSpec
 from armwise.errors import ArmwiseError
+from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.support import StatedKey, unsupported
 from armwise.text import listed, masked, quoted
 

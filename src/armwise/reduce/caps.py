@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from armwise.metrics import Metric
 from armwise.reduce.rows import Numbers
 from armwise.reduce.units import Outcome
-from armwise.metrics import Metric
 from armwise.sql.expressions import Expr, any_of, call, count_rows, count_where, number, when
 from armwise.sql.table import Table
 from armwise.text import counted, joined

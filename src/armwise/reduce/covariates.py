@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from armwise.io.times import as_times
+from armwise.metrics import Metric
 from armwise.reduce.rows import MOST_LEVELS, Numbers, Rows
 from armwise.spec.experiment import Data, ExperimentSpec
-from armwise.metrics import Metric
 from armwise.sql.expressions import (
     Expr,
     all_of,

@@ -7,10 +7,10 @@ from datetime import timedelta
 from sqlglot import exp
 
 from armwise.errors import ArmwiseError
+from armwise.metrics import Metric
 from armwise.reduce.event_rows import EventRows, Timeline, ticks
 from armwise.reduce.rows import blank_outcome
 from armwise.reduce.units import Outcome, RowValues, Units, aggregated, row_terms
-from armwise.metrics import Metric
 from armwise.sql.expressions import (
     Expr,
     all_of,

@@ -12,11 +12,11 @@ from armwise.io.labels import as_ids
 from armwise.io.numbers import as_numbers
 from armwise.io.sources import Source
 from armwise.io.times import as_times, without_offset
+from armwise.metrics import Metric
 from armwise.reduce.activity import Activity, placed
 from armwise.reduce.filters import metric_filters
 from armwise.reduce.rows import Numbers, profile
 from armwise.spec.experiment import ExperimentSpec
-from armwise.metrics import Metric
 from armwise.spec.times import zone_named
 from armwise.sql.expressions import (
     Expr,

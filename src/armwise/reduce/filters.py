@@ -19,10 +19,10 @@ from armwise.io.labels import as_ids, as_labels
 from armwise.io.numbers import as_numbers
 from armwise.io.sources import Column, Source, open_source
 from armwise.io.times import Times, as_times
+from armwise.metrics import Metric
 from armwise.reduce.activity import Activity, placed
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.filters import Condition, Value
-from armwise.metrics import Metric
 from armwise.spec.times import in_zone
 from armwise.sql.expressions import (
     Expr,

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlglot import exp
 
+from armwise.metrics import Metric
 from armwise.reduce.rows import MOST_LEVELS, Numbers
 from armwise.reduce.unit_arrays import position_among
 from armwise.reduce.units import Outcome, Units
-from armwise.metrics import Metric
 from armwise.sql.expressions import Expr, all_of, column, count_rows
 from armwise.sql.table import Table
 from armwise.stats.crossfit import (

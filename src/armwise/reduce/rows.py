@@ -11,10 +11,10 @@ from armwise.io.labels import as_categories, as_ids, as_labels
 from armwise.io.numbers import NotNumbersError, as_numbers, stored_ranges
 from armwise.io.sources import Column, Source
 from armwise.io.totals_row import require_no_total
+from armwise.metrics import Metric
 from armwise.reduce.filters import metric_filters
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
-from armwise.metrics import Metric
 from armwise.sql.expressions import (
     Expr,
     as_composed,

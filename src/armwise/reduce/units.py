@@ -1,20 +1,20 @@
 """One row per unit, with each metric as a numerator and a denominator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, Instants
 from armwise.io.times import as_times
+from armwise.metrics import Metric, Per
 from armwise.reduce.activity import placed
 from armwise.reduce.covariates import Covariates, per_unit_covariates
 from armwise.reduce.rows import Numbers, Rows
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
-from armwise.metrics import Metric, Per
 from armwise.sql.expressions import Expr, all_of, any_of, call, is_known, number, or_zero, when
 from armwise.sql.table import Projection, Table
 from armwise.text import quoted
@@ -94,16 +94,18 @@ class Units:
         return replace(self, table=table, row_values=row_values)
 
 
-def read_units(
-    rows: Rows, data: Any, metrics: Any = None, *, by_rows: bool = False
-) -> Units:
+def read_units(rows: Rows, data: Any, metrics: Any = None, *, by_rows: bool = False) -> Units:
     """Reduce the rows to one for each unit, with those of the metrics that read no event table.
 
     With `by_rows`, each row stays a row, for a design that groups them itself: a row that a
     metric's filter leaves out is then absent from an average, and no row is an exposure.
     """
     if isinstance(data, ExperimentSpec):  # TRANSITIONAL
-        by_rows, metrics, data = data.design == "switchback", data.metrics if metrics is None else metrics, data.data
+        by_rows, metrics, data = (
+            data.design == "switchback",
+            data.metrics if metrics is None else metrics,
+            data.data,
+        )
     own = {name: metric for name, metric in metrics.items() if not metric.events}
     metrics = {name: metric for name, metric in own.items() if not metric.needs_rows}
     outcomes = {

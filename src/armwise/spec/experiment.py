@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, model_validator
 
 from armwise.errors import ArmwiseError
+from armwise.metrics.base import Metric, MetricField
 from armwise.spec.factorial import Factorial, Levels
 from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Table
 from armwise.spec.filters import Where
 from armwise.spec.limits import MOST_EVENT_TABLES, MOST_METRICS, MOST_PHASES, MOST_SEGMENTS, at_most
-from armwise.metrics.base import Metric, MetricField
 from armwise.spec.problems import explained
 from armwise.spec.remote import Stored
 from armwise.spec.sections import (

@@ -63,7 +63,9 @@ class _ForToml(GenerateJsonSchema):
 
 
 def _schema_of(section: type[fields.Section]) -> dict[str, Any]:
-    return section.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_ForToml)
+    return section.model_json_schema(
+        ref_template="#/definitions/{model}", schema_generator=_ForToml
+    )
 
 
 def schema() -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from armwise.metrics import Metric
 from armwise.spec.fields import (
     USUAL_SIZE,
     Amount,
@@ -30,7 +31,6 @@ from armwise.spec.limits import (
     MOST_RESAMPLES,
     at_most,
 )
-from armwise.metrics import Metric
 from armwise.spec.remote import Stored
 from armwise.spec.times import LONGEST_DAYS, Duration, Moment, Zone
 from armwise.text import folded, listed, quoted, suggestion

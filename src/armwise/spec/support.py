@@ -36,7 +36,9 @@ def _stated(spec: ExperimentSpec) -> Iterator[StatedKey]:
     for title, field in ExperimentSpec.model_fields.items():
         value = getattr(spec, title)
         entries = value.items() if isinstance(value, Mapping) else ()
-        if sections := {f"{title}.{name}": own for name, own in entries if isinstance(own, Section)}:
+        if sections := {
+            f"{title}.{name}": own for name, own in entries if isinstance(own, Section)
+        }:
             for path, section in sections.items():
                 yield from _stated_in(section, title, path)
         elif isinstance(value, Section):

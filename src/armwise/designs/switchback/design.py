@@ -17,8 +17,11 @@ class SwitchbackDesign(ExperimentDesign):
 
     name = "switchback"
     title = "switchback"
-    wording = DesignWording("switchback", summary="Each region was switched between arms in windows of time. A unit is one region "
-        "in one window.")
+    wording = DesignWording(
+        "switchback",
+        summary="Each region was switched between arms in windows of time. A unit is one region "
+        "in one window.",
+    )
     supports = ExperimentDesign.supports | {"split", "data.region", "switchback.*"} | _FEATURES
     refusals: ClassVar = {
         "data.unit": "data.unit does not apply to a switchback, whose unit is a region in a "
@@ -70,10 +73,12 @@ class SwitchbackDesign(ExperimentDesign):
 
 def require_readable(spec: ExperimentSpec) -> None:
     """Refuse, in a command that reads a switchback's rows, the keys that do not fit them."""
-    if len(spec.switchback.regions or ()) > 1 and not (spec.data.region or spec.switchback.together):
+    if len(spec.switchback.regions or ()) > 1 and not (
+        spec.data.region or spec.switchback.together
+    ):
         raise ArmwiseError(
             "switchback.regions lists several regions, but without data.region all rows would "
-            "count as one region's. Under [data], set region = \"...\" to their column."
+            'count as one region\'s. Under [data], set region = "..." to their column.'
         )
     if key := unsupported(spec, SwitchbackDesign.supports - _FEATURES):
         raise ArmwiseError(

@@ -10,10 +10,10 @@ from scipy.special import bdtr, bdtrc, betaln
 from sqlglot import exp
 
 from armwise.io.clock import shown
+from armwise.reduce.event_join import Traces
 from armwise.reduce.event_rows import EventRows
 from armwise.reduce.unit_arrays import position_among
 from armwise.reduce.units import Units, row_terms
-from armwise.reduce.event_join import Traces
 from armwise.results.analysis import Status, status_of
 from armwise.results.figures import p_phrase
 from armwise.spec.limits import MOST_ARMS
