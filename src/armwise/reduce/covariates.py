@@ -1,6 +1,6 @@
 """Giving a unit with several rows one value of each covariate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -39,13 +39,18 @@ class Covariates:
     follow_rows: frozenset[str] = frozenset()  # totals over a number of rows that varies
     derived: Mapping[Metric, tuple[str, ...]] = field(default_factory=dict)  # among `numeric`
 
-    def usable_for(self, metric: Metric, spec: ExperimentSpec) -> list[str]:
+    def usable_for(self, metric: Metric, strata: Sequence[str]) -> list[str]:
         """The covariates that a metric is adjusted for.
 
         A total over rows would adjust away the rows that a treatment adds to a sum or count.
         """
         unusable = self.follow_rows if metric.is_per_unit else frozenset()
-        stated = [name for name in spec.covariates_of(metric) if name not in unusable]
+        strata = (
+            strata.data.strata if isinstance(strata, ExperimentSpec) else strata
+        )  # TRANSITIONAL
+        stated = [
+            name for name in dict.fromkeys([*strata, *metric.covariates]) if name not in unusable
+        ]
         return [*stated, *self.derived.get(metric, ())]
 
     def with_derived(

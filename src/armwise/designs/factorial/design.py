@@ -44,6 +44,9 @@ class FactorialDesign(UnitDesign):
 
         return model_of(self.inputs.spec)
 
+    def launched_arms(self, population: Any) -> Any:
+        return population.launched
+
     def analysis(self) -> Any:
         from armwise.designs.factorial.analysis import FactorialAnalysis
 

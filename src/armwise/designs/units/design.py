@@ -41,6 +41,10 @@ class UnitDesign(ExperimentDesign):
         """The model of the factors' effects; None where the arms are the only policies."""
         return None
 
+    def launched_arms(self, population: Any) -> Any:
+        """The arms as combinations of levels; None where they have no such structure."""
+        return None
+
     def forecast_model(self) -> Any:
         from armwise.designs.units.forecasting import UnitForecastModel
 
