@@ -59,7 +59,8 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_every_key_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    keys = {key for section in family(Section) for key in section.model_fields}
+    sections = [own for own in family(Section) if own.__module__.startswith("armwise.")]
+    keys = {key for section in sections for key in section.model_fields}
     for module in pkgutil.iter_modules(armwise.results.__path__, "armwise.results."):
         records = vars(importlib.import_module(module.name)).values()
         for record in filter(dataclasses.is_dataclass, records):

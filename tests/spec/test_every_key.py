@@ -246,7 +246,7 @@ def test_every_key_has_a_case():
     for name, field in ExperimentSpec.model_fields.items():
         section = None if name == "phases" else _section_in(field.annotation)
         prefix = {"metrics": "metrics.m", "events": "events.e"}.get(name, name)
-        keys |= {f"{prefix}.{key}" for key in section.model_fields} if section else {name}
+        keys |= {f"{prefix}.{key}" for key in section._known_keys()} if section else {name}
     assert keys - {"design"} == set(CASES)
 
 

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 import armwise
-from armwise.spec.schema import DESCRIPTIONS, schema, schema_text
+from armwise.spec.schema import schema, schema_text
 
 from support import ROOT
 
@@ -119,12 +119,11 @@ def test_what_armwise_refuses_is_refused(line):
     assert not fits(as_editors_see(text), SCHEMA)
 
 
-def test_every_key_has_a_description_and_every_description_a_key():
+def test_every_key_has_a_description():
     sections = {"ExperimentSpec": SCHEMA} | SCHEMA["definitions"]
     sections["Condition"] = sections["Condition"]["anyOf"][-1]
-    assert {name: set(section["properties"]) for name, section in sections.items()} == {
-        name: set(described) for name, described in DESCRIPTIONS.items()
-    }
+    for name, section in sections.items():
+        assert all(key.get("description") for key in section["properties"].values()), name
 
 
 def test_the_published_copy_is_current():

@@ -30,7 +30,7 @@ _CHANCE_SILENCE, _LONG_WEEKEND = 0.003, 4 * DAY
 
 @dataclass(frozen=True)
 class Activity:
-    """An entry for each hour with rows, in order."""
+    """A table's rows by hour: an entry for each hour with rows, in order."""
 
     first: Floats
     last: Floats
@@ -108,7 +108,7 @@ class Activity:
         return self._between(-np.inf, self.last[next(endings, -1)])
 
     def _before_trickle(self) -> "Activity":
-        """An export ends at full flow, and clocks that run ahead leave a trickle after it."""
+        """An export's end: at full flow, before the trickle from clocks that run ahead."""
         total = np.cumsum(self.rows)
         after = total[-1] - total
         middle = self.last[np.searchsorted(total, total + after / 2)]

@@ -55,7 +55,7 @@ def capped(
 
 
 def _bounds(table: Table, value: Expr, share: float) -> Bounds:
-    """Zero always lies within them, and ordinary refunds are not cut for being rare."""
+    """The limits to cut at. They include zero, and do not cut ordinary refunds for being rare."""
     quantiles = [_quantile(value, q) for q in (1 - share, share)]
     low, high = (x or 0.0 for x in table.where(value.neq(number(0))).summarize(quantiles))
     high = high if high > 0 else abs(low)

@@ -161,7 +161,7 @@ def level_indicators(table: Table, label: Expr) -> list[Expr]:
 def _combined(
     table: Table, parts: list[Expr], change: _Change, totals: Projection
 ) -> tuple[Numbers, ...]:
-    """A row's attribute adds up as the outcome does; a unit's, with stray changes, is averaged.
+    """Combine a covariate over a unit's rows: summed if it describes rows, else averaged.
 
     Centring first keeps the number of rows, which the treatment may change, out of a total.
     """

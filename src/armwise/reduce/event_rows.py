@@ -37,6 +37,8 @@ from armwise.text import BLANK_IDS, counted, quoted
 
 @dataclass(frozen=True)
 class EventRows:
+    """An event table, with an expression for each column that its metrics read."""
+
     name: str
     metrics: Mapping[str, Metric]  # that read this table
     source: Source
@@ -187,7 +189,7 @@ def _rows_by_minute(table: Table, seconds: Expr) -> Counter[float]:
 
 
 def _require_known_midnight(events: EventRows, utc_clock: Counter[float]) -> None:
-    """Local dates, stored as instants, all show one time of day, or two across a clock change."""
+    """Refuse local dates stored as instants: they show one time of day, or two across DST."""
     usual = utc_clock.most_common(2)
     if events.time.on_the_wall or events.zone_is_stated or not usual or usual[0][0] % 900:
         return

@@ -56,7 +56,7 @@ class _NoMatchError(ArmwiseError):
 def open_chosen(
     source: object, wanted: Mapping[str, str], data: Data, folder: Path, key: str
 ) -> Iterator[tuple[Source, tuple[str, ...]]]:
-    """As `open_source`, with only the rows that data.where chooses; and notes.
+    """Open a table, keeping the rows that data.where chooses. Yields the rows, and notes.
 
     A history and a list of units to assign come before the test, so they may lack its columns.
     """
@@ -115,7 +115,7 @@ def _not_applied(column: str, key: str, why: str) -> str:
 def metric_filters(
     source: Source, metrics: Mapping[str, Metric], data: Data, zone: ZoneInfo | None = None
 ) -> tuple[dict[str, Expr], list[str]]:
-    """The condition of each metric that has a filter, which is never blank; and notes.
+    """Translate each metric's `where` to a SQL condition that is never NULL; also give notes.
 
     `zone` is that of the table's times, where it is not data.timezone.
     """
@@ -149,7 +149,7 @@ def _condition(
     key: str,
     applied: list[str],
 ) -> Expr:
-    """`applied` are the columns by which the source's rows were already chosen."""
+    """One column's condition as SQL. `applied` are the columns that have already chosen rows."""
     value: Expr = as_double(exp.null())
     scale: _Numbers | _Clock = _Numbers()
     if condition.is_on_times:
@@ -241,7 +241,7 @@ class _Clock:
 
 
 def _as_shown(column: Column, numbers: Expr, condition: Condition) -> Expr:
-    """A 32-bit 9.99 widens to 9.98999977, so values beside a limit are read from their digits."""
+    """Read values near a limit from their digits, since a 32-bit 9.99 widens to 9.98999977."""
     if column.kind is not ColumnType.FLOAT:
         return numbers
     limits = [value for value in condition.values if isinstance(value, float)]
@@ -290,12 +290,13 @@ def _doubts(source: Source, column: Column, condition: Condition, key: str) -> I
 
 
 def stated_as_of(spec: ExperimentSpec) -> float | None:
+    """analysis.as_of in seconds since 1970, if it is set."""
     moment = spec.analysis.as_of
     return in_zone(moment, spec.data.zone).timestamp() if moment else None
 
 
 def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str, ...]]:
-    """The rows as they stood then, and a note of the others."""
+    """Drop the rows after analysis.as_of. Returns the rows, and notes."""
     data, as_of = spec.data, stated_as_of(spec)
     if as_of is None:
         return source, ()
@@ -320,9 +321,10 @@ def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str
     return source.only(times.seconds <= number(as_of)), (note,)
 
 
-def without_wrong_clocks(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str, ...]]:
-    """Without the few rows from far before, or from after, the rest; and a note of them."""
-    data, table = spec.data, source.table
+def without_wrong_clocks(source: Source, data: Data) -> tuple[Source, tuple[str, ...]]:
+    """Drop the few rows dated far before or after the rest. Returns the rows, and notes."""
+    data = data.data if isinstance(data, ExperimentSpec) else data  # TRANSITIONAL
+    table = source.table
     if data.time is None or not table.summarize([count_rows()])[0]:
         return source, ()
     times = as_times(table, source.columns[data.time], data.dates)

@@ -31,6 +31,8 @@ _RANK = column("rank")
 
 @dataclass(frozen=True)
 class Task:
+    """An outcome to predict, and its numeric and categorical predictors."""
+
     outcome: Outcome
     numbers: Sequence[Expr]
     labels: Sequence[Expr]
@@ -38,7 +40,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Folding:
-    """For rows that depend on each other. Without it, each row draws its own fold."""
+    """The folds of rows that depend on each other. Without it, each row draws its own fold."""
 
     fold: Expr
     group: Expr
@@ -46,6 +48,8 @@ class Folding:
 
 @dataclass(frozen=True)
 class Predicted:
+    """A table with a column of predictions for each task."""
+
     table: Table
     values: dict[str, Expr]
     notes: tuple[str, ...]
@@ -71,7 +75,10 @@ def with_predictions(
     noun: str,
     folding: Folding | None = None,
 ) -> Predicted:
-    """`order` must tell apart any two rows that differ, so that row order cannot matter."""
+    """Add a column with each task's cross-fitted prediction (CUPAC) to the table.
+
+    `order` must tell apart any two rows that differ, so that row order cannot matter.
+    """
     ordered = exp.Order(expressions=[exp.Ordered(this=value.copy()) for value in order])
     rank = exp.Window(this=exp.RowNumber(), order=ordered).as_(_RANK.name, quoted=True)
     table = table.derive(table.query([exp.Star(), rank])).kept()

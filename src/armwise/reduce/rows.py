@@ -48,6 +48,8 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Rows:
+    """An experiment's table, with an expression for each column that is read."""
+
     source: Source
     table: Table
     count: int
@@ -65,7 +67,10 @@ class Rows:
 
 
 def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, str]:
-    """Each column that an analysis reads, and the first key that names it; `arms` are such."""
+    """Each column that an analysis reads, and the first key that names it.
+
+    `arms` has the same for the columns that give a row's arm.
+    """
     data = spec.data
     named = [*arms.items(), (data.unit, "data.unit"), (data.time, "data.time")]
     named += [(data.region, "data.region")]
@@ -87,11 +92,12 @@ def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, s
 
 
 def own_metrics(spec: ExperimentSpec) -> dict[str, Metric]:
-    """Those that the experiment's rows hold, and no event table."""
+    """The metrics that read the experiment's own rows, and no event table."""
     return {name: metric for name, metric in spec.metrics.items() if not metric.events}
 
 
 def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -> Rows:
+    """Type the columns that the experiment names, and refuse values that cannot be analysed."""
     data, columns, typed = spec.data, source.columns, Projection("row")
     arm, region = (
         typed.add(as_labels(column) if column else as_text(exp.null()))
@@ -196,7 +202,10 @@ def profile(
     count: int,
     ranges: Mapping[str, tuple[int, float, float]] | None = None,
 ) -> dict[str, Numbers]:
-    """`ranges` has the count, least and greatest of the columns that need no scan."""
+    """Count each column's blanks and find its range, refusing absurd values.
+
+    `ranges` has the count, least and greatest of the columns that need no scan.
+    """
     ranges, profiles = dict(ranges or {}), {}
     rest = [name for name in columns if name not in ranges]
     measures = [call(how, columns[name]) for name in rest for how in ("COUNT", "MIN", "MAX")]
