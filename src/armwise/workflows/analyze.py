@@ -8,6 +8,8 @@ from datetime import date, datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+import numpy as np
+
 from armwise.results.analysis import Arm, Check, Effect, PathPoint, PhaseResult, Result, Segment
 from armwise.results.verdict import Verdict, decide
 from armwise.spec.inputs import Inputs, require_choice
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
 D = TypeVar("D")  # a design's data, reduced to what its estimators need
 AnyResult = TypeVar("AnyResult", bound=Result)
 Estimates = Mapping[str, Sequence[Estimate]]  # by metric
+Day = TypeVar("Day")
+
+# Each point of a path fits every effect again, so experiments with many effects get fewer.
+_EFFECTS_IN_ALL, _FEWEST_POINTS = 4_000, 4
 
 
 @dataclass(frozen=True)
@@ -159,10 +165,12 @@ def analyze_data(analysis: DesignAnalysis[D], data: D, asked: str, paths: bool =
     return analysis.conclude(fitted, result)
 
 
-def fit(analysis: DesignAnalysis[D], data: D, method: str) -> Estimates:
-    """Run one estimator on every metric."""
+def fit(
+    analysis: DesignAnalysis[D], data: D, method: str, metrics: Iterable[str] | None = None
+) -> Estimates:
+    """Run one estimator on these metrics; by default on all."""
     estimator, found = analysis.estimators[method], {}
-    for name in analysis.spec.metrics:
+    for name in analysis.spec.metrics if metrics is None else metrics:
         try:
             found[name] = estimator.fit(data, name)
         except NotEstimableError as error:
@@ -172,15 +180,27 @@ def fit(analysis: DesignAnalysis[D], data: D, method: str) -> Estimates:
     return found
 
 
-def effects_of(analysis: DesignAnalysis[D], data: D, method: str, level: float) -> list[Effect]:
+def effects_of(analysis: DesignAnalysis[D], data: D, method: str, level: float, metrics: Sequence[str] | None = None) -> list[Effect]:
     """Every effect in some data, with intervals at `level` and p-values not yet adjusted."""
-    fits = [fit(analysis, part, method) for part in analysis.by_phase(data).values() or [data]]
+    parts = analysis.by_phase(data).values() or [data]
+    fits = [fit(analysis, part, method, metrics) for part in parts]
     return _effects(analysis, data, fits, method, level)
 
 
 def with_verdict(result: AnyResult, verdict: Verdict) -> AnyResult:
     words, decision = verdict.words, verdict.decision
     return replace(result, verdict=words, decision=decision, decisions=verdict.by_arm)
+
+
+def evenly(days: Sequence[Day], points: int) -> list[Day]:
+    """Choose at most `points` evenly spaced days, the last among them."""
+    positions = np.linspace(len(days), 0, min(points, len(days)), endpoint=False)
+    return [days[position - 1] for position in np.ceil(positions).astype(int)[::-1]]
+
+
+def default_points(most: int, effects: int) -> int:
+    """The number of points in a path of cumulative effects, where the file states none."""
+    return max(min(most, _EFFECTS_IN_ALL // max(effects, 1)), _FEWEST_POINTS)
 
 
 def _effects(
@@ -192,7 +212,8 @@ def _effects(
 ) -> list[Effect]:
     """Combine the phases' estimates into effects. With `data`, each gets its metric's note."""
     effects = []
-    for name, metric in analysis.spec.metrics.items():
+    for name in phases[0]:
+        metric = analysis.spec.metrics[name]
         contrasts = zip(*(phase[name] for phase in phases), strict=True)
         own = [combined([one.at(level) for one in alike], level) for alike in contrasts]
         note = analysis.metric_note(data, name, own) if own and data is not None else None
@@ -209,10 +230,12 @@ def _segments(analysis: DesignAnalysis[D], fitted: Fitted[D]) -> Iterable[Segmen
 
 def _with_cumulative_effects(analysis: DesignAnalysis[D], fitted: Fitted[D]) -> tuple[Effect, ...]:
     method = analysis.cumulative_method(fitted.method)
+    # A user's statistic needs the bootstrap, which would take as long again at every point.
+    metrics = [name for name, metric in analysis.spec.metrics.items() if not metric.function]
     paths: dict[tuple[str, str], dict[date | float, PathPoint]] = {}
     for day, part, size in analysis.cumulative(fitted):
         then = fitted.interim.earlier(size)
-        for effect in effects_of(analysis, part, method, then.level):
+        for effect in effects_of(analysis, part, method, then.level, metrics):
             paths.setdefault((effect.metric, effect.arm), {})[day] = then.point(day, effect)
     return tuple(
         replace(effect, path=tuple(paths.get((effect.metric, effect.arm), {}).values()))

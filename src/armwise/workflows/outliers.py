@@ -24,41 +24,6 @@ _NONE_FOUND = (
 _CLEAR = ("better", "worse", "within_margin")
 
 
-def outlier_check(
-    population: Population,
-    spec: ExperimentSpec,
-    effects: Sequence[Effect],
-    redo: Callable[[Population], Sequence[Effect]],
-    summaries: Mapping[str, Summary],
-) -> Check | None:
-    """`redo` gives the corrected effects of another population, in the order of `effects`.
-
-    `summaries` are those of the whole population that are at hand.
-    """
-    units = population.units
-    estimated = {effect.metric for effect in effects if effect.std_error}
-    outcomes = {
-        name: outcome
-        for name, outcome in units.outcomes.items()
-        if name in estimated and not spec.metrics[name].any
-    }
-    if not outcomes or sum(units.per_arm.values()) < REFERENCE:
-        return None
-    cells = {name: summary.cells for name, summary in summaries.items()}
-    extremes = {
-        name: found
-        for name, outcome in outcomes.items()
-        if (found := extreme_units(population.rows, units, outcome, cells.get(name)))
-    }
-    # Every metric stays, so that p-values are corrected for the same number of tests.
-    trimmed = {
-        name: outcomes[name].only(exp.not_(found.condition)) for name, found in extremes.items()
-    }
-    fewer = replace(population, units=replace(units, outcomes={**units.outcomes, **trimmed}))
-    counts = {name: found.count for name, found in extremes.items()}
-    return outliers_check(spec, counts, effects, lambda: redo(fewer))
-
-
 def outliers_check(
     spec: ExperimentSpec,
     counts: Mapping[str, int],
@@ -66,7 +31,10 @@ def outliers_check(
     without_them: Callable[[], Sequence[Effect]],
     can_cap: bool = True,
 ) -> Check:
-    """`counts` has the extreme units of each metric that has any."""
+    """Compare the effects with those of a fit without the extreme units.
+
+    `counts` has the number of extreme units of each metric that has any.
+    """
     problems: dict[str, str] = {}
     shares: list[tuple[float, str]] = []
     for effect, without in zip(effects, without_them(), strict=True) if counts else ():

@@ -1,4 +1,4 @@
-"""Each arm's effect on each metric, by the chosen method."""
+"""The A/B methods that need only a metric's moments."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ from armwise.stats.classic import cuped, linearized, welch
 from armwise.stats.comparison import Comparison, plain_value, require_values
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.regression import has_small_strata, without_far_arms
-from armwise.workflows.effects import DEFAULT, blank_effect, compared, declined
+from armwise.workflows.effects import DEFAULT, Estimate
 
 CONTROL = 0  # its position among the arms
 
@@ -26,25 +26,35 @@ METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
     "linearized": lambda summary, arm: linearized(summary.cells, arm, CONTROL),
 }
 WITHOUT_COVARIATES = ("welch", "linearized")
+RESAMPLING = ("bootstrap", "buckets")  # methods that go back to the units
 
 
-def effects_on(
-    name: str, spec: ExperimentSpec, summary: Summary, arms: Sequence[str], method: str
-) -> list[Effect]:
-    cells, effects = summary.cells, []
-    for index, arm in enumerate(arms[1:], 1):
-        pair = index, CONTROL
-        sizes, values = list(map(cells.units, pair)), [plain_value(cells, at) for at in pair]
-        effect = blank_effect(name, spec.metrics[name], arm, method, sizes, values)
+def compare(method: str, summary: Summary, arm: int, strata: Sequence[str]) -> Comparison:
+    """Compare one arm with the control, or raise NotEstimableError."""
+    if method == DEFAULT and has_small_strata(summary.cells, strata, [arm, CONTROL]):
+        return _within_blocks(summary.with_blocks(strata), arm)
+    return METHODS[method](summary, arm)
+
+
+def estimates_from(
+    summary: Summary, arms: Sequence[str], method: str, strata: Sequence[str] = ()
+) -> list[Estimate]:
+    """Each arm but the first against the control."""
+    estimates = []
+    for arm in range(1, len(arms)):
+        blank = unadjusted_values(summary.cells, arms, arm)
         try:
-            if method == DEFAULT and has_small_strata(cells, spec.data.strata, list(pair)):
-                found = _within_blocks(summary.with_blocks(spec.data.strata), index)
-            else:
-                found = METHODS[method](summary, index)
-            effects.append(compared(effect, found, spec.analysis.alpha))
+            estimates.append(blank.with_comparison(compare(method, summary, arm, strata)))
         except NotEstimableError as error:
-            effects.append(declined(effect, error))
-    return effects
+            estimates.append(blank.declined(error))
+    return estimates
+
+
+def unadjusted_values(cells: Cells, arms: Sequence[str], arm: int) -> Estimate:
+    """An estimate that so far has only the two arms' units and plain values."""
+    pair = arm, CONTROL
+    units, values = list(map(cells.units, pair)), [plain_value(cells, at) for at in pair]
+    return Estimate(arm=arms[arm], units=units, values=values)
 
 
 def _pooled_with(summary: Summary, arm: int) -> Cells:

@@ -7,13 +7,16 @@ from itertools import combinations, product
 
 import numpy as np
 
-from armwise.designs.ab.analysis import analyze_population, require_method
+from armwise.designs.ab.design import ABDesign
+from armwise.designs.units.analysis import interim_of
+from armwise.workflows.analyze import analyze_data, with_verdict
+from armwise.designs.ab.analysis import ABAnalysis
 from armwise.designs.ab.parallel_result import Cell, Interaction, ParallelResult
 from armwise.designs.factorial.fractions.model import Model
 from armwise.designs.factorial.stats.contrasts import contrasts
 from armwise.designs.factorial.stats.model_tests import ArmValues, misfit
 from armwise.designs.factorial.stats.regression import fit
-from armwise.designs.units.population import Population, look_at, open_experiment, phase_number
+from armwise.designs.units.population import Population, open_experiment, phase_number
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.sources import Column
@@ -37,24 +40,22 @@ from armwise.workflows.checks import bonferroni
 from armwise.workflows.interim import InterimAnalysis
 
 _PHASES, _MOST = "(the pair of phases)", 1_000_000
+_MOST_TESTS = 20
 
 
 @dataclass(frozen=True)
 class Crossed:
-    population: (
-        Population  # its arms are the cells' numbers, the second test's arm changing fastest
-    )
+    """The units that two tests share, with each pair of their arms as one cell."""
+
+    population: Population  # its arms number the cells; the second test's arm changes fastest
     arms: tuple[list[str], list[str]]
     counts: Floats  # (pairs of phases, first's arms, second's arms)
 
 
-Test = tuple[ExperimentSpec, Population]
-
-
-def cross(own: Test, other: Test, is_first: bool) -> Crossed:
-    """`own` supplies the metrics; `is_first` says which of the two tests it is."""
-    population, units = own[1], own[1].units
-    mine, theirs = list(population.shares), list(other[1].shares)
+def cross(own: Population, other: Population, is_first: bool) -> Crossed:
+    """Join two tests on their units. `own` gives the metrics, and may be the first or second."""
+    population, units = own, own.units
+    mine, theirs = list(population.shares), list(other.shares)
     first, second = (mine, theirs) if is_first else (theirs, mine)
     if len(first) * len(second) > MOST_ARMS:
         raise ArmwiseError(f"Two of the tests have more than {MOST_ARMS:,} pairs of arms.")
@@ -63,7 +64,7 @@ def cross(own: Test, other: Test, is_first: bool) -> Crossed:
     positions = position_among(units.arm, mine), column("other_arm")
     row, place = positions if is_first else positions[::-1]
     cell = row * len(second) + place
-    phase = phase_number(*own) * (len(other[0].phases) + 1) + column("other_phase")
+    phase = phase_number(own.spec, own) * (len(other.spec.phases) + 1) + column("other_phase")
     phases, cells, sizes = table.where(is_known(cell)).fetch(
         [count_rows()], [as_double(phase), cell], _MOST
     )
@@ -73,7 +74,7 @@ def cross(own: Test, other: Test, is_first: bool) -> Crossed:
 
     # Only what both tests adjust for is known to come before both exposures.
     covariates = {
-        metric: [*(name for name in stated if name in other[0].covariates), _PHASES]
+        metric: [*(name for name in stated if name in other.spec.covariates), _PHASES]
         for metric, stated in population.covariates.items()
     }
     categories = {**units.covariates.categories, _PHASES: as_text(phase)}
@@ -90,18 +91,18 @@ def cross(own: Test, other: Test, is_first: bool) -> Crossed:
     return Crossed(population, (first, second), counts.reshape(-1, len(first), len(second)))
 
 
-def _assigned(test: Test, engine: Engine) -> Table:
+def _assigned(test: Population, engine: Engine) -> Table:
     """Each unit's id, arm and phase, as a table of that engine."""
-    units, names = test[1].units, ("other_id", "other_arm", "other_phase")
-    arm = position_among(units.arm, list(test[1].shares))
-    table, values = units.table.where(is_known(arm)), [_id(units), arm, phase_number(*test)]
+    units, names = test.units, ("other_id", "other_arm", "other_phase")
+    arm = position_among(units.arm, list(test.shares))
+    table, values = units.table.where(is_known(arm)), [_id(units), arm, phase_number(test.spec, test)]
     if table.engine is engine:
         return table.derive(table.query([v.as_(n) for n, v in zip(names, values, strict=True)]))
     return Table.uploaded(engine, (dict(zip(names, b, strict=True)) for b in table.stream(values)))
 
 
 def interactions_in(
-    crossed: Crossed, names: tuple[str, str], metrics: Sequence[str], look: InterimAnalysis
+    crossed: Crossed, names: tuple[str, str], metrics: Sequence[str], interim: InterimAnalysis
 ) -> Iterator[Interaction]:
     population = crossed.population
     covariates = {name: population.covariates[name] for name in metrics}
@@ -116,13 +117,13 @@ def interactions_in(
             cells=(),
         )
         try:
-            yield _tested(blank, crossed, summary, look)
+            yield _tested(blank, crossed, summary, interim)
         except NotEstimableError as error:
             yield replace(blank, note=str(error))
 
 
 def _tested(
-    blank: Interaction, crossed: Crossed, summary: Summary, look: InterimAnalysis
+    blank: Interaction, crossed: Crossed, summary: Summary, interim: InterimAnalysis
 ) -> Interaction:
     """An interaction is whatever the cells' values show beyond the sum of the two effects."""
     cells, count = summary.cells, crossed.counts[0].size
@@ -134,7 +135,7 @@ def _tested(
     shown = []
     for cell, (first, second) in enumerate(product(*crossed.arms)):
         value = values.get(cell)
-        low, high = value.interval(look.spec.analysis.alpha) if value else (None, None)
+        low, high = value.interval(interim.level) if value else (None, None)
         shown.append(
             Cell(
                 first_arm=first,
@@ -149,17 +150,14 @@ def _tested(
     test = misfit(ArmValues.of(own), additive.matrix(additive.policies()[filled]))
     if not test.df:
         return replace(blank, cells=tuple(shown), note="Too few pairs of arms have units to test.")
-    return replace(blank, cells=tuple(shown), df=test.df, p_value=look.p_value(test.p_value))
+    return replace(blank, cells=tuple(shown), df=test.df, p_value=interim.p_value(test.p_value))
 
 
 def _id(units: Units) -> Expr:
-    """As text, since one table may store the ids as numbers and the other not."""
+    """The unit's id as text, since one table may store it as a number and the other not."""
     assert units.id is not None
     (kind,) = units.table.derive(units.table.query([units.id])).columns().values()
     return as_labels(Column("unit", units.id, kind))
-
-
-_MOST_TESTS = 20
 
 
 @dataclass(frozen=True)
@@ -172,10 +170,11 @@ class _Pair:
 def analyze_together(experiments: Sequence[Inputs], method: str) -> ParallelResult:
     specs = [inputs.spec for inputs in experiments]
     _require_parallel(specs)
-    require_method(method)
+    designs = list(map(ABAnalysis, experiments))
+    designs[0].deciding_method(method)
     with ExitStack() as stack:
-        opened = [(one.spec, stack.enter_context(open_experiment(one))) for one in experiments]
-        analyses = [analyze_population(spec, population, method) for spec, population in opened]
+        opened = [stack.enter_context(design.read()) for design in designs]
+        analyses = [analyze_data(*one, method) for one in zip(designs, opened, strict=True)]
         pairs = [_pair(first, second) for first, second in combinations(opened, 2)]
 
     p_values = [i.p_value for pair in pairs for i in pair.interactions if i.p_value is not None]
@@ -207,24 +206,25 @@ def _require_parallel(specs: Sequence[ExperimentSpec]) -> None:
             raise ArmwiseError(
                 f"Two experiments are called {quoted(spec.name)}. Give each its own name."
             )
-        if spec.design != "ab" or not spec.data.unit:
+        if spec.design != ABDesign.name or not spec.data.unit:
             raise ArmwiseError(
                 f"{quoted(spec.name)} cannot be matched with other tests. Each must have "
                 'design = "ab", and in data.unit the ids that they share.'
             )
 
 
-def _pair(first: Test, second: Test) -> _Pair:
+def _pair(first: Population, second: Population) -> _Pair:
     """Each metric is read from the first test that has it."""
-    names, known = (first[0].name, second[0].name), []
+    names, known = (first.spec.name, second.spec.name), []
     interactions: list[Interaction] = []
     crossed = cross(first, second, is_first=True)
-    for spec, population in (first, second):
+    for population in (first, second):
+        spec = population.spec
         new = [name for name in population.units.outcomes if spec.metrics[name] not in known]
         known += [spec.metrics[name] for name in new]
         if new and crossed.counts.any():
-            own = crossed if spec is first[0] else cross(second, first, is_first=False)
-            interactions += interactions_in(own, names, new, look_at(spec, population))
+            own = crossed if population is first else cross(second, first, is_first=False)
+            interactions += interactions_in(own, names, new, interim_of(population))
     return _Pair(names, crossed, interactions)
 
 
@@ -267,11 +267,4 @@ def _checks(pair: _Pair, pairs: int) -> Iterator[Check]:
 
 def _with_checks(analysis: Result, more: Sequence[Check]) -> Result:
     checks = (*analysis.checks, *more)
-    verdict = decide(analysis.effects, checks, analysis.alpha)
-    return replace(
-        analysis,
-        checks=checks,
-        verdict=verdict.words,
-        decision=verdict.decision,
-        decisions=verdict.by_arm,
-    )
+    return with_verdict(replace(analysis, checks=checks), decide(analysis.effects, checks, analysis.alpha))

@@ -1,4 +1,4 @@
-"""Effects that need more than moments: the bootstrap, quantiles and users' own statistics."""
+"""Estimates that need more than moments: the bootstrap, quantiles and users' own statistics."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,9 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from armwise.designs.ab.bootstrap import RESAMPLING, resampled, resampled_or_not, resampler_of
-from armwise.designs.ab.estimators import WITHOUT_COVARIATES
-from armwise.designs.ab.metric_rows import MetricRows, Resampled
+from armwise.metrics import Metric
+from armwise.results.analysis import Distribution, ResampledEffect
+from armwise.stats.resampling.bootstrap import FEWEST_UNITS, count_peaks
+from armwise.stats.resampling.poisson import Resampler
+from armwise.stats.quantiles import too_few_beyond
+from armwise.designs.ab.estimators import CONTROL, RESAMPLING, WITHOUT_COVARIATES, unadjusted_values
+from armwise.reduce.metric_rows import MetricRows, Resampled
 from armwise.designs.units.population import Population
 from armwise.errors import ArmwiseError
 from armwise.reduce import sampling
@@ -45,37 +49,125 @@ from armwise.stats.resampling.statistic import (
     summed,
 )
 from armwise.text import quoted
-from armwise.workflows.effects import blank_effect, declined, estimated, with_covariates, with_notes
+from armwise.workflows.effects import DEFAULT, Estimate, with_notes
+
+_BINS = 50
 
 
-def quantile_effects(
-    name: str,
-    q: float,
-    spec: ExperimentSpec,
-    population: Population,
-    arms: Sequence[Arm],
-    method: str,
-) -> list[Effect]:
-    units, labels = population.units, [arm.arm for arm in arms]
+@dataclass(frozen=True, kw_only=True)
+class ResampledEstimate(Estimate):
+    """An estimate that shows its bootstrap distribution, where it has one."""
+
+    def effect(self, name: str, metric: Metric, method: str, alpha: float) -> Effect:
+        effect, bootstrap = super().effect(name, metric, method, alpha), self.inference
+        if not isinstance(bootstrap, Bootstrap):
+            return effect
+        draws = bootstrap.differences
+        ends = [*np.quantile(draws, [0.0005, 0.9995]), *bootstrap.interval(alpha)]
+        start, width = float(min(ends)), float(max(ends) - min(ends)) / _BINS
+        bins = np.clip((draws - start) // width, 0, _BINS - 1).astype(np.intp)
+        low, high = bootstrap.percentiles.interval(alpha)
+        distribution = Distribution(
+            resamples=len(draws),
+            bias=float(draws.mean() - bootstrap.estimate),
+            peaks=count_peaks(draws),
+            percentile_low=low,
+            percentile_high=high,
+            start=start,
+            bin_width=width,
+            counts=tuple(np.bincount(bins, minlength=_BINS).tolist()),
+        )
+        notes = []
+        if distribution.peaks > 1:
+            notes.append(
+                f"The resampled estimates have {distribution.peaks} peaks: a few extreme units, rare "
+                "events or tied values decide them."
+            )
+        if abs(distribution.bias) > bootstrap.std_error / 4:
+            notes.append(
+                f"The resampled estimates are off centre, with the bias {distribution.bias:+.3g}."
+            )
+        if bootstrap.is_widened(alpha):
+            notes.append("The percentile interval is widened, to allow for skew, ties or few units.")
+        return with_notes(ResampledEffect(**vars(effect), distribution=distribution), *notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _QuantileEstimate(ResampledEstimate):
+    """A quantile's estimate, which is withheld at a level that its rows cannot bound."""
+
+    difference: QuantileDifference
+    withheld: Callable[[], Estimate]
+
+    def at(self, alpha: float) -> Estimate:
+        is_bounded = all(map(math.isfinite, self.difference.interval(min(alpha, 0.05))))
+        return self if is_bounded else self.withheld()
+
+
+def _resampler(spec: ExperimentSpec, arm: int) -> Resampler:
+    """Arms meet only the control, so they share their draws, and their order is no part of them."""
+    return Resampler(spec.bootstrap.resamples, (spec.seed,)).branch(min(arm, 1))
+
+
+def _resampled(analytic: Estimate, resample: Callable[[], Bootstrap]) -> Estimate:
+    """The bootstrap's estimate or, where resampling breaks down, the analytic one."""
+    if min(analytic.units) < FEWEST_UNITS:
+        cause = f"An arm has fewer than {FEWEST_UNITS} units"
+    elif (bootstrap := resample()).is_usable:
+        return replace(analytic, inference=bootstrap)
+    else:
+        cause = "Too few units of an arm count toward this metric"
+    note = f"{cause}, so the method adjusted replaces the bootstrap."
+    return replace(analytic, method=DEFAULT).with_notes(note)
+
+
+def ratio_estimates(population: Population, name: str, method: str) -> list[Estimate]:
+    """Bootstrap a mean or a ratio of totals, after its adjustment for covariates."""
+    spec, units, labels = population.spec, population.units, list(population.shares)
+    summary, covariates = population.summaries[name], population.covariates[name]
+    source = Resampled.by(method, spec.seed, units, units.outcomes[name], covariates)
+
+    def resample(guard: Difference, pair: tuple[int, int]) -> Bootstrap:
+        draws = []
+        for arm, fit in zip(pair, adjustments(summary.cells, *pair), strict=True):
+            parts, resampler = source.blocks(labels[arm], fit).parts(), _resampler(spec, arm)
+            totals = summed(lambda part, own: own.totals(part), parts, resampler)
+            draws.append(fit.value + quotients(*np.hstack(list(totals))))
+        return Bootstrap(guard, *draws)
+
+    def estimate(arm: int) -> Estimate:
+        blank = ResampledEstimate(**vars(unadjusted_values(summary.cells, labels, arm)))
+        try:
+            found = adjusted(summary.cells, arm, CONTROL, summary.skew_from)
+        except NotEstimableError as error:
+            return blank.declined(error)
+        draw = partial(resample, found.difference, (arm, CONTROL))
+        return _resampled(blank.with_comparison(found), draw)
+
+    return list(map(estimate, range(1, len(labels))))
+
+
+def quantile_estimates(population: Population, name: str, q: float, method: str) -> list[Estimate]:
+    """Compare the arms' q-quantiles, through the share of rows that lie below each."""
+    spec, units, labels = population.spec, population.units, list(population.shares)
     covariates = population.covariates.get(name)
     if method in WITHOUT_COVARIATES:
         method, covariates = "unadjusted", []
     elif covariates is None:
         covariates = units.covariates.usable_for(spec.metrics[name], spec)
     if method not in (*RESAMPLING, "unadjusted"):
-        method = "adjusted"
+        method = DEFAULT
     rows = MetricRows.of(units, units.row_values[name])
     cuts = rows.cuts(q, labels)
     shares = rows.shares(units, name, q, cuts, labels)
     cells = summarize(shares, labels, {name: covariates})[name].cells
     source = Resampled.by(method, spec.seed, shares, shares.outcomes[name], covariates)
-    metric = _Quantile(name, q, spec, method, labels, rows, cuts, cells, source)
-    return [metric.effect((arm, 0)) for arm in range(1, len(arms))]
+    metric = _Quantile(q, spec, method, labels, rows, cuts, cells, source)
+    return [metric.estimate((arm, CONTROL)) for arm in range(1, len(labels))]
 
 
 @dataclass(frozen=True)
 class _Quantile:
-    name: str
     q: float
     spec: ExperimentSpec
     method: str
@@ -85,21 +177,26 @@ class _Quantile:
     cells: Cells  # of the share of rows below each arm's cut
     source: Resampled
 
-    def effect(self, pair: tuple[int, int]) -> Effect:
-        alpha, sizes = self.spec.analysis.alpha, list(map(self.cells.units, pair))
-        label = self.labels[pair[0]]
-        effect = blank_effect(self.name, self.spec.metrics[self.name], label, self.method, sizes)
+    def estimate(self, pair: tuple[int, int]) -> Estimate:
+        units = list(map(self.cells.units, pair))
+        blank = Estimate(arm=self.labels[pair[0]], units=units, method=self.method)
+
+        def declined(error: NotEstimableError) -> Estimate:
+            return replace(blank, values=list(map(self._plain_value, pair))).declined(error)
+
         try:
-            found, shares = compare_quantiles(
-                self.q, self.cuts, self.cells, pair, self._near, alpha
-            )
+            found, shares = compare_quantiles(self.q, self.cuts, self.cells, pair, self._near)
         except NotEstimableError as error:
-            treated, control = map(self._plain_value, pair)
-            return declined(replace(effect, arm_value=treated, control_value=control), error)
-        effect = with_notes(with_covariates(effect, shares), _note_on_ties(found))
+            return declined(error)
+        noted = blank.with_comparison(shares).with_notes(_note_on_ties(found))
+        analytic = _QuantileEstimate(
+            **vars(replace(noted, inference=found)),
+            difference=found,
+            withheld=partial(declined, too_few_beyond(self.q)),
+        )
         if self.method in RESAMPLING:
-            return resampled_or_not(effect, found, lambda: self._resample(found, pair), alpha)
-        return estimated(replace(effect, df=found.df), found, alpha)
+            return _resampled(analytic, partial(self._resample, found, pair))
+        return analytic
 
     def _near(self, arm: int, rows: int) -> Neighbourhood:
         return self.rows.near(self.labels[arm], self.cuts[arm], rows)
@@ -119,7 +216,7 @@ class _Quantile:
             also=[outcome.numerator, outcome.bottom],
             carry=[unit] if unit else self.rows.values,
         )
-        parts, resampler = self.rows.in_blocks(blocks, near), resampler_of(self.spec, arm)
+        parts, resampler = self.rows.in_blocks(blocks, near), _resampler(self.spec, arm)
         totals = summed(lambda part, own: quantile_totals(near, *part, own), parts, resampler)
         return quantiles_from(self.q, near, fit.value, totals)
 
@@ -136,28 +233,28 @@ def _note_on_ties(difference: QuantileDifference) -> str | None:
     )
 
 
-def statistic_effects(
-    name: str,
-    function: Callable[..., float],
-    spec: ExperimentSpec,
-    units: Units,
-    arms: Sequence[Arm],
-) -> list[Effect]:
+def statistic_estimates(
+    population: Population, name: str, function: Callable[..., float]
+) -> list[Estimate]:
+    """Bootstrap a user's own function of the rows."""
+    spec, units, labels = population.spec, population.units, list(population.shares)
     rows = MetricRows.of(units, units.row_values[name])
-    samples = [_sample(_checked(name, function), rows, arm.arm, spec.seed) for arm in arms]
+    samples = [_sample(_checked(name, function), rows, label, spec.seed) for label in labels]
     values = [_value(name, sample) for sample in samples]
 
-    def effect_of(arm: int) -> Effect:
-        pair = samples[arm], samples[0]
-        sizes = [sample.units for sample in pair]
-        effect = blank_effect(
-            name, spec.metrics[name], arms[arm].arm, "bootstrap", sizes, [values[arm], values[0]]
+    def estimate(arm: int) -> Estimate:
+        pair = samples[arm], samples[CONTROL]
+        blank = ResampledEstimate(
+            arm=labels[arm],
+            units=[sample.units for sample in pair],
+            values=[values[arm], values[CONTROL]],
+            method="bootstrap",
         )
+        resamplers = [_resampler(spec, arm), _resampler(spec, CONTROL)]
         try:
-            bootstrap = statistic_bootstrap(pair, [resampler_of(spec, arm), resampler_of(spec, 0)])
+            return replace(blank, inference=statistic_bootstrap(pair, resamplers))
         except NotEstimableError as error:
-            return declined(effect, error)
-        return resampled(effect, bootstrap, spec.analysis.alpha)
+            return blank.declined(error)
 
     notes = ["A statistic is not adjusted for strata."] * bool(spec.data.strata)
     if any(isinstance(sample, InParts) for sample in samples):
@@ -165,7 +262,7 @@ def statistic_effects(
             f"An arm has more than {sampling.MOST_UNITS:,} rows, so its value is the mean of the "
             "statistic over random parts that together hold all its units."
         )
-    return [with_notes(effect_of(arm), *notes) for arm in range(1, len(arms))]
+    return [estimate(arm).with_notes(*notes) for arm in range(1, len(labels))]
 
 
 def _sample(function: Callable[..., float], rows: MetricRows, arm: str, seed: int) -> Resamplable:
@@ -204,45 +301,3 @@ def _checked(name: str, function: Callable[..., float]) -> Callable[..., float]:
             ) from error
 
     return checked
-
-
-def effects_on(
-    name: str, spec: ExperimentSpec, population: Population, arms: Sequence[Arm], method: str
-) -> list[Effect]:
-    """Each arm against the control, which comes first, before any correction for their number."""
-    metric = spec.metrics[name]
-    if metric.statistic:
-        return statistic_effects(name, metric.statistic, spec, population.units, arms)
-    if metric.q:
-        return quantile_effects(name, metric.q, spec, population, arms, method)
-    return _ratio_effects(name, spec, population, arms, method)
-
-
-def _ratio_effects(
-    name: str, spec: ExperimentSpec, population: Population, arms: Sequence[Arm], method: str
-) -> list[Effect]:
-    units, covariates = population.units, population.covariates[name]
-    labels, outcome = [arm.arm for arm in arms], units.outcomes[name]
-    summary = summarize(units, labels, {name: covariates})[name]
-    cells = summary.cells
-    source = Resampled.by(method, spec.seed, units, outcome, covariates)
-
-    def resample(guard: Difference, pair: tuple[int, int]) -> Bootstrap:
-        draws = []
-        for arm, fit in zip(pair, adjustments(cells, *pair), strict=True):
-            parts, resampler = source.blocks(labels[arm], fit).parts(), resampler_of(spec, arm)
-            totals = summed(lambda part, own: own.totals(part), parts, resampler)
-            draws.append(fit.value + quotients(*np.hstack(list(totals))))
-        return Bootstrap(guard, *draws)
-
-    def effect_of(pair: tuple[int, int]) -> Effect:
-        sizes, values = list(map(cells.units, pair)), [plain_value(cells, arm) for arm in pair]
-        effect = blank_effect(name, spec.metrics[name], labels[pair[0]], method, sizes, values)
-        try:
-            comparison = adjusted(cells, *pair, summary.skew_from)
-        except NotEstimableError as error:
-            return declined(effect, error)
-        effect, guard = with_covariates(effect, comparison), comparison.difference
-        return resampled_or_not(effect, guard, partial(resample, guard, pair), spec.analysis.alpha)
-
-    return [effect_of((arm, 0)) for arm in range(1, len(arms))]

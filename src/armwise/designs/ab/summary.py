@@ -1,14 +1,16 @@
 """An A/B test of which only each arm's count, mean and variance are known."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
 from sqlglot import exp
 
-from armwise.designs.ab.estimators import CONTROL, effects_on
+from armwise.metrics import Metric
+from armwise.designs.ab.estimators import CONTROL, estimates_from
 from armwise.errors import ArmwiseError
 from armwise.io.clock import local
 from armwise.io.labels import as_labels
@@ -30,15 +32,22 @@ from armwise.stats.cells import Cells
 from armwise.stats.moments import Moments
 from armwise.text import listed, quoted, suggestion
 from armwise.workflows.checks import sample_ratio
-from armwise.workflows.cumulative_effects import default_points, evenly, with_paths
+from armwise.workflows.analyze import DesignAnalysis, Fitted, default_points, evenly
+from armwise.workflows.effects import DEFAULT, Estimate
 from armwise.workflows.interim import InterimAnalysis
 
 _MOST_ROWS = 1_000_000
 _FIGURES = ("units", "mean", "variance")
+_POINTS = 400
+_BLANK = "There is no estimate: the summary has a blank."
+_UNKNOWN_SKEW = (
+    "A summary does not show skew. With arms of such unequal size, a heavy-tailed metric looks "
+    "worse in the small arm than it is, so analyse its rows if you can."
+)
 
 
 @dataclass(frozen=True)
-class Total:
+class ArmTotal:
     """One arm's units up to a time."""
 
     arm: str
@@ -49,12 +58,15 @@ class Total:
     variance: float | None
 
 
+Totals = Mapping[str, Mapping[str, ArmTotal]]  # by metric, then by arm
+
+
 def summary_columns(data: Data) -> dict[str, str]:
     wanted = dict.fromkeys([data.arm or "arm", "metric", *_FIGURES], "A summary's header")
     return wanted | ({data.time: "data.time"} if data.time else {})
 
 
-def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, date | float]]:
+def read_totals(source: Source, data: Data) -> tuple[list[ArmTotal], dict[float, date | float]]:
     """The rows, and for each time its day, or the number that the table gives for it."""
     columns, time = source.columns, exp.convert(0)
     zone = data.zone
@@ -66,7 +78,7 @@ def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, da
         zone = zone_named("UTC") if times.on_the_wall else zone
     values += [time, *(as_numbers(source, columns[name], data.decimal) for name in _FIGURES)]
     found = source.table.fetch(values, most=_MOST_ROWS + 1)
-    totals = [Total(*row) for row in zip(*(column.tolist() for column in found), strict=True)]
+    totals = [ArmTotal(*row) for row in zip(*(column.tolist() for column in found), strict=True)]
     if not 0 < len(totals) <= _MOST_ROWS:
         raise ArmwiseError(f"The summary must have 1 to {_MOST_ROWS:,} rows. Check data.summary.")
     _require_sound(totals)
@@ -76,7 +88,7 @@ def read_totals(source: Source, data: Data) -> tuple[list[Total], dict[float, da
     return totals, {at: at if is_step else local(at, zone).date() for at in moments}
 
 
-def _require_sound(totals: list[Total]) -> None:
+def _require_sound(totals: list[ArmTotal]) -> None:
     seen = set()
     for total in totals:
         if not total.arm or not total.metric:
@@ -96,73 +108,96 @@ def _require_sound(totals: list[Total]) -> None:
         seen.add(key)
 
 
-def _row_of(total: Total) -> str:
+def _row_of(total: ArmTotal) -> str:
     return f"The summary's row for {quoted(total.arm or '')} and {quoted(total.metric or '')}"
 
 
-_POINTS = 400
-_UNKNOWN_SKEW = (
-    "A summary does not show skew. With arms of such unequal size, a heavy-tailed metric looks "
-    "worse in the small arm than it is, so analyse its rows if you can."
-)
+@dataclass(frozen=True)
+class Summaries:
+    """The arms' running totals, as they stood at one time."""
 
-Totals = Mapping[str, Mapping[str, Total]]  # by metric, then by arm
-
-
-def analyze(inputs: Inputs, method: str) -> Result:
-    spec, where = inputs.spec, inputs.summary
-    require_choice(method, ["adjusted", "welch"], "a method for summaries")
-    require_metrics(spec)
-    require_supported(spec, "summary")
-    wanted = summary_columns(spec.data)
-    with open_chosen(where.source, wanted, spec.data, where.folder, where.key) as (source, notes):
-        rows, days = read_totals(source, spec.data)
-    shares = planned_shares(spec, {row.arm for row in rows}, spec.data.arm or "arm")
-    by_time = _by_time(spec, rows)
-    latest = by_time[max(by_time)]
-    arms = tuple(
-        Arm(arm=label, units=_units(latest, label), planned_share=share)
-        for label, share in shares.items()
-    )
-    look = InterimAnalysis.at(spec, sum(arm.units for arm in arms))
-    effects = look.judged(_effects(latest, list(shares), look, method))
-    stages, points = {}, spec.analysis.path_points
-    points = default_points(_POINTS, len(effects)) if points is None else points
-    for time in evenly(sorted(by_time), points):
-        then = look.earlier(sum(_units(by_time[time], label) for label in shares))
-        stages[days[time]] = then, _effects(by_time[time], list(shares), then, method)
-
-    checks = (sample_ratio(arms, split_is_stated=spec.split is not None),)
-    verdict = decide(effects, checks, spec.analysis.alpha)
-    is_lopsided = max(arm.units for arm in arms) > 1.5 * min(arm.units for arm in arms)
-    may_be_skewed = not all(_is_rate(row) for own in latest.values() for row in own.values())
-    return Result(
-        **look.heading(method, verdict),
-        rows=int(look.size),
-        units=int(look.size),
-        control=arms[CONTROL].arm,
-        arms=arms,
-        effects=with_paths(effects, stages if spec.data.time else {}),
-        checks=checks,
-        notes=(*notes, *[_UNKNOWN_SKEW] * (is_lopsided and may_be_skewed), *look.notes),
-    )
+    totals: Totals
+    shares: Mapping[str, float]  # of each arm by plan, the control first
+    history: Sequence[tuple[date | float, Totals]] = ()  # at each time; empty without data.time
+    notes: tuple[str, ...] = ()
 
 
-def _by_time(spec: ExperimentSpec, rows: Sequence[Total]) -> dict[float, Totals]:
+@dataclass(frozen=True)
+class SummaryEstimator:
+    method: str
+
+    def fit(self, data: Summaries, metric: str) -> Sequence[Estimate]:
+        arms, rows = list(data.shares), data.totals[metric]
+        known = {
+            index: row
+            for index, row in enumerate(map(rows.get, arms))
+            if row and row.units and None not in (row.mean, row.variance)
+        }
+        cells = _cells(known)
+        blank = {index for index, arm in enumerate(arms) if arm in rows} - known.keys()
+        estimates = estimates_from(Summary(cells, cells), arms, self.method)
+        return [
+            replace(estimate, notes=(_BLANK,)) if blank & {CONTROL, arm} else estimate
+            for arm, estimate in enumerate(estimates, 1)
+        ]
+
+
+class SummaryAnalysis(DesignAnalysis[Summaries]):
+    method_kind = "a method for summaries"
+
+    @property
+    def estimators(self) -> Mapping[str, SummaryEstimator]:
+        return {method: SummaryEstimator(method) for method in (DEFAULT, "welch")}
+
+    def read(self) -> AbstractContextManager[Summaries]:
+        spec, data, where = self.spec, self.spec.data, self.inputs.summary
+        require_metrics(spec)
+        require_supported(spec, "summary")
+        wanted = summary_columns(data)
+        with open_chosen(where.source, wanted, data, where.folder, where.key) as (source, notes):
+            rows, days = read_totals(source, data)
+        shares = planned_shares(spec, {row.arm for row in rows}, data.arm or "arm")
+        history = [(days[time], totals) for time, totals in _by_time(spec.metrics, rows).items()]
+        return nullcontext(Summaries(history[-1][1], shares, history if data.time else (), notes))
+
+    def arms(self, data: Summaries) -> Sequence[Arm]:
+        return [
+            Arm(arm=label, units=_units(data.totals, label), planned_share=share)
+            for label, share in data.shares.items()
+        ]
+
+    def cumulative(
+        self, fitted: Fitted[Summaries]
+    ) -> Iterator[tuple[date | float, Summaries, float]]:
+        points = self.spec.analysis.path_points
+        points = default_points(_POINTS, len(fitted.effects)) if points is None else points
+        for day, totals in evenly(fitted.data.history, points):
+            then = Summaries(totals, fitted.data.shares)
+            yield day, then, self.units(then)
+
+    def notes(self, fitted: Fitted[Summaries]) -> Iterator[str]:
+        yield from fitted.data.notes
+        sizes = [arm.units for arm in self.arms(fitted.data)]
+        rows = (row for own in fitted.data.totals.values() for row in own.values())
+        if max(sizes) > 1.5 * min(sizes) and not all(map(_is_rate, rows)):
+            yield _UNKNOWN_SKEW
+
+
+def _by_time(metrics: Mapping[str, Metric], rows: Sequence[ArmTotal]) -> dict[float, Totals]:
     """The totals that were the latest at each time."""
     labels, named = {row.metric for row in rows}, {}
-    for name, metric in spec.metrics.items():
+    for name, metric in metrics.items():
         if (label := match_label(metric.columns[0], labels)) is None:
             raise ArmwiseError(
                 f"metrics.{name} names {quoted(metric.columns[0])}, but the summary's metrics are "
                 f"{listed(sorted(labels))}.{suggestion(metric.columns[0], labels)}"
             )
         named[name] = label
-    at: dict[float, dict[str, dict[str, Total]]] = {}
+    at: dict[float, dict[str, dict[str, ArmTotal]]] = {}
     for row in rows:
         at.setdefault(row.time, {}).setdefault(row.metric, {})[row.arm] = row
     by_time: dict[float, Totals] = {}
-    current: dict[str, dict[str, Total]] = {}
+    current: dict[str, dict[str, ArmTotal]] = {}
     for time in sorted(at):
         for label, arms in at[time].items():
             _require_growth(current.get(label, {}), arms)
@@ -172,7 +207,7 @@ def _by_time(spec: ExperimentSpec, rows: Sequence[Total]) -> dict[float, Totals]
     return by_time
 
 
-def _require_growth(before: Mapping[str, Total], after: Mapping[str, Total]) -> None:
+def _require_growth(before: Mapping[str, ArmTotal], after: Mapping[str, ArmTotal]) -> None:
     for arm in before.keys() & after.keys():
         # Cleaning may take a few units out again.
         if after[arm].units < 0.99 * before[arm].units:
@@ -186,33 +221,13 @@ def _units(totals: Totals, arm: str) -> int:
     return int(max(own[arm].units if arm in own else 0 for own in totals.values()))
 
 
-def _effects(
-    totals: Totals, arms: Sequence[str], look: InterimAnalysis, method: str
-) -> list[Effect]:
-    effects = []
-    for name, own in totals.items():
-        known = {
-            index: row
-            for index, row in enumerate(map(own.get, arms))
-            if row and row.units and None not in (row.mean, row.variance)
-        }
-        cells = _cells(known)
-        for index, effect in enumerate(
-            effects_on(name, look.spec, Summary(cells, cells), arms, method), 1
-        ):
-            if any(arms[at] in own and at not in known for at in (CONTROL, index)):
-                effect = replace(effect, note="There is no estimate: the summary has a blank.")
-            effects.append(effect)
-    return effects
-
-
-def _is_rate(row: Total) -> bool:
+def _is_rate(row: ArmTotal) -> bool:
     """Only a 0/1 outcome has this variance, and so its skew is known too."""
     spread = (row.mean or 0) * (1 - (row.mean or 0))
     return math.isclose(row.variance or 0, spread, rel_tol=0.01 + 1.5 / max(row.units, 1))
 
 
-def _cells(rows: Mapping[int, Total]) -> Cells:
+def _cells(rows: Mapping[int, ArmTotal]) -> Cells:
     figures = [(row.units, row.mean, row.variance) for row in rows.values()]
     count, mean, variance = np.array(figures, dtype=float).reshape(-1, 3).T
     cross, third = np.zeros((len(rows), 2, 2)), np.zeros((len(rows), 2, 2, 2))

@@ -1,113 +1,211 @@
-"""A factorial experiment, from its table to the policy to ship."""
+"""The analysis of a factorial experiment: each level's effect, and the policy to ship."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from armwise.spec.inputs import require_choice
 from armwise.designs.factorial.arms import levels_of
-from armwise.designs.factorial.effects import fit_all
-from armwise.designs.factorial.match_arms import Launched
+from armwise.designs.factorial.fractions.model import holds
+from armwise.designs.factorial.match_arms import Launched, arm_columns, open_factorial
 from armwise.designs.factorial.ranking import Evidence, payback_fits, ranked, ranking_metric
-from armwise.designs.factorial.result import FactorialResult, LaunchedArm
-from armwise.designs.factorial.terms import Terms
+from armwise.designs.factorial.result import FactorEffect, FactorialResult, LaunchedArm
+from armwise.designs.factorial.stats.contrasts import contrasts
+from armwise.designs.factorial.stats.regression import CONFOUNDED, Fit, confounded, fit, is_confounded
+from armwise.designs.factorial.terms import ANY_POLICY, Terms
 from armwise.designs.factorial.validation import by_features, held_out_check, validate
 from armwise.designs.factorial.winner import verdict_on, winner_of
-from armwise.designs.units import checks
-from armwise.designs.units.diagnostics import diagnose
-from armwise.designs.units.population import Population, arms_of, look_at, open_experiment, size_of
-from armwise.results.analysis import Arm, Check, Effect
-from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.inputs import Inputs, require_choice
+from armwise.designs.units.analysis import UnitAnalysis, left_out_note
+from armwise.designs.units.population import Population, arms_of
+from armwise.metrics import Metric
+from armwise.reduce.summaries import Summary
+from armwise.results.analysis import Check, Result
+from armwise.stats.comparison import Comparison
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats, Mask
+from armwise.workflows.analyze import Fitted, with_verdict
 from armwise.workflows.checks import sample_ratio
-from armwise.workflows.cumulative_effects import with_paths
-from armwise.workflows.effects import DEFAULT
-from armwise.workflows.interim import InterimAnalysis
+from armwise.workflows.effects import DEFAULT, Estimate
 
 _STATE_SHARES = "state an unequal plan in the share column of factorial.table"
+_NO_NOISE = "There is no estimate: the model fits these arms exactly, so their noise is unknown."
 
 
-def analyze(inputs: Inputs, method: str) -> FactorialResult:
-    spec = inputs.spec
-    require_choice(method, [DEFAULT], "a method for factorial experiments")
-    with open_experiment(inputs) as population:
-        assert population.launched
-        terms, arms = Terms(spec, population.launched.arms), arms_of(population)
-        terms.require_separable(np.array([arm.units > 0 for arm in arms]))
-        look = look_at(spec, population)
+@dataclass(frozen=True, kw_only=True)
+class FactorEstimate(Estimate):
+    factor: str | None
+    level: str | None
+    model: Fit | None = None  # where it gives an estimate of every policy
 
-        def estimate(some: Population, then: InterimAnalysis) -> Sequence[Effect]:
-            return fit_all(some, then, terms).effects
+    def effect(self, name: str, metric: Metric, method: str, alpha: float) -> FactorEffect:
+        effect = super().effect(name, metric, method, alpha)
+        return FactorEffect(**vars(effect), factor=self.factor, level=self.level)
 
-        fitted = fit_all(population, look, terms)
-        fits, summaries, effects = fitted.fits, fitted.summaries, look.judged(fitted.effects)
-        tests = validate(terms, summaries, fits, look)
+
+@dataclass(frozen=True)
+class _Contrast:
+    blank: FactorEstimate
+    change: Floats
+    against: Floats  # the terms of the value that a lift refers to
+    sides: tuple[Mask, Mask]  # the arms that have the level, and those on the control's side
+
+
+@dataclass(frozen=True)
+class FactorialEstimator:
+    """One regression on the factors' levels, which gives every level's effect."""
+
+    terms: Terms
+
+    def fit(self, population: Population, name: str) -> Sequence[FactorEstimate]:
+        summary = population.summaries[name].with_blocks(population.spec.data.strata)
+        cells, count = summary.cells, summary.cells.moments.count
+        blanks = [
+            replace(one.blank, units=[int(count[side[cells.arm]].sum()) for side in one.sides])
+            for one in self._contrasts
+        ]
+        try:
+            model = fit(cells, self.terms.fitted, summary.skew_from)
+        except NotEstimableError as error:
+            return [blank.declined(error) for blank in blanks]
+        lost, estimates = confounded(cells, self.terms.fitted), []
+        removed = self._variance_removed(summary, model)
+        for blank, asked, share in zip(blanks, self._contrasts, removed, strict=True):
+            blank = replace(blank, model=model if len(lost) <= 1 else None)
+            if is_confounded(asked.change, lost):
+                estimates.append(blank.with_notes(CONFOUNDED))
+            elif found := contrasts(model, asked.change[None], asked.against)[0]:
+                estimates.append(blank.with_comparison(Comparison(found, share, model.dropped)))
+            else:
+                estimates.append(blank.with_notes(_NO_NOISE))
+        return estimates
+
+    @cached_property
+    def _contrasts(self) -> list[_Contrast]:
+        """All policies against the control, if there is one; then each level and interaction."""
+        terms, found = self.terms, []
+        treated = ~terms.is_control & ~terms.held_out
+        if terms.is_control.any():
+            blank = FactorEstimate(arm=ANY_POLICY, factor=None, level=None)
+            change = terms.average - terms.reference
+            found.append(_Contrast(blank, change, terms.reference, (treated, terms.is_control)))
+        runs = np.array([arm.run or terms.space.baseline for arm in terms.arms])
+        for setting, change in zip(terms.settings, np.eye(len(terms.baseline)), strict=False):
+            if setting:
+                factor, level = terms.names(setting)
+                blank = FactorEstimate(arm=terms.label(setting), factor=factor, level=level)
+                first_levels = tuple((position, 0) for position, _ in setting)
+                sides = treated & holds(setting, runs), treated & holds(first_levels, runs)
+                found.append(_Contrast(blank, change, terms.baseline, sides))
+        return found
+
+    def _variance_removed(self, summary: Summary, adjusted: Fit) -> list[float | None]:
+        if not adjusted.is_adjusted:
+            return [None] * len(self._contrasts)
+        changes = np.array([contrast.change for contrast in self._contrasts])
+        plain = fit(summary.cells.without_covariates(), self.terms.fitted)
+        pairs = zip(adjusted.spread(changes).variance, plain.spread(changes).variance, strict=True)
+        return [float(1 - after / before) if before else None for after, before in pairs]
+
+
+class FactorialAnalysis(UnitAnalysis):
+    method_kind = "a method for factorial experiments"
+    if_split_changed = "Analyse only the units from days on which every arm had its share."
+
+    # The model depends on the arms that were launched, which `read` finds in the data.
+    launched: Launched
+    terms: Terms
+
+    @cached_property
+    def estimators(self) -> Mapping[str, FactorialEstimator]:
+        return {DEFAULT: FactorialEstimator(self.terms)}
+
+    @property
+    def arm_columns(self) -> Sequence[str]:
+        return list(arm_columns(self.spec))
+
+    def deciding_method(self, method: str) -> str:
+        require_choice(method, [DEFAULT], self.method_kind)
+        return method
+
+    @contextmanager
+    def read(self) -> Iterator[Population]:
+        with open_factorial(self.inputs) as population:
+            self.launched = population.launched
+            self.terms = Terms(self.spec, self.launched.arms)
+            self.terms.require_separable(np.array([arm.units > 0 for arm in arms_of(population)]))
+            yield population
+
+    def summaries(self, population: Population) -> Mapping[str, Summary]:
+        strata = self.spec.data.strata
+        return {name: own.with_blocks(strata) for name, own in population.summaries.items()}
+
+    def sample_ratio(self, population: Population) -> Check | None:
+        """A control whose share the experiment does not state cannot be tested."""
+        planned = [arm for arm in arms_of(population) if arm.arm not in self.launched.unplanned]
+        is_stated = bool(self.spec.factorial.table)
+        return sample_ratio(planned, is_stated, _STATE_SHARES) if len(planned) > 1 else None
+
+    def metric_note(
+        self, data: Population, metric: str, estimates: Sequence[Estimate]
+    ) -> str | None:
+        return left_out_note(data, metric, int(data.summaries[metric].cells.moments.count.sum()))
+
+    def conclude(self, fitted: Fitted[Population], result: Result) -> FactorialResult:
+        """Validate the model, rank the policies, and give the verdict on the best of them."""
+        population, interim, terms = fitted.data, fitted.interim, self.terms
+        fits = {
+            name: first.model
+            for name, (first, *_) in fitted.estimates.items()
+            if isinstance(first, FactorEstimate) and first.model
+        }
+        tests = validate(terms, self.summaries(population), fits)
         validation = [test.validation for test in tests]
-        featured = by_features(inputs, population, terms, list(fits), validation, look)
-        closer = diagnose(population, look, effects, estimate, estimate, summaries=summaries)
-        evidence = Evidence(terms, fits, effects, payback_fits(population, terms))
-        left_out = checks.left_out(spec, population.units)
+        featured = by_features(self.inputs, population, terms, list(fits), validation, interim)
+        own_checks = filter(None, [held_out_check(tests, terms, interim), *featured.checks])
+        checks = (*result.checks, *own_checks)
+        evidence = Evidence(terms, fits, fitted.effects, payback_fits(population, terms))
+        candidates = ranked(evidence, interim)
+        winner = winner_of(candidates, evidence, interim)
+        arms = zip(result.arms, terms.arms, terms.held_out.tolist(), strict=True)
+        notes = self._notes_on_model(is_tested=bool(tests or not fits))
+        common = replace(
+            super().conclude(fitted, result),
+            control=terms.reference_name,
+            arms=tuple(
+                LaunchedArm(
+                    **vars(arm),
+                    levels=levels_of(self.spec, own.run) if own.run else None,
+                    held_out=held_out,
+                )
+                for arm, own, held_out in arms
+            ),
+            checks=checks,
+            notes=(*population.notes, *notes, *featured.notes, *interim.notes),
+        )
+        return FactorialResult(
+            **vars(with_verdict(common, verdict_on(winner, candidates, checks, terms))),
+            ranked_by=ranking_metric(self.spec),
+            policy_count=terms.space.count,
+            policies=tuple(candidate.record for candidate in candidates),
+            winner=winner,
+            validation=featured.validation,
+        )
 
-    possible_checks = (
-        _sample_ratio(spec, arms, population.launched),
-        checks.covariate_balance([summary.everyone for summary in summaries.values()]),
-        *left_out,
-        *closer.checks,
-        held_out_check(tests, terms, look),
-        *featured.checks,
-    )
-    health = tuple(check for check in possible_checks if check)
-    candidates = ranked(evidence, look)
-    winner = winner_of(candidates, evidence, look)
-    verdict = verdict_on(winner, candidates, health, terms, look)
-    return FactorialResult(
-        **look.heading(method, verdict),
-        rows=population.rows.count,
-        units=size_of(population),
-        control=terms.reference_name,
-        arms=tuple(
-            LaunchedArm(
-                **vars(arm), levels=levels_of(spec, own.run) if own.run else None, held_out=held
+    def _notes_on_model(self, is_tested: bool) -> Iterator[str]:
+        settings, terms = self.spec.factorial, self.terms
+        if settings.interactions:
+            yield (
+                "Where factors interact, a level's own effect is that with the others at their "
+                "first level, and an interaction is what the levels add together beyond their own "
+                "effects."
             )
-            for arm, own, held in zip(arms, terms.arms, terms.held_out.tolist(), strict=True)
-        ),
-        effects=with_paths(effects, closer.stages),
-        paths_by_exposure=True,
-        segments=closer.segments,
-        segment_tests=closer.segment_tests,
-        checks=health,
-        notes=(
-            *population.notes,
-            *_notes(terms, bool(tests or not fits)),
-            *featured.notes,
-            *look.notes,
-        ),
-        ranked_by=ranking_metric(spec),
-        policy_count=terms.space.count,
-        policies=tuple(candidate.record for candidate in candidates),
-        winner=winner,
-        validation=featured.validation,
-    )
-
-
-def _sample_ratio(spec: ExperimentSpec, arms: Sequence[Arm], launched: Launched) -> Check | None:
-    """A control whose share the experiment does not state cannot be tested."""
-    planned = [arm for arm in arms if arm.arm not in launched.unplanned]
-    is_stated = bool(spec.factorial.table)
-    return sample_ratio(planned, is_stated, _STATE_SHARES) if len(planned) > 1 else None
-
-
-def _notes(terms: Terms, is_tested: bool) -> list[str]:
-    settings, notes = terms.spec.factorial, []
-    if settings.interactions:
-        notes.append(
-            "Where factors interact, a level's own effect is that with the others at their first "
-            "level, and an interaction is what the levels add together beyond their own effects."
-        )
-    if settings.held_out and not settings.table:
-        notes.append("Only factorial.table can say which arm was held out, so all are in the fit.")
-    if not is_tested and np.count_nonzero(~terms.is_control) < terms.space.count:
-        notes.append(
-            "No arm is spare, so nothing tests that the factors' effects add up. "
-            "If they interact, effects and predictions are off."
-        )
-    return notes
+        if settings.held_out and not settings.table:
+            yield "Only factorial.table can say which arm was held out, so all are in the fit."
+        if not is_tested and np.count_nonzero(~terms.is_control) < terms.space.count:
+            yield (
+                "No arm is spare, so nothing tests that the factors' effects add up. "
+                "If they interact, effects and predictions are off."
+            )

@@ -1,12 +1,14 @@
 """Matching a factorial experiment's rows to its arms."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from armwise.designs.factorial.arms import PolicyArm, Run, levels_of, read_arms, run_of
+from armwise.designs.units.population import Population, open_source, read_population
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.sources import Column, Source
@@ -28,6 +30,21 @@ _Found = list[tuple[tuple[str | None, ...], str, int]]
 class Launched:
     arms: tuple[PolicyArm, ...]  # the control first, if there is one
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactorialPopulation(Population):
+    launched: Launched
+
+
+@contextmanager
+def open_factorial(inputs: Inputs) -> Iterator[FactorialPopulation]:
+    """Open the experiment's rows, each matched to the arm that it got."""
+    with open_source(inputs, arm_columns(inputs.spec)) as (source, notes):
+        launched, source, arm = launched_arms(source, inputs)
+        shares = {one.name: one.share for one in launched.arms}
+        population = read_population(inputs, source, arm, shares, notes)
+        yield FactorialPopulation(**vars(population) | {"launched": launched})
 
 
 def arm_columns(spec: ExperimentSpec) -> dict[str, str]:

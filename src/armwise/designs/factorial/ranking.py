@@ -28,11 +28,13 @@ from armwise.sql.expressions import all_of
 from armwise.stats.comparison import Comparison, ConstantError
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices, Mask
-from armwise.workflows.effects import DEFAULT, blank_effect, compared
+from armwise.workflows.effects import DEFAULT, Estimate
 from armwise.workflows.interim import InterimAnalysis
 
+MOST_LISTED, _HARMLESS = 4_096, 96
 
-def with_finding(terms: Terms, effects: Sequence[FactorEffect], *findings: str) -> Mask:
+
+def with_finding(terms: Terms, effects: Sequence[Effect], *findings: str) -> Mask:
     """Which of the terms have one of these findings, among one metric's effects."""
     found = {effect.arm for effect in effects if effect.finding in findings}
     chosen = [bool(setting) and terms.label(setting) in found for setting in terms.settings]
@@ -42,9 +44,9 @@ def with_finding(terms: Terms, effects: Sequence[FactorEffect], *findings: str) 
 def shares_a_harm(
     terms: Terms,
     fit: Fit | None,
-    effects: Sequence[FactorEffect],
+    effects: Sequence[Effect],
     rows: Floats,
-    look: InterimAnalysis,
+    interim: InterimAnalysis,
 ) -> Mask:
     """Whether each policy holds a harmful level, or is one of a kind that harms on average.
 
@@ -54,7 +56,7 @@ def shares_a_harm(
     if fit is None or not terms.is_control.any():
         return np.asarray(holds)
     # A level that differs only by chance must not excuse the policies on its good side.
-    alpha = look.stated.analysis.alpha
+    alpha = interim.alpha
     sure = [effect for effect in effects if (effect.p_value or 0.0) * len(effects) < alpha]
     clear = with_finding(terms, sure, "worse", "better")
     matter = {
@@ -71,7 +73,7 @@ def shares_a_harm(
     harmful = [
         change is not None
         and first.direction * change.estimate < -(first.margin or 0.0)
-        and look.p_value(change.p_value) < alpha
+        and interim.p_value(change.p_value) < alpha
         for change in contrasts(fit, kinds - terms.reference, terms.reference)
     ]
     return np.asarray(holds | np.array(harmful)[kind.ravel()])
@@ -79,7 +81,7 @@ def shares_a_harm(
 
 @dataclass(frozen=True)
 class PaybackFits:
-    """On the same units and covariates, so that the variance of their sum gives a covariance."""
+    """Regressions of cost, margin and their sum, whose variance gives their covariance."""
 
     cost: Fit | None  # None where it is the same for every unit
     margin: Fit | None
@@ -87,14 +89,17 @@ class PaybackFits:
     days: float
 
     def of(
-        self, changes: Floats, look: InterimAnalysis, luck: float = 0.0, stretch: float = 1.0
+        self, changes: Floats, interim: InterimAnalysis, luck: float = 0.0, stretch: float = 1.0
     ) -> list[Payback | None]:
-        """For a winner, the margin loses `luck` standard errors, and the interval is stretched."""
+        """Each change's payback.
+
+        For a winner, the margin loses `luck` standard errors, and the interval is stretched.
+        """
         fits, zeros = (self.cost, self.margin, self.both), np.zeros(len(changes))
         cost, margin, _ = (changes @ one.coefficients if one else zeros for one in fits)
         costs, margins, both = (one.spread(changes).variance if one else zeros for one in fits)
         df = self.margin.spread(changes).df if self.margin else zeros + np.inf
-        alpha = look.spec.analysis.alpha
+        alpha = interim.level
         pairs = zip(_each(self.cost, changes), _each(self.margin, changes), strict=True)
         skewed = np.transpose([skewed_scores(*pair, alpha) for pair in pairs])
         scores = stretch * np.maximum(skewed, -stdtrit(df, alpha / 2))
@@ -146,14 +151,11 @@ def payback_fits(population: Population, terms: Terms) -> PaybackFits | None:
     return PaybackFits(cost_fit, margin_fit, both, days)
 
 
-MOST_LISTED, _HARMLESS = 4_096, 96
-
-
 @dataclass(frozen=True)
 class Candidate:
     run: Indices
     change: Floats  # its terms less the reference's
-    effects: Mapping[str, Effect]  # against the reference, before `Look.seen`
+    effects: Mapping[str, Effect]  # against the reference, with fixed-horizon p-values
     record: RankedPolicy
 
 
@@ -163,7 +165,7 @@ class Evidence:
 
     terms: Terms
     fits: Mapping[str, Fit]
-    factor_effects: Sequence[FactorEffect]
+    factor_effects: Sequence[Effect]
     paybacks: PaybackFits | None
 
 
@@ -172,9 +174,10 @@ def ranking_metric(spec: ExperimentSpec) -> str:
     return min(spec.metrics, key=lambda name: spec.metrics[name].role != "primary")
 
 
-def ranked(evidence: Evidence, look: InterimAnalysis) -> list[Candidate]:
+def ranked(evidence: Evidence, interim: InterimAnalysis) -> list[Candidate]:
+    """The policies, best first by the ranking metric."""
     terms, fits, paybacks = evidence.terms, evidence.fits, evidence.paybacks
-    spec, leader = look.stated, ranking_metric(look.stated)
+    spec, leader = terms.spec, ranking_metric(terms.spec)
     if leader not in fits:
         return []
     sign = spec.metrics[leader].direction
@@ -188,12 +191,12 @@ def ranked(evidence: Evidence, look: InterimAnalysis) -> list[Candidate]:
     changes, launched = rows - terms.reference, {arm.run: arm.name for arm in terms.arms[::-1]}
     names = [policy_name(levels_of(spec, run)) for run in runs]
     found = {
-        name: _predicted(name, fits.get(name), terms, rows, names, look) for name in spec.metrics
+        name: _predicted(name, fits.get(name), terms, rows, names, interim) for name in spec.metrics
     }
-    paid = paybacks.of(changes, look) if paybacks else [None] * len(runs)
+    paid = paybacks.of(changes, interim) if paybacks else [None] * len(runs)
     limit = spec.payback.limit if spec.payback else None
     shared = {
-        name: shares_a_harm(terms, fits.get(name), own, rows, look) for name, own in guarded.items()
+        name: shares_a_harm(terms, fits.get(name), own, rows, interim) for name, own in guarded.items()
     }
     candidates = []
     for index, (run, change, payback) in enumerate(zip(runs, changes, paid, strict=True)):
@@ -227,35 +230,35 @@ def _predicted(
     terms: Terms,
     rows: Floats,
     labels: Sequence[str],
-    look: InterimAnalysis,
+    interim: InterimAnalysis,
 ) -> list[tuple[Effect, Prediction]]:
-    blanks = [blank_effect(name, look.stated.metrics[name], label, DEFAULT) for label in labels]
+    metric, alpha, found = terms.spec.metrics[name], interim.level, []
     if fit is None:
+        blanks = (Estimate(arm=label).effect(name, metric, DEFAULT, alpha) for label in labels)
         return [(effect, Prediction(metric=name)) for effect in blanks]
-    alpha, found = look.spec.analysis.alpha, []
     values = contrasts(fit, rows, 0 * terms.reference)
     changes = contrasts(fit, rows - terms.reference, terms.reference)
-    for effect, value, change in zip(blanks, values, changes, strict=True):
+    for label, value, change in zip(labels, values, changes, strict=True):
+        effect = Estimate(arm=label, inference=change).effect(name, metric, DEFAULT, alpha)
         prediction = Prediction(metric=name)
         if value:
             low, high = value.interval(alpha)
             prediction = replace(prediction, value=value.estimate, value_low=low, value_high=high)
         if change:
-            effect = compared(effect, Comparison(change), alpha)
-            alone = replace(effect, p_adjusted=look.p_value(change.p_value))
+            alone = replace(effect, p_adjusted=interim.p_value(change.p_value))
             prediction = replace(
                 prediction,
                 estimate=effect.estimate,
                 std_error=effect.std_error,
                 ci_low=effect.ci_low,
                 ci_high=effect.ci_high,
-                finding=finding_of(alone, look.stated.analysis.alpha),
+                finding=finding_of(alone, interim.alpha),
             )
         found.append((effect, prediction))
     return found
 
 
-def _listed(terms: Terms, gains: Floats, guarded: Iterable[Sequence[FactorEffect]]) -> Indices:
+def _listed(terms: Terms, gains: Floats, guarded: Iterable[Sequence[Effect]]) -> Indices:
     """The best policies; and if those are not all, the best without a harmful level among them."""
     size = len(terms.settings)
     if terms.space.count <= MOST_LISTED:

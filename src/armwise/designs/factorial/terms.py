@@ -16,6 +16,7 @@ from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.regression import independent
 from armwise.text import counted, joined, quoted
 
+ANY_POLICY = "any policy"  # the name of the contrast of all policies with the control
 _MOST_NAMED = 4
 
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from armwise.designs.factorial.effects import ANY_POLICY
+from armwise.designs.factorial.terms import ANY_POLICY
 from armwise.designs.factorial.fractions.model import Model
 from armwise.designs.factorial.result import Gap, Validation
 from armwise.designs.factorial.stats.model_tests import (
@@ -40,10 +40,12 @@ from armwise.workflows.interim import InterimAnalysis
 _MOST_SUSPECTS = 3
 # Pairs of factors times arms; beyond this the search for a culprit would take too long.
 _LARGEST_SEARCH = 50_000
+# The joint test needs some units for each product of a feature and a level, and time.
+_UNITS_PER_PRODUCT, _MOST_PRODUCTS = 20, 1_500
 
 
 @dataclass(frozen=True)
-class Tested:
+class LackOfFit:
     validation: Validation
     arms: list[int]  # those with a value
     values: ArmValues
@@ -51,32 +53,32 @@ class Tested:
 
 
 def validate(
-    terms: Terms, summaries: Mapping[str, Summary], fits: Mapping[str, Fit], look: InterimAnalysis
-) -> list[Tested]:
-    """The metrics that can be tested: those for which the model leaves some arm to spare."""
-    tests = (_test(name, terms, summaries[name], model, look) for name, model in fits.items())
+    terms: Terms, summaries: Mapping[str, Summary], fits: Mapping[str, Fit]
+) -> list[LackOfFit]:
+    """Test the model's lack of fit, for each metric in which it leaves some arm to spare."""
+    tests = (_test(name, terms, summaries[name], model) for name, model in fits.items())
     return list(filter(None, tests))
 
 
-def deciding(tests: Sequence[Validation], look: InterimAnalysis) -> list[Validation]:
-    """Those on which a check rests: secondary metrics count only if there are no others."""
-    main = [test for test in tests if look.stated.metrics[test.metric].role != "secondary"]
+def deciding(tests: Sequence[Validation], terms: Terms) -> list[Validation]:
+    """The tests on which a check rests. Secondary metrics count only if there are no others."""
+    main = [test for test in tests if terms.spec.metrics[test.metric].role != "secondary"]
     return main or list(tests)
 
 
-def model_status(p_value: float, look: InterimAnalysis) -> Status:
-    """Stricter than other checks, but only as far as this look can afford."""
-    status, alpha = status_of(p_value), look.stated.analysis.alpha
-    return "warn" if status == "pass" and look.p_value(p_value) < alpha else status
+def model_status(p_value: float, interim: InterimAnalysis) -> Status:
+    """The status of a test of the model: it also warns wherever it is significant at alpha."""
+    status, alpha = status_of(p_value), interim.alpha
+    return "warn" if status == "pass" and interim.p_value(p_value) < alpha else status
 
 
-def held_out_check(tests: Sequence[Tested], terms: Terms, look: InterimAnalysis) -> Check | None:
-    chosen = deciding([test.validation for test in tests], look)
+def held_out_check(tests: Sequence[LackOfFit], terms: Terms, interim: InterimAnalysis) -> Check | None:
+    chosen = deciding([test.validation for test in tests], terms)
     if not chosen:
         return None
     worst = min(chosen, key=lambda test: test.p_value)
     p_value = bonferroni(worst.p_value, len(chosen))
-    status, p = model_status(p_value, look), p_phrase(p_value)
+    status, p = model_status(p_value, interim), p_phrase(p_value)
     arms = (
         "All arms, held-out ones too," if terms.held_out.any() else "No arm was held out, but all"
     )
@@ -85,7 +87,7 @@ def held_out_check(tests: Sequence[Tested], terms: Terms, look: InterimAnalysis)
         if gap := chosen[0].detectable_gap:
             message += (
                 f" An arm off by {amount(gap, gap)} in {chosen[0].metric} would have shown "
-                f"{look.stated.analysis.power:.0%} of the time."
+                f"{terms.spec.analysis.power:.0%} of the time."
             )
         return Check("held_out", status, message, p_value, worst.df)
     suspects = _suspects(next(test for test in tests if test.validation is worst), terms)
@@ -123,8 +125,8 @@ def gaps_between(
 
 
 def _test(
-    name: str, terms: Terms, summary: Summary, model: Fit, look: InterimAnalysis
-) -> Tested | None:
+    name: str, terms: Terms, summary: Summary, model: Fit
+) -> LackOfFit | None:
     cells = summary.cells
     arms = [arm for arm in np.unique(cells.arm).tolist() if cells.units(arm) > 1]
     if len(arms) <= np.linalg.matrix_rank(terms.of_arms[arms]):
@@ -140,7 +142,7 @@ def _test(
     except NotEstimableError:
         return None
     values = ArmValues.of(own)
-    test, settings, spread = misfit(values, rows), look.stated.analysis, own.covariance
+    test, settings, spread = misfit(values, rows), terms.spec.analysis, own.covariance
     predicted = terms.of_arms[arms] @ model.coefficients
     gaps = tuple(
         replace(gap, std_error=_error_of_gap(spread, one, other))
@@ -155,7 +157,7 @@ def _test(
         detectable_gap=detectable_gap(values, rows, probes[0], settings.alpha, settings.power),
         gaps=gaps,
     )
-    return Tested(validation, arms, values, rows)
+    return LackOfFit(validation, arms, values, rows)
 
 
 def _error_of_gap(covariance: Floats, one: int, other: int) -> float:
@@ -163,7 +165,7 @@ def _error_of_gap(covariance: Floats, one: int, other: int) -> float:
     return float(np.sqrt(max(variance, 0)))
 
 
-def _suspects(test: Tested, terms: Terms) -> list[str]:
+def _suspects(test: LackOfFit, terms: Terms) -> list[str]:
     """The pairs of factors whose interaction explains the lack of fit best, or nearly."""
     model, names = terms.space.model, list(terms.spec.factors)
     pairs = [pair for pair in combinations(range(len(names)), 2) if pair not in model.terms]
@@ -180,12 +182,8 @@ def _suspects(test: Tested, terms: Terms) -> list[str]:
     return [f"[{quoted(names[a])}, {quoted(names[b])}]" for a, b in likely]
 
 
-# The joint test needs some units for each product of a feature and a level, and time.
-_UNITS_PER_PRODUCT, _MOST_PRODUCTS = 20, 1_500
-
-
 @dataclass(frozen=True)
-class ByFeatures:
+class FeatureChecks:
     validation: tuple[Validation, ...]
     checks: tuple[Check | None, ...] = ()
     notes: tuple[str, ...] = ()
@@ -197,14 +195,17 @@ def by_features(
     terms: Terms,
     metrics: Sequence[str],
     tests: Sequence[Validation],
-    look: InterimAnalysis,
-) -> ByFeatures:
-    """`metrics` are those that have an estimate."""
-    spec = look.stated
+    interim: InterimAnalysis,
+) -> FeatureChecks:
+    """Test the model within groups of users, and for effects that vary with their features.
+
+    `metrics` are those that have an estimate.
+    """
+    spec = terms.spec
     names = spec.features or (spec.covariates if terms.held_out.any() else ())
     metrics = [name for name in metrics if spec.metrics[name].role == "primary"] or metrics[:1]
     if not names or not metrics:
-        return ByFeatures(tuple(tests))
+        return FeatureChecks(tuple(tests))
     arrays = _units(population, metrics, names, spec.seed)
     features = features_in(arrays)
     columns = columns_for(features)
@@ -213,9 +214,9 @@ def by_features(
     to_group = [name for name in metrics if name in grouped]
     trained = _trained_on_history(inputs, names, features, columns, to_group)
     for name in to_group:
-        grouped[name] = _in_groups(grouped[name], arrays, matrix, trained.get(name), terms, look)
+        grouped[name] = _in_groups(grouped[name], arrays, matrix, trained.get(name), terms)
     validation = tuple(grouped.values())
-    checks = [_groups_check(validation, look)]
+    checks = [_groups_check(validation, terms, interim)]
     if spec.features:
         checks.append(
             _heterogeneity_check(arrays, matrix, [column.feature for column in columns], terms)
@@ -225,7 +226,7 @@ def by_features(
         f"{size_of(population):,} units. Effects use them all."
     )
     is_sample = arrays.copies is not None and any(checks)
-    return ByFeatures(validation, tuple(checks), (note,) if is_sample else ())
+    return FeatureChecks(validation, tuple(checks), (note,) if is_sample else ())
 
 
 def _units(
@@ -271,12 +272,11 @@ def _in_groups(
     matrix: Table,
     trained: Floats | None,
     terms: Terms,
-    look: InterimAnalysis,
 ) -> Validation:
     outcomes, present = _outcomes(arrays, test.metric)
-    random, own = np.random.default_rng([look.stated.seed, 12]), matrix[present]
+    random, own = np.random.default_rng([terms.spec.seed, 12]), matrix[present]
     predicted = out_of_fold(own, outcomes.linear, random) if trained is None else own @ trained
-    groups = look.stated.factorial.groups
+    groups = terms.spec.factorial.groups
     found = compare_in_groups(outcomes, predicted, terms.of_arms, terms.held_out, groups, random)
     if found is None:
         return test
@@ -299,13 +299,13 @@ def _in_groups(
     )
 
 
-def _groups_check(tests: Sequence[Validation], look: InterimAnalysis) -> Check | None:
-    chosen = deciding([test for test in tests if test.groups], look)
+def _groups_check(tests: Sequence[Validation], terms: Terms, interim: InterimAnalysis) -> Check | None:
+    chosen = deciding([test for test in tests if test.groups], terms)
     if not chosen:
         return None
     worst = min(chosen, key=lambda test: test.groups_p_value or 0.0)
     p_value = bonferroni(worst.groups_p_value or 0.0, len(chosen))
-    status, p = model_status(p_value, look), p_phrase(p_value)
+    status, p = model_status(p_value, interim), p_phrase(p_value)
     groups = f"{worst.groups} groups of users, formed by their predicted {worst.metric}"
     message = f"The model fits within {groups} ({p})."
     if status != "pass":

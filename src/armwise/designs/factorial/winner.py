@@ -1,4 +1,4 @@
-"""The policy to ship, valued with the luck of having been chosen taken out."""
+"""The policy to ship, valued with a correction for the winner's curse."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,16 +27,16 @@ def verdict_on(
     candidates: Sequence[Candidate],
     checks: Sequence[Check],
     terms: Terms,
-    look: InterimAnalysis,
 ) -> Verdict:
-    alpha = look.stated.analysis.alpha
+    """The verdict on shipping the winning policy."""
+    alpha = terms.spec.analysis.alpha
     if winner is None or any(check.status == "fail" for check in checks):
         verdict = decide(winner.effects if winner else [], checks, alpha)
         if verdict.decision == "do_not_trust":
             return verdict
-        words = f"No clear answer. {ranking_metric(look.stated)} has no estimate to rank by."
+        words = f"No clear answer. {ranking_metric(terms.spec)} has no estimate to rank by."
         return Verdict("no_clear_answer", words, ())
-    decision, reasons = decision_on(winner, candidates[winner.rank - 1].record, look)
+    decision, reasons = decision_on(winner, candidates[winner.rank - 1].record, terms.spec)
     name = policy_name(winner.levels)
     against = "the control" if terms.is_control.any() else "the baseline policy"
     reason = f"against {against}, {'; '.join(reasons)}"
@@ -45,17 +45,17 @@ def verdict_on(
         "do_not_ship": f"Do not ship. Even the best policy, {name}, falls short: {reason}.",
         "no_clear_answer": f"No clear answer. The best policy so far is {name}: {reason}.",
     }[decision]
-    remarks = _on_shipping(winner, candidates, look.stated) if decision == "ship" else []
+    remarks = _on_shipping(winner, candidates, terms.spec) if decision == "ship" else []
     words = " ".join([words, *remarks, *warnings_of(checks)])
     return Verdict(decision, words, (ArmDecision(name, decision, reason),))
 
 
 def decision_on(
-    winner: Winner, record: RankedPolicy, look: InterimAnalysis
+    winner: Winner, record: RankedPolicy, spec: ExperimentSpec
 ) -> tuple[Decision, list[str]]:
-    """With its reasons, before any check."""
-    (arm,) = decide(winner.effects, [], look.stated.analysis.alpha).by_arm
-    limit = look.stated.payback.limit if look.stated.payback else None
+    """The decision on the winner and its reasons, before any check."""
+    (arm,) = decide(winner.effects, [], spec.analysis.alpha).by_arm
+    limit = spec.payback.limit if spec.payback else None
     reasons, decision, payback = [arm.reason], arm.decision, winner.payback
     if record.harms and decision != "do_not_ship":
         reasons.append(f"it shares in a clear harm to {joined(record.harms)}")
@@ -64,7 +64,7 @@ def decision_on(
         reasons.append(payback_in_words(payback, limit))
     if limit and payback and payback.is_beyond(limit):
         decision = "do_not_ship"
-    if decision == "ship" and open_questions(winner.effects, payback, look.stated):
+    if decision == "ship" and open_questions(winner.effects, payback, spec):
         decision = "no_clear_answer"
     return decision, reasons
 
@@ -104,50 +104,51 @@ def _on_shipping(
 
 
 def winner_of(
-    candidates: Sequence[Candidate], evidence: Evidence, look: InterimAnalysis
+    candidates: Sequence[Candidate], evidence: Evidence, interim: InterimAnalysis
 ) -> Winner | None:
     """The best viable policy but the reference; or if none is viable, the best.
 
     While its margins or its payback are open, it yields to one that can ship.
     """
+    spec = evidence.terms.spec
     others = [candidate for candidate in candidates if not candidate.record.is_reference]
     if not others:
         return None
     best, *rest = [candidate for candidate in others if candidate.record.viable] or others[:1]
-    winner = _valued(best, candidates, evidence, look)
-    if not rest or not open_questions(winner.effects, winner.payback, look.stated):
+    winner = _valued(best, candidates, evidence, interim)
+    if not rest or not open_questions(winner.effects, winner.payback, spec):
         return winner
     # Among many policies some clear a margin by chance, so they share one alpha.
-    strictly = ranked(evidence, look.shared_by(len(others)))
+    strictly = ranked(evidence, interim.shared_by(len(others)))
     for candidate in rest:
         record = strictly[candidate.record.rank - 1].record
-        if not open_questions(record.predictions, record.payback, look.stated):
-            other = _valued(candidate, candidates, evidence, look)
-            return other if decision_on(other, candidate.record, look)[0] == "ship" else winner
+        if not open_questions(record.predictions, record.payback, spec):
+            other = _valued(candidate, candidates, evidence, interim)
+            return other if decision_on(other, candidate.record, spec)[0] == "ship" else winner
     return winner
 
 
 def _valued(
-    best: Candidate, candidates: Sequence[Candidate], evidence: Evidence, look: InterimAnalysis
+    best: Candidate, candidates: Sequence[Candidate], evidence: Evidence, interim: InterimAnalysis
 ) -> Winner:
-    terms, paybacks, leader = evidence.terms, evidence.paybacks, ranking_metric(look.stated)
-    fit, sign, spec = evidence.fits[leader], best.effects[leader].direction, look.spec
+    terms, paybacks, leader = evidence.terms, evidence.paybacks, ranking_metric(evidence.terms.spec)
+    fit, sign, alpha = evidence.fits[leader], best.effects[leader].direction, interim.level
     luck = luck_of(
         terms.space,
         best.run,
         best.change,
         sign * fit.coefficients,
         fit.covariance,
-        spec.analysis.alpha,
-        spec.seed,
+        alpha,
+        terms.spec.seed,
     )
-    effects, payback, alpha = dict(best.effects), None, spec.analysis.alpha
+    effects, payback = dict(best.effects), None
     (change,) = contrasts(fit, best.change[None], terms.reference)
     if change:
         effects[leader] = _without_luck(effects[leader], change, luck, alpha)
     if change and paybacks:
         (payback,) = paybacks.of(
-            best.change[None], look, luck.bias / change.std_error, luck.stretch(alpha)
+            best.change[None], interim, luck.bias / change.std_error, luck.stretch(alpha)
         )
     for effect in evidence.factor_effects:
         if effect.finding == "constant":
@@ -157,9 +158,9 @@ def _valued(
         rank=best.record.rank,
         levels=best.record.levels,
         arm=best.record.arm,
-        effects=look.judged([_with_units(e, units[e.metric]) for e in effects.values()]),
+        effects=interim.adjust_p_values([_with_units(e, units[e.metric]) for e in effects.values()]),
         payback=payback,
-        close_calls=_close_calls(best, candidates, terms, fit, look),
+        close_calls=_close_calls(best, candidates, terms, fit, alpha),
     )
 
 
@@ -184,14 +185,14 @@ def _with_units(effect: Effect, factor_effect: Effect) -> Effect:
 
 
 def _close_calls(
-    best: Candidate, candidates: Sequence[Candidate], terms: Terms, fit: Fit, look: InterimAnalysis
+    best: Candidate, candidates: Sequence[Candidate], terms: Terms, fit: Fit, alpha: float
 ) -> tuple[str, ...]:
     rivals = [c for c in candidates if np.count_nonzero(c.run != best.run) == 1 and c.record.viable]
     gaps = np.array([rival.change - best.change for rival in rivals]).reshape(-1, len(best.change))
     close = np.zeros(len(best.run), dtype=bool)
     for rival, gap in zip(rivals, contrasts(fit, gaps, terms.reference), strict=True):
-        if gap and gap.p_value > look.spec.analysis.alpha:
+        if gap and gap.p_value > alpha:
             close |= rival.run != best.run
     return tuple(
-        name for name, is_close in zip(look.stated.factors, close, strict=True) if is_close
+        name for name, is_close in zip(terms.spec.factors, close, strict=True) if is_close
     )

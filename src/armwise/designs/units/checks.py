@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from sqlglot import exp
 
+from armwise.metrics import Metric
 from armwise.io.labels import as_ids
 from armwise.io.sources import Column, Source
 from armwise.reduce.repeats import Nested, combinations, may_be_nested, nested
@@ -55,12 +56,12 @@ def covariate_balance(cells: Sequence[Cells]) -> Check | None:
     return covariate_check([(name, test.p_value, test.df) for (name, *_), test in tests.items()])
 
 
-def left_out(spec: ExperimentSpec, units: Units) -> list[Check | None]:
+def left_out(metrics: Mapping[str, Metric], units: Units) -> list[Check | None]:
     """Whether blank outcomes, and whether filters or a lack of events, thin the arms alike."""
     blank, chosen = {}, {}
-    for name, metric in spec.metrics.items():
+    for name, metric in metrics.items():
         is_total = name in units.outcomes and not units.outcomes[name].denominator
-        selects = not is_total and bool(metric.where or metric.events or metric.ratio)
+        selects = not is_total and bool(metric.where or metric.events or metric.is_ratio)
         if selects or metric.missing == "drop":
             counts = _units_behind(units, name)
             if metric.missing == "drop" and not (selects and name in units.row_values):
@@ -97,7 +98,10 @@ def _units_behind(units: Units, name: str) -> dict[str, tuple[int, int]]:
 def _alike(
     check: str, counts: Mapping[str, Mapping[str, tuple[int, int]]], verb: str, remedy: str
 ) -> Check | None:
-    """It only warns: a metric of buyers alone is legitimate even when the test wins more buyers."""
+    """Test that a metric rests on the same share of each arm's units.
+
+    It only warns: a metric of buyers alone is legitimate even when the test wins more buyers.
+    """
     tests = {}
     for name, by_arm in counts.items():
         table = np.array([(some, of - some) for some, of in by_arm.values()], float)
@@ -135,13 +139,14 @@ _MOST_VALUES_CROSSING = 0.2  # of what chance gives; a few crossing units are a 
 _HARMLESS_WEIGHT = 1.1  # rows per value, below which a variance is at most a tenth too small
 
 
-def unstated_unit(spec: ExperimentSpec, rows: Rows) -> Check | None:
+def unstated_unit(spec: ExperimentSpec, rows: Rows, arm_columns: Sequence[str]) -> Check | None:
+    """With no data.unit, look for a column that seems to be what was really randomised."""
     if spec.data.unit is not None or len(rows.per_arm) < 2:
         return None
     try:
-        found = list(_candidates(spec, rows, rows.source.widened()))
+        found = list(_candidates(spec, rows, arm_columns, rows.source.widened()))
     except UnreadableError:  # in a column that nobody asked for
-        found = list(_candidates(spec, rows, rows.source))
+        found = list(_candidates(spec, rows, arm_columns, rows.source))
     if not found:
         return None
 
@@ -161,16 +166,16 @@ def unstated_unit(spec: ExperimentSpec, rows: Rows) -> Check | None:
 
 
 def _candidates(
-    spec: ExperimentSpec, rows: Rows, source: Source
+    spec: ExperimentSpec, rows: Rows, arm_columns: Sequence[str], source: Source
 ) -> Iterator[tuple[Column, Nested]]:
     outcomes = [name for metric in own_metrics(spec).values() for name in metric.columns]
-    taken = {*arm_names(spec), *outcomes, spec.data.time}
+    taken = {*arm_columns, *outcomes, spec.data.time}
     labels = [
         item for item in source.columns.values() if item.name not in taken and item.kind in _LABELS
     ]
     if not labels:
         return
-    arm, shares = arm_in(source, spec), [own / rows.count for own in rows.per_arm.values()]
+    arm, shares = arm_in(source, arm_columns), [own / rows.count for own in rows.per_arm.values()]
     for item in may_be_nested(source.table, rows.count, arm, labels):
         value, is_named = as_ids(item), bool(_LIKE_A_UNIT.search(item.name))
         nesting = nested(source.table, value, arm, shares)

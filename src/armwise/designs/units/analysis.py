@@ -1,0 +1,168 @@
+"""What the analyses of A/B and factorial tests share: their parts and their health checks."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import ClassVar
+
+from sqlglot import exp
+
+from armwise.designs.units import checks
+from armwise.designs.units.enrolment import Enrolment, enrolment_of, steady_split
+from armwise.designs.units.population import Population, arms_of, measured_size, size_of
+from armwise.reduce.extremes import extreme_units
+from armwise.reduce.summaries import Summary, summarize
+from armwise.reduce.units import Outcome
+from armwise.results.analysis import Arm, Check, Result
+from armwise.spec.inputs import Inputs
+from armwise.sql.expressions import number
+from armwise.stats.balance import REFERENCE
+from armwise.text import counted
+from armwise.workflows import duplicates
+from armwise.workflows.analyze import DesignAnalysis, Fitted, default_points, effects_of, evenly
+from armwise.workflows.checks import sample_ratio, worst_of
+from armwise.workflows.interim import InterimAnalysis
+from armwise.workflows.outliers import outliers_check
+
+# A quantile reads its rows again at each point of a path, so large experiments get fewer points.
+_POINTS, _UNITS_IN_ALL = 14, 10_000_000
+
+
+class UnitAnalysis(DesignAnalysis[Population]):
+    """The analysis of a design that randomises each unit once."""
+
+    if_split_changed: ClassVar[str]  # the remedy that the steady_split check gives
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self._enrolment: tuple[Population, Enrolment | None] | None = None
+
+    @property
+    @abstractmethod
+    def arm_columns(self) -> Sequence[str]:
+        """The columns that say which arm a row is in."""
+
+    def summaries(self, population: Population) -> Mapping[str, Summary]:
+        """Each metric's cells, as the checks should see them."""
+        return population.summaries
+
+    def sample_ratio(self, population: Population) -> Check | None:
+        return sample_ratio(arms_of(population), split_is_stated=self.spec.split is not None)
+
+    def arms(self, data: Population) -> Sequence[Arm]:
+        return arms_of(data)
+
+    def rows(self, data: Population) -> int:
+        return data.rows.count
+
+    def units(self, data: Population) -> int:
+        return size_of(data)
+
+    def interim(self, data: Population) -> InterimAnalysis:
+        return interim_of(data)
+
+    def by_segment(self, data: Population, column: str) -> Iterable[tuple[str | None, Population]]:
+        return data.by_segment(column).items()
+
+    def cumulative(self, fitted: Fitted[Population]) -> Iterator[tuple[date, Population, float]]:
+        """The units first exposed by the end of each day, with all their later outcomes."""
+        population, points = fitted.data, self.spec.analysis.path_points
+        enrolment = self._enrolment_of(population)
+        if enrolment is None or len(enrolment.days) < 2:
+            return
+        if points is None:
+            most = min(_UNITS_IN_ALL // size_of(population), _POINTS)
+            points = default_points(most, len(fitted.effects))
+        if days := evenly(enrolment.days, points):
+            for day, so_far in population.cumulative(days).items():
+                yield day, so_far, interim_of(so_far).size
+
+    def checks(self, fitted: Fitted[Population]) -> Iterator[Check | None]:
+        population, has_unit = fitted.data, self.spec.data.unit is not None
+        phases = self.by_phase(population) or {None: population}
+        yield from worst_of({start: self._balance_checks(one) for start, one in phases.items()})
+        yield steady_split(list(map(self._enrolment_of, phases.values())), self.if_split_changed)
+        yield checks.multiple_arms(population.units.crossing, size_of(population), has_unit)
+        yield from logging_checks(population, self.arm_columns)
+        yield self._outlier_check(fitted)
+
+    def notes(self, fitted: Fitted[Population]) -> Iterable[str]:
+        return fitted.data.notes
+
+    def conclude(self, fitted: Fitted[Population], result: Result) -> Result:
+        return replace(result, paths_by_exposure=True)
+
+    def _enrolment_of(self, population: Population) -> Enrolment | None:
+        """A check and the paths both ask for it, and it takes a query."""
+        if self._enrolment is None or self._enrolment[0] is not population:
+            self._enrolment = population, enrolment_of(population, self.spec.data.timezone)
+        return self._enrolment[1]
+
+    def _balance_checks(self, population: Population) -> list[Check | None]:
+        """Whether the arms are alike in size, in covariates, and in the units left out."""
+        spec, units = self.spec, population.units
+        # A quantile has no summary, so its covariates are summarised beside a constant.
+        names = {
+            name: own
+            for name in units.row_values
+            if (own := units.covariates.usable_for(spec.metrics[name], spec))
+        }
+        constant = replace(units, outcomes=dict.fromkeys(names, Outcome(number(1))))
+        summaries = [
+            *self.summaries(population).values(),
+            *summarize(constant, list(population.shares), names).values(),
+        ]
+        return [
+            self.sample_ratio(population),
+            checks.covariate_balance([summary.everyone for summary in summaries]),
+            *checks.left_out(spec.metrics, units),
+        ]
+
+    def _outlier_check(self, fitted: Fitted[Population]) -> Check | None:
+        """Estimate again without each metric's few extreme units."""
+        population, units, interim = fitted.data, fitted.data.units, fitted.interim
+        estimated = {effect.metric for effect in fitted.effects if effect.std_error}
+        outcomes = {
+            name: outcome
+            for name, outcome in units.outcomes.items()
+            if name in estimated and not self.spec.metrics[name].is_indicator
+        }
+        if not outcomes or size_of(population) < REFERENCE:
+            return None
+        at_hand = {} if self.spec.phases else self.summaries(population)
+        cells = {name: summary.cells for name, summary in at_hand.items()}
+        counts, trimmed = {}, dict(units.outcomes)
+        for name, outcome in outcomes.items():
+            if found := extreme_units(population.rows, units, outcome, cells.get(name)):
+                counts[name], trimmed[name] = found.count, outcome.only(exp.not_(found.condition))
+        # Every metric stays, so that p-values are corrected for the same number of tests.
+        fewer = replace(population, units=replace(units, outcomes=trimmed))
+        return outliers_check(
+            self.spec,
+            counts,
+            fitted.effects,
+            lambda: interim.adjust_p_values(effects_of(self, fewer, fitted.method, interim.level)),
+        )
+
+
+def interim_of(population: Population) -> InterimAnalysis:
+    """The test's progress. It has not ended while its units' windows are open."""
+    spec = population.spec
+    deciding = [name for name, metric in spec.metrics.items() if metric.role != "secondary"]
+    return InterimAnalysis.at(spec, max(measured_size(population, deciding), 1))
+
+
+def logging_checks(population: Population, arm_columns: Sequence[str]) -> list[Check | None]:
+    """The checks of how the rows and the events were logged."""
+    spec, rows = population.spec, population.rows
+    copies = duplicates.among_rows(spec, rows, population.units, arm_columns)
+    unit = checks.unstated_unit(spec, rows, arm_columns)
+    return duplicates.combine([unit, copies, *population.checks])
+
+
+def left_out_note(population: Population, metric: str, kept: int) -> str | None:
+    """Say how many units a metric leaves out, and why."""
+    if not (count := size_of(population) - kept):
+        return None
+    return f"Left out: {counted(count, 'unit')} {population.units.left_out_as(metric)}."
