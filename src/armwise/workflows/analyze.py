@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from importlib import import_module
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -116,9 +115,6 @@ def analyze(design: "ExperimentDesign", method: str, paths: bool = True) -> Resu
 
     `paths` says whether to add each effect's cumulative path over the days.
     """
-    module = import_module(f"armwise.designs.{design.name}.analysis")
-    if hasattr(module, "analyze"):
-        return module.analyze(design.inputs, method)
     analysis = design.analysis()
     analysis.deciding_method(method)  # a mistyped method is refused before any table is read
     with analysis.read() as data:
@@ -180,7 +176,13 @@ def fit(
     return found
 
 
-def effects_of(analysis: DesignAnalysis[D], data: D, method: str, level: float, metrics: Sequence[str] | None = None) -> list[Effect]:
+def effects_of(
+    analysis: DesignAnalysis[D],
+    data: D,
+    method: str,
+    level: float,
+    metrics: Sequence[str] | None = None,
+) -> list[Effect]:
     """Every effect in some data, with intervals at `level` and p-values not yet adjusted."""
     parts = analysis.by_phase(data).values() or [data]
     fits = [fit(analysis, part, method, metrics) for part in parts]

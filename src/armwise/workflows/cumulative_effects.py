@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import date
 from typing import TypeVar
 
 import numpy as np
 
-from armwise.designs.units.enrolment import Enrolment
-from armwise.designs.units.population import Estimator, Population, look_at, size_of, subset
 from armwise.results.analysis import Effect
-from armwise.sql.expressions import number
 from armwise.workflows.interim import AnyEffect, InterimAnalysis
 
 Time = TypeVar("Time", date, float)

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
 
-from armwise.reduce.units import Units
+from armwise.metrics import Metric
 from armwise.results.analysis import Effect
-from armwise.spec.metric import Metric
-from armwise.stats.comparison import Comparison, ConstantError
+from armwise.stats.comparison import ArmComparison, ConstantError
 from armwise.stats.inference import Inference, NotEstimableError
-from armwise.text import counted, listed, quoted
+from armwise.text import listed, quoted
 from armwise.workflows.interim import AnyEffect
 
 DEFAULT = "adjusted"  # the method, in every design
@@ -37,7 +36,7 @@ class Estimate:
     def with_notes(self, *notes: str | None) -> Self:
         return replace(self, notes=(*self.notes, *filter(None, notes)))
 
-    def with_comparison(self, found: Comparison) -> Self:
+    def with_comparison(self, found: ArmComparison) -> Self:
         """Take a comparison's inference, and note what became of its covariates."""
         notes = [f"The covariate {quoted(name)} is left out: {why}." for name, why in found.dropped]
         if found.merged:

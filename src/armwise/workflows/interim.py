@@ -9,8 +9,8 @@ from typing import Self, TypedDict, TypeVar
 from armwise.results.analysis import ArmDecision, Decision, Effect, PathPoint
 from armwise.results.verdict import Verdict, finding_of
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.readings import Reading, chance_and_loss
 from armwise.stats.sequential import Boundary, benjamini_hochberg, holm
+from armwise.stats.split_normal import SplitNormal, chance_and_loss
 
 AnyEffect = TypeVar("AnyEffect", bound=Effect)
 
@@ -111,11 +111,13 @@ class InterimAnalysis:
     def p_value(self, fixed: float) -> float:
         return self._boundary.p_value(fixed, self.size) if self.is_sequential else fixed
 
-    def reading(self, effect: Effect) -> Reading | None:
+    def reading(self, effect: Effect) -> SplitNormal | None:
         """Of an effect that was estimated with `spec`."""
         if effect.estimate is None or effect.ci_low is None or effect.ci_high is None:
             return None
-        return Reading.of(effect.estimate, effect.ci_low, effect.ci_high, self.spec.analysis.alpha)
+        return SplitNormal.of(
+            effect.estimate, effect.ci_low, effect.ci_high, self.spec.analysis.alpha
+        )
 
     def seen(self, effect: AnyEffect) -> AnyEffect:
         """An effect that was estimated with `spec`, with this look's p-value and its posterior."""
@@ -128,7 +130,7 @@ class InterimAnalysis:
         if reading is None or (prior and not scale):
             return effect
         if effect.direction < 0:
-            reading = Reading(-reading.estimate, reading.above, reading.below)
+            reading = SplitNormal(-reading.estimate, reading.above, reading.below)
         chance, loss = chance_and_loss(
             reading, (prior.mean * scale, prior.sd * scale) if prior else None
         )

@@ -1,17 +1,11 @@
 """The check that no handful of extreme units decides a result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
-from sqlglot import exp
-
-from armwise.designs.units.population import Population
-from armwise.reduce.extremes import extreme_units
-from armwise.reduce.summaries import Summary
 from armwise.results.analysis import Check, Effect
 from armwise.results.figures import percent
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.balance import HANDFUL, NOTABLE, REFERENCE
+from armwise.stats.balance import HANDFUL, NOTABLE
 from armwise.text import counted
 
 # Of an estimate's variance. Ordinary long tails often give half to several units, seldom to one.

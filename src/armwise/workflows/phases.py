@@ -9,7 +9,7 @@ import numpy as np
 
 from armwise.stats.inference import Inference
 from armwise.stats.moments import Floats
-from armwise.stats.readings import Reading, weighted_sum
+from armwise.stats.split_normal import SplitNormal, weighted_sum
 from armwise.text import counted
 from armwise.workflows.effects import Estimate
 
@@ -61,16 +61,20 @@ class WeightedInference:
         for part, reading, df in zip(self.parts, self._readings(alpha), self._dfs, strict=True):
             (low, high), scale = part.lift_interval(alpha), abs(part.control.value) / base
             if low is None or high is None:  # a phase too small for a lift adds its change
-                lifts.append(Reading(*(figure / base for figure in vars(reading).values())))
+                lifts.append(SplitNormal(*(figure / base for figure in vars(reading).values())))
             else:
-                lifts.append(Reading.of(part.estimate / base, scale * low, scale * high, alpha, df))
+                lifts.append(
+                    SplitNormal.of(part.estimate / base, scale * low, scale * high, alpha, df)
+                )
         return self._sum(lifts).interval(alpha, self._df)
 
-    def _readings(self, alpha: float) -> list[Reading]:
+    def _readings(self, alpha: float) -> list[SplitNormal]:
         pairs = zip(self.parts, self._dfs, strict=True)
-        return [Reading.of(part.estimate, *part.interval(alpha), alpha, df) for part, df in pairs]
+        return [
+            SplitNormal.of(part.estimate, *part.interval(alpha), alpha, df) for part, df in pairs
+        ]
 
-    def _sum(self, readings: Sequence[Reading]) -> Reading:
+    def _sum(self, readings: Sequence[SplitNormal]) -> SplitNormal:
         return weighted_sum(readings, self.weights.tolist())
 
     @cached_property

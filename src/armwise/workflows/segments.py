@@ -7,8 +7,8 @@ from itertools import groupby
 from armwise.results.analysis import Check, Segment, SegmentTest
 from armwise.results.figures import p_phrase
 from armwise.results.verdict import finding_of
-from armwise.stats.readings import all_equal
 from armwise.stats.sequential import benjamini_hochberg
+from armwise.stats.split_normal import all_equal
 from armwise.text import quoted
 from armwise.workflows.interim import InterimAnalysis
 

@@ -76,3 +76,12 @@ class ABAnalysis(UnitAnalysis):
         yield from super().notes(fitted)
         if any(fitted.data.covariates.values()) and fitted.method in WITHOUT_COVARIATES:
             yield f"The method {fitted.method} does not adjust for covariates or strata."
+
+
+def analyze(inputs, method):  # TRANSITIONAL
+    from armwise.workflows.analyze import analyze_data
+
+    analysis = ABAnalysis(inputs)
+    analysis.deciding_method(method)
+    with analysis.read() as data:
+        return analyze_data(analysis, data, method)

@@ -4,22 +4,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.regression import CONFOUNDED, confounded, fit, is_confounded
 from armwise.reduce.summaries import Summary
-from armwise.results.analysis import Effect
-from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.adjusted import adjusted
 from armwise.stats.cells import Cells
 from armwise.stats.classic import cuped, linearized, welch
-from armwise.stats.comparison import Comparison, plain_value, require_values
+from armwise.stats.comparison import ArmComparison, plain_value, require_values
+from armwise.stats.contrasts import contrasts
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.regression import has_small_strata, without_far_arms
+from armwise.stats.term_regression import CONFOUNDED, confounded, fit, is_confounded
 from armwise.workflows.effects import DEFAULT, Estimate
 
 CONTROL = 0  # its position among the arms
 
-METHODS: dict[str, Callable[[Summary, int], Comparison]] = {
+METHODS: dict[str, Callable[[Summary, int], ArmComparison]] = {
     "adjusted": lambda summary, arm: adjusted(summary.cells, arm, CONTROL, summary.skew_from),
     "welch": lambda summary, arm: welch(summary.cells, arm, CONTROL),
     "cuped": lambda summary, arm: cuped(_pooled_with(summary, arm), arm, CONTROL),
@@ -29,7 +27,7 @@ WITHOUT_COVARIATES = ("welch", "linearized")
 RESAMPLING = ("bootstrap", "buckets")  # methods that go back to the units
 
 
-def compare(method: str, summary: Summary, arm: int, strata: Sequence[str]) -> Comparison:
+def compare(method: str, summary: Summary, arm: int, strata: Sequence[str]) -> ArmComparison:
     """Compare one arm with the control, or raise NotEstimableError."""
     if method == DEFAULT and has_small_strata(summary.cells, strata, [arm, CONTROL]):
         return _within_blocks(summary.with_blocks(strata), arm)
@@ -63,7 +61,7 @@ def _pooled_with(summary: Summary, arm: int) -> Cells:
     return without_far_arms(summary.cells, [arm, CONTROL], in_outcome=True)
 
 
-def _within_blocks(summary: Summary, arm: int) -> Comparison:
+def _within_blocks(summary: Summary, arm: int) -> ArmComparison:
     """Strata too small for a fit in each arm, such as pairs, get a level that the arms share."""
     cells = _pooled_with(summary, arm)
     arms = [own for own in np.unique(cells.arm).tolist() if cells.units(own) > 1]
@@ -76,4 +74,4 @@ def _within_blocks(summary: Summary, arm: int) -> Comparison:
     if found is None:
         raise NotEstimableError("There is no estimate: the strata predict the metric exactly.")
     plain = fit(cells.without_covariates(), terms).spread(change[None]).variance[0]
-    return Comparison(found, float(1 - found.variance / plain) if plain else None, model.dropped)
+    return ArmComparison(found, float(1 - found.variance / plain) if plain else None, model.dropped)

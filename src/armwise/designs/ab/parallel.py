@@ -7,16 +7,12 @@ from itertools import combinations, product
 
 import numpy as np
 
-from armwise.designs.ab.design import ABDesign
-from armwise.designs.units.analysis import interim_of
-from armwise.workflows.analyze import analyze_data, with_verdict
 from armwise.designs.ab.analysis import ABAnalysis
+from armwise.designs.ab.design import ABDesign
 from armwise.designs.ab.parallel_result import Cell, Interaction, ParallelResult
 from armwise.designs.factorial.fractions.model import Model
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.model_tests import ArmValues, misfit
-from armwise.designs.factorial.stats.regression import fit
-from armwise.designs.units.population import Population, open_experiment, phase_number
+from armwise.designs.units.analysis import interim_of
+from armwise.designs.units.population import Population, phase_number
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.sources import Column
@@ -32,10 +28,14 @@ from armwise.spec.limits import MOST_ARMS
 from armwise.sql.expressions import Expr, as_double, as_text, column, count_rows, is_known
 from armwise.sql.table import Engine, Table
 from armwise.stats.balance import ChiSquared, independence
+from armwise.stats.contrasts import contrasts
 from armwise.stats.inference import NotEstimableError
+from armwise.stats.model_tests import ArmValues, misfit
 from armwise.stats.moments import Floats, numbered
 from armwise.stats.sequential import holm
+from armwise.stats.term_regression import fit
 from armwise.text import listed, quoted
+from armwise.workflows.analyze import analyze_data, with_verdict
 from armwise.workflows.checks import bonferroni
 from armwise.workflows.interim import InterimAnalysis
 
@@ -95,7 +95,10 @@ def _assigned(test: Population, engine: Engine) -> Table:
     """Each unit's id, arm and phase, as a table of that engine."""
     units, names = test.units, ("other_id", "other_arm", "other_phase")
     arm = position_among(units.arm, list(test.shares))
-    table, values = units.table.where(is_known(arm)), [_id(units), arm, phase_number(test.spec, test)]
+    table, values = (
+        units.table.where(is_known(arm)),
+        [_id(units), arm, phase_number(test.spec, test)],
+    )
     if table.engine is engine:
         return table.derive(table.query([v.as_(n) for n, v in zip(names, values, strict=True)]))
     return Table.uploaded(engine, (dict(zip(names, b, strict=True)) for b in table.stream(values)))
@@ -267,4 +270,6 @@ def _checks(pair: _Pair, pairs: int) -> Iterator[Check]:
 
 def _with_checks(analysis: Result, more: Sequence[Check]) -> Result:
     checks = (*analysis.checks, *more)
-    return with_verdict(replace(analysis, checks=checks), decide(analysis.effects, checks, analysis.alpha))
+    return with_verdict(
+        replace(analysis, checks=checks), decide(analysis.effects, checks, analysis.alpha)
+    )

@@ -1,29 +1,23 @@
 """Estimates that need more than moments: the bootstrap, quantiles and users' own statistics."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from armwise.metrics import Metric
-from armwise.results.analysis import Distribution, ResampledEffect
-from armwise.stats.resampling.bootstrap import FEWEST_UNITS, count_peaks
-from armwise.stats.resampling.poisson import Resampler
-from armwise.stats.quantiles import too_few_beyond
 from armwise.designs.ab.estimators import CONTROL, RESAMPLING, WITHOUT_COVARIATES, unadjusted_values
-from armwise.reduce.metric_rows import MetricRows, Resampled
 from armwise.designs.units.population import Population
 from armwise.errors import ArmwiseError
+from armwise.metrics import Metric
 from armwise.reduce import sampling
+from armwise.reduce.metric_rows import MetricRows, Resampled
 from armwise.reduce.summaries import summarize
-from armwise.reduce.units import Units
-from armwise.results.analysis import Arm, Effect
+from armwise.results.analysis import Distribution, Effect, ResampledEffect
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.adjusted import adjusted
 from armwise.stats.cells import Cells
-from armwise.stats.comparison import plain_value
 from armwise.stats.inference import Difference, NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.quantiles import (
@@ -33,14 +27,15 @@ from armwise.stats.quantiles import (
     QuantileDifference,
     compare_quantiles,
 )
+from armwise.stats.quantiles import _too_few as too_few_beyond
 from armwise.stats.resampling.adjustment import (
     Adjustment,
     adjustments,
     quantile_totals,
     quantiles_from,
 )
-from armwise.stats.resampling.bootstrap import Bootstrap
-from armwise.stats.resampling.poisson import quotients
+from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap, count_peaks
+from armwise.stats.resampling.poisson import Resampler, quotients
 from armwise.stats.resampling.statistic import (
     ArmRows,
     InParts,
@@ -88,7 +83,9 @@ class ResampledEstimate(Estimate):
                 f"The resampled estimates are off centre, with the bias {distribution.bias:+.3g}."
             )
         if bootstrap.is_widened(alpha):
-            notes.append("The percentile interval is widened, to allow for skew, ties or few units.")
+            notes.append(
+                "The percentile interval is widened, to allow for skew, ties or few units."
+            )
         return with_notes(ResampledEffect(**vars(effect), distribution=distribution), *notes)
 
 
@@ -185,7 +182,7 @@ class _Quantile:
             return replace(blank, values=list(map(self._plain_value, pair))).declined(error)
 
         try:
-            found, shares = compare_quantiles(self.q, self.cuts, self.cells, pair, self._near)
+            found, shares = compare_quantiles(self.q, self.cuts, self.cells, pair, self._near, 0.05)
         except NotEstimableError as error:
             return declined(error)
         noted = blank.with_comparison(shares).with_notes(_note_on_ties(found))

@@ -9,7 +9,6 @@ from datetime import date
 import numpy as np
 from sqlglot import exp
 
-from armwise.metrics import Metric
 from armwise.designs.ab.estimators import CONTROL, estimates_from
 from armwise.errors import ArmwiseError
 from armwise.io.clock import local
@@ -17,24 +16,22 @@ from armwise.io.labels import as_labels
 from armwise.io.numbers import as_numbers
 from armwise.io.sources import Source
 from armwise.io.times import as_times
+from armwise.metrics import Metric
 from armwise.reduce.arms import match_label, planned_shares
 from armwise.reduce.filters import open_chosen
 from armwise.reduce.summaries import Summary
 from armwise.reduce.units import LARGEST_STEP
-from armwise.results.analysis import Arm, Effect, Result
-from armwise.results.verdict import decide
-from armwise.spec.experiment import Data, ExperimentSpec
-from armwise.spec.inputs import Inputs, require_choice, require_metrics
+from armwise.results.analysis import Arm
+from armwise.spec.experiment import Data
+from armwise.spec.inputs import require_metrics
 from armwise.spec.support import require_supported
 from armwise.spec.times import zone_named
 from armwise.sql.expressions import Expr
 from armwise.stats.cells import Cells
 from armwise.stats.moments import Moments
 from armwise.text import listed, quoted, suggestion
-from armwise.workflows.checks import sample_ratio
 from armwise.workflows.analyze import DesignAnalysis, Fitted, default_points, evenly
 from armwise.workflows.effects import DEFAULT, Estimate
-from armwise.workflows.interim import InterimAnalysis
 
 _MOST_ROWS = 1_000_000
 _FIGURES = ("units", "mean", "variance")
@@ -236,3 +233,12 @@ def _cells(rows: Mapping[int, ArmTotal]) -> Cells:
         third[:, 0, 0, 0] = cross[:, 0, 0] * (1 - 2 * mean)
     moments = Moments(count, np.column_stack([mean, np.ones(len(rows))]), cross, third)
     return Cells(moments, np.array(list(rows), dtype=np.intp))
+
+
+def analyze(inputs, method):  # TRANSITIONAL
+    from armwise.workflows.analyze import analyze_data
+
+    analysis = SummaryAnalysis(inputs)
+    analysis.deciding_method(method)
+    with analysis.read() as data:
+        return analyze_data(analysis, data, method)

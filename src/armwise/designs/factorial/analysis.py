@@ -1,20 +1,17 @@
 """The analysis of a factorial experiment: each level's effect, and the policy to ship."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from armwise.spec.inputs import require_choice
 from armwise.designs.factorial.arms import levels_of
 from armwise.designs.factorial.fractions.model import holds
 from armwise.designs.factorial.match_arms import Launched, arm_columns, open_factorial
 from armwise.designs.factorial.ranking import Evidence, payback_fits, ranked, ranking_metric
 from armwise.designs.factorial.result import FactorEffect, FactorialResult, LaunchedArm
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.regression import CONFOUNDED, Fit, confounded, fit, is_confounded
 from armwise.designs.factorial.terms import ANY_POLICY, Terms
 from armwise.designs.factorial.validation import by_features, held_out_check, validate
 from armwise.designs.factorial.winner import verdict_on, winner_of
@@ -23,9 +20,12 @@ from armwise.designs.units.population import Population, arms_of
 from armwise.metrics import Metric
 from armwise.reduce.summaries import Summary
 from armwise.results.analysis import Check, Result
-from armwise.stats.comparison import Comparison
+from armwise.spec.inputs import require_choice
+from armwise.stats.comparison import ArmComparison
+from armwise.stats.contrasts import contrasts
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Mask
+from armwise.stats.term_regression import CONFOUNDED, Fit, confounded, fit, is_confounded
 from armwise.workflows.analyze import Fitted, with_verdict
 from armwise.workflows.checks import sample_ratio
 from armwise.workflows.effects import DEFAULT, Estimate
@@ -77,7 +77,7 @@ class FactorialEstimator:
             if is_confounded(asked.change, lost):
                 estimates.append(blank.with_notes(CONFOUNDED))
             elif found := contrasts(model, asked.change[None], asked.against)[0]:
-                estimates.append(blank.with_comparison(Comparison(found, share, model.dropped)))
+                estimates.append(blank.with_comparison(ArmComparison(found, share, model.dropped)))
             else:
                 estimates.append(blank.with_notes(_NO_NOISE))
         return estimates
@@ -209,3 +209,12 @@ class FactorialAnalysis(UnitAnalysis):
                 "No arm is spare, so nothing tests that the factors' effects add up. "
                 "If they interact, effects and predictions are off."
             )
+
+
+def analyze(inputs, method):  # TRANSITIONAL
+    from armwise.workflows.analyze import analyze_data
+
+    analysis = FactorialAnalysis(inputs)
+    analysis.deciding_method(method)
+    with analysis.read() as data:
+        return analyze_data(analysis, data, method)

@@ -7,15 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from armwise.designs.factorial.arms import levels_of
-from armwise.designs.factorial.result import FactorEffect, Prediction, RankedPolicy, policy_name
-from armwise.designs.factorial.stats.contrasts import (
-    Contrast,
-    Ratio,
-    contrasts,
-    periods,
-    skewed_scores,
-)
-from armwise.designs.factorial.stats.regression import Fit, confounded, fit
+from armwise.designs.factorial.result import Prediction, RankedPolicy, policy_name
 from armwise.designs.factorial.terms import Terms
 from armwise.designs.units.population import Population, require_unit_totals
 from armwise.reduce.summaries import summarize
@@ -25,9 +17,17 @@ from armwise.results.payback import Payback
 from armwise.results.verdict import CLEARED, finding_of
 from armwise.spec.experiment import ExperimentSpec
 from armwise.sql.expressions import all_of
-from armwise.stats.comparison import Comparison, ConstantError
+from armwise.stats.comparison import ConstantError
+from armwise.stats.contrasts import (
+    Contrast,
+    Ratio,
+    contrasts,
+    periods,
+    skewed_scores,
+)
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.term_regression import Fit, confounded, fit
 from armwise.workflows.effects import DEFAULT, Estimate
 from armwise.workflows.interim import InterimAnalysis
 
@@ -196,7 +196,8 @@ def ranked(evidence: Evidence, interim: InterimAnalysis) -> list[Candidate]:
     paid = paybacks.of(changes, interim) if paybacks else [None] * len(runs)
     limit = spec.payback.limit if spec.payback else None
     shared = {
-        name: shares_a_harm(terms, fits.get(name), own, rows, interim) for name, own in guarded.items()
+        name: shares_a_harm(terms, fits.get(name), own, rows, interim)
+        for name, own in guarded.items()
     }
     candidates = []
     for index, (run, change, payback) in enumerate(zip(runs, changes, paid, strict=True)):

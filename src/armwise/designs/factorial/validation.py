@@ -6,10 +6,19 @@ from itertools import combinations
 
 import numpy as np
 
-from armwise.designs.factorial.terms import ANY_POLICY
 from armwise.designs.factorial.fractions.model import Model
 from armwise.designs.factorial.result import Gap, Validation
-from armwise.designs.factorial.stats.model_tests import (
+from armwise.designs.factorial.terms import ANY_POLICY, Terms
+from armwise.designs.units.population import Population, open_history, size_of
+from armwise.reduce.features import Column, Raw, columns_for, encoded, features_in
+from armwise.reduce.sampling import Sampling
+from armwise.reduce.summaries import Summary
+from armwise.reduce.unit_arrays import UnitArrays, fetch_units
+from armwise.results.analysis import Check, Status, status_of
+from armwise.results.figures import amount, p_phrase
+from armwise.spec.inputs import Inputs
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.model_tests import (
     ArmValues,
     Outcomes,
     compare_in_groups,
@@ -20,19 +29,8 @@ from armwise.designs.factorial.stats.model_tests import (
     out_of_fold,
     slopes,
 )
-from armwise.designs.factorial.stats.regression import Fit, confounded, fit, is_confounded
-from armwise.designs.factorial.terms import Terms
-from armwise.designs.units.population import Population, open_history, size_of
-from armwise.policy.models.sample import Table
-from armwise.reduce.features import Column, Raw, columns_for, encoded, features_in
-from armwise.reduce.sampling import Sampling
-from armwise.reduce.summaries import Summary
-from armwise.reduce.unit_arrays import UnitArrays, fetch_units
-from armwise.results.analysis import Check, Status, status_of
-from armwise.results.figures import amount, p_phrase
-from armwise.spec.inputs import Inputs
-from armwise.stats.inference import NotEstimableError
-from armwise.stats.moments import Floats, Mask
+from armwise.stats.moments import FeatureMatrix, Floats, Mask
+from armwise.stats.term_regression import Fit, confounded, fit, is_confounded
 from armwise.text import joined, listed, quoted
 from armwise.workflows.checks import bonferroni
 from armwise.workflows.interim import InterimAnalysis
@@ -72,7 +70,9 @@ def model_status(p_value: float, interim: InterimAnalysis) -> Status:
     return "warn" if status == "pass" and interim.p_value(p_value) < alpha else status
 
 
-def held_out_check(tests: Sequence[LackOfFit], terms: Terms, interim: InterimAnalysis) -> Check | None:
+def held_out_check(
+    tests: Sequence[LackOfFit], terms: Terms, interim: InterimAnalysis
+) -> Check | None:
     chosen = deciding([test.validation for test in tests], terms)
     if not chosen:
         return None
@@ -124,9 +124,7 @@ def gaps_between(
     ]
 
 
-def _test(
-    name: str, terms: Terms, summary: Summary, model: Fit
-) -> LackOfFit | None:
+def _test(name: str, terms: Terms, summary: Summary, model: Fit) -> LackOfFit | None:
     cells = summary.cells
     arms = [arm for arm in np.unique(cells.arm).tolist() if cells.units(arm) > 1]
     if len(arms) <= np.linalg.matrix_rank(terms.of_arms[arms]):
@@ -269,7 +267,7 @@ def _trained_on_history(
 def _in_groups(
     test: Validation,
     arrays: UnitArrays,
-    matrix: Table,
+    matrix: FeatureMatrix,
     trained: Floats | None,
     terms: Terms,
 ) -> Validation:
@@ -299,7 +297,9 @@ def _in_groups(
     )
 
 
-def _groups_check(tests: Sequence[Validation], terms: Terms, interim: InterimAnalysis) -> Check | None:
+def _groups_check(
+    tests: Sequence[Validation], terms: Terms, interim: InterimAnalysis
+) -> Check | None:
     chosen = deciding([test for test in tests if test.groups], terms)
     if not chosen:
         return None
@@ -314,7 +314,7 @@ def _groups_check(tests: Sequence[Validation], terms: Terms, interim: InterimAna
 
 
 def _heterogeneity_check(
-    arrays: UnitArrays, matrix: Table, owners: Sequence[str], terms: Terms
+    arrays: UnitArrays, matrix: FeatureMatrix, owners: Sequence[str], terms: Terms
 ) -> Check | None:
     named = {at: terms.label(own) for at, own in enumerate(terms.settings) if len(own) == 1}
     named |= {-1: ANY_POLICY} if terms.is_control.any() else {}

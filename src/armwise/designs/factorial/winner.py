@@ -8,14 +8,14 @@ import numpy as np
 
 from armwise.designs.factorial.ranking import Candidate, Evidence, ranked, ranking_metric
 from armwise.designs.factorial.result import Prediction, RankedPolicy, Winner, policy_name
-from armwise.designs.factorial.stats.contrasts import Contrast, contrasts
-from armwise.designs.factorial.stats.regression import Fit
 from armwise.designs.factorial.stats.winners_curse import Luck, luck_of
 from armwise.designs.factorial.terms import Terms
 from armwise.results.analysis import ArmDecision, Check, Decision, Effect
 from armwise.results.payback import Payback, payback_in_words
 from armwise.results.verdict import CLEARED, Verdict, decide, warnings_of
 from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.contrasts import Contrast, contrasts
+from armwise.stats.term_regression import Fit
 from armwise.text import joined
 from armwise.workflows.interim import InterimAnalysis
 
@@ -158,7 +158,9 @@ def _valued(
         rank=best.record.rank,
         levels=best.record.levels,
         arm=best.record.arm,
-        effects=interim.adjust_p_values([_with_units(e, units[e.metric]) for e in effects.values()]),
+        effects=interim.adjust_p_values(
+            [_with_units(e, units[e.metric]) for e in effects.values()]
+        ),
         payback=payback,
         close_calls=_close_calls(best, candidates, terms, fit, alpha),
     )
@@ -193,6 +195,4 @@ def _close_calls(
     for rival, gap in zip(rivals, contrasts(fit, gaps, terms.reference), strict=True):
         if gap and gap.p_value > alpha:
             close |= rival.run != best.run
-    return tuple(
-        name for name, is_close in zip(terms.spec.factors, close, strict=True) if is_close
-    )
+    return tuple(name for name, is_close in zip(terms.spec.factors, close, strict=True) if is_close)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from sqlglot import exp
 
-from armwise.metrics import Metric
 from armwise.io.labels import as_ids
 from armwise.io.sources import Column, Source
+from armwise.metrics import Metric
 from armwise.reduce.repeats import Nested, combinations, may_be_nested, nested
 from armwise.reduce.rows import Rows, own_metrics
 from armwise.reduce.units import Units
@@ -24,7 +24,7 @@ from armwise.stats.balance import covariate_tests, independence
 from armwise.stats.cells import Cells
 from armwise.text import counted, quoted
 from armwise.workflows.checks import JUDGE_BY_TOTALS, bonferroni, covariate_check
-from armwise.workflows.duplicates import arm_in, arm_names
+from armwise.workflows.duplicates import arm_in
 
 # Units that cross arms tend to be the most active, so leaving out more than this can bias.
 _MOST_CROSSING = 0.01

@@ -1,0 +1,3 @@
+"""Transitional."""
+
+from armwise.designs.ab.estimators import RESAMPLING as RESAMPLING

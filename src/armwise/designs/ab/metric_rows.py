@@ -1,0 +1,3 @@
+"""Transitional."""
+
+from armwise.reduce.metric_rows import MetricRows as MetricRows
