@@ -118,7 +118,7 @@ def analyze(design: "ExperimentDesign", method: str, paths: bool = True) -> Resu
     analysis = design.analysis()
     analysis.deciding_method(method)  # a mistyped method is refused before any table is read
     with analysis.read() as data:
-        return analyze_data(analysis, data, method, paths)
+        return replace(analyze_data(analysis, data, method, paths), wording=design.wording)
 
 
 def analyze_data(analysis: DesignAnalysis[D], data: D, asked: str, paths: bool = True) -> Result:

@@ -113,37 +113,8 @@ def figures_of(inference: Inference, alpha: float) -> dict[str, Any]:
     }
 
 
-def blank_effect(
-    name: str,
-    metric: Metric,
-    arm: str,
-    method: str,
-    units: Sequence[int] = (0, 0),
-    values: Sequence[float | None] = (None, None),
-) -> Effect:
-    """`units` and `values` are the arm's, then the control's."""
-    return Effect(
-        metric=name,
-        arm=arm,
-        method=method,
-        role=metric.role,
-        better=metric.better,
-        margin=metric.margin,
-        arm_units=units[0],
-        control_units=units[1],
-        arm_value=values[0],
-        control_value=values[1],
-    )
-
-
 def with_notes(effect: AnyEffect, *notes: str | None) -> AnyEffect:
     return replace(effect, note=" ".join(filter(None, [effect.note, *notes])) or None)
-
-
-def declined(effect: AnyEffect, error: NotEstimableError) -> AnyEffect:
-    if isinstance(error, ConstantError):
-        effect = replace(effect, finding="constant")
-    return with_notes(effect, str(error))
 
 
 def row_estimand(metric: Metric) -> str:

@@ -78,10 +78,13 @@ class ABAnalysis(UnitAnalysis):
             yield f"The method {fitted.method} does not adjust for covariates or strata."
 
 
-def analyze(inputs, method):  # TRANSITIONAL
+def analyze(inputs, method):  # noqa: ANN001, ANN201  # TRANSITIONAL
+    from armwise.designs import design_named
     from armwise.workflows.analyze import analyze_data
 
     analysis = ABAnalysis(inputs)
     analysis.deciding_method(method)
     with analysis.read() as data:
-        return analyze_data(analysis, data, method)
+        return replace(
+            analyze_data(analysis, data, method), wording=design_named(inputs.spec.design).wording
+        )

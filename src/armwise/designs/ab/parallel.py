@@ -194,7 +194,7 @@ def analyze_together(experiments: Sequence[Inputs], method: str) -> ParallelResu
     ]
     return ParallelResult(
         verdict=" ".join(f"{analysis.name}: {analysis.verdict}" for analysis in analyses),
-        experiments=tuple(analyses),
+        experiments=tuple(replace(one, wording=ABDesign.wording) for one in analyses),
         interactions=tuple(one for pair in pairs for one in pair.interactions),
         checks=tuple(check for own in checks.values() for check in own),
     )

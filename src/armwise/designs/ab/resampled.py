@@ -75,8 +75,8 @@ class ResampledEstimate(Estimate):
         notes = []
         if distribution.peaks > 1:
             notes.append(
-                f"The resampled estimates have {distribution.peaks} peaks: a few extreme units, rare "
-                "events or tied values decide them."
+                f"The resampled estimates have {distribution.peaks} peaks: a few extreme units, "
+                "rare events or tied values decide them."
             )
         if abs(distribution.bias) > bootstrap.std_error / 4:
             notes.append(
@@ -151,7 +151,7 @@ def quantile_estimates(population: Population, name: str, q: float, method: str)
     if method in WITHOUT_COVARIATES:
         method, covariates = "unadjusted", []
     elif covariates is None:
-        covariates = units.covariates.usable_for(spec.metrics[name], spec)
+        covariates = units.covariates.usable_for(spec.metrics[name], spec.data.strata)
     if method not in (*RESAMPLING, "unadjusted"):
         method = DEFAULT
     rows = MetricRows.of(units, units.row_values[name])

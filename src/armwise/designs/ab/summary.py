@@ -9,6 +9,7 @@ from datetime import date
 import numpy as np
 from sqlglot import exp
 
+from armwise.designs.ab.design import require_summary_suffices
 from armwise.designs.ab.estimators import CONTROL, estimates_from
 from armwise.errors import ArmwiseError
 from armwise.io.clock import local
@@ -24,7 +25,6 @@ from armwise.reduce.units import LARGEST_STEP
 from armwise.results.analysis import Arm
 from armwise.spec.experiment import Data
 from armwise.spec.inputs import require_metrics
-from armwise.spec.support import require_supported
 from armwise.spec.times import zone_named
 from armwise.sql.expressions import Expr
 from armwise.stats.cells import Cells
@@ -149,7 +149,7 @@ class SummaryAnalysis(DesignAnalysis[Summaries]):
     def read(self) -> AbstractContextManager[Summaries]:
         spec, data, where = self.spec, self.spec.data, self.inputs.summary
         require_metrics(spec)
-        require_supported(spec, "summary")
+        require_summary_suffices(spec)
         wanted = summary_columns(data)
         with open_chosen(where.source, wanted, data, where.folder, where.key) as (source, notes):
             rows, days = read_totals(source, data)
@@ -235,10 +235,13 @@ def _cells(rows: Mapping[int, ArmTotal]) -> Cells:
     return Cells(moments, np.array(list(rows), dtype=np.intp))
 
 
-def analyze(inputs, method):  # TRANSITIONAL
+def analyze(inputs, method):  # noqa: ANN001, ANN201  # TRANSITIONAL
+    from armwise.designs import design_named
     from armwise.workflows.analyze import analyze_data
 
     analysis = SummaryAnalysis(inputs)
     analysis.deciding_method(method)
     with analysis.read() as data:
-        return analyze_data(analysis, data, method)
+        return replace(
+            analyze_data(analysis, data, method), wording=design_named(inputs.spec.design).wording
+        )

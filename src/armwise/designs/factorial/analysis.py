@@ -211,10 +211,13 @@ class FactorialAnalysis(UnitAnalysis):
             )
 
 
-def analyze(inputs, method):  # TRANSITIONAL
+def analyze(inputs, method):  # noqa: ANN001, ANN201  # TRANSITIONAL
+    from armwise.designs import design_named
     from armwise.workflows.analyze import analyze_data
 
     analysis = FactorialAnalysis(inputs)
     analysis.deciding_method(method)
     with analysis.read() as data:
-        return analyze_data(analysis, data, method)
+        return replace(
+            analyze_data(analysis, data, method), wording=design_named(inputs.spec.design).wording
+        )

@@ -106,7 +106,7 @@ class UnitAnalysis(DesignAnalysis[Population]):
         names = {
             name: own
             for name in units.row_values
-            if (own := units.covariates.usable_for(spec.metrics[name], spec))
+            if (own := units.covariates.usable_for(spec.metrics[name], spec.data.strata))
         }
         constant = replace(units, outcomes=dict.fromkeys(names, Outcome(number(1))))
         summaries = [
