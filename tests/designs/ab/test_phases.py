@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 
 import armwise
-from armwise.designs.ab.estimators import effects_on
-from armwise.designs.ab.phases import combined
+from armwise.designs.ab.estimators import estimates_from
 from armwise.reduce.summaries import Summary
-from armwise.workflows.interim import InterimAnalysis
+from armwise.workflows.phases import combined
 
 from support.arrays import Sample, cells_of
 from support.tables import analyze, check, effect, same_figures
@@ -49,15 +48,14 @@ def test_phases_are_weighted_as_a_regression_with_phase_effects_would(method):
 
 
 def test_the_combined_interval_covers():
-    spec = armwise.Experiment(design="ab", metrics={"m": armwise.mean("spend")})
-    look, covered = InterimAnalysis.at(spec, 600), []
+    covered = []
     for seed in range(400):
         phases = []
         for _, part in ramped(seed, 600).groupby("late"):
             cells = cells_of(Sample((part.arm == "new").to_numpy(int), part.spend.to_numpy()))
-            phases.append(effects_on("m", spec, Summary(cells, cells), ["a", "b"], "adjusted"))
-        (found,) = combined(phases, look)
-        covered.append([found.ci_low < 1 < found.ci_high])
+            phases += estimates_from(Summary(cells, cells), ["a", "b"], "adjusted")
+        low, high = combined(phases, 0.05).inference.interval(0.05)
+        covered.append(low < 1 < high)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
 
 

@@ -79,7 +79,7 @@ def test_bad_input_names_its_cause(summary, options, words):
 
 
 def test_many_effects_get_shorter_paths(monkeypatch):
-    monkeypatch.setattr("armwise.workflows.cumulative_effects._EFFECTS_IN_ALL", 10)
+    monkeypatch.setattr("armwise.workflows.analyze._EFFECTS_IN_ALL", 10)
     table = shoppers(arms=("control", "a", "b"))
     totals = pd.concat(summary_of(table[: 40 * day]).assign(day=day) for day in range(1, 11))
     dated = table.assign(at=pd.Timestamp("2026-03-02") + pd.to_timedelta(table.user, "h"))

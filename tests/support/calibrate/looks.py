@@ -38,7 +38,7 @@ def levels(per_day):
     def level(sequential, is_planned, day):
         spec = armwise.Experiment(design="ab", analysis={"sequential": sequential})
         planned = DAYS * per_day if is_planned else None
-        return InterimAnalysis.at(spec, day * per_day, planned).spec.analysis.alpha
+        return InterimAnalysis.at(spec, day * per_day, planned).level
 
     return np.array([[level(*way, day) for day in range(1, DAYS + 1)] for way in WAYS.values()])
 
