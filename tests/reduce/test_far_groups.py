@@ -53,6 +53,33 @@ def test_a_far_arm_keeps_its_own_variance():
     same_figures(of_new(users, metric), of_new(USERS, metric), 1e-6, ["std_error"])
 
 
+@pytest.mark.parametrize("far", ["control", "new", "third"])
+@pytest.mark.parametrize("method", ["adjusted", "welch"])
+@pytest.mark.parametrize("clustered", [False, True])
+def test_a_far_arm_keeps_the_variance_of_its_ratio(far, method, clustered):
+    rows = USERS.loc[USERS.index.repeat(USERS.orders)] if clustered else USERS
+    metric = armwise.mean("spend") if clustered else armwise.ratio("spend", "orders")
+    moved = rows.spend + 1e9 * (rows.arm == far) * (1 if clustered else rows.orders)
+    options = {"method": method, "unit": "user", "strata": ["country"], "segments": ["country"]}
+    got, expected = (analyze(x, metric, **options) for x in (rows.assign(spend=moved), rows))
+    for own, other in zip((got, *got.segments), (expected, *expected.segments), strict=True):
+        for one, plain in zip(own.effects, other.effects, strict=True):
+            gap = 1e9 * ((one.arm == far) - (far == "control"))
+            assert one.estimate - gap == pytest.approx(plain.estimate, abs=1e-4)
+            same_figures(one, plain, 1e-6, ["std_error", "df"])
+
+
+def test_a_far_level_of_a_factor_keeps_the_variance_of_its_ratio():
+    experiment = armwise.Experiment(
+        design="factorial",
+        factors={"arm": ["control", "new", "third"]},
+        metrics={"m": armwise.ratio("spend", "orders", covariates=["before"])},
+    )
+    far = USERS.assign(spend=USERS.spend + 1e9 * USERS.orders * (USERS.arm == "new"))
+    for got, expected in zip(*(experiment.analyze(x).effects for x in (far, USERS)), strict=True):
+        same_figures(got, expected, 1e-6, ["std_error"])
+
+
 @pytest.mark.parametrize("name", ["spend", "before"])
 def test_a_far_stratum_changes_nothing(name):
     users, metric = shoppers(300), armwise.mean("spend", covariates=["before"])

@@ -1,4 +1,4 @@
-"""Differences between policies, with intervals for them and for their ratios."""
+"""Contrasts of a regression's coefficients, with intervals for their lifts and for payback."""
 
 import math
 from collections.abc import Sequence
@@ -6,34 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armwise.stats.inference import ArmValue, Difference
+from armwise.stats.inference import ArmValue, Difference, RatioOfEstimates
 from armwise.stats.moments import Floats
 from armwise.stats.tails import away_from_zero
 from armwise.stats.term_regression import Fit
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """Two estimates and their covariance."""
-
-    top: float
-    bottom: float
-    top_variance: float
-    covariance: float
-    bottom_variance: float
-
-    def roots(self, score: float) -> tuple[float, float] | None:
-        """Fieller's: the ratios b for which top - b * bottom is `score` errors from zero."""
-        curve = self.bottom**2 - score**2 * self.bottom_variance
-        middle = self.top * self.bottom - score**2 * self.covariance
-        square = middle**2 - curve * (self.top**2 - score**2 * self.top_variance)
-        if not curve or square < -1e-12 * middle**2:
-            return None
-        low, high = sorted((middle + side * math.sqrt(max(square, 0))) / curve for side in (-1, 1))
-        return low, high
-
-    def is_bounded(self, score: float) -> bool:
-        return self.bottom**2 > score**2 * self.bottom_variance
 
 
 @dataclass(frozen=True)
@@ -52,9 +28,8 @@ class Contrast(Difference):
         """Fieller's bound on the side where the interval reaches this far."""
         value, score = self.control.value, reach / self.std_error
         covariance = self.covariance * math.copysign(1, value)
-        ratio = Ratio(self.estimate, abs(value), self.variance, covariance, self.reference_variance)
-        roots = ratio.roots(score)
-        return roots[side > 0] if roots and ratio.is_bounded(score) else None
+        ratio = RatioOfEstimates(self.estimate, abs(value), self.variance, covariance, self.reference_variance)
+        return ratio.bound(side, score)
 
 
 def contrasts(fit: Fit, changes: Floats, reference: Floats) -> list[Contrast | None]:
@@ -105,7 +80,7 @@ def skewed_scores(
 
 
 def periods(
-    ratio: Ratio, scores: Sequence[float], luck: float = 0.0
+    ratio: RatioOfEstimates, scores: Sequence[float], luck: float = 0.0
 ) -> tuple[float | None, float | None, float | None]:
     """The estimate and the bounds of cost over margin; None stands for never.
 
@@ -119,7 +94,7 @@ def periods(
 
 
 def _periods(
-    ratio: Ratio, score: float, luck: float
+    ratio: RatioOfEstimates, score: float, luck: float
 ) -> tuple[float | None, float | None, float | None]:
     """The same with one score for both bounds.
 
@@ -137,3 +112,6 @@ def _periods(
         return estimate, estimate, estimate
     low, high = max(roots[0], 0.0), max(roots[1], 0.0)
     return high if estimate is None else min(estimate, high), low, high
+
+
+Ratio = RatioOfEstimates

@@ -36,7 +36,7 @@ class CovariateNoise:
 
 
 class Inference(Protocol):
-    """An arm against the control."""
+    """What every estimator gives for one contrast: an arm against the control, at any level."""
 
     @property
     def treated(self) -> HasValue: ...
@@ -47,9 +47,59 @@ class Inference(Protocol):
     @property
     def std_error(self) -> float: ...
     @property
+    def df(self) -> float | None: ...
+    @property
     def p_value(self) -> float: ...
     def interval(self, alpha: float) -> tuple[float, float]: ...
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]: ...
+
+
+@dataclass(frozen=True)
+class RatioOfEstimates:
+    """Fieller's interval for top / bottom.
+
+    Its bounds are the ratios b for which top - b * bottom is `score` standard errors from zero.
+    """
+
+    top: float
+    bottom: float
+    top_variance: float
+    covariance: float
+    bottom_variance: float
+
+    def is_bounded(self, score: float = 1.0) -> bool:
+        """Whether the bottom is clearly not zero."""
+        return self.bottom**2 > score**2 * self.bottom_variance
+
+    def bound(self, side: int, score: float = 1.0) -> float | None:
+        """The lower (-1) or upper (1) bound; None if the interval has none."""
+        return self.root(side, score) if self.is_bounded(score) else None
+
+    def root(self, side: int, score: float = 1.0) -> float | None:
+        """The same root of the quadratic, which may end a half-line if the bottom may be zero."""
+        curve, middle, square = self._quadratic(score)
+        root = side * math.sqrt(max(square, 0))
+        if root * middle < 0:  # the same number, without cancellation
+            return (self.top**2 - score**2 * self.top_variance) / (middle - root)
+        return (middle + root) / curve if curve else None
+
+    def roots(self, score: float) -> tuple[float, float] | None:
+        """Both roots in order, if they are real."""
+        _, middle, square = self._quadratic(score)
+        low, high = self.root(-1, score), self.root(1, score)
+        if low is None or high is None or square < -1e-12 * middle**2:
+            return None
+        return min(low, high), max(low, high)
+
+    def _quadratic(self, score: float) -> tuple[float, float, float]:
+        """The coefficients of b squared and of -2b, and a quarter of the discriminant."""
+        top, bottom = self.top, self.bottom
+        of_top, shared, of_bottom = (
+            score**2 * x for x in (self.top_variance, self.covariance, self.bottom_variance)
+        )
+        curve = bottom**2 - of_bottom
+        square = of_top * curve + of_bottom * top**2 + shared * (shared - 2 * top * bottom)
+        return curve, top * bottom - shared, square
 
 
 @dataclass(frozen=True)
@@ -169,24 +219,16 @@ class Difference:
         lift = self.estimate / scale
         treated_part, control_part = treated_part / scale**2, control_part / scale**2
         noise = CovariateNoise(*(square * x / scale**2 for x in astuple(self.covariate_noise)))
-        # The bound b solves (lift - b)^2 = treated_part + (1 + sign b)^2 control_part
-        #   + noise.difference - 2 b cross + b^2 noise.control.
-        cross, ratio = sign * noise.covariance, lift + sign
-        curve = 1 - control_part - noise.control
+        ratio = RatioOfEstimates(
+            lift,
+            1.0,
+            treated_part + control_part + noise.difference,
+            sign * (noise.covariance - control_part),
+            control_part + noise.control,
+        )
         # A control that may be zero still bounds a positive ratio on the side that faces zero.
-        faces_zero = side == -sign and sign * ratio > math.sqrt(
-            max(treated_part + noise.treated, 0)
-        )
-        if curve == 0 or (curve < 0 and not faces_zero):
-            return None
-        of_arms = treated_part * curve + control_part * ratio**2
-        of_covariates = (
-            noise.difference * curve
-            + cross * (cross - 2 * (lift + sign * control_part))
-            + noise.control * (lift**2 - control_part)
-        )
-        root = math.sqrt(max(of_arms + of_covariates, 0))
-        return (lift + sign * control_part - cross + side * root) / curve
+        is_positive = sign * lift + 1 > math.sqrt(max(treated_part + noise.treated, 0))
+        return ratio.root(side) if side == -sign and is_positive else ratio.bound(side)
 
     def _shares_of(self, reach: float, square: float) -> tuple[float, float]:
         """Split the squared reach between the arms; what skew adds belongs to the smaller."""

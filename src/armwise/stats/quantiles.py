@@ -15,7 +15,7 @@ from scipy.special import stdtr, stdtrit
 from armwise.stats.adjusted import adjusted
 from armwise.stats.cells import Cells
 from armwise.stats.comparison import ArmComparison, no_variation, plain_value, require_values
-from armwise.stats.inference import ArmValue, CovariateNoise, NotEstimableError
+from armwise.stats.inference import RatioOfEstimates, ArmValue, CovariateNoise, NotEstimableError
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.resampling.percentile import Interval, score_that_reaches_zero
 
@@ -176,13 +176,10 @@ def _largest_ratio(
     `shared` is the covariance of the two, on the scale of a squared reach.
     """
     is_negative = top + reach <= 0
-    other, middle = reaches[is_negative], top * bottom - shared
-    square = (reach * bottom) ** 2 + other**2 * (top**2 - reach**2)
-    root = math.sqrt(max(square - shared * (top * bottom + middle), 0))
+    ratio = RatioOfEstimates(top, bottom, reach**2, shared, reaches[is_negative] ** 2)
     if is_negative:
-        return (top**2 - reach**2) / (middle - root) if top else 0.0
-    curve = bottom**2 - other**2
-    return (middle + root) / curve if curve > 0 else None
+        return ratio.root(1) if top else 0.0
+    return ratio.bound(1)
 
 
 # Standard errors on each side for which rows are fetched. No p-value can be below 1e-23.
@@ -217,7 +214,7 @@ def compare_quantiles(
     cells: Cells,
     pair: tuple[int, int],
     near: Callable[[int, int], Neighbourhood],
-    alpha: float,
+    alpha: float = 0.05,
 ) -> tuple[QuantileDifference, ArmComparison]:
     """The quantiles' difference, and the comparison of shares that it rests on.
 
@@ -241,7 +238,7 @@ def compare_quantiles(
     def arm_quantile(side: int) -> ArmQuantile:
         variance, rows = inflation * max(own[side], pooled) / units[side], cuts[pair[side]].rows
         if min(q, 1 - q) * min(rows, q * (1 - q) * units[side] / pooled) < _FEWEST_BEYOND:
-            raise _too_few(q)
+            raise too_few_beyond(q)
         shift, error = values[side].value - plain[side], math.sqrt(variance)
         reach = math.ceil((abs(shift) + _REACH * error) * rows) + 2
         return ArmQuantile(near(pair[side], reach), q, shift, error)
@@ -251,7 +248,7 @@ def compare_quantiles(
     if not math.isfinite(quantiles.estimate) or not all(
         map(math.isfinite, quantiles.interval(min(alpha, 0.05)))
     ):
-        raise _too_few(q)
+        raise too_few_beyond(q)
     return quantiles, shares
 
 
@@ -264,7 +261,8 @@ def _unit_variance(q: float, plain: float, share: ArmValue) -> float:
     return share.units * share.variance * q * (1 - q) / (plain * (1 - plain))
 
 
-def _too_few(q: float) -> NotEstimableError:
+def too_few_beyond(q: float) -> NotEstimableError:
+    """Why a quantile has no estimate when an arm has few units beyond it."""
     side = "above" if q >= 0.5 else "below"
     remedy = "Wait for more units" + ("." if q == 0.5 else ", or take a q nearer to 0.5.")
     return NotEstimableError(

@@ -30,12 +30,14 @@ class Boundary:
 
     def score(self, units: float) -> float:
         """How many standard errors an interval reaches to each side."""
-        low, high = 0.0, _LARGEST_SCORE
-        for _ in range(50):
-            middle = (low + high) / 2
-            enough = self._log_evidence(middle, units) >= -math.log(self.alpha)
-            low, high = (low, middle) if enough else (middle, high)
-        return high
+        from scipy.optimize import brentq  # slow to import, and a final analysis never needs it
+
+        def surplus(score: float) -> float:
+            return self._log_evidence(score, units) + math.log(self.alpha)
+
+        if surplus(_LARGEST_SCORE) < 0:
+            return _LARGEST_SCORE
+        return float(brentq(surplus, 0.0, _LARGEST_SCORE, xtol=1e-14))
 
     def level(self, units: float) -> float:
         """The alpha at which a fixed-horizon interval is the sequence's interval."""

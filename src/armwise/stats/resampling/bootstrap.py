@@ -70,6 +70,10 @@ class Bootstrap:
         return float(self.differences.std(ddof=1)) if low < high else self.guard.std_error
 
     @property
+    def df(self) -> None:
+        """Percentiles have no degrees of freedom."""
+
+    @property
     def p_value(self) -> float:
         return max(self.percentiles.p_value, self.guard.p_value)
 

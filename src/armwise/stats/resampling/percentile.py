@@ -50,9 +50,15 @@ class Percentiles:
 
 def score_that_reaches_zero(interval_at: Callable[[float], Interval]) -> float:
     """How many standard errors wide an interval must be to hold zero."""
-    short, enough = 0.0, _LARGEST_SCORE
-    for _ in range(45):
-        score = (short + enough) / 2
+    from scipy.optimize import bisect  # slow to import, and a plain mean never needs it
+
+    def holds_zero(score: float) -> int:
+        # Only a sign, since under ties an end may rest on zero for a range of scores.
         low, high = interval_at(score)
-        short, enough = (short, score) if low <= 0 <= high else (score, enough)
-    return short
+        return 1 if low <= 0 <= high else -1
+
+    if holds_zero(0.0) > 0:
+        return 0.0
+    if holds_zero(_LARGEST_SCORE) < 0:
+        return _LARGEST_SCORE
+    return float(bisect(holds_zero, 0.0, _LARGEST_SCORE))
