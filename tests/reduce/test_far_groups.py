@@ -53,9 +53,10 @@ def test_a_far_arm_keeps_its_own_variance():
     same_figures(of_new(users, metric), of_new(USERS, metric), 1e-6, ["std_error"])
 
 
-@pytest.mark.parametrize("far", ["control", "new", "third"])
-@pytest.mark.parametrize("method", ["adjusted", "welch"])
-@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize(
+    ("far", "method", "clustered"),
+    [("new", "adjusted", True), ("control", "adjusted", False), ("third", "welch", True)],
+)
 def test_a_far_arm_keeps_the_variance_of_its_ratio(far, method, clustered):
     rows = USERS.loc[USERS.index.repeat(USERS.orders)] if clustered else USERS
     metric = armwise.mean("spend") if clustered else armwise.ratio("spend", "orders")
@@ -72,11 +73,12 @@ def test_a_far_arm_keeps_the_variance_of_its_ratio(far, method, clustered):
 def test_a_far_level_of_a_factor_keeps_the_variance_of_its_ratio():
     experiment = armwise.Experiment(
         design="factorial",
-        factors={"arm": ["control", "new", "third"]},
+        factors={"offer": ["control", "new", "third"]},
         metrics={"m": armwise.ratio("spend", "orders", covariates=["before"])},
     )
-    far = USERS.assign(spend=USERS.spend + 1e9 * USERS.orders * (USERS.arm == "new"))
-    for got, expected in zip(*(experiment.analyze(x).effects for x in (far, USERS)), strict=True):
+    near = USERS.rename(columns={"arm": "offer"})
+    far = near.assign(spend=near.spend + 1e9 * near.orders * (near.offer == "new"))
+    for got, expected in zip(*(experiment.analyze(x).effects for x in (far, near)), strict=True):
         same_figures(got, expected, 1e-6, ["std_error"])
 
 

@@ -135,8 +135,8 @@ class Cells:
         return replace(self, moments=moments, categories=(*self.categories, indicator))
 
 
-def ordinary_range(cells: Cells, count: int) -> tuple[Floats, Floats]:
-    """The bounds outside which a unit needs a cell of its own; (`count` arms, variables) each.
+def ordinary_range(cells: Cells, count: int = 1) -> tuple[Floats, Floats]:
+    """The bounds outside which a unit needs a cell of its own, for `count` arms at least.
 
     Small-sample corrections depend on each unit's leverage, which a shared cell averages away.
     That matters only for a unit that is a sizeable part of its arm, and an arm has few such.

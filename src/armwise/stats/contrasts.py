@@ -28,7 +28,9 @@ class Contrast(Difference):
         """Fieller's bound on the side where the interval reaches this far."""
         value, score = self.control.value, reach / self.std_error
         covariance = self.covariance * math.copysign(1, value)
-        ratio = RatioOfEstimates(self.estimate, abs(value), self.variance, covariance, self.reference_variance)
+        ratio = RatioOfEstimates(
+            self.estimate, abs(value), self.variance, covariance, self.reference_variance
+        )
         return ratio.bound(side, score)
 
 

@@ -15,7 +15,7 @@ from scipy.special import stdtr, stdtrit
 from armwise.stats.adjusted import adjusted
 from armwise.stats.cells import Cells
 from armwise.stats.comparison import ArmComparison, no_variation, plain_value, require_values
-from armwise.stats.inference import RatioOfEstimates, ArmValue, CovariateNoise, NotEstimableError
+from armwise.stats.inference import ArmValue, CovariateNoise, NotEstimableError, RatioOfEstimates
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.resampling.percentile import Interval, score_that_reaches_zero
 
