@@ -70,7 +70,7 @@ class Estimate:
             control_units=self.units[1],
             arm_value=treated,
             control_value=control,
-            df=getattr(found, "df", None),
+            df=found.df if found else None,
             traffic_saved=self.variance_removed,
             finding="constant" if self.is_constant else "no_estimate",
             note=" ".join(notes) or None,

@@ -83,7 +83,7 @@ class WeightedInference:
 
     @property
     def _dfs(self) -> list[float]:
-        return [getattr(part, "df", None) or _MANY for part in self.parts]
+        return [part.df or _MANY for part in self.parts]
 
     @cached_property
     def _df(self) -> float:

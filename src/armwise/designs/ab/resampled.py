@@ -26,8 +26,8 @@ from armwise.stats.quantiles import (
     Neighbourhood,
     QuantileDifference,
     compare_quantiles,
+    too_few_beyond,
 )
-from armwise.stats.quantiles import _too_few as too_few_beyond
 from armwise.stats.resampling.adjustment import (
     Adjustment,
     adjustments,
@@ -182,7 +182,7 @@ class _Quantile:
             return replace(blank, values=list(map(self._plain_value, pair))).declined(error)
 
         try:
-            found, shares = compare_quantiles(self.q, self.cuts, self.cells, pair, self._near, 0.05)
+            found, shares = compare_quantiles(self.q, self.cuts, self.cells, pair, self._near)
         except NotEstimableError as error:
             return declined(error)
         noted = blank.with_comparison(shares).with_notes(_note_on_ties(found))

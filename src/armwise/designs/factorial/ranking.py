@@ -20,12 +20,11 @@ from armwise.sql.expressions import all_of
 from armwise.stats.comparison import ConstantError
 from armwise.stats.contrasts import (
     Contrast,
-    Ratio,
     contrasts,
     periods,
     skewed_scores,
 )
-from armwise.stats.inference import NotEstimableError
+from armwise.stats.inference import NotEstimableError, RatioOfEstimates
 from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.term_regression import Fit, confounded, fit
 from armwise.workflows.effects import DEFAULT, Estimate
@@ -104,7 +103,7 @@ class PaybackFits:
         skewed = np.transpose([skewed_scores(*pair, alpha) for pair in pairs])
         scores = stretch * np.maximum(skewed, -stdtrit(df, alpha / 2))
         figures = np.array([cost, margin, costs, (both - costs - margins) / 2, margins, *scores])
-        found = (periods(Ratio(*own[:5]), own[5:], luck) for own in figures.T.tolist())
+        found = (periods(RatioOfEstimates(*own[:5]), own[5:], luck) for own in figures.T.tolist())
         return [
             Payback.of(counts, self.days) if change.any() else None
             for counts, change in zip(found, changes, strict=True)
