@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from armwise.stats.durations import coming_newcomers
-from armwise.stats.series.ending import Progress, Spread, final_estimates, progress_of
+from armwise.stats.durations import unseen_shares
+from armwise.stats.predictive import Information, SumsOfSquares, final_estimates
 from armwise.stats.series.weekly import weekly_outlook
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -37,11 +37,11 @@ def synthetic(runs: int) -> None:
             (now, error, spread), (final, final_error, _) = (
                 measured(part, metric) for part in (early, frame)
             )
-            progress = Progress(1 / rows)
+            information = Information(1 / rows)
             if people:
-                progress = progress_of(spread, metric == "sum", units, rows, pairs)
-            draws = final_estimates(now, error, progress, 1_000)
-            error *= progress.error_ratio
+                information = Information.with_returns(spread, metric == "sum", units, rows, pairs)
+            draws = final_estimates(now, error, information, 1_000)
+            error *= information.error_ratio
             records.append(
                 {
                     "people": people,
@@ -64,14 +64,19 @@ def growth(early: pd.DataFrame) -> tuple[tuple[float, float], float, float]:
     active, daily = days.nunique().to_numpy(float), days.size().to_numpy(float)
     new = np.bincount(early.groupby("user").day.min(), minlength=10).astype(float)
     rows = 1 + weekly_outlook(daily, 18).value.sum() / daily.sum()
-    more = coming_newcomers(active, new, weekly_outlook(active, 18).value).sum()
+    visits = early[["user", "day"]].drop_duplicates().sort_values("day")
+    gaps = np.zeros((10, 10))
+    np.add.at(gaps, (visits.day, visits.groupby("user").day.diff().fillna(0).astype(int)), 1)
+    unseen = unseen_shares(gaps, 28)
+    unseen *= new[5:].sum() / (active[5:] @ unseen[5:10])
+    more = weekly_outlook(active, 18).value @ np.minimum(unseen[10:], 1)
     half, all_days = early[early.day < 5].user.value_counts(), early.user.value_counts()
     pairs = [max(size @ (size - 1), 1) for size in (half, all_days)]
     power = np.clip(np.log(pairs[1] / pairs[0]) / np.log(all_days.sum() / half.sum()), 1, 2)
     return (new.sum(), new.sum() + more), rows, rows**power
 
 
-def measured(frame: pd.DataFrame, metric: str) -> tuple[float, float, Spread]:
+def measured(frame: pd.DataFrame, metric: str) -> tuple[float, float, SumsOfSquares]:
     _, first, unit = np.unique(frame.user, return_index=True, return_inverse=True)
     spend, is_new = frame.spend.to_numpy(), (frame.arm == "new").to_numpy()[first]
     top, bottom = np.bincount(unit, spend), np.bincount(unit) ** (metric == "mean")
@@ -81,7 +86,7 @@ def measured(frame: pd.DataFrame, metric: str) -> tuple[float, float, Spread]:
         variance += ((top - values[-1] * bottom)[arm] ** 2).sum() / bottom[arm].sum() ** 2
     residual = spend - spend.mean() * (metric == "mean")
     own = np.bincount(unit, residual)
-    return values[1] - values[0], variance**0.5, Spread(residual @ residual, own @ own, own.sum())
+    return values[1] - values[0], variance**0.5, SumsOfSquares(residual @ residual, own @ own, own.sum())
 
 
 def asos(path: str) -> None:
@@ -94,7 +99,7 @@ def asos(path: str) -> None:
         for share in (0.25, 0.5, 0.75):
             now = test.iloc[int(share * (len(test) - 1))]
             if (known := now.count_c / last.count_c) < 1:
-                scores = final_estimates(now.estimate, now.error, Progress(known), 1_000)
+                scores = final_estimates(now.estimate, now.error, Information(known), 1_000)
                 chance = np.mean(np.abs(scores) > 1.96 * now.error * np.sqrt(known))
                 records.append({"chance": chance, "clear": abs(last.estimate) > 1.96 * last.error})
     reliability(pd.DataFrame(records))

@@ -16,7 +16,7 @@ from armwise.reduce import moments as reduce
 from armwise.reduce import rows
 from armwise.spec import factorial, limits, times
 from armwise.workflows import simulate as scoring
-from armwise.workflows.forecast import growth
+from armwise.workflows.forecast import model as forecast_model
 
 from support import ROOT
 
@@ -54,7 +54,7 @@ LIMITS = {
     "Units in a run": simulate._MOST_UNITS,
     "Units of a plan": limits.MOST_PLANNED_UNITS,
     "Days of a plan": traffic.LONGEST,
-    "Days of a forecast": growth.LONGEST,
+    "Days of a forecast": forecast_model.MOST_DAYS_AHEAD,
 }
 
 

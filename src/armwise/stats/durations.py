@@ -1,12 +1,11 @@
-"""A metric's level and variance in tests that are shorter or longer than its history."""
+"""How the distinct units, and a metric's level and variance, change with a test's length."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax, xlogy
 
-from armwise.stats.moments import Floats, Mask
+from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK
 
 # For tests of 0, 1, 2... days: the level and the variance, over those of the longest span.
@@ -25,7 +24,7 @@ class Span:
 
 
 def by_traffic(spans: Sequence[Span], reach: Floats, is_total: bool) -> Lengths:
-    """For rows that arrive with the traffic.
+    """Level and variance by test length, for rows that arrive with the traffic.
 
     `reach` is the unique units in each length of the history's own traffic. Over all units, a
     total grows as the days, and a sum of squares as days (rows that are independent) plus days
@@ -63,7 +62,10 @@ def by_traffic(spans: Sequence[Span], reach: Floats, is_total: bool) -> Lengths:
 
 
 def by_trend(spans: Sequence[Span], longest: int, is_rate: bool) -> Lengths:
-    """For events that go on after exposure: each carries on as a power of the days."""
+    """Level and variance by test length, for events that go on after exposure.
+
+    Beyond the history, each is extrapolated as a power of the days.
+    """
     last, known = spans[-1], np.array([span.days for span in spans])
     days = np.maximum(np.arange(longest + 1), known[0])
 
@@ -104,13 +106,16 @@ def unseen_shares(gaps: Floats, days: int) -> Floats:
     can_tell = np.arange(length)[:, None] >= np.arange(length)
     asked = active @ can_tell
     shares = 1 - (returned * can_tell).sum(axis=0) / np.maximum(asked, 1)
+    if length < 2 * WEEK:
+        # A young test has no lag to spare, and only the first one pins down its curve.
+        return continued(shares, asked, days, first_weight=1)
     # The longest lags rest on less than a week, and so on a few weekdays.
     trusted = length - WEEK + 1
     return continued(shares[:trusted], asked[:trusted], days)
 
 
-def continued(curve: Floats, weights: Floats, days: int) -> Floats:
-    """A falling curve, carried on as c + a (1 + t / b) ** -r.
+def continued(curve: Floats, weights: Floats, days: int, first_weight: float = 0) -> Floats:
+    """Extrapolate a falling curve to `days` values, as c + a (1 + t / b) ** -r.
 
     That is exact for a steady flow of newcomers beside regulars whose rates of visiting follow a
     gamma distribution. The fits are averaged by their likelihood, since many fit almost alike.
@@ -121,7 +126,7 @@ def continued(curve: Floats, weights: Floats, days: int) -> Floats:
     scale, shape = (grid.reshape(-1, 1) for grid in np.meshgrid(_SCALES, _SHAPES))
     decay = (1 + np.arange(days) / scale) ** -shape
     # The tail is what carries on, so it counts for more.
-    weights = weights * np.arange(known) / np.maximum(curve, 0.01 * curve.max())
+    weights = weights * np.maximum(np.arange(known), first_weight) / np.maximum(curve, 0.01 * curve.max())
     weights = weights / weights.sum()
     x = decay[:, :known]
     centred = x - (x @ weights)[:, None]
@@ -150,42 +155,3 @@ def are_first_visits(daily: Floats) -> bool:
     is_clear = drop > max(0.2 * weeks[0], 4 * np.sqrt(weeks[0] + weeks[1]))
     slows = np.all(weeks[2:] < weeks[1] + 0.1 * drop) and np.all(-np.diff(weeks[1:]) < drop)
     return bool(is_clear and slows)
-
-
-_NEWCOMER_SCALES = np.geomspace(0.03, 300, 48)  # in days of usual traffic
-_NEWCOMER_SHAPES = np.geomspace(1, 12, 12)
-_FLOORS = np.linspace(0, 1, 21) ** 2  # the share of units that come once and never again
-_NEGLIGIBLE = 1e-4
-
-
-def coming_newcomers(active: Floats, new: Floats, coming: Floats) -> Floats:
-    """From each past day's units and those of them that were new, and each coming day's units.
-
-    The new share is taken to fall with the visits v so far as f + (1 - f) (1 + v / a) ** -b. That
-    is the curve of a steady flow of newcomers beside regulars with gamma-distributed rates. Many
-    curves fit a few days almost alike, so they are averaged by their likelihood.
-    """
-    visits = np.cumsum(np.concatenate([[0.0], active, coming]))[:-1] / active.mean()
-    scale, shape, floor = (
-        x.reshape(-1, 1) for x in np.meshgrid(_NEWCOMER_SCALES, _NEWCOMER_SHAPES, _FLOORS)
-    )
-
-    def shares(curves: Mask, days: slice) -> Floats:
-        decay = (1 + visits[days] / scale[curves]) ** -shape[curves]
-        return np.asarray(floor[curves] + (1 - floor[curves]) * decay)
-
-    fitted = (
-        np.clip(shares(np.ones(len(floor), dtype=bool), slice(len(active))), 1e-9, 1 - 1e-9)
-        * active
-        + 1e-12
-    )
-    old = active - new
-    deviance = 2 * (xlogy(new, new / fitted) + xlogy(old, old / (active - fitted + 2e-12))).sum(
-        axis=1
-    )
-    # Real days stray further from any curve than chance allows.
-    belief = softmax(-deviance / 2 / max(deviance.min() / max(len(active) - 4, 1), 1.0))
-    likely = belief > _NEGLIGIBLE * belief.max()
-    return np.asarray(
-        coming * (belief[likely] @ shares(likely, slice(len(active), None))) / belief[likely].sum()
-    )

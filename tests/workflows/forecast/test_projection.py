@@ -13,8 +13,8 @@ import armwise
 from armwise.results import forecast as records
 from armwise.results.analysis import Effect
 from armwise.spec.inputs import TableLocation
-from armwise.stats.series.ending import PRIOR_SPREADS, Progress, final_estimates
-from armwise.workflows.forecast.tables import is_yet_to_come
+from armwise.stats.predictive import PRIOR_SPREADS, Information, final_estimates
+from armwise.workflows.forecast import is_yet_to_come
 
 from support import ROOT, running
 
@@ -27,7 +27,7 @@ def test_the_chance_is_calibrated_when_effects_follow_the_prior(known):
     effect = rng.normal(0, rng.choice(PRIOR_SPREADS, runs))
     now = rng.normal(effect, known**-0.5)
     final = known * now + (1 - known) * rng.normal(effect, (1 - known) ** -0.5)
-    draws = np.array([final_estimates(x, known**-0.5, Progress(known), 500) for x in now])
+    draws = np.array([final_estimates(x, known**-0.5, Information(known), 500) for x in now])
     assert stats.kstest((draws < final[:, None]).mean(axis=1), "uniform").pvalue > 0.01
     chance, clear = (np.abs(draws) > 1.96).mean(axis=1), np.abs(final) > 1.96
     for band in (chance < 0.2, (chance >= 0.2) & (chance < 0.8), chance >= 0.8):
@@ -37,7 +37,7 @@ def test_the_chance_is_calibrated_when_effects_follow_the_prior(known):
 
 def test_a_large_effect_is_hardly_shrunk():
     flat = stats.norm(60, np.sqrt(4 - 1)).ppf((np.arange(100) + 0.5) / 100)
-    assert final_estimates(60, 2, Progress(0.25), 100) == pytest.approx(flat, abs=0.05)
+    assert final_estimates(60, 2, Information(0.25), 100) == pytest.approx(flat, abs=0.05)
 
 
 @pytest.mark.parametrize("people", [None, 3_000])
@@ -129,7 +129,7 @@ def test_every_key_is_documented():
 
 
 def test_only_closed_windows_count_toward_the_end(monkeypatch):
-    monkeypatch.setattr("armwise.workflows.forecast.forecast.forecast_series", lambda *_: ())
+    monkeypatch.setattr("armwise.workflows.forecast.forecast_series", lambda *_: ())
     users, orders = running.with_orders(np.random.default_rng(4), 28)
 
     def tables(days, entering=28):
@@ -155,7 +155,7 @@ def test_only_closed_windows_count_toward_the_end(monkeypatch):
 
 
 def test_the_history_shows_how_units_return(monkeypatch):
-    monkeypatch.setattr("armwise.workflows.forecast.forecast.forecast_series", lambda *_: ())
+    monkeypatch.setattr("armwise.workflows.forecast.forecast_series", lambda *_: ())
     frame = running.visits(np.random.default_rng(5), 56, daily=2_000, people=10_000)
     history, test = running.first_days(frame, 28), frame[frame["at"] >= "2026-03-30"]
     result = running.experiment().forecast(

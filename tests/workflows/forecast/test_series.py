@@ -56,7 +56,7 @@ def test_every_candidate_is_scored_on_real_flights():
 def test_each_model_keeps_the_weekdays_in_step(model):
     values = np.random.default_rng(0).poisson(10_000 * np.resize(PATTERN, 45)).astype(float)
     values[[20, 43]] = np.nan
-    forecast = candidates.predict(model, candidates.Past.of(values, True, 0), 60)
+    forecast = candidates.predict(model, candidates.TrainingSeries.of(values, True, 0), 60)
     assert forecast == pytest.approx(10_000 * np.resize(PATTERN, 105)[45:], rel=0.05)
 
 
@@ -74,7 +74,7 @@ def test_intervals_cover_and_the_choice_beats_naive(quick):
 def test_coverage_is_measured_out_of_sample(quick):
     values = traffic(np.random.default_rng(2), 8)
     values[-14:] *= 3
-    assert all(item.coverage < 0.85 for item in chosen(values).standings)
+    assert all(item.coverage < 0.85 for item in chosen(values).scores)
 
 
 def test_a_clearly_better_model_is_chosen_and_a_failure_reported(quick, monkeypatch):
@@ -85,7 +85,7 @@ def test_a_clearly_better_model_is_chosen_and_a_failure_reported(quick, monkeypa
         monkeypatch.setitem(candidates.MODELS, name, model)
     choice = chosen(values[:84])
     assert choice.model == "oracle"
-    assert "ZeroDivisionError" in choice.standings[3].failure
+    assert "ZeroDivisionError" in choice.scores[3].failure
 
 
 def test_daily_values_agree_with_pandas_and_stay_in_range(quick):
@@ -192,6 +192,6 @@ def test_a_step_is_named_and_leaves_the_intervals_narrow(quick):
 
 def test_the_models_do_not_see_a_sums_last_digits():
     values = 100 * np.random.default_rng(0).gamma(9, size=28)
-    one, other = (candidates.Past.of(own, False, 0) for own in (values, values * (1 + 1e-15)))
+    one, other = (candidates.TrainingSeries.of(own, False, 0) for own in (values, values * (1 + 1e-15)))
     assert np.array_equal(one.clean, other.clean)
     assert one.values == pytest.approx(values, rel=1e-9)

@@ -24,7 +24,10 @@ class Anomalies:
 
 
 def find_anomalies(values: Floats, counts: bool = True) -> Anomalies:
-    """`values` needs a known day. A shift that lasts over a week is a new level, not an anomaly."""
+    """Find the days that lie far from a robust fit of level and weekday.
+
+    `values` needs a known day. A shift that lasts over a week is a new level, not an anomaly.
+    """
     scaled = np.sqrt(values) if counts else values
     weekday, level = np.arange(len(values)) % WEEK, np.full(len(values), _median(scaled))
     for _ in range(3):
@@ -70,7 +73,7 @@ class Steps:
 
 
 def find_steps(counts: Floats) -> Steps:
-    """A step needs a week on each side; a shorter shift is an anomaly."""
+    """Find lasting shifts of level. Each needs a week on both sides."""
     scale, found = np.ones(len(counts)), list[tuple[int, float]]()
     while len(found) < _MOST_STEPS:
         step = _latest(counts * scale, found[-1][0] if found else len(counts))
@@ -82,7 +85,7 @@ def find_steps(counts: Floats) -> Steps:
 
 
 def _latest(counts: Floats, before: int) -> tuple[int, float] | None:
-    """For a week after a step, and only then, days differ from those of the week before."""
+    """The day and ratio of the latest level shift, from a week of week-on-week changes."""
     logs = np.log(np.where(counts > 0, counts, np.nan))
     changes = logs[WEEK:] - logs[:-WEEK]
     known = changes[~np.isnan(changes)]

@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.series.anomalies import WEEK, find_anomalies
-from armwise.stats.series.candidates import COMBINED, MODELS, Past, UnfitError, predict
+from armwise.stats.series.candidates import COMBINED, MODELS, TrainingSeries, UnfitError, predict
 from armwise.stats.series.weekly import weekly_outlook
 
 # Until a back-test has errors of its own, these heavy-tailed ones set the width.
@@ -19,7 +19,7 @@ _SEASONAL_DRIFT = 0.03
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class ErrorScale:
     """The size of a typical error below and above the forecast, on each coming day."""
 
     below: Floats
@@ -27,7 +27,7 @@ class Yardstick:
     unforeseen: Floats  # the standard deviation of changes that no back-test has seen
 
     @classmethod
-    def of(cls, past: Past, days: int) -> "Yardstick":
+    def of(cls, past: TrainingSeries, days: int) -> "ErrorScale":
         outlook = weekly_outlook(past.values, max(days, WEEK), past.counts)
         size = np.hypot(outlook.noise, outlook.drift)
         if past.counts:
@@ -36,31 +36,31 @@ class Yardstick:
             size = np.maximum(size * np.sqrt(share), 0.5)
         if not size.all():
             size += np.nanstd(past.values) + _ROUNDING * (np.abs(past.clean).max() or 1.0)
-        lean = _lean(past)
+        lean = _asymmetry(past)
         weeks = np.arange(1, days + 1) / WEEK
         unforeseen = past.counts * _SEASONAL_DRIFT * outlook.value[:days] * np.sqrt(weeks)
         return cls(size[:days] / lean, size[:days] * lean, unforeseen)
 
     def widths(self, size: float, alpha: float) -> tuple[Floats, Floats]:
-        """How far an interval of `size` yardsticks reaches below and above the forecast."""
+        """The interval's width below and above the forecast, for a quantile of scaled errors."""
         more = ndtri(1 - alpha / 2) * self.unforeseen
         return np.hypot(size * self.below, more), np.hypot(size * self.above, more)
 
     def measure(self, errors: Floats) -> Floats:
-        """Actual values less forecasts, in yardsticks."""
+        """Absolute errors over this scale. `errors` are actual values less forecasts."""
         days = len(errors)
         return np.abs(errors) / np.where(errors < 0, self.below[:days], self.above[:days])
 
 
-def reach(measured: Floats, alpha: float) -> float:
-    """The yardsticks within which all but `alpha` of the coming errors should fall."""
+def error_quantile(measured: Floats, alpha: float) -> float:
+    """The conformal quantile of scaled errors, which all but `alpha` should stay under."""
     presumed = _PRESUMED[:: 1 if len(measured) < len(_PRESUMED) else 2]
     errors = np.concatenate([measured, presumed])
     return float(np.quantile(errors, min((1 - alpha) * (1 + 1 / len(errors)), 1.0)))
 
 
-def _lean(past: Past) -> float:
-    """Above 1 where bad days are high ones, as for delays; below 1 where they are low."""
+def _asymmetry(past: TrainingSeries) -> float:
+    """How much larger errors are upward than downward; above 1 for a metric like delays."""
     residuals = past.values - find_anomalies(past.values, past.counts).expected
     residuals = residuals[~np.isnan(residuals)]
     down, up = np.quantile(residuals, [0.05, 0.95]) * [-1, 1]
@@ -78,6 +78,8 @@ _FEWEST_WEEKS = 4  # in which that can show
 
 @dataclass(frozen=True)
 class Series:
+    """A daily series to forecast, and the bounds of its values."""
+
     values: Floats  # of which two weeks are known, and the last day
     counts: bool
     low: float = -np.inf
@@ -85,7 +87,9 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ModelScore:
+    """A candidate model's accuracy in the back-test."""
+
     model: str
     error: float | None = None  # mean absolute
     coverage: float | None = None
@@ -93,59 +97,62 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SelectedForecast:
+    """The chosen model's forecast and interval, with the back-test behind it."""
+
     model: str
     value: Floats
     low: Floats
     high: Floats
-    standings: tuple[Standing, ...]
+    scores: tuple[ModelScore, ...]
     rounds: int
     tested: int  # different days
     furthest: int  # days ahead that were tested
 
 
 @dataclass(frozen=True)
-class _Round:
+class _BacktestRound:
     """The forecasts that were possible on one day."""
 
     origin: int
     forecasts: Mapping[str, Floats]
-    yardstick: Yardstick
+    error_scale: ErrorScale
 
     def errors(self, model: str, values: Floats) -> tuple[Indices, Floats, Floats]:
-        """On the days that `values` knows: the day, the error, and the error in yardsticks."""
+        """On each day that `values` knows: the day, the absolute error, and the scaled error."""
         actual = values[self.origin :][: len(self.forecasts[model])]
         errors = actual - self.forecasts[model][: len(actual)]
         known = np.flatnonzero(~np.isnan(errors))
-        return self.origin + known, np.abs(errors[known]), self.yardstick.measure(errors)[known]
+        return self.origin + known, np.abs(errors[known]), self.error_scale.measure(errors)[known]
 
 
 def choose(
     series: Series, days: int, alpha: float, seed: int, progress: Callable[[float], None]
-) -> Choice:
-    values, failures, rounds = series.values, dict[str, str](), list[_Round]()
+) -> SelectedForecast:
+    """Back-test every candidate from rolling origins, and forecast `days` by the best."""
+    values, failures, rounds = series.values, dict[str, str](), list[_BacktestRound]()
     origins = [*_origins(values), len(values)]
     for origin in origins:
         ahead = days if origin == len(values) else min(max(days, WEEK), _LONGEST_ROUND)
         rounds.append(_round(series, origin, ahead, seed, failures))
         progress(len(rounds) / len(origins))
     *tests, final = rounds
-    standings = tuple(
-        Standing(model, failure=failures[model])
+    scores = tuple(
+        ModelScore(model, failure=failures[model])
         if model in failures
-        else _standing(model, tests, values, alpha)
+        else _score(model, tests, values, alpha)
         for model in (*MODELS, COMBINED)
     )
-    model = _best(standings, tests, values)
-    value, size = final.forecasts[model], _reach(model, tests, values, alpha)
-    below, above = final.yardstick.widths(size, alpha)
+    model = _best(scores, tests, values)
+    value, size = final.forecasts[model], _model_quantile(model, tests, values, alpha)
+    below, above = final.error_scale.widths(size, alpha)
     seen = [test.errors(model, values)[0] for test in tests]
-    return Choice(
+    return SelectedForecast(
         model,
         value,
         np.clip(value - below, series.low, series.high),
         np.clip(value + above, series.low, series.high),
-        standings,
+        scores,
         len(tests),
         len(np.unique(np.concatenate(seen))),
         max(int(day[-1]) - test.origin + 1 for test, day in zip(tests, seen, strict=True)),
@@ -161,9 +168,9 @@ def _origins(values: Floats) -> list[int]:
     return [int(known[day]) for day in range(latest, earliest - 1, -step)[:_MOST_ROUNDS]][::-1]
 
 
-def _round(series: Series, origin: int, days: int, seed: int, failures: dict[str, str]) -> _Round:
-    """A model that fails once is out, so that all that remain are judged on the same days."""
-    past, forecasts = Past.of(series.values[:origin], series.counts, seed), {}
+def _round(series: Series, origin: int, days: int, seed: int, failures: dict[str, str]) -> _BacktestRound:
+    """Forecast from one origin by every model. One that fails once is out of all rounds."""
+    past, forecasts = TrainingSeries.of(series.values[:origin], series.counts, seed), {}
     for model in MODELS:
         if model not in failures:
             try:
@@ -172,31 +179,31 @@ def _round(series: Series, origin: int, days: int, seed: int, failures: dict[str
                 failures[model] = str(error)
     # The median is not led astray by one wild member.
     forecasts[COMBINED] = np.median(list(forecasts.values()), axis=0)
-    return _Round(origin, forecasts, Yardstick.of(past, days))
+    return _BacktestRound(origin, forecasts, ErrorScale.of(past, days))
 
 
-def _reach(model: str, tests: list[_Round], values: Floats, alpha: float) -> float:
-    return reach(np.concatenate([[], *(test.errors(model, values)[2] for test in tests)]), alpha)
+def _model_quantile(model: str, tests: list[_BacktestRound], values: Floats, alpha: float) -> float:
+    return error_quantile(np.concatenate([[], *(test.errors(model, values)[2] for test in tests)]), alpha)
 
 
-def _standing(model: str, tests: list[_Round], values: Floats, alpha: float) -> Standing:
+def _score(model: str, tests: list[_BacktestRound], values: Floats, alpha: float) -> ModelScore:
     errors, covered = [], []
     for test in tests:
         days, error, _ = test.errors(model, values)
         errors.append(error)
         # Its width rests only on errors that were known before the round began.
-        size, ahead = _reach(model, tests, values[: test.origin], alpha), days - test.origin
-        below, above = test.yardstick.widths(size, alpha)
+        size, ahead = _model_quantile(model, tests, values[: test.origin], alpha), days - test.origin
+        below, above = test.error_scale.widths(size, alpha)
         is_low = values[days] < test.forecasts[model][ahead]
         covered.append(error <= np.where(is_low, below[ahead], above[ahead]))
-    return Standing(
+    return ModelScore(
         model, np.concatenate(errors).mean().item(), np.concatenate(covered).mean().item()
     )
 
 
-def _best(standings: tuple[Standing, ...], tests: list[_Round], values: Floats) -> str:
-    """The lowest error of a short back-test is mostly luck, so the combination is the default."""
-    errors = {item.model: item.error for item in standings if item.error is not None}
+def _best(scores: tuple[ModelScore, ...], tests: list[_BacktestRound], values: Floats) -> str:
+    """The model with the least error if it clearly beats the combination, which else wins."""
+    errors = {item.model: item.error for item in scores if item.error is not None}
     leader = min(errors, key=errors.__getitem__)
     days = np.concatenate([test.errors(leader, values)[0] for test in tests])
     gain = np.concatenate(

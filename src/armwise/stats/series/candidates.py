@@ -22,7 +22,7 @@ class UnfitError(Exception):
 
 
 @dataclass(frozen=True)
-class Past:
+class TrainingSeries:
     """What a model may learn from."""
 
     values: Floats
@@ -31,7 +31,7 @@ class Past:
     seed: int
 
     @classmethod
-    def of(cls, values: Floats, counts: bool, seed: int) -> "Past":
+    def of(cls, values: Floats, counts: bool, seed: int) -> "TrainingSeries":
         values = values[np.flatnonzero(~np.isnan(values))[-_LONGEST:][0] :]
         # A sum's last digits follow the order of its rows, and the fits would magnify them.
         step = np.spacing(np.nanmax(np.abs(values))) * 2**_BITS_DROPPED
@@ -39,7 +39,8 @@ class Past:
         return cls(values, find_anomalies(values, counts).cleaned(values), counts, seed)
 
 
-def predict(name: str, past: Past, days: int) -> Floats:
+def predict(name: str, past: TrainingSeries, days: int) -> Floats:
+    """Forecast `days` by the named model, or raise `UnfitError`."""
     model, fewest = MODELS[name]
     if (~np.isnan(past.values)).sum() < fewest:
         raise UnfitError(f"the history is too short to learn from {fewest} days and be tested")
@@ -57,7 +58,7 @@ def predict(name: str, past: Past, days: int) -> Floats:
     return forecast
 
 
-def _seasonal_naive(past: Past, days: int) -> Floats:
+def _seasonal_naive(past: TrainingSeries, days: int) -> Floats:
     """The latest known value of each weekday."""
     latest = past.clean[-WEEK:].copy()
     for day in np.flatnonzero(~np.isnan(past.values)):
@@ -65,11 +66,11 @@ def _seasonal_naive(past: Past, days: int) -> Floats:
     return np.resize(latest, days)
 
 
-def _weekly_level(past: Past, days: int) -> Floats:
+def _weekly_level(past: TrainingSeries, days: int) -> Floats:
     return weekly_outlook(past.values, days, past.counts).value
 
 
-def _exponential_smoothing(past: Past, days: int) -> Any:
+def _exponential_smoothing(past: TrainingSeries, days: int) -> Any:
     from statsmodels.tsa.holtwinters import ExponentialSmoothing
 
     centre, scale = past.clean.mean(), past.clean.std()
@@ -84,7 +85,7 @@ def _exponential_smoothing(past: Past, days: int) -> Any:
     return centre + scale * model.fit(damping_trend=0.9, use_brute=False).forecast(days)
 
 
-def _sarimax(past: Past, days: int) -> Any:
+def _sarimax(past: TrainingSeries, days: int) -> Any:
     from statsmodels.tsa.statespace.sarimax import SARIMAX
 
     centre, scale = past.clean.mean(), past.clean.std()
@@ -98,7 +99,7 @@ def _sarimax(past: Past, days: int) -> Any:
     return centre + scale * fitted.forecast(days)
 
 
-def _gradient_boosting(past: Past, days: int) -> Floats:
+def _gradient_boosting(past: TrainingSeries, days: int) -> Floats:
     from sklearn.ensemble import GradientBoostingRegressor
 
     trees = GradientBoostingRegressor(
@@ -107,7 +108,7 @@ def _gradient_boosting(past: Past, days: int) -> Floats:
     return _on_lags(trees, past, days)
 
 
-def _random_forest(past: Past, days: int) -> Floats:
+def _random_forest(past: TrainingSeries, days: int) -> Floats:
     from sklearn.ensemble import RandomForestRegressor
 
     trees = RandomForestRegressor(
@@ -116,8 +117,8 @@ def _random_forest(past: Past, days: int) -> Floats:
     return _on_lags(trees, past, days)
 
 
-def _on_lags(trees: Any, past: Past, days: int) -> Floats:
-    """Trees cannot extrapolate, so they learn each day's departure from its weekday's mean."""
+def _on_lags(trees: Any, past: TrainingSeries, days: int) -> Floats:
+    """Forecast each day's departure from its weekday's mean, since trees cannot extrapolate."""
     clean, size = past.clean / past.clean.std(), len(past.clean)
     origin, step = np.mgrid[WEEK:size, 0 : min(days, 4 * WEEK)].reshape(2, -1)
     seen = np.flatnonzero(origin + step < size)
@@ -129,8 +130,7 @@ def _on_lags(trees: Any, past: Past, days: int) -> Floats:
 
 
 def _lags(clean: Floats, origin: Indices, step: Indices) -> tuple[Floats, Floats]:
-    """For the day `step` after `origin`, from the days before `origin`: its weekday's mean, and
-    how the latest values differ from such means."""
+    """The weekday's mean and the lag features, for the day `step` after `origin`."""
     back = origin[:, None] - np.arange(4 * WEEK, 0, -1)
     month = np.where(back >= 0, clean[np.maximum(back, 0)], np.nan).reshape(-1, 4, WEEK)
     weekdays, row = np.nanmean(month, axis=1), np.arange(len(origin))
@@ -140,7 +140,7 @@ def _lags(clean: Floats, origin: Indices, step: Indices) -> tuple[Floats, Floats
 
 
 # Each model, and the fewest days that it learns from.
-MODELS: dict[str, tuple[Callable[[Past, int], Any], int]] = {
+MODELS: dict[str, tuple[Callable[[TrainingSeries, int], Any], int]] = {
     NAIVE: (_seasonal_naive, 1),
     "weekly_level": (_weekly_level, 1),
     "exponential_smoothing": (_exponential_smoothing, 2 * WEEK),

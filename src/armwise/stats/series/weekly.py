@@ -15,14 +15,14 @@ _SETTLED = 3 * WEEK  # fewer days before a step may be a ramp, which no one rati
 
 
 @dataclass(frozen=True)
-class Outlook:
+class WeeklyForecast:
     value: Floats  # on each coming day
     noise: float  # the standard deviation of one day about its level
     drift: Floats  # that of the level on each coming day, which neighbouring days share
 
 
-def weekly_outlook(values: Floats, days: int, counts: bool = True) -> Outlook:
-    """The `days` that follow `values`, which holds a week at least. Anomalies do not carry on.
+def weekly_outlook(values: Floats, days: int, counts: bool = True) -> WeeklyForecast:
+    """Forecast the `days` after `values`, which holds a week at least, without its anomalies.
 
     Counts have a weekly pattern that grows with their level, and are never negative.
     Their level restarts at a lasting step.
@@ -54,7 +54,7 @@ def weekly_outlook(values: Floats, days: int, counts: bool = True) -> Outlook:
     step = float(np.mean(moves**2)) if len(moves) else 0.0
     wander = max(step - 2 * noise**2 / WEEK, step / 4)
     variance = noise**2 * (weights @ weights) / weights.sum() ** 2
-    return Outlook(value, noise, np.sqrt(variance + wander * (lag + ahead - past[-1]) / WEEK))
+    return WeeklyForecast(value, noise, np.sqrt(variance + wander * (lag + ahead - past[-1]) / WEEK))
 
 
 def _pattern(clean: Floats, counts: bool) -> tuple[Floats, Floats]:

@@ -1,0 +1,91 @@
+"""Projecting a running switchback, which gains windows as time passes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from armwise.designs.switchback.timed_rows import open_timed_rows, regions_of
+from armwise.io.clock import DAY, local
+from armwise.reduce.daily import Days, midnight
+from armwise.reduce.units import read_units
+from armwise.results.analysis import Effect, Result
+from armwise.spec.inputs import TableLocation
+from armwise.spec.times import in_zone
+from armwise.workflows.forecast.model import (
+    MOST_DAYS_AHEAD,
+    FinalSample,
+    ForecastModel,
+    NoProjectionError,
+    PlannedEnd,
+)
+from armwise.workflows.forecast.timeline import DatedRows, Timeline
+from armwise.workflows.interim import InterimAnalysis
+
+
+@dataclass(frozen=True)
+class WindowAccrual:
+    """The time that a switchback has run, and the schedule that it follows."""
+
+    days: Days
+    latest: float  # the instant of the last row
+    start: datetime | None
+    planned_days: float | None
+
+    def final_sample(self, end: PlannedEnd, timeline: Timeline) -> FinalSample:
+        days, zone = self.days, self.days.zone
+        opening = in_zone(self.start, zone) if self.start else None
+        first = opening.date() if opening else days.first
+        start = max(opening.timestamp() if opening else 0.0, midnight(days.first, zone))
+        now = self.latest if days.partial[-1] else midnight(days.date_of(len(days.rows)), zone)
+        if end.until:
+            stop = midnight(end.until + timedelta(days=1), zone)
+        elif self.planned_days and opening:
+            stop = (opening + timedelta(days=self.planned_days)).timestamp()
+        elif self.planned_days:
+            stop = midnight(first + timedelta(days=self.planned_days), zone)
+        else:
+            stop = start + end.unit_ratio * (now - start)
+        if stop - now > MOST_DAYS_AHEAD * DAY:
+            raise NoProjectionError(f"{end.key} lies over a year ahead. Lower it, or pass --until.")
+        # An outage gave no windows, although its time has passed.
+        lost = DAY * days.missing[max((first - days.first).days, 0) :].sum()
+        ratio = (stop - start - lost) / (now - start - lost)
+        return FinalSample(local(stop - 1, zone).date(), ratio, ratio, days=(stop - start) / DAY)
+
+
+class SwitchbackForecastModel(ForecastModel):
+    """Reads the log of the test's regions, and sizes the test in days."""
+
+    end_key = "switchback.days"
+
+    @contextmanager
+    def open(self, where: TableLocation) -> Iterator[DatedRows]:
+        with open_timed_rows(self.spec, where) as log:
+            rows = log.rows_in(regions_of(self.spec, log.labels))
+            units = read_units(rows, self.spec)
+            yield DatedRows(rows, log.instants, units, units, log.earlier_notes, daily_totals=True)
+
+    def accrual(self, source: DatedRows, days: Days) -> WindowAccrual:
+        assert source.instants is not None
+        settings = self.spec.switchback
+        return WindowAccrual(days, source.instants.last, settings.start, settings.days)
+
+    @property
+    def has_arms(self) -> bool:
+        return bool(self.spec.switchback.schedule) or super().has_arms
+
+    @property
+    def planned_by(self) -> str | None:
+        return self.end_key if self.spec.switchback.days else super().planned_by
+
+    def final_analysis(self, sample: FinalSample, units: int) -> InterimAnalysis:
+        if sample.days:
+            return InterimAnalysis.at(self.spec, sample.days, self.spec.switchback.days)
+        return super().final_analysis(sample, units)
+
+    def effects(self, result: Result) -> Sequence[Effect]:
+        """Total effects where the arms carry over, as the verdict would use."""
+        if any(check.name == "carryover" and check.status != "pass" for check in result.checks):
+            return [effect.as_total() for effect in result.effects]
+        return result.effects
