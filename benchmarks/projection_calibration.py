@@ -86,7 +86,11 @@ def measured(frame: pd.DataFrame, metric: str) -> tuple[float, float, SumsOfSqua
         variance += ((top - values[-1] * bottom)[arm] ** 2).sum() / bottom[arm].sum() ** 2
     residual = spend - spend.mean() * (metric == "mean")
     own = np.bincount(unit, residual)
-    return values[1] - values[0], variance**0.5, SumsOfSquares(residual @ residual, own @ own, own.sum())
+    return (
+        values[1] - values[0],
+        variance**0.5,
+        SumsOfSquares(residual @ residual, own @ own, own.sum()),
+    )
 
 
 def asos(path: str) -> None:

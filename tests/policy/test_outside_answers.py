@@ -12,16 +12,16 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from armwise.policy.models.crossfit import FOLDS, cross_fit, transformed_losses
 from armwise.policy.models.learners import (
-    Average,
+    AverageEffects,
+    CausalKNN,
     Lasso,
     LogitLasso,
-    Neighbours,
-    Regressor,
+    UserRegressor,
     cells_of,
     fit_average,
 )
-from armwise.policy.models.sample import Options, Points, Sample, centred_terms
-from armwise.policy.models.values import Valuer, linearized
+from armwise.policy.models.sample import ActionWeights, FeatureRows, TrainingSample, centred_terms
+from armwise.policy.models.values import OffPolicyEvaluator, linearized
 from armwise.policy.policy_value import payback_of
 
 SQUARE = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -34,7 +34,9 @@ def sample_of(design, sizes, binary=False, seed=0):
     y = x[:, 1] * 0.5 + design[arm, 0] * (0.3 + x[:, 0]).astype(float)
     y = (rng.random(len(y)) < expit(y)).astype(float) if binary else y + rng.normal(size=len(y))
     zeros, terms = np.zeros_like(arm), centred_terms(design, sizes)
-    return Sample(Points(x, cells_of(x, x)), x[:, :0], arm, zeros, y, sizes[None] / len(y), terms)
+    return TrainingSample(
+        FeatureRows(x, cells_of(x, x)), x[:, :0], arm, zeros, y, sizes[None] / len(y), terms
+    )
 
 
 def crossed(terms, x):
@@ -87,7 +89,7 @@ def test_logit_lasso_minimises_the_penalised_likelihood():
 def test_neighbours_are_exact_where_each_unit_has_its_own_cell():
     sample = sample_of(np.array([[0], [1]]), [80, 120])
     x = sample.points.x
-    (response,) = Neighbours(x).fit(sample, sample.y, [1 / 8])
+    (response,) = CausalKNN(x).fit(sample, sample.y, [1 / 8])
     for arm, (rows, k) in enumerate(zip(sample.by_arm, (10, 15), strict=True)):
         outside = KNeighborsRegressor(k).fit(x[rows].astype(float), sample.y[rows]).predict(x)
         assert response(sample.points)[:, arm] == pytest.approx(outside)
@@ -95,7 +97,7 @@ def test_neighbours_are_exact_where_each_unit_has_its_own_cell():
 
 def test_a_regressor_shares_strength_between_arms():
     sample = sample_of(SQUARE, [100] * 4)
-    (response,) = Regressor(KNeighborsRegressor(), 0).fit(sample, sample.y, [0])
+    (response,) = UserRegressor(KNeighborsRegressor(), 0).fit(sample, sample.y, [0])
     own = response(sample.points)
     assert own[:, 3] - own[:, 2] == pytest.approx(own[:, 1] - own[:, 0])
 
@@ -106,12 +108,12 @@ def test_the_loss_of_two_arms_is_that_of_the_transformed_outcome():
     transformed = sample.y * (sample.arm - 0.2) / (0.2 * 0.8)
     outside = 0.2 * 0.8 * ((transformed - effect) ** 2 - transformed**2).sum()
     responses = [None, lambda points: 7 + points.x[:, [0]] * np.array([0, 1])]
-    losses = transformed_losses(sample, Average(np.zeros(3), np.zeros(2)), responses)
+    losses = transformed_losses(sample, AverageEffects(np.zeros(3), np.zeros(2)), responses)
     assert losses == pytest.approx([0, outside])
 
 
 def fitted(sample):
-    options = Options(np.eye(2), np.full(2, True), 0, 1)
+    options = ActionWeights(np.eye(2), np.full(2, True), 0, 1)
     families = {"lasso": Lasso(len(sample.y))}
     return cross_fit(sample, families, options, np.random.default_rng(0), lambda share: None)
 
@@ -119,13 +121,15 @@ def fitted(sample):
 def test_values_follow_their_definitions():
     sample = sample_of(np.array([[0], [1]]), [1_500, 500])
     fit, y, chance = fitted(sample), sample.y, np.array([0.75, 0.25])[sample.arm]
-    valuer = Valuer(sample, fit, linearized(y, np.ones(len(y))), is_learned=False)
+    evaluator = OffPolicyEvaluator(sample, fit, linearized(y, np.ones(len(y))), is_learned=False)
     option = fit.choices["personalized"].option
     match = option == sample.arm
     erupt = sm.WLS(y[match], np.ones(match.sum()), 1 / chance[match]).fit(cov_type="HC0")
-    assert valuer.erupt("personalized").estimate == pytest.approx(erupt.params[0])
+    assert evaluator.erupt("personalized").estimate == pytest.approx(erupt.params[0])
     control = y[sample.arm == 0]
-    assert valuer.erupt("baseline").std_error == pytest.approx(control.std() / 1_500**0.5, rel=1e-3)
+    assert evaluator.erupt("baseline").std_error == pytest.approx(
+        control.std() / 1_500**0.5, rel=1e-3
+    )
 
     predicted = np.empty(len(y))
     for k in range(FOLDS):
@@ -133,15 +137,15 @@ def test_values_follow_their_definitions():
         model = LinearRegression().fit(np.c_[x, sample.arm][~own], y[~own])
         predicted[own] = model.predict(np.c_[x, option][own])
     outside = np.mean(predicted + match * (y - predicted) / chance)
-    assert valuer.doubly_robust({"personalized": 1}).estimate == pytest.approx(outside, abs=1e-4)
-    assert valuer.mean_prediction("personalized") == pytest.approx(predicted.mean(), abs=1e-3)
+    assert evaluator.doubly_robust({"personalized": 1}).estimate == pytest.approx(outside, abs=1e-4)
+    assert evaluator.mean_prediction("personalized") == pytest.approx(predicted.mean(), abs=1e-3)
 
 
 def payback_in(sample, cost, rule, is_learned=True):
     """In periods, of a rule that is learned on the margin."""
     fit, ones = fitted(sample), np.ones(len(cost))
-    margin = Valuer(sample, fit, linearized(sample.y, ones), is_learned)
-    cost = Valuer(sample, fit, linearized(cost, ones), is_learned=False)
+    margin = OffPolicyEvaluator(sample, fit, linearized(sample.y, ones), is_learned)
+    cost = OffPolicyEvaluator(sample, fit, linearized(cost, ones), is_learned=False)
     return fit, payback_of(rule, cost, margin, 1, 0.05)
 
 
@@ -168,7 +172,7 @@ def test_a_payback_interval_holds_the_periods_that_no_t_test_rejects(rule):
     ]
     assert found.days == pytest.approx(estimate, rel=1e-3)
     reaches = (np.array([found.low, found.high]) - estimate) / (np.array(ends) - estimate)
-    # Choices that differ between folds widen an interval, and only this rule has any.
+    # OutOfFoldChoices that differ between folds widen an interval, and only this rule has any.
     assert ((reaches > 0.998) & (reaches < (1.05 if rule == "personalized" else 1.002))).all()
 
 

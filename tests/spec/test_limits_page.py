@@ -9,7 +9,7 @@ from armwise.designs.factorial.stats import policy_space as space
 from armwise.designs.switchback import schedule_file
 from armwise.designs.units import simulation as simulate
 from armwise.designs.units import traffic
-from armwise.policy import training as menu
+from armwise.policy import action_space
 from armwise.policy import training as models
 from armwise.reduce import moments as plans
 from armwise.reduce import moments as reduce
@@ -48,7 +48,7 @@ LIMITS = {
     "Combinations of the levels": space.MOST_OPTIONS,
     "Groups": limits.MOST_GROUPS,
     "Policies listed": policies.MOST_LISTED,
-    "Policies that": menu._MOST_POLICIES,
+    "Policies that": action_space._MOST_POLICIES,
     "Terms": models._MOST_TERMS,
     "Runs": scoring._MOST_RUNS,
     "Units in a run": simulate._MOST_UNITS,

@@ -7,8 +7,8 @@ import pandas as pd
 
 import armwise
 from armwise.designs.factorial.arms import PolicyArm
-from armwise.policy.learn import Request, learn
-from armwise.policy.study import People, Study
+from armwise.policy.learn import PolicyOptions, fit_policy
+from armwise.policy.logged_data import LoggedData, UnitFeatures
 from armwise.reduce.unit_arrays import Values
 from armwise.workflows.interim import InterimAnalysis
 
@@ -47,10 +47,9 @@ class World:
         features, arm = {name: own[:size] for name, own in known.items()}, self.arm[:size]
         phase, users = np.zeros(size, int), np.arange(size)
         look = InterimAnalysis.at(spec, size)
-        study = Study(arms, arm, (None,), phase, users, outcomes, features, {}, (), (), look)
-        request = Request(None, (), unlaunched=False, always=True, progress=lambda share: None)
-        result, recommender, _ = learn(spec, study, "y", request)
-        everyone = People(len(self.arm), np.arange(len(self.arm)), known)
+        logged = LoggedData(arms, arm, (None,), phase, users, outcomes, features, {}, (), (), look)
+        result, recommender = fit_policy(spec, logged, PolicyOptions("y", always=True))
+        everyone = UnitFeatures(len(self.arm), np.arange(len(self.arm)), known)
         return result, recommender.table(everyone)["recommended_arm"]
 
     def worth(self, arms):

@@ -5,24 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from armwise.designs.factorial.stats.contrasts import Ratio, periods, skewed_scores
+from armwise.policy.logged_data import LoggedData
 from armwise.policy.models.crossfit import CrossFit
-from armwise.policy.models.values import Valuer
+from armwise.policy.models.values import OffPolicyEvaluator
 from armwise.policy.result import RuleGain, RuleValue
-from armwise.policy.study import Study
-from armwise.policy.training import Training, outcome_of
+from armwise.policy.training import TrainingSet, outcome_of
 from armwise.results.analysis import Effect
 from armwise.results.payback import Payback
 from armwise.results.verdict import finding_of
 from armwise.spec.experiment import ExperimentSpec
+from armwise.stats.contrasts import Ratio, periods, skewed_scores
 from armwise.stats.inference import Difference, NotEstimableError
 from armwise.workflows.interim import InterimAnalysis
 
 
 def payback_of(
-    rule: str, cost: Valuer | None, margin: Valuer | None, days: float, alpha: float
+    rule: str,
+    cost: OffPolicyEvaluator | None,
+    margin: OffPolicyEvaluator | None,
+    days: float,
+    alpha: float,
 ) -> Payback:
-    """A metric without a valuer is the same for every unit, so no rule changes it."""
+    """A rule's payback period against the baseline. A constant metric has no evaluator."""
     try:
         found = [own and own.with_influence({rule: 1, "baseline": -1}) for own in (cost, margin)]
     except NotEstimableError:
@@ -44,26 +48,28 @@ _PAIRS = (
 )
 
 
-def worth_of(
-    spec: ExperimentSpec, study: Study, training: Training, fit: CrossFit, target: str
+def evaluate_rules(
+    spec: ExperimentSpec, logged: LoggedData, training: TrainingSet, fit: CrossFit, target: str
 ) -> tuple[list[RuleValue], list[RuleGain], dict[str, Payback]]:
-    """The metric that the rule was learned for comes first. Paybacks are by rule."""
-    values, gains, valuers, alpha = [], [], {}, study.look.spec.analysis.alpha
+    """Each rule's values, its gains with the `target` metric first, and its payback."""
+    values, gains, evaluators, alpha = [], [], {}, logged.interim.level
     launched = len(training.sample.terms)
     leans = {rule: bool((own.option >= launched).any()) for rule, own in fit.choices.items()}
     for name in dict.fromkeys([target, *spec.metrics]):
-        metric, valuer, note = spec.metrics[name], None, None
+        metric, evaluator, note = spec.metrics[name], None, None
         try:
-            if name not in study.outcomes:
+            if name not in logged.outcomes:
                 raise NotEstimableError("Rules are valued on means, sums and ratios only.")
-            outcome = outcome_of(study, name, training.rows)
-            valuer = valuers[name] = Valuer(
+            outcome = outcome_of(logged, name, training.rows)
+            evaluator = evaluators[name] = OffPolicyEvaluator(
                 training.sample, fit, outcome, is_learned=name == target
             )
         except NotEstimableError as error:
             note = str(error)
         for blank in _blank_values(name, leans, is_learned=name == target):
-            values.append(_value(blank, valuer, alpha) if valuer else replace(blank, note=note))
+            values.append(
+                _value(blank, evaluator, alpha) if evaluator else replace(blank, note=note)
+            )
         for rule, against in _PAIRS:
             gain = RuleGain(
                 metric=name,
@@ -75,10 +81,10 @@ def worth_of(
                 leans_on_model=leans[rule] or leans[against],
                 note=note,
             )
-            gains.append(_gain(gain, valuer, fit, study.look) if valuer else gain)
+            gains.append(_gain(gain, evaluator, fit, logged.interim) if evaluator else gain)
     paybacks = {}
     if spec.payback:
-        cost, margin = valuers.get(spec.payback.cost), valuers.get(spec.payback.margin)
+        cost, margin = evaluators.get(spec.payback.cost), evaluators.get(spec.payback.margin)
         days = spec.payback.days_of(spec.metrics[spec.payback.margin])
         paybacks = {
             rule: payback_of(rule, cost, margin, days, alpha)
@@ -117,15 +123,17 @@ def _blank_values(metric: str, leans: dict[str, bool], is_learned: bool) -> Iter
             )
 
 
-def _value(blank: RuleValue, valuer: Valuer, alpha: float) -> RuleValue:
+def _value(blank: RuleValue, evaluator: OffPolicyEvaluator, alpha: float) -> RuleValue:
     try:
         if blank.method == "mean_prediction":
             note = "A mean prediction has no interval: its error is the model's bias."
-            return replace(blank, value=valuer.mean_prediction(blank.rule), note=note)
+            return replace(blank, value=evaluator.mean_prediction(blank.rule), note=note)
         if blank.method == "erupt" and blank.leans_on_model:
             return replace(blank, note="ERUPT cannot value a policy that was not launched.")
         is_erupt = blank.method == "erupt"
-        found = valuer.erupt(blank.rule) if is_erupt else valuer.doubly_robust({blank.rule: 1})
+        found = (
+            evaluator.erupt(blank.rule) if is_erupt else evaluator.doubly_robust({blank.rule: 1})
+        )
     except NotEstimableError as error:
         return replace(blank, note=str(error))
     low, high = found.interval(alpha)
@@ -136,15 +144,17 @@ def _agree(fit: CrossFit, rule: str, other: str) -> bool:
     return np.array_equal(fit.choices[rule].option, fit.choices[other].option)
 
 
-def _gain(blank: RuleGain, valuer: Valuer, fit: CrossFit, look: InterimAnalysis) -> RuleGain:
+def _gain(
+    blank: RuleGain, evaluator: OffPolicyEvaluator, fit: CrossFit, interim: InterimAnalysis
+) -> RuleGain:
     if _agree(fit, blank.rule, blank.against):
         note = "Rules that agree for every unit differ by exactly 0."
         return replace(blank, estimate=0.0, finding="constant", note=note)
     try:
-        found: Difference = valuer.doubly_robust({blank.rule: 1, blank.against: -1})
+        found: Difference = evaluator.doubly_robust({blank.rule: 1, blank.against: -1})
     except NotEstimableError as error:
         return replace(blank, note=str(error))
-    low, high = found.interval(look.spec.analysis.alpha)
+    low, high = found.interval(interim.level)
     gain = replace(blank, estimate=found.estimate, std_error=found.std_error)
-    gain = replace(gain, ci_low=low, ci_high=high, p_value=look.p_value(found.p_value))
-    return replace(gain, finding=finding_of(as_effect(gain), look.stated.analysis.alpha))
+    gain = replace(gain, ci_low=low, ci_high=high, p_value=interim.p_value(found.p_value))
+    return replace(gain, finding=finding_of(as_effect(gain), interim.alpha))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
+from armwise.policy.logged_data import LoggedData
 from armwise.policy.result import RuleSegment
-from armwise.policy.study import Study
 from armwise.reduce.features import Column, Indicator, Number, encoded
 from armwise.stats.moments import Floats, Indices, Mask
 from armwise.text import quoted
@@ -22,14 +22,14 @@ _Split = tuple[int, float, bool]  # a column, a cut in the feature's units, and 
 
 
 def segments_of(
-    study: Study,
+    logged: LoggedData,
     columns: Sequence[Column],
     option: Indices,
     names: Sequence[str],
     rng: np.random.Generator,
 ) -> list[RuleSegment]:
-    """Shares and agreement are those of the conditions as they are written."""
-    x, some = encoded(columns, study.features, len(option)), rng.permutation(len(option))
+    """Summarise a rule as segments, whose figures hold for the conditions as written."""
+    x, some = encoded(columns, logged.features, len(option)), rng.permutation(len(option))
     tree = DecisionTreeClassifier(
         max_depth=_DEPTH, max_leaf_nodes=_MOST_SEGMENTS, min_samples_leaf=_SMALLEST, random_state=0
     )
@@ -45,7 +45,7 @@ def segments_of(
         index, cut = int(nodes.feature[node]), float(nodes.threshold[node])
         column, above = columns[index], x[:, index] > cut
         if isinstance(column, Number):
-            values = np.nan_to_num(np.asarray(study.features[column.feature]), nan=column.centre)
+            values = np.nan_to_num(np.asarray(logged.features[column.feature]), nan=column.centre)
             cut = _rounded(column.centre + cut * column.scale, values)
             above = values > cut
         parts = leaves(nodes.children_left[node], rows & ~above, [*path, (index, cut, False)])
@@ -55,7 +55,7 @@ def segments_of(
 
     return [
         RuleSegment(
-            conditions=tuple(_conditions(study, columns, path)),
+            conditions=tuple(_conditions(logged, columns, path)),
             policy=names[int(np.bincount(option[rows]).argmax())],
             share=float(rows.mean()),
             agreement=agreeing(rows) / int(rows.sum()),
@@ -75,7 +75,9 @@ def _rounded(cut: float, values: Floats) -> float:
     return next(n for n in nearby if n == last or ((values <= n) != below).sum() <= allowed) + 0.0
 
 
-def _conditions(study: Study, columns: Sequence[Column], path: Sequence[_Split]) -> Iterator[str]:
+def _conditions(
+    logged: LoggedData, columns: Sequence[Column], path: Sequence[_Split]
+) -> Iterator[str]:
     # Of two cuts on the same side of a column, the later is the tighter.
     cuts = {(index, above): cut for index, cut, above in path}
     for index in dict.fromkeys(index for index, _ in cuts):
@@ -90,5 +92,5 @@ def _conditions(study: Study, columns: Sequence[Column], path: Sequence[_Split])
         is_central = (low is None or low < column.centre) and (
             high is None or column.centre <= high
         )
-        has_blanks = np.isnan(np.asarray(study.features[column.feature])).any()
+        has_blanks = np.isnan(np.asarray(logged.features[column.feature])).any()
         yield f"({words} or blank)" if is_central and has_blanks else words

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armwise.policy.models.sample import Table
 from armwise.reduce.unit_arrays import Labels, UnitArrays
-from armwise.stats.moments import Floats
+from armwise.stats.moments import FeatureMatrix, Floats
 from armwise.text import spelling
 
 _TAIL = 0.005  # of a numeric feature, clipped so that a few units cannot set a slope
@@ -65,7 +64,7 @@ def columns_for(features: Mapping[str, Raw]) -> list[Column]:
     return [column for name, values in features.items() for column in _columns(name, values)]
 
 
-def encoded(columns: Sequence[Column], features: Mapping[str, Raw], units: int) -> Table:
+def encoded(columns: Sequence[Column], features: Mapping[str, Raw], units: int) -> FeatureMatrix:
     table = np.empty((units, len(columns)), np.float32)
     for index, column in enumerate(columns):
         table[:, index] = column.of(features[column.feature])

@@ -126,7 +126,9 @@ def continued(curve: Floats, weights: Floats, days: int, first_weight: float = 0
     scale, shape = (grid.reshape(-1, 1) for grid in np.meshgrid(_SCALES, _SHAPES))
     decay = (1 + np.arange(days) / scale) ** -shape
     # The tail is what carries on, so it counts for more.
-    weights = weights * np.maximum(np.arange(known), first_weight) / np.maximum(curve, 0.01 * curve.max())
+    weights = (
+        weights * np.maximum(np.arange(known), first_weight) / np.maximum(curve, 0.01 * curve.max())
+    )
     weights = weights / weights.sum()
     x = decay[:, :known]
     centred = x - (x @ weights)[:, None]

@@ -70,7 +70,9 @@ class Information:
         return float(self.scale * np.sqrt(self.fraction + self.extra))
 
 
-def final_estimates(estimate: float, std_error: float, information: Information, draws: int) -> Floats:
+def final_estimates(
+    estimate: float, std_error: float, information: Information, draws: int
+) -> Floats:
     """Evenly spaced quantiles of the estimate at the end."""
     known = information.fraction
     unit = std_error * np.sqrt(known)

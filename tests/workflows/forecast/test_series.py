@@ -192,6 +192,8 @@ def test_a_step_is_named_and_leaves_the_intervals_narrow(quick):
 
 def test_the_models_do_not_see_a_sums_last_digits():
     values = 100 * np.random.default_rng(0).gamma(9, size=28)
-    one, other = (candidates.TrainingSeries.of(own, False, 0) for own in (values, values * (1 + 1e-15)))
+    one, other = (
+        candidates.TrainingSeries.of(own, False, 0) for own in (values, values * (1 + 1e-15))
+    )
     assert np.array_equal(one.clean, other.clean)
     assert one.values == pytest.approx(values, rel=1e-9)

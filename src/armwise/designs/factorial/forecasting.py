@@ -9,7 +9,9 @@ from armwise.results.analysis import Effect
 class FactorialForecastModel(UnitForecastModel):
     """Projects the effects of levels, which share no control."""
 
-    notes = ("A clear answer here is a clear effect on a primary metric, not yet a policy to ship.",)
+    notes = (
+        "A clear answer here is a clear effect on a primary metric, not yet a policy to ship.",
+    )
 
     @property
     def has_arms(self) -> bool:

@@ -40,7 +40,14 @@ from armwise.workflows.forecast.model import (
     NoProjectionError,
     PlannedEnd,
 )
-from armwise.workflows.forecast.timeline import ROWS, UNITS, DatedRows, SeriesKey, Timeline, follows_units
+from armwise.workflows.forecast.timeline import (
+    ROWS,
+    UNITS,
+    DatedRows,
+    SeriesKey,
+    Timeline,
+    follows_units,
+)
 
 _FEWEST_WHOLE_DAYS = 3  # that show how fast new units thin out
 _SAME_RETURNS = 1.3  # the ratio of new units within which a test is like its history
@@ -191,7 +198,12 @@ class UnitForecastModel(ForecastModel):
         return replace(self, history_gaps=gaps)
 
     def accrual(self, source: DatedRows, days: Days) -> UnitAccrual:
-        rows, units, instants, metrics = source.rows, source.units, source.instants, self.spec.metrics
+        rows, units, instants, metrics = (
+            source.rows,
+            source.units,
+            source.instants,
+            self.spec.metrics,
+        )
         windowed = [name for name, metric in metrics.items() if metric.within]
         conditions = ([is_known(units.arm), units.closed.get(x, exp.true())] for x in windowed)
         counts = units.table.summarize([count_where(all_of(own)) for own in conditions])

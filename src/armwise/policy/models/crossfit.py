@@ -6,8 +6,15 @@ from itertools import combinations
 
 import numpy as np
 
-from armwise.policy.models.learners import Average, fit_average
-from armwise.policy.models.sample import Family, Options, Points, Response, Sample, chunks
+from armwise.policy.models.learners import AverageEffects, fit_average
+from armwise.policy.models.sample import (
+    ActionWeights,
+    FeatureRows,
+    ModelFamily,
+    Response,
+    TrainingSample,
+    chunks,
+)
 from armwise.stats.moments import Floats, Indices
 
 FOLDS = 5
@@ -19,27 +26,29 @@ Candidate = tuple[str, float]  # a family's name and one of its settings
 
 
 @dataclass(frozen=True)
-class Rule:
-    average: Average
+class DecisionRule:
+    """Gives each unit the action with the best predicted outcome."""
+
+    average: AverageEffects
     response: Response | None
-    options: Options
+    options: ActionWeights
 
     @property
     def best_single(self) -> int:
         return int(self.options.best(self.average.effects[None])[0])
 
-    def departures(self, points: Points) -> Floats:
+    def departures(self, points: FeatureRows) -> Floats:
         shape = len(points.x), len(self.average.effects)
         return self.response(points) if self.response else np.zeros(shape)
 
-    def choose(self, points: Points) -> Indices:
+    def choose(self, points: FeatureRows) -> Indices:
         parts = (points.take(rows) for rows in chunks(len(points.x), len(self.options.weights)))
         effects = self.average.effects
         return np.concatenate([self.options.best(effects + self.departures(p)) for p in parts])
 
 
 @dataclass(frozen=True)
-class Choices:
+class OutOfFoldChoices:
     """What one rule gives each unit, out of fold."""
 
     option: Indices
@@ -52,22 +61,24 @@ class Choices:
 
 @dataclass(frozen=True)
 class CrossFit:
-    rule: Rule  # learned from all units
+    """The final rule, and the out-of-fold choices by which it is evaluated."""
+
+    rule: DecisionRule  # learned from all units
     chosen: Candidate
     losses: Mapping[Candidate, float]  # per unit, minus that of no personalisation
     fold: Indices
-    choices: Mapping[str, Choices]  # of baseline, best_single and personalized
+    choices: Mapping[str, OutOfFoldChoices]  # of baseline, best_single and personalized
     departure: Floats  # the model's, for the arm that the unit was in
 
 
 def cross_fit(
-    sample: Sample,
-    families: Mapping[str, Family],
-    options: Options,
+    sample: TrainingSample,
+    families: Mapping[str, ModelFamily],
+    options: ActionWeights,
     rng: np.random.Generator,
     progress: Callable[[float], None],
 ) -> CrossFit:
-    """Each fold's model is chosen and fitted on the other folds alone."""
+    """Fit rules by nested cross-validation: each fold's is chosen and fitted on the others."""
     size = len(sample.y)
     fold = np.empty(size, np.intp)
     fold[np.lexsort((rng.random(size), sample.arm))] = np.arange(size) % FOLDS
@@ -92,7 +103,7 @@ def cross_fit(
         held_out = sample.take(at)
         average, responses = _fit_all(sample.take(fold != k), families)
         losses[k, k] = transformed_losses(held_out, average, responses)
-        rule = Rule(average, responses[best], options)
+        rule = DecisionRule(average, responses[best], options)
         option[:, at] = _options_of(rule, held_out.points)
         for part in chunks(len(at), len(sample.terms)):
             rows = at[part]
@@ -115,13 +126,13 @@ def cross_fit(
         chosen,
         dict(zip(candidates, overall.tolist(), strict=True)),
         fold,
-        {name: Choices(*own) for name, *own in parts},
+        {name: OutOfFoldChoices(*own) for name, *own in parts},
         departure[3],
     )
 
 
 def transformed_losses(
-    sample: Sample, average: Average, responses: list[Response | None]
+    sample: TrainingSample, average: AverageEffects, responses: list[Response | None]
 ) -> Floats:
     """Each model's total transformed-outcome loss, minus that of no personalisation.
 
@@ -149,8 +160,8 @@ def _clipped(residuals: Floats) -> Floats:
 
 
 def _fit_all(
-    sample: Sample, families: Mapping[str, Family]
-) -> tuple[Average, list[Response | None]]:
+    sample: TrainingSample, families: Mapping[str, ModelFamily]
+) -> tuple[AverageEffects, list[Response | None]]:
     average = fit_average(sample)
     residuals = _clipped(average.residuals(sample))
     fitted = (family.fit(sample, residuals, family.settings) for family in families.values())
@@ -158,15 +169,18 @@ def _fit_all(
 
 
 def _fit_one(
-    sample: Sample, families: Mapping[str, Family], candidate: Candidate, options: Options
-) -> Rule:
+    sample: TrainingSample,
+    families: Mapping[str, ModelFamily],
+    candidate: Candidate,
+    options: ActionWeights,
+) -> DecisionRule:
     average, (name, setting) = fit_average(sample), candidate
     if name == NONE:
-        return Rule(average, None, options)
+        return DecisionRule(average, None, options)
     (response,) = families[name].fit(sample, _clipped(average.residuals(sample)), [setting])
-    return Rule(average, response, options)
+    return DecisionRule(average, response, options)
 
 
-def _options_of(rule: Rule, points: Points) -> Indices:
+def _options_of(rule: DecisionRule, points: FeatureRows) -> Indices:
     chosen = rule.choose(points)
     return np.array(np.broadcast_arrays(rule.options.baseline, rule.best_single, chosen))

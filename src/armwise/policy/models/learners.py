@@ -16,28 +16,30 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
-from armwise.policy.models.sample import Points, Response, Sample, Table, chunks
-from armwise.stats.moments import Floats, Indices, Mask
+from armwise.policy.models.sample import FeatureRows, Response, TrainingSample, chunks
+from armwise.stats.moments import FeatureMatrix, Floats, Indices, Mask
 
 _AVERAGE_RIDGE = 1.0  # the weight of one unit: enough for collinear columns
 
 
 @dataclass(frozen=True)
-class Average:
+class AverageEffects:
+    """The outcome model without personalisation."""
+
     slopes: Floats
     effects: Floats  # each arm's mean, at the covariates' centre
 
-    def level(self, sample: Sample) -> Floats:
+    def level(self, sample: TrainingSample) -> Floats:
         """What the covariates add to every arm's mean."""
         parts = chunks(len(sample.y), len(self.slopes))
         return np.concatenate([_columns(sample, rows) @ self.slopes for rows in parts])
 
-    def residuals(self, sample: Sample) -> Floats:
+    def residuals(self, sample: TrainingSample) -> Floats:
         return sample.y - self.level(sample) - self.effects[sample.arm]
 
 
-def fit_average(sample: Sample) -> Average:
-    """Arm means move toward the factorial model as far as noise explains their lack of fit."""
+def fit_average(sample: TrainingSample) -> AverageEffects:
+    """Fit arm means by ANCOVA, shrunk toward the factorial model as far as noise allows."""
     width = sample.points.x.shape[1] + sample.controls.shape[1]
     cross, means = np.zeros((width + 1, width + 1)), []
     for rows in sample.by_arm:
@@ -51,10 +53,12 @@ def fit_average(sample: Sample) -> Average:
     pooling = sample.pooling
     gap = own - pooling @ own
     by_chance, seen = noise * round(len(own) - np.trace(pooling)), sample.sizes @ gap**2
-    return Average(np.asarray(slopes, float), own - gap * (min(by_chance / seen, 1) if seen else 0))
+    return AverageEffects(
+        np.asarray(slopes, float), own - gap * (min(by_chance / seen, 1) if seen else 0)
+    )
 
 
-def _columns(sample: Sample, rows: slice) -> Floats:
+def _columns(sample: TrainingSample, rows: slice) -> Floats:
     return np.hstack([sample.points.x[rows], sample.controls[rows]], dtype=float)
 
 
@@ -66,7 +70,7 @@ class RegressorError(Exception):
     """The user's regressor failed."""
 
 
-def grid_of(x: Table, rng: np.random.Generator) -> Table:
+def grid_of(x: FeatureMatrix, rng: np.random.Generator) -> FeatureMatrix:
     """The centres of small cells: the distinct points if they are few, or else k-means."""
     some = x[rng.permutation(len(x))[:_UNITS_FOR_GRID]]
     cells = np.clip(len(x) // _UNITS_PER_CELL, _FEWEST_CELLS, _MOST_CELLS)
@@ -77,22 +81,24 @@ def grid_of(x: Table, rng: np.random.Generator) -> Table:
     return centres
 
 
-def cells_of(x: Table, centres: Table) -> Indices:
+def cells_of(x: FeatureMatrix, centres: FeatureMatrix) -> Indices:
     parts = [vq(x[rows], centres)[0] for rows in chunks(len(x), len(centres))]
     return np.concatenate(parts).astype(np.intp)
 
 
 @dataclass(frozen=True)
-class Neighbours:
+class CausalKNN:
     """Causal K-nearest-neighbours. A setting is K, as a share of each arm's units.
 
     Units stand at the centre of their cell, so a fit costs one pass over them whatever K is.
     """
 
-    centres: Table
+    centres: FeatureMatrix
     settings: Sequence[float] = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 128)
 
-    def fit(self, sample: Sample, residuals: Floats, settings: Sequence[float]) -> list[Response]:
+    def fit(
+        self, sample: TrainingSample, residuals: Floats, settings: Sequence[float]
+    ) -> list[Response]:
         order = cdist(self.centres, self.centres).argsort(axis=1, kind="stable")
         cells = np.arange(len(order))
         means = np.empty((len(settings), len(order), len(sample.terms)))
@@ -112,14 +118,16 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Regressor:
+class UserRegressor:
     """A copy of a scikit-learn regressor for each arm."""
 
     estimator: Any
     seed: int
     settings: Sequence[float] = (0.0,)
 
-    def fit(self, sample: Sample, residuals: Floats, settings: Sequence[float]) -> list[Response]:
+    def fit(
+        self, sample: TrainingSample, residuals: Floats, settings: Sequence[float]
+    ) -> list[Response]:
         unseeded = {
             key: self.seed % 2**32
             for key, value in self.estimator.get_params().items()
@@ -137,11 +145,11 @@ class Regressor:
         return [partial(_predicted, fitted, sample.pooling)]
 
 
-def _looked_up(table: Floats, points: Points) -> Floats:
+def _looked_up(table: Floats, points: FeatureRows) -> Floats:
     return table[points.cell]
 
 
-def _predicted(fitted: Sequence[Any], pooling: Floats, points: Points) -> Floats:
+def _predicted(fitted: Sequence[Any], pooling: Floats, points: FeatureRows) -> Floats:
     name = type(fitted[0]).__name__
     try:
         own = np.column_stack([model.predict(points.x.astype(float)) for model in fitted])
@@ -166,7 +174,9 @@ class Lasso:
     units: int
     settings: Sequence[float] = (4.0, 3.0, 2.25, 1.5, 1.0, 0.5)
 
-    def fit(self, sample: Sample, residuals: Floats, settings: Sequence[float]) -> list[Response]:
+    def fit(
+        self, sample: TrainingSample, residuals: Floats, settings: Sequence[float]
+    ) -> list[Response]:
         blocks = ((sample.points.x[rows].astype(float), residuals[rows]) for rows in sample.by_arm)
         gram, moment = _crossed(sample.terms, [(x.T @ x, x.T @ y) for x, y in blocks])
         penalised = np.full((sample.terms.shape[1], sample.points.x.shape[1]), True)
@@ -186,7 +196,9 @@ class LogitLasso:
     units: int
     settings: Sequence[float] = (4.0, 2.5, 1.5, 0.75)
 
-    def fit(self, sample: Sample, residuals: Floats, settings: Sequence[float]) -> list[Response]:
+    def fit(
+        self, sample: TrainingSample, residuals: Floats, settings: Sequence[float]
+    ) -> list[Response]:
         terms, size = sample.terms, len(sample.y)
         blocks = [(_with_constant(sample.points.x[rows]), sample.y[rows]) for rows in sample.by_arm]
         penalised = np.full((terms.shape[1], 1 + sample.points.x.shape[1]), True)
@@ -211,16 +223,16 @@ class LogitLasso:
         return responses
 
 
-def _linear(slopes: Floats, points: Points) -> Floats:
+def _linear(slopes: Floats, points: FeatureRows) -> Floats:
     return points.x @ slopes.T
 
 
-def _logistic(slopes: Floats, means: Floats, shares: Floats, points: Points) -> Floats:
+def _logistic(slopes: Floats, means: Floats, shares: Floats, points: FeatureRows) -> Floats:
     departures = expit(points.x @ slopes[:, 1:].T + slopes[:, 0]) - means
     return np.asarray(departures - (departures @ shares)[:, None])
 
 
-def _with_constant(x: Table) -> Floats:
+def _with_constant(x: FeatureMatrix) -> Floats:
     return np.column_stack([np.ones(len(x)), x])
 
 

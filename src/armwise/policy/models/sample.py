@@ -6,31 +6,29 @@ from itertools import pairwise
 from typing import Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.moments import FeatureMatrix, Floats, Indices, Mask
 
-Table = NDArray[np.float32]  # centred columns of a similar scale, a row per unit
 _CHUNK_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
-class Points:
+class FeatureRows:
     """All that a rule may know of units."""
 
-    x: Table
+    x: FeatureMatrix
     cell: Indices  # of the neighbours' grid
 
-    def take(self, rows: Mask | Indices | slice) -> "Points":
-        return Points(self.x[rows], self.cell[rows])
+    def take(self, rows: Mask | Indices | slice) -> "FeatureRows":
+        return FeatureRows(self.x[rows], self.cell[rows])
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSample:
     """Units in the order of their arms."""
 
-    points: Points
-    controls: Table  # covariates that only cut noise
+    points: FeatureRows
+    controls: FeatureMatrix  # covariates that only cut noise
     arm: Indices
     phase: Indices
     y: Floats
@@ -58,7 +56,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Options:
+class ActionWeights:
     """Policies, each as a weighted sum of the launched arms. A launched one has one weight."""
 
     weights: Floats  # (options, arms)
@@ -74,16 +72,18 @@ class Options:
 
 
 # How far each arm's outcome departs from its average effect: (units, arms).
-Response = Callable[[Points], Floats]
+Response = Callable[[FeatureRows], Floats]
 
 
-class Family(Protocol):
+class ModelFamily(Protocol):
     """A kind of model, with the settings to choose from."""
 
     @property
     def settings(self) -> Sequence[float]: ...
 
-    def fit(self, sample: Sample, residuals: Floats, settings: Sequence[float]) -> list[Response]:
+    def fit(
+        self, sample: TrainingSample, residuals: Floats, settings: Sequence[float]
+    ) -> list[Response]:
         """A model for each setting. `residuals` are free of the average effects."""
 
 
@@ -94,7 +94,7 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
 
 
 def centred_terms(design: Floats, sizes: Floats) -> Floats:
-    """`Sample.terms`, from indicators with a row per arm."""
+    """`TrainingSample.terms`, from indicators with a row per arm."""
     varying = design[:, np.ptp(design, axis=0) > 0]
     return np.column_stack([np.ones(len(design)), varying - sizes @ varying / sizes.sum()])
 

@@ -1,4 +1,4 @@
-"""What rules are worth, by mean prediction, ERUPT and the doubly robust estimator."""
+"""Off-policy evaluation by mean prediction, ERUPT and the doubly robust estimator."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ import numpy as np
 
 from armwise.policy.models.crossfit import FOLDS, CrossFit
 from armwise.policy.models.learners import fit_average
-from armwise.policy.models.sample import Sample
+from armwise.policy.models.sample import TrainingSample
 from armwise.stats.inference import ArmValue, Difference, NotEstimableError
 from armwise.stats.moments import ROUNDING, Floats
 
@@ -18,7 +18,7 @@ Contrast = Mapping[str, int]  # the sign of each rule in it
 
 
 @dataclass(frozen=True)
-class Linearized:
+class LinearizedRatio:
     """A ratio of totals as an outcome per unit. Without a denominator, `y` is the metric."""
 
     y: Floats
@@ -26,20 +26,22 @@ class Linearized:
     centre: float  # the ratio over all units
 
 
-def linearized(numerator: Floats, denominator: Floats) -> Linearized:
+def linearized(numerator: Floats, denominator: Floats) -> LinearizedRatio:
     if not denominator.sum():
         raise NotEstimableError("The metric has no values, or its denominator adds up to zero.")
     centre, size = float(numerator.sum() / denominator.sum()), denominator / denominator.mean()
     y = numerator / denominator.mean() + centre * (1 - size)
     if np.ptp(y) <= ROUNDING**1.4 * abs(centre):
         raise NotEstimableError(f"The metric is {centre:g} for every unit.")
-    return Linearized(y, size, centre)
+    return LinearizedRatio(y, size, centre)
 
 
-class Valuer:
-    """The cross-fitted rules on one metric. `is_learned`: whether they were learned on it."""
+class OffPolicyEvaluator:
+    """Estimates cross-fitted rules' values on one metric, which they may be learned on."""
 
-    def __init__(self, sample: Sample, fit: CrossFit, metric: Linearized, is_learned: bool) -> None:
+    def __init__(
+        self, sample: TrainingSample, fit: CrossFit, metric: LinearizedRatio, is_learned: bool
+    ) -> None:
         self._sample, self._fit, self._metric = sample, fit, metric
         chance, weights = sample.chances[sample.phase, sample.arm], fit.rule.options.weights
         self._weight = {

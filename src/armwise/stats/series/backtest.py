@@ -168,7 +168,9 @@ def _origins(values: Floats) -> list[int]:
     return [int(known[day]) for day in range(latest, earliest - 1, -step)[:_MOST_ROUNDS]][::-1]
 
 
-def _round(series: Series, origin: int, days: int, seed: int, failures: dict[str, str]) -> _BacktestRound:
+def _round(
+    series: Series, origin: int, days: int, seed: int, failures: dict[str, str]
+) -> _BacktestRound:
     """Forecast from one origin by every model. One that fails once is out of all rounds."""
     past, forecasts = TrainingSeries.of(series.values[:origin], series.counts, seed), {}
     for model in MODELS:
@@ -183,7 +185,9 @@ def _round(series: Series, origin: int, days: int, seed: int, failures: dict[str
 
 
 def _model_quantile(model: str, tests: list[_BacktestRound], values: Floats, alpha: float) -> float:
-    return error_quantile(np.concatenate([[], *(test.errors(model, values)[2] for test in tests)]), alpha)
+    return error_quantile(
+        np.concatenate([[], *(test.errors(model, values)[2] for test in tests)]), alpha
+    )
 
 
 def _score(model: str, tests: list[_BacktestRound], values: Floats, alpha: float) -> ModelScore:
@@ -192,7 +196,10 @@ def _score(model: str, tests: list[_BacktestRound], values: Floats, alpha: float
         days, error, _ = test.errors(model, values)
         errors.append(error)
         # Its width rests only on errors that were known before the round began.
-        size, ahead = _model_quantile(model, tests, values[: test.origin], alpha), days - test.origin
+        size, ahead = (
+            _model_quantile(model, tests, values[: test.origin], alpha),
+            days - test.origin,
+        )
         below, above = test.error_scale.widths(size, alpha)
         is_low = values[days] < test.forecasts[model][ahead]
         covered.append(error <= np.where(is_low, below[ahead], above[ahead]))

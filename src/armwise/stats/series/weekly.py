@@ -54,7 +54,9 @@ def weekly_outlook(values: Floats, days: int, counts: bool = True) -> WeeklyFore
     step = float(np.mean(moves**2)) if len(moves) else 0.0
     wander = max(step - 2 * noise**2 / WEEK, step / 4)
     variance = noise**2 * (weights @ weights) / weights.sum() ** 2
-    return WeeklyForecast(value, noise, np.sqrt(variance + wander * (lag + ahead - past[-1]) / WEEK))
+    return WeeklyForecast(
+        value, noise, np.sqrt(variance + wander * (lag + ahead - past[-1]) / WEEK)
+    )
 
 
 def _pattern(clean: Floats, counts: bool) -> tuple[Floats, Floats]:

@@ -8,18 +8,31 @@ from pathlib import Path
 
 import numpy as np
 
+from armwise.designs.base import ExperimentDesign
 from armwise.errors import ArmwiseError
 from armwise.results.forecast import CandidateModel, ComingDay, Forecast, PastDay, SeriesForecast
-from armwise.designs.base import ExperimentDesign
 from armwise.spec.inputs import TableLocation, require_choice, required, whole_number
 from armwise.stats.series.anomalies import Steps, find_anomalies, find_steps
 from armwise.stats.series.backtest import SelectedForecast, Series, choose
 from armwise.stats.series.candidates import NAIVE
 from armwise.stats.series.weekly import FEWEST_DAYS
 from armwise.text import counted, quoted
-from armwise.workflows.forecast.model import MOST_DAYS_AHEAD, Accrual, ForecastModel, NoProjectionError
+from armwise.workflows.forecast.model import (
+    MOST_DAYS_AHEAD,
+    Accrual,
+    ForecastModel,
+    NoProjectionError,
+)
 from armwise.workflows.forecast.projection import project
-from armwise.workflows.forecast.timeline import MISSING_DAYS, ROWS, UNITS, SeriesKey, Timeline, continued_by, read_timeline
+from armwise.workflows.forecast.timeline import (
+    MISSING_DAYS,
+    ROWS,
+    UNITS,
+    SeriesKey,
+    Timeline,
+    continued_by,
+    read_timeline,
+)
 
 _MOST_PAST_DAYS = 182
 
@@ -167,7 +180,12 @@ def forecast_series(
 
 
 def _forecast(
-    timeline: Timeline, key: SeriesKey, days: int, alpha: float, seed: int, progress: Callable[[float], None]
+    timeline: Timeline,
+    key: SeriesKey,
+    days: int,
+    alpha: float,
+    seed: int,
+    progress: Callable[[float], None],
 ) -> SeriesForecast:
     daily = timeline.series[key]
     blank = SeriesForecast(name=key[1], kind=key[0], meaning=daily.meaning, note=daily.obstacle)

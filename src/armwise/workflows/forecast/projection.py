@@ -14,7 +14,13 @@ from armwise.stats.moments import Floats
 from armwise.stats.predictive import Information, final_estimates
 from armwise.text import listed
 from armwise.workflows.analyze import analyze
-from armwise.workflows.forecast.model import Accrual, FinalSample, ForecastModel, NoProjectionError, PlannedEnd
+from armwise.workflows.forecast.model import (
+    Accrual,
+    FinalSample,
+    ForecastModel,
+    NoProjectionError,
+    PlannedEnd,
+)
 from armwise.workflows.forecast.timeline import Timeline
 from armwise.workflows.interim import InterimAnalysis, adjust_p_values
 
@@ -49,7 +55,9 @@ class PredictedEffect:
         estimates, half = self.estimates[noise.argsort().argsort()], self.half_width
         p_values = 2 * stdtr(self.df, -np.abs(estimates) / self.std_error)
         return [
-            replace(self.effect, estimate=x, ci_low=x - half, ci_high=x + half, p_value=final.p_value(p))
+            replace(
+                self.effect, estimate=x, ci_low=x - half, ci_high=x + half, p_value=final.p_value(p)
+            )
             for x, p in zip(estimates.tolist(), p_values.tolist(), strict=True)
         ]
 

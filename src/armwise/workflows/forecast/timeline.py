@@ -251,7 +251,9 @@ def _by_exposure_day(metric: Metric, outcome: Outcome, dated: DatedRows, days: D
     return DailySeries(meaning, values, False, *_limits(table, outcome))
 
 
-def _quantile(name: str, metric: Metric, dated: DatedRows, instants: Instants, days: Days) -> DailySeries:
+def _quantile(
+    name: str, metric: Metric, dated: DatedRows, instants: Instants, days: Days
+) -> DailySeries:
     meaning = "its value over that day's rows"
     if metric.quantile_level is None or name not in dated.single.row_values:
         obstacle = "Quantiles of events or of capped values, and own statistics, are not forecast."

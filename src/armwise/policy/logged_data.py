@@ -1,4 +1,4 @@
-"""An experiment's units in memory, or a sample, with their features, phases and health."""
+"""The logged data that a policy is learned from: each unit's arm, features and outcomes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armwise.designs.factorial.arms import PolicyArm
+from armwise.designs.factorial.fractions.model import Model
 from armwise.designs.units.checks import multiple_arms
+from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.diagnostics import of_tables
 from armwise.designs.units.enrolment import enrolment_of, steady_split
 from armwise.designs.units.events import require_closed_windows
 from armwise.designs.units.population import (
     Population,
-    in_phases,
     look_at,
-    open_experiment,
     phase_number,
     phase_shares,
     phase_starts,
@@ -37,7 +37,6 @@ from armwise.reduce.unit_arrays import (
 )
 from armwise.results.analysis import Arm, Check
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.inputs import Inputs
 from armwise.spec.limits import MOST_ARMS
 from armwise.sql.expressions import as_double, call, count_rows, is_known, number, or_zero
 from armwise.stats.balance import ChiSquared, equal_means, independence
@@ -50,7 +49,9 @@ _STATE_PHASES = "If that was meant, give each split of an A/B test its start und
 
 
 @dataclass(frozen=True)
-class People:
+class UnitFeatures:
+    """A batch of units, with all that a rule may know of them."""
+
     count: int
     id: NDArray[Any] | None
     features: Mapping[str, Raw]
@@ -58,7 +59,9 @@ class People:
 
 
 @dataclass(frozen=True)
-class Study:
+class LoggedData:
+    """The experiment's units in memory, or a random sample of them."""
+
     arms: tuple[PolicyArm, ...]  # an A/B test's arms are the levels of one factor
     arm: Indices
     starts: tuple[datetime | None, ...]  # of the phases
@@ -69,13 +72,15 @@ class Study:
     controls: Mapping[str, Raw]  # the metrics' other covariates
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
-    look: InterimAnalysis
+    interim: InterimAnalysis
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
     whole: Indices | None = None  # (phases, arms): the experiment's units, if these are a sample
+    factors: Model | None = None  # None where the arms have no structure
 
 
-def read_study(inputs: Inputs, metric: str) -> Study:
-    spec = inputs.spec
+def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:
+    """Read the units, with the features to personalise `metric` by."""
+    spec = design.inputs.spec
     own = spec.metrics[metric]
     stated = spec.features or tuple(dict.fromkeys(spec.covariates_of(own) + own.predictors))
     if not stated:
@@ -83,16 +88,17 @@ def read_study(inputs: Inputs, metric: str) -> Study:
             "There are no features to personalise by. Under [personalization], set "
             'features = ["...", "..."] to columns that describe a unit before the test.'
         )
-    with open_experiment(inputs) as opened:
+    with design.open_population() as opened:
         require_closed_windows(opened.notes)
-        population = opened if opened.launched else _in_order_of_data(opened, metric)
+        launched = design.launched_arms(opened)
+        population = opened if launched else _in_order_of_data(opened, metric)
         units, notes = population.units, list(population.notes)
         if spec.payback:
             require_unit_totals(units, [spec.payback.cost, spec.payback.margin])
         # One set serves all metrics, so it lacks the totals that some of them must not use.
         covariates = {name for names in population.covariates.values() for name in names}
         covariates -= {*stated, *units.covariates.follow_rows}
-        size, look = size_of(population), look_at(spec, population)
+        size, interim = size_of(population), look_at(spec, population)
         sampling = Sampling.uniform(size, spec.seed)
         found = fetch_units(
             units,
@@ -110,7 +116,7 @@ def read_study(inputs: Inputs, metric: str) -> Study:
                 features[name] = _feature(found, name)
             else:
                 notes.append(_left_out(spec, name))
-        parts = in_phases(spec, population).values()
+        parts = population.by_phase().values()
         enrolments = [enrolment_of(part, spec.data.timezone) for part in parts]
         checks = (
             multiple_arms(units.crossing, size, has_unit=spec.data.unit is not None),
@@ -134,8 +140,8 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         notes.append(f"No features are set, so those of {metric} stand in: its covariates.")
     levels = enumerate(population.shares.items())
     arms = tuple(PolicyArm(name, (level,), share) for level, (name, share) in levels)
-    return Study(
-        population.launched.arms if population.launched else arms,
+    return LoggedData(
+        launched.arms if launched else arms,
         found.arm,
         tuple(phase_starts(spec)),
         np.asarray(found.extra[0], np.intp) if spec.phases else np.zeros_like(found.arm),
@@ -145,22 +151,23 @@ def read_study(inputs: Inputs, metric: str) -> Study:
         controls,
         tuple(check for check in checks if check),
         tuple(notes),
-        look,
-        population.launched.unplanned if population.launched else (),
+        interim,
+        launched.unplanned if launched else (),
         whole,
+        design.factor_model(),
     )
 
 
-def everyone(inputs: Inputs, features: Sequence[str]) -> Iterator[People]:
-    """All the experiment's units, read again, in batches."""
-    with open_experiment(inputs) as population:
+def stream_features(design: UnitDesign, features: Sequence[str]) -> Iterator[UnitFeatures]:
+    """Read all the experiment's units again, in batches."""
+    with design.open_population() as population:
         for found in stream_units(population.units, list(population.shares), features):
             own = {name: _feature(found, name) for name in features}
-            yield People(len(found.arm), found.id, own)
+            yield UnitFeatures(len(found.arm), found.id, own)
 
 
 def _in_order_of_data(population: Population, metric: str) -> Population:
-    """The control, then the arms by size and total, so that their names do not decide folds."""
+    """Order the arms by size and total, so that their names do not decide the folds."""
     (control, *others), units = population.shares, population.units
     if len(others) < 2:
         return population
@@ -176,6 +183,7 @@ def _feature(found: UnitArrays, name: str) -> Raw:
 
 
 def _counts(spec: ExperimentSpec, population: Population) -> Indices:
+    """The units of each phase and arm."""
     counts = np.zeros((len(spec.phases) + 1, len(population.shares)), np.intp)
     arm = position_among(population.units.arm, list(population.shares))
     keys, table = [as_double(phase_number(spec, population)), arm], population.units.table
@@ -185,7 +193,7 @@ def _counts(spec: ExperimentSpec, population: Population) -> Indices:
 
 
 def _is_as_in_rows(population: Population, name: str, values: NDArray[Any]) -> bool:
-    """False for a column that changes within units, whose values have been centred and pooled."""
+    """Whether a feature is constant within units; if not, it has been centred and pooled."""
     rows = population.rows
     if name not in rows.covariates:
         return False
@@ -204,35 +212,36 @@ def _left_out(spec: ExperimentSpec, name: str) -> str:
     )
 
 
-def health_checks(spec: ExperimentSpec, study: Study) -> tuple[Check, ...]:
+def health_checks(spec: ExperimentSpec, logged: LoggedData) -> tuple[Check, ...]:
+    """The sample ratio and covariate balance in each phase, and the checks of the tables."""
     phases = {
-        start: [_sample_ratio(spec, study, index), _balance(study, study.phase == index)]
-        for index, start in enumerate(study.starts)
-        if (study.phase == index).any()
+        start: [_sample_ratio(spec, logged, index), _balance(logged, logged.phase == index)]
+        for index, start in enumerate(logged.starts)
+        if (logged.phase == index).any()
     }
-    return (*worst_of(phases), *study.checks)
+    return (*worst_of(phases), *logged.checks)
 
 
-def _sample_ratio(spec: ExperimentSpec, study: Study, phase: int) -> Check | None:
-    shares = phase_shares(spec, {arm.name: arm.share for arm in study.arms}, phase)
-    counts = np.bincount(study.arm[study.phase == phase], minlength=len(shares)).tolist()
-    counts = counts if study.whole is None else study.whole[phase].tolist()
+def _sample_ratio(spec: ExperimentSpec, logged: LoggedData, phase: int) -> Check | None:
+    shares = phase_shares(spec, {arm.name: arm.share for arm in logged.arms}, phase)
+    counts = np.bincount(logged.arm[logged.phase == phase], minlength=len(shares)).tolist()
+    counts = counts if logged.whole is None else logged.whole[phase].tolist()
     arms = [
         Arm(arm=name, units=count, planned_share=share)
         for (name, share), count in zip(shares.items(), counts, strict=True)
-        if name not in study.unplanned
+        if name not in logged.unplanned
     ]
     is_stated = bool(phase or spec.split or spec.factorial.table)
     return sample_ratio(arms, split_is_stated=is_stated) if len(arms) > 1 else None
 
 
-def _balance(study: Study, rows: Mask) -> Check:
-    """A feature that the test changed would make any rule look good."""
+def _balance(logged: LoggedData, rows: Mask) -> Check:
+    """Test the features' balance, since one that the test changed makes any rule look good."""
     return covariate_check(
         [
             (name, test.p_value, test.df)
-            for name, values in {**study.features, **study.controls}.items()
-            for test in _tests(values, rows, study.arm[rows], len(study.arms))
+            for name, values in {**logged.features, **logged.controls}.items()
+            for test in _tests(values, rows, logged.arm[rows], len(logged.arms))
             if test
         ]
     )
