@@ -8,7 +8,7 @@ from armwise.text import listed, natural_order, quoted, spelling, suggestion
 
 
 def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
-    """The arms before there are any data: [split], or else equal ones, the phases' or two."""
+    """The arms' weights before any data: from [split], or else equal ones."""
     control = spec.data.control_name
     usual = (control, "new" if control == "treatment" else "treatment")
     weights = dict(spec.split or dict.fromkeys(spec.phases[0].split if spec.phases else usual, 1.0))
@@ -18,7 +18,7 @@ def planned_weights(spec: ExperimentSpec) -> dict[str, float]:
 
 
 def planned_split(spec: ExperimentSpec) -> dict[str, float]:
-    """The same as shares, the control first. Only what compares arms needs a control."""
+    """Each planned arm's share, the control first. Refuses a plan without a control."""
     weights = planned_weights(spec)
     return _as_shares(weights, _planned_control(spec, weights))
 
@@ -56,6 +56,7 @@ def _require_distinct_spellings(seen: list[str], planned: Collection[str], colum
 
 
 def match_label(label: str, labels: Collection[str]) -> str | None:
+    """The one of `labels` that is `label`, perhaps spelled otherwise; None if not just one is."""
     alike = [other for other in labels if spelling(other) == spelling(label)]
     return label if label in labels else alike[0] if len(alike) == 1 else None
 

@@ -86,7 +86,7 @@ def midnight(day: date, zone: ZoneInfo) -> float:
 
 
 def read_days(table: Table, instants: Instants, zone: ZoneInfo) -> Days:
-    """The rows of each day, and the days on which those are not the whole traffic."""
+    """Count each day's rows, and find the days that are partial or missing."""
     seconds = instants.seconds
     first, last = (local(moment, zone).date() for moment in (instants.first, instants.last))
     size = (last - first).days + 1
@@ -173,7 +173,7 @@ def _is_cut(rows: Floats, unseen: Floats) -> bool:
 
 
 def _missing(rows: Floats) -> Mask:
-    """A shop that is closed on Sundays, or has two orders a day, has real days of zero."""
+    """The empty days that are outages: a shop that closes on Sundays has real zeros."""
     missing = np.zeros(len(rows), dtype=bool)
     for start, end in _runs(rows == 0):
         around = np.concatenate([rows[max(start - WEEK, 0) : start], rows[end : end + WEEK]])
@@ -196,7 +196,7 @@ def _runs(chosen: Mask) -> list[tuple[int, int]]:
 def visit_gaps(
     table: Table, unit: Expr, instants: Instants, start: date, known: Mask, zone: ZoneInfo
 ) -> Floats:
-    """The units of each known day, by the known days since they were last seen; 0 for never.
+    """Count each known day's units by the known days since their last visit; 0 is never.
 
     Visits in an outage went unseen, so counting its days would make units seem to stay away.
     """

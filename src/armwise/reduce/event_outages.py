@@ -17,6 +17,8 @@ from armwise.stats.series.anomalies import find_anomalies
 
 @dataclass(frozen=True)
 class EventOutage:
+    """The days that an event table has lost."""
+
     days: Days  # of the event table
     lost: Mask
     listed: Mask  # in planning.outages
@@ -43,7 +45,7 @@ class EventOutage:
 
 
 def event_outages(inputs: Inputs) -> dict[str, EventOutage]:
-    """By event table. Call it after the tables were read, which reports what is wrong in them."""
+    """Find each event table's outages. Errors in the tables are left to their first reading."""
     spec, found = inputs.spec, {}
     zone = spec.data.zone
     for name in dict.fromkeys(item.events for item in spec.metrics.values() if item.events):

@@ -18,6 +18,8 @@ Raw = Floats | Labels  # a feature's value for each unit
 
 @dataclass(frozen=True)
 class Number:
+    """A numeric feature, winsorised and standardised."""
+
     feature: str
     low: float
     high: float
@@ -50,7 +52,7 @@ Column = Number | Indicator
 
 
 def features_in(arrays: UnitArrays) -> dict[str, Raw]:
-    """A descriptor that was reduced to several numbers gives a feature for each."""
+    """The descriptors as features; one that was reduced to several numbers gives several."""
     parts = {
         f"{name} ({index + 1})" if index else name: part
         for name, values in arrays.numeric.items()
@@ -60,11 +62,12 @@ def features_in(arrays: UnitArrays) -> dict[str, Raw]:
 
 
 def columns_for(features: Mapping[str, Raw]) -> list[Column]:
-    """No outcome and no arm is read, so every fold may share these."""
+    """Choose the features' encoding. It reads no outcome or arm, so all folds may share it."""
     return [column for name, values in features.items() for column in _columns(name, values)]
 
 
 def encoded(columns: Sequence[Column], features: Mapping[str, Raw], units: int) -> FeatureMatrix:
+    """The feature matrix, with a row per unit."""
     table = np.empty((units, len(columns)), np.float32)
     for index, column in enumerate(columns):
         table[:, index] = column.of(features[column.feature])

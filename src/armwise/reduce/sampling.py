@@ -1,4 +1,4 @@
-"""Too many units for memory: a sample or parts of them, whatever the engine and the row order."""
+"""Sampling units, or reading them in parts, alike on every engine and in any row order."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def row_number(order: Sequence[Expr], among: Sequence[Expr] = ()) -> Expr:
 
 @dataclass(frozen=True)
 class Sampling:
-    """Draws `size` units or fewer on average, half in proportion to the strata and half evenly."""
+    """A stratified sample of up to `size` units, allocated half in proportion and half evenly."""
 
     stratum: Expr  # a double
     sizes: Mapping[float, int]  # the units of each stratum
@@ -53,7 +53,7 @@ class Sampling:
 
     @classmethod
     def uniform(cls, units: int, seed: int) -> "Sampling | None":
-        """None if all the units fit in memory."""
+        """A simple random sample that fits in memory; None if all the units do."""
         return cls(number(0), {0.0: units}, MOST_UNITS, seed) if units > MOST_UNITS else None
 
     @classmethod
@@ -83,7 +83,7 @@ class Sampling:
 def in_parts(
     table: Table, unit: Expr, values: Sequence[Expr], size: float | None = None
 ) -> Iterator[tuple[Indices, list[NDArray[Any]]]]:
-    """The rows of `size` units at a time: their units, numbered from 0 in each part, and values.
+    """Stream the rows of `size` units at a time, as unit numbers from 0 and their values.
 
     `unit` numbers them from 1. By default a part has as many as fit in memory.
     """
@@ -104,7 +104,7 @@ _TIED = 1e-100
 
 
 def by_extremity(table: Table, outcome: Outcome, covariates: Sequence[Expr]) -> Expr:
-    """By how far out a unit lies, in its outcome or in any covariate, and by its outcome's side.
+    """Stratify units by their most extreme z-score, in outcome or covariate, and by its side.
 
     Squared distances within a stratum differ by a factor of e at most, so no tail is too heavy.
     """
@@ -125,6 +125,6 @@ def by_extremity(table: Table, outcome: Outcome, covariates: Sequence[Expr]) -> 
 
 
 def by_nearness(stratum: Expr, distance: Expr) -> Expr:
-    """Those strata, each divided by the distance from a quantile, which the nearest rows decide."""
+    """Subdivide strata by the distance from a quantile, which the nearest rows decide."""
     scale = call("FLOOR", call("LN", call("GREATEST", or_zero(distance), number(_TIED))))
     return exp.paren(stratum) + number(1_000) * scale

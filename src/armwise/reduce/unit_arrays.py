@@ -28,13 +28,15 @@ class Values:
 
 @dataclass(frozen=True)
 class Labels:
+    """A categorical column, as its levels and each unit's index among them."""
+
     levels: tuple[str | None, ...]  # sorted, with blank last
     level: Indices
 
 
 @dataclass(frozen=True)
 class UnitArrays:
-    """In an order that depends only on what the table holds, so that seeded results repeat."""
+    """A row per unit, in an order set by the table's contents, so that seeded results repeat."""
 
     arm: Indices
     outcomes: Mapping[str, Values]
@@ -55,24 +57,24 @@ def fetch_units(
     extra: Sequence[Expr] = (),
     sampling: Sampling | None = None,
 ) -> UnitArrays:
-    """The units of `arms`, which are numbered in that order; with `sampling`, those it draws."""
-    request = _Request(units, arms, metrics, descriptors, with_id, extra, sampling)
-    table, values, order = request.rows()
+    """Fetch the units of `arms`, numbered in that order; with `sampling`, those it draws."""
+    query = _UnitQuery(units, arms, metrics, descriptors, with_id, extra, sampling)
+    table, values, order = query.rows()
     named = [value.as_(f"r{i}") for i, value in enumerate(values)]
-    return request.parsed(table.engine.fetch(table.query(named).order_by(*order)))
+    return query.parsed(table.engine.fetch(table.query(named).order_by(*order)))
 
 
 def stream_units(
     units: Units, arms: Sequence[str], descriptors: Sequence[str]
 ) -> Iterator[UnitArrays]:
     """The ids and descriptors of all units of `arms`, in batches."""
-    request = _Request(units, arms, (), descriptors, True, (), None)
-    table, values, order = request.rows()
-    return map(request.parsed, table.stream(values, order))
+    query = _UnitQuery(units, arms, (), descriptors, True, (), None)
+    table, values, order = query.rows()
+    return map(query.parsed, table.stream(values, order))
 
 
 @dataclass(frozen=True)
-class _Request:
+class _UnitQuery:
     units: Units
     arms: Sequence[str]
     metrics: Sequence[str]

@@ -19,7 +19,7 @@ _FULL = "full"
 
 
 def space_of(spec: ExperimentSpec) -> Space:
-    """The allowed policies, if they can show every factor's effect."""
+    """The experiment's candidate runs. Refuses rules that hide a factor's effect."""
     model, names = model_of(spec), list(spec.factors)
     longest = max(map(len, model.interactions), default=0)
     if 2**longest > MOST_ARMS or _parameters(model) > MOST_ARMS:
@@ -47,6 +47,7 @@ def space_of(spec: ExperimentSpec) -> Space:
 
 
 def choose_fraction(spec: ExperimentSpec, space: Space) -> Fraction:
+    """Construct the design that the [factorial] settings ask for."""
     if spec.factorial.noise:
         return _crossed(spec, space)
     return _choose(spec, space, spec.factorial.arms, MOST_ARMS)
@@ -91,6 +92,7 @@ def _need(space: Space) -> str:
 
 
 def _named(space: Space, given: str, most: int) -> Fraction:
+    """The full factorial or the Taguchi array that factorial.array names."""
     # Tables print the prime before the number or after it.
     plain = folded(given).replace("\u2032", "'")
     name = f"L'{plain[1:-1]}" if plain.endswith("'") else plain.upper()
@@ -122,7 +124,7 @@ def _named(space: Space, given: str, most: int) -> Fraction:
 
 
 def _crossed(spec: ExperimentSpec, space: Space) -> Fraction:
-    """The settings shape the inner array; the outer one is the smallest that works."""
+    """Cross an inner array, which the settings shape, with the smallest one for the noise."""
     arms, model = spec.factorial.arms, space.model
     noise = [f for f, name in enumerate(spec.factors) if name in spec.factorial.noise]
     control = [f for f in range(len(model.levels)) if f not in noise]
@@ -147,6 +149,7 @@ def _crossed(spec: ExperimentSpec, space: Space) -> Fraction:
 
 
 def _restricted(model: Model, factors: Sequence[int]) -> Model:
+    """The model of some of the factors."""
     position = {factor: index for index, factor in enumerate(factors)}
     interactions = [
         tuple(position[f] for f in term if f in position) for term in model.interactions

@@ -26,13 +26,14 @@ def digits_for(count: int, base: int) -> int:
 
 
 def digits(order: int) -> Indices:
-    """A row of coefficients for each element, the constant first."""
+    """The elements of the Galois field GF(order), as rows of polynomial coefficients."""
     prime, degree = _factored(order)
     return np.asarray(np.arange(order)[:, None] // prime ** np.arange(degree) % prime)
 
 
 @cache
 def sums(order: int) -> Indices:
+    """The addition table of GF(order)."""
     prime, _ = _factored(order)
     table = np.zeros((order, order), dtype=np.intp)
     for place, digit in enumerate(digits(order).T):
@@ -41,10 +42,12 @@ def sums(order: int) -> Indices:
 
 
 def differences(order: int) -> Indices:
+    """The subtraction table of GF(order)."""
     return sums(order)[:, np.argmin(sums(order), axis=1)]
 
 
 def products(order: int) -> Indices:
+    """The multiplication table of GF(order)."""
     cycle = powers(order)
     logarithm = np.argsort(cycle)
     return np.pad(cycle[(logarithm[:, None] + logarithm) % (order - 1)], ((1, 0), (1, 0)))
@@ -78,10 +81,7 @@ _SEARCHED = {3: (12, 6), 4: (12,), 5: (10,)}
 
 @cache
 def hadamard(size: int) -> Indices | None:
-    """By doubling, or Paley's two constructions; None where those give none.
-
-    Its first row and column are zeros.
-    """
+    """A normalised Hadamard matrix in 0 and 1, by Paley's constructions or doubling; or None."""
     if size <= 2:
         return np.array([[0, 0], [0, 1]])[:size, :size]
     if size % 4:
@@ -102,6 +102,7 @@ def hadamard(size: int) -> Indices | None:
 
 
 def _conference(order: int) -> Indices:
+    """Paley's conference matrix over GF(order)."""
     character = np.full(order, -1)
     character[powers(order)[::2]], character[0] = 1, 0
     matrix = np.pad(character[differences(order)], ((1, 0), (1, 0)), constant_values=1)
@@ -111,11 +112,11 @@ def _conference(order: int) -> Indices:
 
 @cache
 def difference_scheme(rows: int, order: int) -> Indices:
-    """The widest that these constructions give; at worst, one column of zeros."""
+    """The widest difference scheme over GF(order) that is known here; at worst one column."""
     if order == 2 and (matrix := hadamard(rows)) is not None:
         return matrix
     seed = next((size for size in _SEARCHED.get(order, ()) if rows % size == 0), 1)
-    scheme = _searched(seed, order) if seed > 1 else np.zeros((1, 1), dtype=np.intp)
+    scheme = _searched_scheme(seed, order) if seed > 1 else np.zeros((1, 1), dtype=np.intp)
     rest = rows // seed
     fields = [f for f in range(order, rest + 1, order) if rest % f == 0 and prime_power(f)]
     if fields:
@@ -127,7 +128,7 @@ def difference_scheme(rows: int, order: int) -> Indices:
 
 
 @cache
-def _searched(rows: int, order: int) -> Indices:
+def _searched_scheme(rows: int, order: int) -> Indices:
     columns = balanced_columns(rows, order)
     minus = differences(order)
 
@@ -140,7 +141,7 @@ def _searched(rows: int, order: int) -> Indices:
 
 
 def balanced_columns(rows: int, levels: int) -> Indices:
-    """All that start with zero and hold each level equally often, one in each row."""
+    """Every column that starts with zero and holds each level equally often, as rows."""
     columns = np.zeros((1, 1), dtype=np.intp)
     for _ in range(rows - 1):
         room = np.stack([(columns == level).sum(axis=1) for level in range(levels)], axis=1)
@@ -186,33 +187,38 @@ _MOST_DEVELOPED = 256
 
 
 @dataclass(frozen=True)
-class Array:
+class OrthogonalArray:
+    """An orthogonal array of strength two, which is built on use."""
+
     levels: tuple[int, ...]  # of each column
     runs: Callable[[], Indices]  # the first is all zeros
 
 
 @cache
-def arrays_of(size: int) -> tuple[Array, ...]:
+def arrays_of(size: int) -> tuple[OrthogonalArray, ...]:
     """One array of each shape that has this many runs."""
-    found = [Array((size,), partial(np.reshape, np.arange(size), (size, 1)))]
+    found = [OrthogonalArray((size,), partial(np.reshape, np.arange(size), (size, 1)))]
     if size > 2 and (matrix := hadamard(size)) is not None:
-        found.append(Array((2,) * (size - 1), matrix[:, 1:].copy))
+        found.append(OrthogonalArray((2,) * (size - 1), matrix[:, 1:].copy))
     if size == 12:
-        found.append(Array((3, 2, 2, 2, 2), _twelve_mixed))
+        found.append(OrthogonalArray((3, 2, 2, 2, 2), _twelve_mixed))
     for order in range(2, size // 2 + 1 if size <= _MOST_DEVELOPED else 0):
         if size % order == 0 and prime_power(order):
             scheme = difference_scheme(size // order, order)
             found += [
-                Array(inner.levels + (order,) * scheme.shape[1], partial(_developed, inner, order))
+                OrthogonalArray(
+                    inner.levels + (order,) * scheme.shape[1], partial(_kronecker_sum, inner, order)
+                )
                 for inner in arrays_of(size // order)
             ]
-    shapes: dict[tuple[int, ...], Array] = {}
+    shapes: dict[tuple[int, ...], OrthogonalArray] = {}
     for array in found:
         shapes.setdefault(tuple(sorted(array.levels)), array)
     return tuple(shapes.values())
 
 
-def taguchi(name: str) -> Array:
+def taguchi(name: str) -> OrthogonalArray:
+    """Taguchi's array of this name."""
     size, shape = TAGUCHI[name]
     array = next(
         array
@@ -224,10 +230,12 @@ def taguchi(name: str) -> Array:
         for levels, count in shape.items()
         for column in np.flatnonzero(np.equal(array.levels, levels))[:count]
     ]
-    return Array(tuple(array.levels[c] for c in columns), lambda: array.runs()[:, columns])
+    return OrthogonalArray(
+        tuple(array.levels[c] for c in columns), lambda: array.runs()[:, columns]
+    )
 
 
-def _developed(inner: Array, order: int) -> Indices:
+def _kronecker_sum(inner: OrthogonalArray, order: int) -> Indices:
     """Each row of a difference scheme plus each element of its field, beside a smaller array."""
     runs = inner.runs()
     scheme = difference_scheme(len(runs), order)
@@ -243,12 +251,12 @@ def _twelve_mixed() -> Indices:
     return np.column_stack([np.arange(12) // 4, *pairs])
 
 
-def placements(array: Array, levels: Sequence[int], tries: int) -> Iterator[Indices]:
+def placements(array: OrthogonalArray, levels: Sequence[int], tries: int) -> Iterator[Indices]:
     """The array's runs for these factors, on different choices of its columns; none if too few.
 
     A factor with fewer levels than its column repeats some, the baseline first.
     """
-    hosts = hosts_for(array, levels)
+    hosts = column_levels_for(array, levels)
     if hosts is None:
         return
     runs, random, columns = array.runs(), frozen_random(), np.array(array.levels)
@@ -262,8 +270,8 @@ def placements(array: Array, levels: Sequence[int], tries: int) -> Iterator[Indi
         yield placed % np.array(levels)
 
 
-def hosts_for(array: Array, levels: Sequence[int]) -> list[int] | None:
-    """How many levels each factor's column has; None if the factors do not fit."""
+def column_levels_for(array: OrthogonalArray, levels: Sequence[int]) -> list[int] | None:
+    """The levels of the column that each factor would take; None if they do not fit."""
     free, hosts = list(array.levels), [0] * len(levels)
     for factor in sorted(range(len(levels)), key=lambda factor: -levels[factor]):
         options = [(imbalance(levels[factor], n), n) for n in set(free) if n >= levels[factor]]
@@ -275,6 +283,6 @@ def hosts_for(array: Array, levels: Sequence[int]) -> list[int] | None:
 
 
 def imbalance(levels: int, host: int) -> float:
-    """What merging a column's levels into fewer takes from the log determinant."""
+    """The loss in log determinant from collapsing a column of `host` levels to `levels`."""
     counts = [host // levels + (level < host % levels) for level in range(levels)]
     return round(-sum(math.log(count * levels / host) for count in counts), 9)

@@ -15,13 +15,15 @@ Setting = tuple[tuple[int, int], ...]  # (factor, level) pairs that all hold
 
 @dataclass(frozen=True)
 class Model:
+    """A factorial model: its factors, its interactions and its forbidden combinations."""
+
     levels: tuple[int, ...]  # how many each factor has
     interactions: tuple[tuple[int, ...], ...] = ()
     forbidden: tuple[Setting, ...] = ()
 
     @cached_property
     def terms(self) -> tuple[tuple[int, ...], ...]:
-        """Each factor, then each interaction and those that it contains."""
+        """The main effects, then each interaction and those that it contains."""
         contained = {
             part
             for interaction in self.interactions
@@ -43,7 +45,7 @@ class Model:
 
     @property
     def policy_count(self) -> int:
-        """Forbidden ones included."""
+        """The number of combinations of levels, forbidden ones included."""
         return math.prod(self.levels)
 
     def matrix(self, runs: Indices) -> Floats:
@@ -62,6 +64,7 @@ class Model:
 
 
 def holds(setting: Setting, runs: Indices) -> Mask:
+    """Which runs have all the levels of a setting."""
     met = np.full(len(runs), True)
     for factor, level in setting:
         met &= runs[:, factor] == level
@@ -72,14 +75,16 @@ Term = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Coding:
+class ContrastCoding:
+    """Orthonormal Helmert contrasts for a model's terms."""
+
     contrasts: Floats  # a row per level; a column per contrast of any factor, then one of ones
     factor: Indices  # whose contrast each of those is
     parts: Indices  # for each column of `matrix`, the contrasts whose product it is
     term: Indices  # for each column of `matrix`, its term's position
 
     @classmethod
-    def of(cls, levels: Sequence[int], terms: Sequence[Term]) -> "Coding":
+    def of(cls, levels: Sequence[int], terms: Sequence[Term]) -> "ContrastCoding":
         """The empty term is the intercept."""
         first = np.cumsum([0, *(count - 1 for count in levels)]).tolist()
         contrasts = np.ones((max(levels), first[-1] + 1))
@@ -108,11 +113,12 @@ class Coding:
             columns *= values[:, part]
         return columns
 
-    def keeping(self, columns: Indices) -> "Coding":
+    def keeping(self, columns: Indices) -> "ContrastCoding":
+        """The coding with only these columns."""
         return replace(self, parts=self.parts[columns], term=self.term[columns])
 
-    def centred(self, runs: Indices, shares: Floats) -> "Coding":
-        """Contrasts that average zero in a design, whose levels may have unequal shares."""
+    def centred(self, runs: Indices, shares: Floats) -> "ContrastCoding":
+        """Centre the contrasts in a design, whose levels may have unequal shares."""
         means = shares @ self._values(runs)
         return replace(self, contrasts=self.contrasts - np.r_[means[:-1], 0])
 
@@ -137,7 +143,7 @@ def independent_rows(rows: Floats) -> Indices:
 
 
 def frozen_random() -> np.random.RandomState:
-    """NumPy may change the draws of its newer generators, which would change users' designs."""
+    """A generator whose draws NumPy will never change, so that users' designs stay the same."""
     return np.random.RandomState(0)
 
 
@@ -146,10 +152,14 @@ _MOST_LISTED, _MOST_CANDIDATES, _REPAIRS = 2**16, 4_096, 100
 
 @dataclass(frozen=True)
 class Space:
+    """The candidate set of a design: the allowed runs, and the terms that they can estimate."""
+
     model: Model
     candidates: Indices  # allowed runs, in order
     is_complete: bool  # whether those are all of them
-    coding: Coding  # of the intercept and the terms, less what forbidden runs alone would show
+    coding: (
+        ContrastCoding  # of the intercept and the terms, less what forbidden runs alone would show
+    )
     lost: tuple[Term, ...]  # the terms that lose a column that way
 
     @classmethod
@@ -158,7 +168,7 @@ class Space:
         runs = model.policies() if is_listed else _sample(model)
         is_complete = is_listed and len(runs) <= _MOST_CANDIDATES
         terms = ((), *model.terms)
-        coding, lost = Coding.of(model.levels, terms), []
+        coding, lost = ContrastCoding.of(model.levels, terms), []
         if model.forbidden:
             information = np.zeros((coding.width, coding.width))
             for start in range(0, len(runs), _MOST_CANDIDATES):
@@ -169,7 +179,7 @@ class Space:
             coding = coding.keeping(kept)
         if len(runs) > _MOST_CANDIDATES and is_listed:
             runs = runs[frozen_random().permutation(len(runs))]
-            runs = np.unique(np.r_[runs[:_MOST_CANDIDATES], _witnesses(model, runs)], axis=0)
+            runs = np.unique(np.r_[runs[:_MOST_CANDIDATES], _covering_runs(model, runs)], axis=0)
         return cls(model, runs, is_complete, coding, tuple(terms[term] for term in lost))
 
     def allows(self, runs: Indices) -> Mask:
@@ -185,7 +195,7 @@ class Space:
         return padded.reshape(len(rules), longest, 2).transpose(2, 0, 1)
 
 
-def _witnesses(model: Model, runs: Indices) -> Indices:
+def _covering_runs(model: Model, runs: Indices) -> Indices:
     """A run for each column of the model, and the simplest ones, which a sample could miss."""
     first = [np.argmax(holds(setting, runs)) for setting in model.columns]
     simplest = np.zeros((len(model.columns), len(model.levels)), dtype=np.intp)
@@ -196,7 +206,7 @@ def _witnesses(model: Model, runs: Indices) -> Indices:
 
 
 def _sample(model: Model) -> Indices:
-    """Random runs, in which the factors of a broken rule are redrawn until none is broken."""
+    """Sample allowed runs, redrawing the factors of a broken rule until none is broken."""
     random, levels = frozen_random(), np.array(model.levels)
 
     def draw(rows: int, factors: list[int]) -> Indices:
@@ -209,5 +219,5 @@ def _sample(model: Model) -> Indices:
         for rule in model.forbidden:
             broken, factors = np.flatnonzero(holds(rule, runs)), [factor for factor, _ in rule]
             runs[broken[:, None], factors] = draw(len(broken), factors)
-    runs = np.r_[runs, _witnesses(model, runs)]
+    runs = np.r_[runs, _covering_runs(model, runs)]
     return np.unique(runs[model.allows(runs)], axis=0)

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from armwise.designs.factorial.fractions.model import (
-    Coding,
+    ContrastCoding,
     Space,
     Term,
     frozen_random,
@@ -21,24 +21,25 @@ LONGEST_WORD = 6
 _FEW_FACTORS = 16
 
 
-def information(coding: Coding, runs: Indices, shares: Floats) -> Floats:
+def information(coding: ContrastCoding, runs: Indices, shares: Floats) -> Floats:
+    """The information matrix per unit."""
     matrix = coding.matrix(runs)
     return np.asarray((matrix.T * shares) @ matrix)
 
 
-def d_efficiency(coding: Coding, runs: Indices, shares: Floats) -> float:
-    """Against the full factorial with as many units; 0 if some term cannot be estimated."""
+def d_efficiency(coding: ContrastCoding, runs: Indices, shares: Floats) -> float:
+    """D-efficiency against the full factorial; 0 if some term cannot be estimated."""
     values = np.linalg.eigvalsh(information(coding, runs, shares))
     return round(float(np.exp(np.log(values).mean())), 9) if values[0] > 1e-10 else 0.0
 
 
-def inestimable(coding: Coding, runs: Indices) -> list[int]:
+def inestimable(coding: ContrastCoding, runs: Indices) -> list[int]:
     """The positions of the terms that the runs cannot tell from those before them."""
     kept = independent_rows(coding.matrix(runs).T)
     return [int(term) for term in np.unique(np.delete(coding.term, kept))]
 
 
-def is_orthogonal(coding: Coding, runs: Indices, shares: Floats) -> bool:
+def is_orthogonal(coding: ContrastCoding, runs: Indices, shares: Floats) -> bool:
     """Whether each term's estimate would be the same without the other terms."""
     products = information(coding.centred(runs, shares), runs, shares)
     return bool((np.abs(products[coding.term[:, None] != coding.term]) < 1e-9).all())
@@ -71,7 +72,7 @@ def word_lengths(
 
 
 def pattern(levels: Sequence[int], runs: Indices, shares: Floats) -> list[float]:
-    """The word lengths up to six, or up to the shortest word if that is longer."""
+    """The word-length pattern up to six, or up to the shortest word if that is longer."""
     lengths = word_lengths(levels, runs, shares)
     if any(lengths) or len(levels) <= LONGEST_WORD:
         return lengths
@@ -97,8 +98,8 @@ class Omitted:
     """The regression of each omitted interaction on the model, over the fitted runs."""
 
     pairs: tuple[Term, ...]
-    model: Coding
-    coding: Coding  # of the pairs
+    model: ContrastCoding
+    coding: ContrastCoding  # of the pairs
     columns: Floats  # the pairs' contrasts in the fitted runs
     slopes: Floats  # the alias matrix: a row per column of the model
     covariance: Floats  # of the model's coefficients, for one unit
@@ -115,11 +116,14 @@ class Omitted:
         )
 
     def exposed_by(self, runs: Indices) -> Mask:
+        """Which omitted interactions would make each run's prediction miss."""
         return self.gaps(runs) > _ZERO
 
 
 @dataclass(frozen=True)
 class Aliased:
+    """A term, and the two-factor interactions that it is aliased with."""
+
     term: Term
     complete: tuple[Term, ...]  # pairs that the fitted runs cannot tell from the term
     partial: tuple[tuple[Term, float], ...]  # pairs that bias it, and by what share of their size
@@ -127,14 +131,14 @@ class Aliased:
 
 
 def omitted_pairs(space: Space, runs: Indices, shares: Floats) -> Omitted | None:
-    """None if the model omits no pair, or more than can be traced."""
+    """Regress the omitted two-factor interactions on the model; None if none or too many."""
     levels, declared = space.model.levels, set(space.model.terms)
     pairs = tuple(p for p in combinations(range(len(levels)), 2) if p not in declared)
     width = sum((levels[a] - 1) * (levels[b] - 1) for a, b in pairs)
     if not 0 < width * len(runs) <= _MOST_CELLS:
         return None
     model = space.coding.centred(runs, shares)
-    coding = Coding.of(levels, pairs).centred(runs, shares)
+    coding = ContrastCoding.of(levels, pairs).centred(runs, shares)
     matrix, columns = model.matrix(runs), coding.matrix(runs)
     covariance = np.linalg.inv((matrix.T * shares) @ matrix).astype(float)
     slopes = covariance @ ((matrix.T * shares) @ columns)
@@ -162,7 +166,7 @@ def aliased_terms(space: Space, omitted: Omitted) -> list[Aliased]:
         for row, term in enumerate(terms)
         if others[row].any()
     ]
-    return found + _mirrored(omitted)
+    return found + _aliased_pairs(omitted)
 
 
 def _strongest_first(pairs: tuple[Term, ...], weights: Floats) -> tuple[tuple[Term, float], ...]:
@@ -171,7 +175,7 @@ def _strongest_first(pairs: tuple[Term, ...], weights: Floats) -> tuple[tuple[Te
     return tuple((pairs[pair], float(weights[pair])) for pair in order)
 
 
-def _mirrored(omitted: Omitted) -> list[Aliased]:
+def _aliased_pairs(omitted: Omitted) -> list[Aliased]:
     """Pairs of two-level factors whose columns are the same but for their sign."""
     chains = defaultdict(list)
     single = np.bincount(omitted.coding.term) == 1
@@ -182,7 +186,7 @@ def _mirrored(omitted: Omitted) -> list[Aliased]:
     return [Aliased(first, tuple(rest), (), False) for first, *rest in chains.values() if rest]
 
 
-def _per_term(values: Floats, coding: Coding) -> Floats:
+def _per_term(values: Floats, coding: ContrastCoding) -> Floats:
     return np.add.reduceat(values, np.unique(coding.term, return_index=True)[1], axis=-1)
 
 
@@ -190,6 +194,7 @@ _MOST_CANDIDATE_CELLS = 5_000_000  # candidates times the columns of the omitted
 
 
 def unlaunched(space: Space, runs: Indices) -> Indices:
+    """The candidate runs that are not in the design."""
     launched, candidates = set(map(tuple, runs.tolist())), space.candidates
     mirror = (runs[:1] + 1) % space.model.levels
     if not space.is_complete and space.allows(mirror)[0]:
@@ -199,14 +204,14 @@ def unlaunched(space: Space, runs: Indices) -> Indices:
 
 
 def examined(candidates: Indices, omitted: Omitted, fewest: int = 1) -> Indices:
-    """All of them, or the first and a sample where that would take too long."""
+    """The candidates to score: all, or the first and a sample if they are too many."""
     most = max(_MOST_CANDIDATE_CELLS // omitted.coding.width, fewest)
     order = np.r_[0, 1 + frozen_random().permutation(len(candidates) - 1)]
     return np.asarray(candidates[np.sort(order[:most])])
 
 
 def choose_held_out(candidates: Indices, omitted: Omitted | None, count: int) -> Indices:
-    """One at a time, the run that exposes the most interactions that nothing else would show.
+    """Choose validation runs greedily, each exposing the most interactions that are still hidden.
 
     Ties go to the run that exposes the most of all, and then to the one that does so most plainly.
     """

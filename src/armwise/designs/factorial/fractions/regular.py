@@ -17,13 +17,14 @@ Columns = tuple[int, ...]
 
 
 def regular_runs(size: int, columns: Columns) -> Indices:
+    """The runs of the regular two-level fraction with these Yates columns."""
     bits = digits(size)
     return np.asarray(bits @ bits[list(columns)].T % 2)
 
 
 @cache
 def least_aberration(size: int, factors: int) -> Columns:
-    """The columns for fewer factors than runs, whose number is a power of two."""
+    """The Yates columns of a minimum aberration fraction. `size` is a power of two."""
     half, depth = size // 2, size.bit_length() - 1
     base = tuple(1 << bit for bit in range(depth))
     if factors <= depth:
@@ -77,7 +78,7 @@ def _search(size: int, start: Columns, factors: int) -> tuple[list[int], Columns
 
 
 def _exponents(size: int, factors: int) -> Indices:
-    """Those whose moments fit in 64 bits."""
+    """The orders of the power moments that fit in 64 bits."""
     fitting = [t for t in range(3, max(factors, 3) + 1) if size * (factors + 2) ** t < 2**62]
     return np.array(fitting)
 
@@ -106,7 +107,7 @@ _LONGEST_WORD = 8  # that the choice of a column looks at, unless the resolution
 
 
 def columns_needed(model: Model, prime: int) -> int:
-    """A lower bound on the runs."""
+    """A lower bound on the runs of a regular fraction that estimates the model."""
     vectors = [prime ** digits_for(count, prime) - 1 for count in model.levels]
     return 1 + sum(
         reduce(lambda total, factor: total * vectors[factor], term, 1) for term in model.terms
@@ -116,7 +117,10 @@ def columns_needed(model: Model, prime: int) -> int:
 def joined_runs(
     model: Model, prime: int, size: int, resolution: int, tries: int, among: tuple[int, ...] = ()
 ) -> Iterator[Indices]:
-    """The designs that greedy tries find. With `among`, only those columns are used."""
+    """Regular fractions that estimate the model, found greedily, on the columns `among`.
+
+    A factor with more levels than `prime` joins several columns.
+    """
     if columns_needed(model, prime) > size:
         return
     random, coefficients = frozen_random(), digits(size)
@@ -124,7 +128,7 @@ def joined_runs(
     for attempt in range(tries):
         # Avoiding short words suits a roomy array, and any order at all a crowded one.
         preference = random.random_sample(size) if attempt > 1 else np.arange(size) / size
-        layout = _Layout(model, prime, size, resolution)
+        layout = _ColumnAssignment(model, prime, size, resolution)
         if bases := layout.fill(allowed, preference, avoid_words=attempt % 2 == 0):
             yield np.column_stack(
                 [
@@ -135,7 +139,9 @@ def joined_runs(
             )
 
 
-class _Layout:
+class _ColumnAssignment:
+    """One greedy assignment of factors to the columns of a regular fraction."""
+
     def __init__(self, model: Model, prime: int, size: int, resolution: int) -> None:
         self._model, self._prime, self._resolution, self._sums = (
             model,

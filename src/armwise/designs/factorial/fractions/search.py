@@ -11,7 +11,7 @@ from armwise.designs.factorial.fractions import quality
 from armwise.designs.factorial.fractions.arrays import (
     TAGUCHI,
     arrays_of,
-    hosts_for,
+    column_levels_for,
     imbalance,
     placements,
     prime_power,
@@ -33,7 +33,7 @@ _MOST_STARTS, _FEW_CANDIDATES = 40, 512
 
 
 def d_optimal(space: Space, size: int, effort: float = 1.0) -> Indices:
-    """`size` runs, which may repeat; the baseline is one if it is allowed.
+    """A D-optimal design by Fedorov exchange. Runs may repeat, and include an allowed baseline.
 
     `size` is at least the number of parameters. `effort` scales the length of the search.
     """
@@ -47,7 +47,7 @@ def d_optimal(space: Space, size: int, effort: float = 1.0) -> Indices:
         order = np.r_[: len(fixed), len(fixed) + random.permutation(len(matrix))]
         spanning = order[independent_rows(rows[order])]
         runs = pool[np.resize(np.r_[spanning, order[~np.isin(order, spanning)]], size)]
-        left -= _improve(space, runs, len(fixed), matrix, left)
+        left -= _exchange(space, runs, len(fixed), matrix, left)
         coded = space.coding.matrix(runs)
         score = np.linalg.slogdet(coded.T @ coded)[1]
         if score > best_score + 1e-7:
@@ -57,7 +57,7 @@ def d_optimal(space: Space, size: int, effort: float = 1.0) -> Indices:
     return best
 
 
-def _improve(space: Space, runs: Indices, fixed: int, matrix: Floats, budget: float) -> float:
+def _exchange(space: Space, runs: Indices, fixed: int, matrix: Floats, budget: float) -> float:
     """Exchange runs in place until none gains or the budget ends. Returns the work done."""
     coding, work, gained = space.coding, 0.0, True
     is_small = space.is_complete and len(matrix) <= _FEW_CANDIDATES
@@ -98,17 +98,20 @@ _NEARLY_AS_EFFICIENT = 0.95
 
 @dataclass(frozen=True)
 class Fraction:
+    """The runs of a design, and how they were constructed."""
+
     runs: Indices  # which may repeat
     construction: Construction
     is_least_aberration: bool = False  # among regular fractions, assuredly
 
 
 def full(space: Space) -> Fraction:
+    """The full factorial."""
     return Fraction(space.candidates, "full")
 
 
 def of_size(space: Space, size: int) -> Fraction:
-    """Orthogonal if one is found, else D-optimal. `size` is at least the model's parameters."""
+    """An orthogonal design of `size` runs if one is found, or else a D-optimal one."""
     return orthogonal(space, size) or Fraction(d_optimal(space, size), "d-optimal")
 
 
@@ -130,7 +133,7 @@ def smallest(space: Space, most: int) -> Fraction:
 
 
 def of_resolution(space: Space, resolution: int, most: int) -> Fraction | None:
-    """The smallest that is found. With two levels throughout, it is a regular fraction."""
+    """The smallest design found with this resolution; regular if all factors have two levels."""
     levels = sorted(space.model.levels, reverse=True)
     # Every combination of so many factors must occur; and Rao's bound counts what is estimable.
     contrasts = np.poly(1 - np.array(levels))[: (resolution + 1) // 2].sum()
@@ -145,6 +148,7 @@ def of_resolution(space: Space, resolution: int, most: int) -> Fraction | None:
 
 
 def on_array(space: Space, name: str) -> Fraction | None:
+    """The best placing of the factors on a Taguchi array; None if they do not fit."""
     array, (size, shape) = taguchi(name), TAGUCHI[name]
     # Where all columns are sums of a few, they can be joined and their interactions placed.
     is_regular = len(shape) == 1 and 4 not in shape and prime_power(size) is not None
@@ -161,6 +165,7 @@ def crossed(inner: Indices, outer: Indices, order: Indices) -> Fraction:
 
 
 def orthogonal(space: Space, size: int, resolution: int = 3) -> Fraction | None:
+    """The best orthogonal design of `size` runs; None if none is found."""
     if space.is_complete and size >= len(space.candidates):
         return full(space)
     if space.model.forbidden:
@@ -190,12 +195,12 @@ def _regular(space: Space, size: int, resolution: int = 3) -> Iterator[Fraction]
 
 
 def _from_arrays(space: Space, size: int) -> Iterator[Fraction]:
-    """From the arrays whose columns need the least merging."""
+    """Candidate designs from the two arrays whose columns need the least collapsing."""
     levels = space.model.levels
     losses = [
         (round(sum(map(imbalance, levels, hosts)), 6), array)
         for array in arrays_of(size)
-        if (hosts := hosts_for(array, levels))
+        if (hosts := column_levels_for(array, levels))
     ]
     for _, array in sorted(losses, key=lambda pair: pair[0])[:2]:
         is_hadamard = array.levels == (2,) * (size - 1)
@@ -204,7 +209,7 @@ def _from_arrays(space: Space, size: int) -> Iterator[Fraction]:
 
 
 def _best(space: Space, fractions: Iterable[Fraction], resolution: int = 3) -> Fraction | None:
-    """Of those that are orthogonal: by efficiency, then fewest repeats, then least aberration."""
+    """The best orthogonal fraction: by efficiency, then fewest repeats, then least aberration."""
     ranked = []
     for fraction in fractions:
         runs, shares = fraction.runs, quality.equal_shares(fraction.runs)
@@ -223,5 +228,5 @@ def _efficiency(space: Space, runs: Indices) -> float:
 
 
 def _tries(space: Space, size: int) -> int:
-    """Fewer where each takes longer to judge."""
+    """The number of random tries, which is lower where each takes longer to score."""
     return int(np.clip(40_000_000 // (size**2 * (space.coding.width + 40)), 2, 60))
