@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armwise.designs.factorial.arms import PolicyArm, Run, levels_of
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.errors import ArmwiseError
 from armwise.policy.models.sample import (
     ActionWeights,
@@ -41,7 +41,7 @@ class ActionSpace:
 
 def action_space(
     spec: ExperimentSpec,
-    factors: Model | None,
+    factors: FactorialModel | None,
     arms: Sequence[PolicyArm],
     sizes: Floats,
     direction: int,
@@ -49,7 +49,7 @@ def action_space(
 ) -> ActionSpace:
     """List the actions. Without a model of `factors`, the arms are the levels of one factor."""
     runs, notes = [arm.run for arm in arms], []
-    model = factors or Model((1 + max(run[0] for run in runs if run),))
+    model = factors or FactorialModel((1 + max(run[0] for run in runs if run),))
     plain = (0,) * len(model.levels)
     others = [] if None in runs or plain in runs else [plain]
     if unlaunched:
@@ -81,7 +81,7 @@ def action_space(
     return ActionSpace(tuple(actions), options, centred_terms(design, sizes), tuple(notes))
 
 
-def _policies(model: Model) -> list[Run]:
+def _policies(model: FactorialModel) -> list[Run]:
     if model.policy_count > _MOST_POLICIES:
         raise ArmwiseError(
             f"The factors make {model.policy_count:,} policies, and unlaunched takes up to "
@@ -90,7 +90,7 @@ def _policies(model: Model) -> list[Run]:
     return list(map(tuple, model.policies().tolist()))
 
 
-def _design(model: Model, runs: Sequence[Run | None]) -> Floats:
+def _design(model: FactorialModel, runs: Sequence[Run | None]) -> Floats:
     """The design matrix: a constant, then the model's terms, which are zero for the control."""
     levels = np.array([run or (0,) * len(model.levels) for run in runs], np.intp)
     matrix = model.matrix(levels.reshape(len(runs), len(model.levels)))

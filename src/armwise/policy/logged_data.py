@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armwise.designs.factorial.arms import PolicyArm
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.designs.units.checks import multiple_arms
 from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.diagnostics import of_tables
@@ -75,7 +75,7 @@ class LoggedData:
     interim: InterimAnalysis
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
     whole: Indices | None = None  # (phases, arms): the experiment's units, if these are a sample
-    factors: Model | None = None  # None where the arms have no structure
+    factors: FactorialModel | None = None  # None where the arms have no structure
 
 
 def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:

@@ -9,7 +9,7 @@ import pytest
 import armwise
 from armwise.stats.series import backtest, candidates
 from armwise.stats.series.anomalies import find_steps
-from armwise.stats.series.backtest import Series, choose
+from armwise.stats.series.backtest import BoundedSeries, choose
 from armwise.stats.series.weekly import weekly_outlook
 
 from support import ROOT, running
@@ -27,7 +27,7 @@ def quick(monkeypatch):
 
 
 def chosen(values, days=14):
-    return choose(Series(values, True, 0.0), days, 0.05, 0, lambda share: None)
+    return choose(BoundedSeries(values, True, 0.0), days, 0.05, 0, lambda share: None)
 
 
 def traffic(rng, weeks):

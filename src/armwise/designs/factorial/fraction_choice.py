@@ -8,7 +8,7 @@ import numpy as np
 from armwise.designs.factorial.arms import model_of
 from armwise.designs.factorial.fractions import search
 from armwise.designs.factorial.fractions.arrays import TAGUCHI
-from armwise.designs.factorial.fractions.model import Model, Space
+from armwise.designs.factorial.fractions.model import CandidateSet, FactorialModel
 from armwise.designs.factorial.fractions.search import Fraction
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
@@ -18,7 +18,7 @@ from armwise.text import counted, folded, joined, listed, quoted
 _FULL = "full"
 
 
-def space_of(spec: ExperimentSpec) -> Space:
+def space_of(spec: ExperimentSpec) -> CandidateSet:
     """The experiment's candidate runs. Refuses rules that hide a factor's effect."""
     model, names = model_of(spec), list(spec.factors)
     longest = max(map(len, model.interactions), default=0)
@@ -27,7 +27,7 @@ def space_of(spec: ExperimentSpec) -> Space:
             f"These factors and interactions need more than {MOST_ARMS:,} arms, the most that an "
             "experiment may have. Drop some levels or interactions."
         )
-    space = Space.of(model)
+    space = CandidateSet.of(model)
     if not len(space.candidates):
         raise ArmwiseError(
             "No policy was found that factorial.forbid allows. Remove some of its rules."
@@ -46,18 +46,18 @@ def space_of(spec: ExperimentSpec) -> Space:
     return space
 
 
-def choose_fraction(spec: ExperimentSpec, space: Space) -> Fraction:
+def choose_fraction(spec: ExperimentSpec, space: CandidateSet) -> Fraction:
     """Construct the design that the [factorial] settings ask for."""
     if spec.factorial.noise:
         return _crossed(spec, space)
     return _choose(spec, space, spec.factorial.arms, MOST_ARMS)
 
 
-def _parameters(model: Model) -> int:
+def _parameters(model: FactorialModel) -> int:
     return 1 + sum(math.prod(model.levels[f] - 1 for f in term) for term in model.terms)
 
 
-def _choose(spec: ExperimentSpec, space: Space, arms: int | None, most: int) -> Fraction:
+def _choose(spec: ExperimentSpec, space: CandidateSet, arms: int | None, most: int) -> Fraction:
     settings = spec.factorial
     if settings.array:
         return _named(space, settings.array, most)
@@ -82,7 +82,7 @@ def _choose(spec: ExperimentSpec, space: Space, arms: int | None, most: int) -> 
     return search.of_size(space, arms)
 
 
-def _need(space: Space) -> str:
+def _need(space: CandidateSet) -> str:
     count = space.coding.width
     interactions = ", and the interactions" if space.model.interactions else ""
     return (
@@ -91,7 +91,7 @@ def _need(space: Space) -> str:
     )
 
 
-def _named(space: Space, given: str, most: int) -> Fraction:
+def _named(space: CandidateSet, given: str, most: int) -> Fraction:
     """The full factorial or the Taguchi array that factorial.array names."""
     # Tables print the prime before the number or after it.
     plain = folded(given).replace("\u2032", "'")
@@ -123,12 +123,14 @@ def _named(space: Space, given: str, most: int) -> Fraction:
     return found
 
 
-def _crossed(spec: ExperimentSpec, space: Space) -> Fraction:
+def _crossed(spec: ExperimentSpec, space: CandidateSet) -> Fraction:
     """Cross an inner array, which the settings shape, with the smallest one for the noise."""
     arms, model = spec.factorial.arms, space.model
     noise = [f for f, name in enumerate(spec.factors) if name in spec.factorial.noise]
     control = [f for f in range(len(model.levels)) if f not in noise]
-    inner_space, outer_space = (Space.of(_restricted(model, part)) for part in (control, noise))
+    inner_space, outer_space = (
+        CandidateSet.of(_restricted(model, part)) for part in (control, noise)
+    )
     outer = search.smallest(outer_space, MOST_ARMS)
     size, fewest = len(outer.runs), inner_space.coding.width
     if arms is not None and (arms % size or not fewest * size <= arms <= MOST_ARMS):
@@ -148,13 +150,13 @@ def _crossed(spec: ExperimentSpec, space: Space) -> Fraction:
     return search.crossed(inner.runs, outer.runs, np.argsort(control + noise))
 
 
-def _restricted(model: Model, factors: Sequence[int]) -> Model:
+def _restricted(model: FactorialModel, factors: Sequence[int]) -> FactorialModel:
     """The model of some of the factors."""
     position = {factor: index for index, factor in enumerate(factors)}
     interactions = [
         tuple(position[f] for f in term if f in position) for term in model.interactions
     ]
-    return Model(
+    return FactorialModel(
         tuple(model.levels[factor] for factor in factors),
         tuple(term for term in interactions if len(term) > 1),
         tuple(

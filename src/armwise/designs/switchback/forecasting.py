@@ -19,7 +19,7 @@ from armwise.workflows.forecast.model import (
     NoProjectionError,
     PlannedEnd,
 )
-from armwise.workflows.forecast.timeline import DatedRows, Timeline
+from armwise.workflows.forecast.timeline import DailyTimeline, DatedRows
 from armwise.workflows.interim import InterimAnalysis
 
 
@@ -32,7 +32,7 @@ class WindowAccrual:
     start: datetime | None
     planned_days: float | None
 
-    def final_sample(self, end: PlannedEnd, timeline: Timeline) -> FinalSample:
+    def final_sample(self, end: PlannedEnd, timeline: DailyTimeline) -> FinalSample:
         days, zone = self.days, self.days.zone
         opening = in_zone(self.start, zone) if self.start else None
         first = opening.date() if opening else days.first

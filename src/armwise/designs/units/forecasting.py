@@ -43,9 +43,9 @@ from armwise.workflows.forecast.model import (
 from armwise.workflows.forecast.timeline import (
     ROWS,
     UNITS,
+    DailyTimeline,
     DatedRows,
     SeriesKey,
-    Timeline,
     follows_units,
 )
 
@@ -98,7 +98,7 @@ class UnitAccrual:
     closed: Mapping[str, float]  # by metric: the share of units whose window has closed
     returning: ReturningUnits | None = None
 
-    def final_sample(self, end: PlannedEnd, timeline: Timeline) -> FinalSample:
+    def final_sample(self, end: PlannedEnd, timeline: DailyTimeline) -> FinalSample:
         days, returning = self.days, self.returning
         if not timeline.known.any() or (returning and len(returning.gaps) < _FEWEST_WHOLE_DAYS):
             raise NoProjectionError(
@@ -250,7 +250,7 @@ def _sums_of_squares(single: Units, unit: Expr, name: str, is_total: bool) -> Su
     return SumsOfSquares(*(value or 0.0 for value in found))
 
 
-def _traffic_notes(timeline: Timeline) -> Iterator[str]:
+def _traffic_notes(timeline: DailyTimeline) -> Iterator[str]:
     if timeline.known.sum() < WEEK:
         yield "With under a week of days, traffic is taken to be the same on every weekday."
     if (steps := find_steps(timeline.series[ROWS].values)).day:
@@ -260,7 +260,7 @@ def _traffic_notes(timeline: Timeline) -> Iterator[str]:
         )
 
 
-def _coming(timeline: Timeline, key: SeriesKey, today: float, days: Days) -> Floats:
+def _coming(timeline: DailyTimeline, key: SeriesKey, today: float, days: Days) -> Floats:
     """The traffic of each day to come, starting with the rest of the table's last day."""
     past = timeline.series[key].values[: (days.last - timeline.first).days + 1]
     if (~np.isnan(past)).sum() < WEEK:

@@ -77,7 +77,7 @@ _FEWEST_WEEKS = 4  # in which that can show
 
 
 @dataclass(frozen=True)
-class Series:
+class BoundedSeries:
     """A daily series to forecast, and the bounds of its values."""
 
     values: Floats  # of which two weeks are known, and the last day
@@ -127,7 +127,7 @@ class _BacktestRound:
 
 
 def choose(
-    series: Series, days: int, alpha: float, seed: int, progress: Callable[[float], None]
+    series: BoundedSeries, days: int, alpha: float, seed: int, progress: Callable[[float], None]
 ) -> SelectedForecast:
     """Back-test every candidate from rolling origins, and forecast `days` by the best."""
     values, failures, rounds = series.values, dict[str, str](), list[_BacktestRound]()
@@ -169,7 +169,7 @@ def _origins(values: Floats) -> list[int]:
 
 
 def _round(
-    series: Series, origin: int, days: int, seed: int, failures: dict[str, str]
+    series: BoundedSeries, origin: int, days: int, seed: int, failures: dict[str, str]
 ) -> _BacktestRound:
     """Forecast from one origin by every model. One that fails once is out of all rounds."""
     past, forecasts = TrainingSeries.of(series.values[:origin], series.counts, seed), {}

@@ -13,7 +13,7 @@ from armwise.errors import ArmwiseError
 from armwise.results.forecast import CandidateModel, ComingDay, Forecast, PastDay, SeriesForecast
 from armwise.spec.inputs import TableLocation, require_choice, required, whole_number
 from armwise.stats.series.anomalies import Steps, find_anomalies, find_steps
-from armwise.stats.series.backtest import SelectedForecast, Series, choose
+from armwise.stats.series.backtest import BoundedSeries, SelectedForecast, choose
 from armwise.stats.series.candidates import NAIVE
 from armwise.stats.series.weekly import FEWEST_DAYS
 from armwise.text import counted, quoted
@@ -28,8 +28,8 @@ from armwise.workflows.forecast.timeline import (
     MISSING_DAYS,
     ROWS,
     UNITS,
+    DailyTimeline,
     SeriesKey,
-    Timeline,
     continued_by,
     read_timeline,
 )
@@ -131,7 +131,7 @@ def is_yet_to_come(where: TableLocation) -> bool:
 
 def _read(
     model: ForecastModel, missing_days: str, has_history: bool, has_source: bool
-) -> tuple[Timeline | None, Accrual | None]:
+) -> tuple[DailyTimeline | None, Accrual | None]:
     """Read both tables into one timeline, and measure a running test's accrual."""
     inputs, timeline, accrual = model.design.inputs, None, None
     if has_history and inputs.spec.data.time:
@@ -147,7 +147,7 @@ def _read(
     return timeline, accrual
 
 
-def _shortfall(timeline: Timeline | None) -> str | None:
+def _shortfall(timeline: DailyTimeline | None) -> str | None:
     """Why the timeline allows no daily forecast, if it does not."""
     if timeline is None:
         return "There is no daily forecast without times. Set data.time to a column of them."
@@ -161,7 +161,7 @@ def _shortfall(timeline: Timeline | None) -> str | None:
 
 
 def forecast_series(
-    timeline: Timeline, days: int, alpha: float, seed: int, progress: Callable[[float], None]
+    timeline: DailyTimeline, days: int, alpha: float, seed: int, progress: Callable[[float], None]
 ) -> tuple[SeriesForecast, ...]:
     """Forecast every series of the timeline by the model that its back-test picks."""
     done: dict[SeriesKey, SeriesForecast] = {}
@@ -180,7 +180,7 @@ def forecast_series(
 
 
 def _forecast(
-    timeline: Timeline,
+    timeline: DailyTimeline,
     key: SeriesKey,
     days: int,
     alpha: float,
@@ -201,7 +201,7 @@ def _forecast(
     start, values = np.flatnonzero(timeline.known)[-1] + 1, daily.values[: known[-1] + 1]
     wait = int(start) - len(values)
     steps = find_steps(values) if daily.counts else Steps(np.ones(len(values)))
-    series = Series(values * steps.scale, daily.counts, daily.low, daily.high)
+    series = BoundedSeries(values * steps.scale, daily.counts, daily.low, daily.high)
     choice = choose(series, wait + days, alpha, seed, progress)
     coming = np.column_stack([choice.value, choice.low, choice.high])[wait:].tolist()
     is_anomalous = find_anomalies(series.values, daily.counts).is_anomalous
@@ -244,7 +244,9 @@ def _candidates(choice: SelectedForecast) -> Iterator[CandidateModel]:
         yield CandidateModel(item.model, item.error, relative, item.coverage, note)
 
 
-def _cautions(series: Series, choice: SelectedForecast, wait: int, days: int) -> Iterator[str]:
+def _cautions(
+    series: BoundedSeries, choice: SelectedForecast, wait: int, days: int
+) -> Iterator[str]:
     if np.nanmin(series.values) == np.nanmax(series.values):
         yield "It had the same value on every day."
     if wait:

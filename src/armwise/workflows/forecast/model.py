@@ -14,7 +14,7 @@ from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import TableLocation
 from armwise.stats.predictive import Information
-from armwise.workflows.forecast.timeline import DatedRows, Timeline
+from armwise.workflows.forecast.timeline import DailyTimeline, DatedRows
 from armwise.workflows.interim import InterimAnalysis
 
 MOST_DAYS_AHEAD = 366
@@ -51,7 +51,7 @@ class FinalSample:
 class Accrual(Protocol):
     """The rate at which a running test has gathered its sample."""
 
-    def final_sample(self, end: PlannedEnd, timeline: Timeline) -> FinalSample:
+    def final_sample(self, end: PlannedEnd, timeline: DailyTimeline) -> FinalSample:
         """Extrapolate to the planned end, or raise `NoProjectionError`."""
 
 

@@ -21,7 +21,7 @@ from armwise.workflows.forecast.model import (
     NoProjectionError,
     PlannedEnd,
 )
-from armwise.workflows.forecast.timeline import Timeline
+from armwise.workflows.forecast.timeline import DailyTimeline
 from armwise.workflows.interim import InterimAnalysis, adjust_p_values
 
 DRAWS = 1_000
@@ -85,7 +85,10 @@ class PredictedEffect:
 
 
 def project(
-    model: ForecastModel, until: date | None, accrual: Accrual | None, timeline: Timeline | None
+    model: ForecastModel,
+    until: date | None,
+    accrual: Accrual | None,
+    timeline: DailyTimeline | None,
 ) -> Projection:
     """Analyse the test so far and carry it on to its end, or raise `NoProjectionError`."""
     spec, key = model.spec, "--until" if until else model.planned_by

@@ -70,7 +70,7 @@ class DailySeries:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class DailyTimeline:
     """Every daily series, on one calendar."""
 
     first: date
@@ -87,7 +87,7 @@ class Timeline:
 
 def read_timeline(
     inputs: Inputs, dated: DatedRows, key: str, missing_days: str
-) -> tuple[Timeline, Days]:
+) -> tuple[DailyTimeline, Days]:
     """Reduce the table named `key` to daily series, without its partial days and outages."""
     spec = inputs.spec
     assert dated.instants is not None
@@ -115,7 +115,7 @@ def read_timeline(
         if not (item := series["metric", name]).obstacle:
             series["metric", name] = replace(item, values=np.where(spoiled, np.nan, item.values))
         notes.append(note)
-    return Timeline(days.first, series, (*dated.notes, *notes)), days
+    return DailyTimeline(days.first, series, (*dated.notes, *notes)), days
 
 
 def _unexplained(key: str, days: Days, chosen: Mask) -> ArmwiseError:
@@ -146,7 +146,7 @@ def _event_outages(
             yield name, np.asarray(spoiled), f"Left out of the forecast of {name}: days {note}."
 
 
-def continued_by(history: Timeline, source: Timeline) -> Timeline:
+def continued_by(history: DailyTimeline, source: DailyTimeline) -> DailyTimeline:
     """Join the history, up to the day on which the source starts, to the source."""
     start = (source.first - history.first).days
     if not history.known[: max(start, 0)].any():
@@ -181,7 +181,7 @@ def continued_by(history: Timeline, source: Timeline) -> Timeline:
             min(earlier.low, later.low),
             max(earlier.high, later.high),
         )
-    return Timeline(history.first, series, tuple(notes))
+    return DailyTimeline(history.first, series, tuple(notes))
 
 
 def _traffic_ratio(past: Floats, later: Floats) -> float:

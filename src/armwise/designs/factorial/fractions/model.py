@@ -14,7 +14,7 @@ Setting = tuple[tuple[int, int], ...]  # (factor, level) pairs that all hold
 
 
 @dataclass(frozen=True)
-class Model:
+class FactorialModel:
     """A factorial model: its factors, its interactions and its forbidden combinations."""
 
     levels: tuple[int, ...]  # how many each factor has
@@ -151,10 +151,10 @@ _MOST_LISTED, _MOST_CANDIDATES, _REPAIRS = 2**16, 4_096, 100
 
 
 @dataclass(frozen=True)
-class Space:
+class CandidateSet:
     """The candidate set of a design: the allowed runs, and the terms that they can estimate."""
 
-    model: Model
+    model: FactorialModel
     candidates: Indices  # allowed runs, in order
     is_complete: bool  # whether those are all of them
     coding: (
@@ -163,7 +163,7 @@ class Space:
     lost: tuple[Term, ...]  # the terms that lose a column that way
 
     @classmethod
-    def of(cls, model: Model) -> "Space":
+    def of(cls, model: FactorialModel) -> "CandidateSet":
         is_listed = model.policy_count <= _MOST_LISTED
         runs = model.policies() if is_listed else _sample(model)
         is_complete = is_listed and len(runs) <= _MOST_CANDIDATES
@@ -195,7 +195,7 @@ class Space:
         return padded.reshape(len(rules), longest, 2).transpose(2, 0, 1)
 
 
-def _covering_runs(model: Model, runs: Indices) -> Indices:
+def _covering_runs(model: FactorialModel, runs: Indices) -> Indices:
     """A run for each column of the model, and the simplest ones, which a sample could miss."""
     first = [np.argmax(holds(setting, runs)) for setting in model.columns]
     simplest = np.zeros((len(model.columns), len(model.levels)), dtype=np.intp)
@@ -205,7 +205,7 @@ def _covering_runs(model: Model, runs: Indices) -> Indices:
     return np.vstack([runs[first], simplest[model.allows(simplest)]])
 
 
-def _sample(model: Model) -> Indices:
+def _sample(model: FactorialModel) -> Indices:
     """Sample allowed runs, redrawing the factors of a broken rule until none is broken."""
     random, levels = frozen_random(), np.array(model.levels)
 
@@ -221,3 +221,6 @@ def _sample(model: Model) -> Indices:
             runs[broken[:, None], factors] = draw(len(broken), factors)
     runs = np.r_[runs, _covering_runs(model, runs)]
     return np.unique(runs[model.allows(runs)], axis=0)
+
+
+Model, Space = FactorialModel, CandidateSet

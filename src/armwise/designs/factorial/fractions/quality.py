@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from armwise.designs.factorial.fractions.model import (
+    CandidateSet,
     ContrastCoding,
-    Space,
     Term,
     frozen_random,
     independent_rows,
@@ -130,7 +130,7 @@ class Aliased:
     is_estimated: bool = True  # false for a term that is itself an omitted pair
 
 
-def omitted_pairs(space: Space, runs: Indices, shares: Floats) -> Omitted | None:
+def omitted_pairs(space: CandidateSet, runs: Indices, shares: Floats) -> Omitted | None:
     """Regress the omitted two-factor interactions on the model; None if none or too many."""
     levels, declared = space.model.levels, set(space.model.terms)
     pairs = tuple(p for p in combinations(range(len(levels)), 2) if p not in declared)
@@ -146,7 +146,7 @@ def omitted_pairs(space: Space, runs: Indices, shares: Floats) -> Omitted | None
     return Omitted(pairs, model, coding, columns, slopes, covariance, misfit)
 
 
-def aliased_terms(space: Space, omitted: Omitted) -> list[Aliased]:
+def aliased_terms(space: CandidateSet, omitted: Omitted) -> list[Aliased]:
     """The model's terms that some pair biases, then the pairs that only mirror one another."""
     terms, pairs = ((), *space.model.terms), omitted.pairs
     weights = np.zeros((len(terms), len(pairs)))
@@ -193,7 +193,7 @@ def _per_term(values: Floats, coding: ContrastCoding) -> Floats:
 _MOST_CANDIDATE_CELLS = 5_000_000  # candidates times the columns of the omitted interactions
 
 
-def unlaunched(space: Space, runs: Indices) -> Indices:
+def unlaunched(space: CandidateSet, runs: Indices) -> Indices:
     """The candidate runs that are not in the design."""
     launched, candidates = set(map(tuple, runs.tolist())), space.candidates
     mirror = (runs[:1] + 1) % space.model.levels

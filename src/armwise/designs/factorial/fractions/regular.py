@@ -7,7 +7,7 @@ from functools import cache, reduce
 import numpy as np
 
 from armwise.designs.factorial.fractions.arrays import digits, digits_for, powers, sums
-from armwise.designs.factorial.fractions.model import Model, frozen_random
+from armwise.designs.factorial.fractions.model import FactorialModel, frozen_random
 from armwise.stats.moments import Floats, Indices, Mask
 
 ASSURED_RUNS = 64  # up to here, the search matches the published catalogue
@@ -106,7 +106,7 @@ def _walsh_transform(values: Indices) -> Indices:
 _LONGEST_WORD = 8  # that the choice of a column looks at, unless the resolution asks for more
 
 
-def columns_needed(model: Model, prime: int) -> int:
+def columns_needed(model: FactorialModel, prime: int) -> int:
     """A lower bound on the runs of a regular fraction that estimates the model."""
     vectors = [prime ** digits_for(count, prime) - 1 for count in model.levels]
     return 1 + sum(
@@ -115,7 +115,12 @@ def columns_needed(model: Model, prime: int) -> int:
 
 
 def joined_runs(
-    model: Model, prime: int, size: int, resolution: int, tries: int, among: tuple[int, ...] = ()
+    model: FactorialModel,
+    prime: int,
+    size: int,
+    resolution: int,
+    tries: int,
+    among: tuple[int, ...] = (),
 ) -> Iterator[Indices]:
     """Regular fractions that estimate the model, found greedily, on the columns `among`.
 
@@ -142,7 +147,7 @@ def joined_runs(
 class _ColumnAssignment:
     """One greedy assignment of factors to the columns of a regular fraction."""
 
-    def __init__(self, model: Model, prime: int, size: int, resolution: int) -> None:
+    def __init__(self, model: FactorialModel, prime: int, size: int, resolution: int) -> None:
         self._model, self._prime, self._resolution, self._sums = (
             model,
             prime,

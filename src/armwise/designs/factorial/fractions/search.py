@@ -17,7 +17,7 @@ from armwise.designs.factorial.fractions.arrays import (
     prime_power,
     taguchi,
 )
-from armwise.designs.factorial.fractions.model import Space, frozen_random, independent_rows
+from armwise.designs.factorial.fractions.model import CandidateSet, frozen_random, independent_rows
 from armwise.designs.factorial.fractions.regular import (
     ASSURED_RUNS,
     columns_needed,
@@ -32,7 +32,7 @@ _EFFORT, _STEP_OVERHEAD = 3e9, 400_000
 _MOST_STARTS, _FEW_CANDIDATES = 40, 512
 
 
-def d_optimal(space: Space, size: int, effort: float = 1.0) -> Indices:
+def d_optimal(space: CandidateSet, size: int, effort: float = 1.0) -> Indices:
     """A D-optimal design by Fedorov exchange. Runs may repeat, and include an allowed baseline.
 
     `size` is at least the number of parameters. `effort` scales the length of the search.
@@ -57,7 +57,9 @@ def d_optimal(space: Space, size: int, effort: float = 1.0) -> Indices:
     return best
 
 
-def _exchange(space: Space, runs: Indices, fixed: int, matrix: Floats, budget: float) -> float:
+def _exchange(
+    space: CandidateSet, runs: Indices, fixed: int, matrix: Floats, budget: float
+) -> float:
     """Exchange runs in place until none gains or the budget ends. Returns the work done."""
     coding, work, gained = space.coding, 0.0, True
     is_small = space.is_complete and len(matrix) <= _FEW_CANDIDATES
@@ -105,17 +107,17 @@ class Fraction:
     is_least_aberration: bool = False  # among regular fractions, assuredly
 
 
-def full(space: Space) -> Fraction:
+def full(space: CandidateSet) -> Fraction:
     """The full factorial."""
     return Fraction(space.candidates, "full")
 
 
-def of_size(space: Space, size: int) -> Fraction:
+def of_size(space: CandidateSet, size: int) -> Fraction:
     """An orthogonal design of `size` runs if one is found, or else a D-optimal one."""
     return orthogonal(space, size) or Fraction(d_optimal(space, size), "d-optimal")
 
 
-def smallest(space: Space, most: int) -> Fraction:
+def smallest(space: CandidateSet, most: int) -> Fraction:
     """The smallest orthogonal design, if it has up to half more runs than parameters, or four more.
 
     Otherwise, the smallest D-optimal design in that range that is nearly as efficient as any.
@@ -132,7 +134,7 @@ def smallest(space: Space, most: int) -> Fraction:
     return of_size(space, tried[np.argmax(enough)])
 
 
-def of_resolution(space: Space, resolution: int, most: int) -> Fraction | None:
+def of_resolution(space: CandidateSet, resolution: int, most: int) -> Fraction | None:
     """The smallest design found with this resolution; regular if all factors have two levels."""
     levels = sorted(space.model.levels, reverse=True)
     # Every combination of so many factors must occur; and Rao's bound counts what is estimable.
@@ -147,7 +149,7 @@ def of_resolution(space: Space, resolution: int, most: int) -> Fraction | None:
     return None
 
 
-def on_array(space: Space, name: str) -> Fraction | None:
+def on_array(space: CandidateSet, name: str) -> Fraction | None:
     """The best placing of the factors on a Taguchi array; None if they do not fit."""
     array, (size, shape) = taguchi(name), TAGUCHI[name]
     # Where all columns are sums of a few, they can be joined and their interactions placed.
@@ -164,7 +166,7 @@ def crossed(inner: Indices, outer: Indices, order: Indices) -> Fraction:
     return Fraction(runs[:, order], "crossed")
 
 
-def orthogonal(space: Space, size: int, resolution: int = 3) -> Fraction | None:
+def orthogonal(space: CandidateSet, size: int, resolution: int = 3) -> Fraction | None:
     """The best orthogonal design of `size` runs; None if none is found."""
     if space.is_complete and size >= len(space.candidates):
         return full(space)
@@ -176,7 +178,7 @@ def orthogonal(space: Space, size: int, resolution: int = 3) -> Fraction | None:
     return _best(space, [*filter(None, [regular]), *_from_arrays(space, size)], resolution)
 
 
-def _regular(space: Space, size: int, resolution: int = 3) -> Iterator[Fraction]:
+def _regular(space: CandidateSet, size: int, resolution: int = 3) -> Iterator[Fraction]:
     model, factored = space.model, prime_power(size)
     if factored is None or columns_needed(model, factored[0]) > size:
         return
@@ -194,7 +196,7 @@ def _regular(space: Space, size: int, resolution: int = 3) -> Iterator[Fraction]
         yield Fraction(runs, construction)
 
 
-def _from_arrays(space: Space, size: int) -> Iterator[Fraction]:
+def _from_arrays(space: CandidateSet, size: int) -> Iterator[Fraction]:
     """Candidate designs from the two arrays whose columns need the least collapsing."""
     levels = space.model.levels
     losses = [
@@ -208,7 +210,9 @@ def _from_arrays(space: Space, size: int) -> Iterator[Fraction]:
             yield Fraction(runs, "plackett-burman" if is_hadamard else "orthogonal-array")
 
 
-def _best(space: Space, fractions: Iterable[Fraction], resolution: int = 3) -> Fraction | None:
+def _best(
+    space: CandidateSet, fractions: Iterable[Fraction], resolution: int = 3
+) -> Fraction | None:
     """The best orthogonal fraction: by efficiency, then fewest repeats, then least aberration."""
     ranked = []
     for fraction in fractions:
@@ -223,10 +227,10 @@ def _best(space: Space, fractions: Iterable[Fraction], resolution: int = 3) -> F
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
-def _efficiency(space: Space, runs: Indices) -> float:
+def _efficiency(space: CandidateSet, runs: Indices) -> float:
     return quality.d_efficiency(space.coding, runs, quality.equal_shares(runs))
 
 
-def _tries(space: Space, size: int) -> int:
+def _tries(space: CandidateSet, size: int) -> int:
     """The number of random tries, which is lower where each takes longer to score."""
     return int(np.clip(40_000_000 // (size**2 * (space.coding.width + 40)), 2, 60))
