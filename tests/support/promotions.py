@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.designs.factorial.stats.policy_space import PolicySpace
 
 FACTORS = {
@@ -22,7 +22,7 @@ RUNS = np.array(
     ]
 )
 HELD_OUT = np.arange(9) == 8
-MODEL = Model((2, 3, 2, 2))
+MODEL = FactorialModel((2, 3, 2, 2))
 SPACE, TERMS = PolicySpace(MODEL), MODEL.matrix(RUNS)
 EFFECTS = np.array([0.6, 0.5, -0.3, 0.0, -0.4])
 

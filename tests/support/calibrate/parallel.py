@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.designs.factorial.stats.contrasts import contrasts
 from armwise.designs.factorial.stats.model_tests import ArmValues, misfit
 from armwise.designs.factorial.stats.regression import fit
@@ -15,7 +15,7 @@ from support.calibrate import samples
 from support.calibrate.scoring import ALPHA, Outcome, Study, misses
 
 INTERACTION = "Parallel tests"
-_ADDITIVE = Model((2, 2))
+_ADDITIVE = FactorialModel((2, 2))
 _TERMS = _ADDITIVE.matrix(_ADDITIVE.policies())
 
 
