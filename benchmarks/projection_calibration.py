@@ -67,7 +67,7 @@ def growth(early: pd.DataFrame) -> tuple[tuple[float, float], float, float]:
     visits = early[["user", "day"]].drop_duplicates().sort_values("day")
     gaps = np.zeros((10, 10))
     np.add.at(gaps, (visits.day, visits.groupby("user").day.diff().fillna(0).astype(int)), 1)
-    unseen = unseen_shares(gaps, 28)
+    unseen = unseen_shares(gaps, 28, all_lags=True)
     unseen *= new[5:].sum() / (active[5:] @ unseen[5:10])
     more = weekly_outlook(active, 18).value @ np.minimum(unseen[10:], 1)
     half, all_days = early[early.day < 5].user.value_counts(), early.user.value_counts()

@@ -7,10 +7,10 @@ import numpy as np
 
 from armwise.errors import ArmwiseError
 from armwise.io.sources import open_source
+from armwise.metrics import Metric
 from armwise.reduce.daily import Days, midnight, read_days
 from armwise.reduce.event_rows import event_columns, read_events
 from armwise.spec.inputs import Inputs
-from armwise.spec.metric import Metric
 from armwise.stats.moments import Mask
 from armwise.stats.series.anomalies import find_anomalies
 

@@ -94,10 +94,11 @@ _SCALES = np.geomspace(0.1, 300, 36)  # days
 _SHAPES = np.geomspace(0.15, 6, 24)
 
 
-def unseen_shares(gaps: Floats, days: int) -> Floats:
+def unseen_shares(gaps: Floats, days: int, all_lags: bool = False) -> Floats:
     """For t = 0 to `days` - 1, the share of a day's units that were not seen in the t days before.
 
     gaps[day, g] counts the units of a day that were last seen g days before; g = 0 is never.
+    `all_lags` is for a running test, which may be too young to spare its first or its last.
     """
     length = len(gaps)
     active = gaps.sum(axis=1)
@@ -106,8 +107,7 @@ def unseen_shares(gaps: Floats, days: int) -> Floats:
     can_tell = np.arange(length)[:, None] >= np.arange(length)
     asked = active @ can_tell
     shares = 1 - (returned * can_tell).sum(axis=0) / np.maximum(asked, 1)
-    if length < 2 * WEEK:
-        # A young test has no lag to spare, and only the first one pins down its curve.
+    if all_lags:
         return continued(shares, asked, days, first_weight=1)
     # The longest lags rest on less than a week, and so on a few weekdays.
     trusted = length - WEEK + 1

@@ -63,7 +63,7 @@ class SwitchbackForecastModel(ForecastModel):
     def open(self, where: TableLocation) -> Iterator[DatedRows]:
         with open_timed_rows(self.spec, where) as log:
             rows = log.rows_in(regions_of(self.spec, log.labels))
-            units = read_units(rows, self.spec)
+            units = read_units(rows, self.spec.data, self.spec.metrics, by_rows=True)
             yield DatedRows(rows, log.instants, units, units, log.earlier_notes, daily_totals=True)
 
     def accrual(self, source: DatedRows, days: Days) -> WindowAccrual:

@@ -59,7 +59,7 @@ class ReturningUnits:
 
     units: int
     active: Floats  # the different units of each day
-    gaps: Floats  # `visit_gaps` on the test's whole days
+    gaps: Floats  # the test's `visit_gaps`
     history_gaps: Floats | None
     # The pairs of rows within units grow as this power of the rows: 1 if units come once and
     # go, and 2 if the same ones keep coming.
@@ -75,17 +75,17 @@ class ReturningUnits:
         seen = np.flatnonzero(~days.missing)
         half = len(seen) // 2
 
-        def scaled(gaps: Floats) -> tuple[float, Floats]:
-            curve = unseen_shares(gaps, len(seen) + ahead - 1)
+        def scaled(gaps: Floats, all_lags: bool) -> tuple[float, Floats]:
+            curve = unseen_shares(gaps, len(seen) + ahead - 1, all_lags)
             expected = self.active[seen[half:]] @ curve[half : len(seen)]
             ratio = new[seen[half:]].sum() / max(expected, 1.0)
             return ratio, np.minimum(ratio * curve[len(seen) - 1 :], 1)
 
         if self.history_gaps is not None and len(self.history_gaps) > len(seen):
-            ratio, shares = scaled(self.history_gaps)
+            ratio, shares = scaled(self.history_gaps, all_lags=False)
             if 1 / _SAME_RETURNS < ratio < _SAME_RETURNS:
                 return shares
-        return scaled(self.gaps)[1]
+        return scaled(self.gaps, all_lags=True)[1]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class UnitAccrual:
 
     def final_sample(self, end: PlannedEnd, timeline: DailyTimeline) -> FinalSample:
         days, returning = self.days, self.returning
-        if not timeline.known.any() or (returning and len(returning.gaps) < _FEWEST_WHOLE_DAYS):
+        if not timeline.known.any() or (returning and days.whole.sum() < _FEWEST_WHOLE_DAYS):
             raise NoProjectionError(
                 "the test has too few whole days to tell its pace. "
                 f"Try again after {_FEWEST_WHOLE_DAYS}."
@@ -181,9 +181,7 @@ class UnitForecastModel(ForecastModel):
             require_closed_windows(population.notes)
             rows = population.rows
             by_row = {name: item for name, item in spec.metrics.items() if not follows_units(item)}
-            single = read_units(
-                replace(rows, repeats=False), spec.model_copy(update={"metrics": by_row})
-            )
+            single = read_units(replace(rows, repeats=False), spec.data, by_row)
             # A running test whose times only count steps can still be projected by its units.
             is_dated = population.units.exposed is not None or not is_running
             instants = row_instants(rows, spec.data) if is_dated else None
@@ -218,7 +216,7 @@ class UnitForecastModel(ForecastModel):
             for name, metric in metrics.items()
             if name in source.single.outcomes
         }
-        gaps = visit_gaps(rows.table, rows.id, instants, days.first, days.whole, days.zone)
+        gaps = visit_gaps(rows.table, rows.id, instants, days.first, ~days.missing, days.zone)
         power = _pair_power(rows.table, rows.id, instants, days)
         returning = ReturningUnits(size, active, gaps, self.history_gaps, power, squares)
         return UnitAccrual(metrics, days, new, closed, returning)
