@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from armwise.stats.durations import unseen_shares
-from armwise.stats.predictive import Information, SumsOfSquares, final_estimates
+from armwise.stats.series.predictive import Information, SumsOfSquares, final_estimates
 from armwise.stats.series.weekly import weekly_outlook
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from armwise.designs.factorial.arms import PolicyArm
 from armwise.designs.factorial.fractions.model import FactorialModel
+from armwise.designs.units.analysis import interim_of
 from armwise.designs.units.checks import multiple_arms
 from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.diagnostics import of_tables
@@ -17,7 +18,6 @@ from armwise.designs.units.enrolment import enrolment_of, steady_split
 from armwise.designs.units.events import require_closed_windows
 from armwise.designs.units.population import (
     Population,
-    look_at,
     phase_number,
     phase_shares,
     phase_starts,
@@ -98,7 +98,7 @@ def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:
         # One set serves all metrics, so it lacks the totals that some of them must not use.
         covariates = {name for names in population.covariates.values() for name in names}
         covariates -= {*stated, *units.covariates.follow_rows}
-        size, interim = size_of(population), look_at(spec, population)
+        size, interim = size_of(population), interim_of(population)
         sampling = Sampling.uniform(size, spec.seed)
         found = fetch_units(
             units,

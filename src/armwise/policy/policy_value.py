@@ -14,8 +14,8 @@ from armwise.results.analysis import Effect
 from armwise.results.payback import Payback
 from armwise.results.verdict import finding_of
 from armwise.spec.experiment import ExperimentSpec
-from armwise.stats.contrasts import Ratio, periods, skewed_scores
-from armwise.stats.inference import Difference, NotEstimableError
+from armwise.stats.contrasts import periods, skewed_scores
+from armwise.stats.inference import Difference, NotEstimableError, RatioOfEstimates
 from armwise.workflows.interim import InterimAnalysis
 
 
@@ -36,7 +36,7 @@ def payback_of(
     influences = [own[1] for own in found if own]
     correlation = np.asarray(np.corrcoef(influences))[0, 1] if len(influences) == 2 else 0.0
     covariance = correlation * errors.prod()
-    ratio = Ratio(estimates[0], estimates[1], errors[0] ** 2, covariance, errors[1] ** 2)
+    ratio = RatioOfEstimates(estimates[0], estimates[1], errors[0] ** 2, covariance, errors[1] ** 2)
     return Payback.of(periods(ratio, skewed_scores(added_cost, added_margin, alpha)), days)
 
 

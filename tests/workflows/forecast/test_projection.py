@@ -13,7 +13,7 @@ import armwise
 from armwise.results import forecast as records
 from armwise.results.analysis import Effect
 from armwise.spec.inputs import TableLocation
-from armwise.stats.predictive import PRIOR_SPREADS, Information, final_estimates
+from armwise.stats.series.predictive import PRIOR_SPREADS, Information, final_estimates
 from armwise.workflows.forecast import is_yet_to_come
 
 from support import ROOT, running
@@ -124,7 +124,9 @@ def test_a_broken_or_finished_test_is_not_projected():
 def test_every_key_is_documented():
     page = (ROOT / "docs/forecasting.md").read_text("utf-8")
     kinds = filter(dataclasses.is_dataclass, vars(records).values())
-    keys = {field.name for kind in kinds for field in dataclasses.fields(kind)}
+    kinds = [kind for kind in kinds if kind.__module__ == records.__name__]
+    fields = [field for kind in kinds for field in dataclasses.fields(kind)]
+    keys = {field.name for field in fields if field.metadata.get("json", True)}
     assert [key for key in keys if f"`{key}`" not in page] == []
 
 

@@ -30,8 +30,8 @@ from armwise.sql.expressions import (
 from armwise.sql.table import Projection, Table
 from armwise.stats.durations import unseen_shares
 from armwise.stats.moments import Floats
-from armwise.stats.predictive import NEARLY_ALL, Information, SumsOfSquares
 from armwise.stats.series.anomalies import WEEK, find_steps
+from armwise.stats.series.predictive import NEARLY_ALL, Information, SumsOfSquares
 from armwise.stats.series.weekly import FEWEST_DAYS, weekly_outlook
 from armwise.workflows.forecast.model import (
     MOST_DAYS_AHEAD,

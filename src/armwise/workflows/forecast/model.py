@@ -13,7 +13,7 @@ from armwise.results.analysis import Effect, Result
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import TableLocation
-from armwise.stats.predictive import Information
+from armwise.stats.series.predictive import Information
 from armwise.workflows.forecast.timeline import DailyTimeline, DatedRows
 from armwise.workflows.interim import InterimAnalysis
 

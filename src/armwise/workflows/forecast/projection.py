@@ -11,7 +11,7 @@ from armwise.metrics import Metric
 from armwise.results.analysis import Effect, Result
 from armwise.results.forecast import ProjectedArm, ProjectedEffect, Projection
 from armwise.stats.moments import Floats
-from armwise.stats.predictive import Information, final_estimates
+from armwise.stats.series.predictive import Information, final_estimates
 from armwise.text import listed
 from armwise.workflows.analyze import analyze
 from armwise.workflows.forecast.model import (
