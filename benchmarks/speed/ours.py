@@ -37,12 +37,14 @@ def _switchback(window: str, covariates: list[str]) -> armwise.Experiment:
 
 def switchback(path: str, method: str) -> Answer:
     """With the time that goes to the rows, and to the method that was asked for."""
-    from armwise.designs.switchback import analysis as analyze
+    from armwise.designs.switchback import analysis
     from armwise.designs.switchback import estimators as methods
 
     owner = methods if method == "mlm" else methods.regression
     with (
-        patch.object(analyze, "read_trial", part("reading the rows")(analyze.read_trial)),
+        patch.object(
+            analysis, "read_switchback", part("reading the rows")(analysis.read_switchback)
+        ),
         patch.object(owner, method, part("the method")(getattr(owner, method))),
     ):
         return _first(_switchback("1h", ["distance", "basket"]).analyze(path, method=method))

@@ -104,7 +104,7 @@ def test_switchback(what):
     )
     found = found.with_carryover if market.effect == "carryover" else found
     default, measure, known = market.tuned(rows)
-    run = measure.under(np.where(known, arms, -1)[None], 2)
+    run = measure.with_arms(np.where(known, arms, -1)[None], 2)
     direct = switchback.estimates_of(market, default, run, seed=0)
     assert ends(found) == pytest.approx(np.ravel(direct.interval(ALPHA)), rel=1e-4)
     # The simulations take coverage from the p-value of the true effect.

@@ -8,7 +8,7 @@ import armwise
 from armwise.designs.ab.bootstrap import RESAMPLING
 from armwise.designs.ab.estimators import METHODS
 from armwise.designs.switchback import simulation as window_injection
-from armwise.designs.switchback.estimators import WEIGHTING
+from armwise.designs.switchback.estimators import switchback_estimators
 from armwise.policy.training import MODELS
 from armwise.stats import samples as injection
 
@@ -24,7 +24,7 @@ DESIGNS = {
 }
 METHODS_OF = {
     "ab": [*METHODS, *RESAMPLING],
-    "switchback": list(WEIGHTING),
+    "switchback": list(switchback_estimators()),
     "factorial": ["adjusted"],
 }
 _TOTALS = [{"mean": "y"}, {"ratio": ["y", "z"]}, {"sum": "y"}, {"count": True}]

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.designs.switchback.estimators import Methods, measure_of
+from armwise.designs.switchback.data import OutcomeModel
+from armwise.designs.switchback.estimators import Adjusted
 from armwise.designs.switchback.grid import Grid
-from armwise.designs.switchback.log import open_log
-from armwise.designs.switchback.observed import observe
+from armwise.designs.switchback.reduction import summarize_units
 from armwise.designs.switchback.stats.randomizer import Randomizer
+from armwise.designs.switchback.timed_rows import open_timed_rows
 from armwise.spec.inputs import TableLocation
 from armwise.workflows.interim import InterimAnalysis
 
@@ -113,21 +114,23 @@ def clear_results(planned, plan, rows, effect, schedules, seed):
         }
     )
     rows = rows.assign(early=1.0 * ((rows["at"] - START) % window < delay))
-    with open_log(spec, TableLocation(rows, Path(), "data.history")) as log:
+    with open_timed_rows(spec, TableLocation(rows, Path(), "data.history")) as log:
         origin = START.tz_localize("UTC").to_pydatetime()
-        observed = observe(spec, log, Grid.regular(sorted(log.labels), origin, window, plan.days))
+        observed = summarize_units(
+            spec, log, Grid.regular(sorted(log.labels), origin, window, plan.days)
+        )
     known, shares = np.ones(len(observed.rows), bool), np.array([a.share for a in plan.arms])
     randomizer = Randomizer(shares, observed.grid.blocks(plan.balance))
-    measure = measure_of(observed, "m", spec.metrics["m"], known)
+    measure = observed.outcome("m", known)
     arms = randomizer.draw_analysable(np.random.default_rng(seed), schedules, measure.panel.filled)
 
     # In a window's early rows, the late part of the effect is still that of the window before.
     early, previous = observed.metrics["early"], observed.grid.layout.previous
     late = plan.carryover_share * (early.moments.mean[:, 0] + early.offset)
     dose = (arms == 1) * (1 - late) + (arms[:, previous] == 1) * (previous >= 0) * late
-    runs = measure.under(arms, len(shares))
+    runs = measure.with_arms(arms, len(shares))
     runs = type(runs)(**vars(runs) | {"total": runs.total + effect * dose * measure.panel.size})
-    fit = Methods(spec, measure, known, randomizer).run("adjusted", runs, seed)[0]
+    fit = Adjusted().fit_runs(OutcomeModel(measure, known, randomizer), runs, seed)[0]
     look = InterimAnalysis.at(spec, plan.days, plan.days)
     # Holm's rule, where this arm's effect is the only real one.
     p_values = np.array([look.p_value(p) for p in fit.p_value()]) * (len(shares) - 1)

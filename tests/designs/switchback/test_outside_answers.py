@@ -114,7 +114,7 @@ def test_row_is_students_t_test_on_the_rows():
     minutes = rng.normal(size=500) + arms[unit]
     moments = moments_of(np.column_stack([minutes, np.ones(500)]), unit)
     measure = per_row(moments, 0.0, market.grid.layout, np.ones(36, dtype=bool))
-    (found,) = regression.row(measure.panel, measure.under(arms[None], 2))
+    (found,) = regression.row(measure.panel, measure.with_arms(arms[None], 2))
     expected = ttest_ind(minutes[arms[unit] == 1], minutes[arms[unit] == 0])
     assert found.value / found.std_error == pytest.approx(expected.statistic)
     assert found.df == expected.df

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import armwise
-from armwise.designs.switchback.estimators import Methods
-from armwise.designs.switchback.stats.design_based import DesignBased
+from armwise.designs.switchback.estimators import SwitchbackEstimator
+from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.mixed_models import mlm
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.stats.moments import Moments
@@ -33,8 +33,8 @@ def experiments(market, effect, growth, balance="none", with_schedule=True):
     for arms in randomizer.draw(rng, 150):
         measure = market.measure(rng, arms, effect, growth)
         known = (measure.panel.size > 0) | with_schedule
-        run = measure.under(np.where(known, arms, -1)[None], 2)
-        yield DesignBased(measure, known, randomizer), measure, run
+        run = measure.with_arms(np.where(known, arms, -1)[None], 2)
+        yield DesignBasedModel(measure, known, randomizer), measure, run
 
 
 def assert_right(fits, truth):
@@ -164,15 +164,20 @@ def test_rare_events_do_not_make_the_default_erratic():
 @pytest.mark.parametrize("settings", [{}, {"balance": "window", "arm_variances": True}])
 def test_a_simulated_run_is_what_analyze_reports(effect, settings, monkeypatch, tmp_path):
     history, metric = deliveries(days=14), armwise.mean("minutes", covariates=["distance"])
-    experiment, run, seen = switchback(metric, **settings), Methods.run, {}
+    experiment, run, seen = switchback(metric, **settings), SwitchbackEstimator.fit_runs, {}
 
-    def recording(methods, name, runs, seed):
-        fits = run(methods, name, runs, seed)
-        seen[name] = runs.arms[1], fits[0].value[1], fits[0].std_error[1], fits[0].p_value()[1]
+    def recording(estimator, model, runs, seed):
+        fits = run(estimator, model, runs, seed)
+        seen[estimator.name] = (
+            runs.arms[1],
+            fits[0].value[1],
+            fits[0].std_error[1],
+            fits[0].p_value()[1],
+        )
         return fits
 
     with monkeypatch.context() as patch:
-        patch.setattr(Methods, "run", recording)
+        patch.setattr(SwitchbackEstimator, "fit_runs", recording)
         experiment.simulate(history, runs=3, effect=effect)
     arms = seen["adjusted"][0]
     treated = arms[history.region.factorize()[0] * 168 + history.window]
@@ -265,8 +270,8 @@ def test_four_arms_keep_the_error_rate_however_they_were_paired():
     size, shares = len(grid.start), np.full(4, 0.25)
     means = np.c_[rng.normal(0, 3, size)[grid.span] + rng.normal(size=size), np.ones(size)]
     measure = Rush.measure_of(Moments(np.ones(size), means, np.zeros((size, 2, 2)), None), grid)
-    arms = Randomizer(shares, grid.span, lineup=np.array([0, 2, 1, 3])).draw(rng, runs)
-    randomizer = Randomizer(shares, grid.span).as_dealt(arms[0])
-    method = DesignBased(measure, np.ones(size, dtype=bool), randomizer)
-    for fit in method.effects(measure.under(arms, 4), 0):
+    arms = Randomizer(shares, grid.span, arm_order=np.array([0, 2, 1, 3])).draw(rng, runs)
+    randomizer = Randomizer(shares, grid.span).conditioned_on(arms[0])
+    method = DesignBasedModel(measure, np.ones(size, dtype=bool), randomizer)
+    for fit in method.effects(measure.with_arms(arms, 4), 0):
         assert np.mean(fit.p_value() < 0.05) < 0.05 + noise(runs)

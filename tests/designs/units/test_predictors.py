@@ -5,7 +5,7 @@ import pytest
 
 import armwise
 from armwise.designs.switchback.checks import predictor_balance
-from armwise.designs.switchback.trial import read_trial
+from armwise.designs.switchback.data import read_switchback
 from armwise.designs.units.population import open_experiment
 from armwise.reduce import predictions
 from armwise.reduce.unit_arrays import fetch_units
@@ -116,21 +116,21 @@ def test_a_switchback_predicts_rows():
 
 def test_a_days_outcomes_never_reach_its_own_predictions(tmp_path):
     def covariate(rows):
-        trial = read_trial(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
-        return trial, trial.observed.metrics["minutes"].moments.mean[:, 2]
+        data = read_switchback(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
+        return data, data.summaries.metrics["minutes"].moments.mean[:, 2]
 
     rows = curved()
     third_day = (rows["at"] - START).dt.days == 2
     changed = rows.assign(minutes=rows["minutes"] + third_day * rows["distance"] ** 2)
-    (trial, found), (_, again) = covariate(rows), covariate(changed.sample(frac=1, random_state=0))
-    day = trial.observed.grid.layout.day
+    (data, found), (_, again) = covariate(rows), covariate(changed.sample(frac=1, random_state=0))
+    day = data.summaries.grid.layout.day
     assert again[day == 2] == pytest.approx(found[day == 2], abs=1e-9)
     assert again[day == 7] != pytest.approx(found[day == 7], abs=0.1)
-    assert predictor_balance(switchback(BY_DISTANCE), trial).status == "pass"
+    assert predictor_balance(data).status == "pass"
 
 
 def test_a_switchback_checks_its_predictors(tmp_path):
     rows = deliveries(days=10)
     rows["distance"] += rows["arm"] == "new"
-    trial = read_trial(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
-    assert predictor_balance(switchback(BY_DISTANCE), trial).status != "pass"
+    data = read_switchback(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
+    assert predictor_balance(data).status != "pass"

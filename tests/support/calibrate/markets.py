@@ -8,7 +8,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from armwise.designs.switchback.grid import Grid
-from armwise.designs.switchback.stats.design_based import DesignBased
+from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.panel import per_row, per_unit
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.stats.moments import numbered
@@ -120,4 +120,4 @@ class Market:
             measure = per_unit(moments, 0.0, layout, active, known)
         else:
             measure = per_row(moments, 0.0, layout, active)
-        return DesignBased(measure, known, self.randomizer), measure, known
+        return DesignBasedModel(measure, known, self.randomizer), measure, known

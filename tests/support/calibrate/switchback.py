@@ -21,7 +21,7 @@ def runs_of(market, rows, tuned, arms):
     """These schedules' outcomes, where `tuned` is from the rows' control outcomes."""
     _, measure, known = tuned
     gains = np.bincount(rows.unit, rows.gain, len(known)) / rows.bottom.mean()
-    runs = measure.under(np.where(known, arms, -1), 2)
+    runs = measure.with_arms(np.where(known, arms, -1), 2)
     return replace(runs, total=runs.total + gains * market.doses(arms))
 
 
@@ -47,7 +47,7 @@ def _simulate(market, is_retuned, rng, has_effect, count):
             runs = runs_of(market, rows, tuned, arms)
         else:
             tuned = _, measure, known = market.tuned(market.seen(rows, arms[0]))
-            runs = measure.under(np.where(known, arms, -1), 2)
+            runs = measure.with_arms(np.where(known, arms, -1), 2)
         yield _missed(market, tuned, runs, market.truth(rows), rng)
 
 
