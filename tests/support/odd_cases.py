@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from hypothesis import strategies as st
 
 import armwise
-from armwise.designs.ab.bootstrap import RESAMPLING
-from armwise.designs.ab.estimators import METHODS
+from armwise.designs.ab.estimators import METHODS, RESAMPLING
 from armwise.designs.switchback import simulation as window_injection
 from armwise.designs.switchback.estimators import switchback_estimators
 from armwise.policy.training import MODELS

@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from sqlglot import exp
 
-from armwise.designs.factorial.match_arms import arm_columns
 from armwise.io.clock import Instants
 from armwise.io.labels import as_ids, as_labels
 from armwise.io.sources import Source
@@ -55,10 +54,9 @@ class WindowCopies:
 
 
 def among_rows(
-    spec: ExperimentSpec, rows: Rows, units: Units, arm_columns: Sequence[str] = ()
+    spec: ExperimentSpec, rows: Rows, units: Units, arm_columns: Sequence[str]
 ) -> Check | None:
     """The check of an experiment's own table, whose `arm_columns` together give a row's arm."""
-    arm_columns = arm_columns or arm_names(spec)  # TRANSITIONAL
     metrics, unit = own_metrics(spec), spec.data.unit
     if unit is None:
         # In a table this large, the copies that could matter upset the sample ratio.
@@ -177,14 +175,8 @@ def combine(checks: Sequence[Check | None]) -> list[Check | None]:
     return [*(check for check in checks if check not in own), one]
 
 
-def arm_names(spec: ExperimentSpec) -> list[str]:
-    return list(arm_columns(spec)) if spec.design == "factorial" else [str(spec.data.arm)]
-
-
 def arm_in(source: Source, arm_columns: Sequence[str]) -> Expr:
     """A label for each arm, from the source's own columns."""
-    if isinstance(arm_columns, ExperimentSpec):  # TRANSITIONAL
-        arm_columns = arm_names(arm_columns)
     labels = [as_labels(source.columns[name]) for name in arm_columns]
     if len(labels) == 1:
         return labels[0]
@@ -270,6 +262,3 @@ def _assigned(
 def _with(table: Table, columns: Mapping[Expr, Expr]) -> Table:
     added = [value.as_(name.name, quoted=True) for name, value in columns.items()]
     return table.derive(table.query([exp.Star(), *added]))
-
-
-as_one = combine  # TRANSITIONAL

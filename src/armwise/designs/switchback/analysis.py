@@ -20,8 +20,14 @@ from armwise.results.verdict import Verdict, decide
 from armwise.spec.inputs import Inputs, require_choice
 from armwise.stats.moments import Mask
 from armwise.text import counted, listed
-from armwise.workflows.analyze import DesignAnalysis, Fitted, analyze_data, effects_of, with_verdict
-from armwise.workflows.cumulative_effects import evenly
+from armwise.workflows.analyze import (
+    DesignAnalysis,
+    Fitted,
+    analyze_data,
+    effects_of,
+    evenly,
+    with_verdict,
+)
 from armwise.workflows.effects import DEFAULT, Estimate
 from armwise.workflows.interim import InterimAnalysis, adjust_p_values
 

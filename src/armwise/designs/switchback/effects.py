@@ -12,7 +12,7 @@ from armwise.designs.switchback.result import SwitchbackEffect, Total
 from armwise.designs.switchback.stats.estimates import Estimates
 from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
 from armwise.metrics import Metric
-from armwise.stats.inference import Inference
+from armwise.stats.inference import Inference, RatioOfEstimates
 from armwise.stats.moments import Floats, Indices, numbered
 from armwise.workflows.effects import Estimate, figures_of, row_estimand
 
@@ -116,8 +116,8 @@ class SwitchbackInference:
             baseline = control + (self.estimate - effect) * self._share
             if baseline * control <= 0:
                 return None
-            root = math.sqrt((effect / abs(baseline) - lift) ** 2 * (1 - doubt) + lift**2 * doubt)
-            return (lift + side * root) / (1 - doubt)
+            square = (effect / abs(baseline) - lift) ** 2
+            return RatioOfEstimates(lift, 1.0, square, 0.0, doubt).bound(side)
 
         return bound(-1, ends[0]), bound(1, ends[1])
 

@@ -199,11 +199,17 @@ def _reduce(
 
     A predictor is reduced as the one covariate of a metric that has it. The notes come last.
     """
-    own = replace(read_units(rows, spec), covariates=Covariates(_as_numeric(rows), {}))
+    own = replace(
+        read_units(rows, spec.data, spec.metrics, by_rows=True),
+        covariates=Covariates(_as_numeric(rows), {}),
+    )
     units, notes = _capped_and_predicted(
         own.over(placement.table), rows, placement.is_measured, placement.folding, spec
     )
-    usable = {name: units.covariates.usable_for(item, spec) for name, item in spec.metrics.items()}
+    usable = {
+        name: units.covariates.usable_for(item, spec.data.strata)
+        for name, item in spec.metrics.items()
+    }
     owners = {name: owner for owner, metric in spec.metrics.items() for name in metric.predictors}
     # Rough centres come sooner from the rows before their join, unless predictions were added.
     units, table = (units if owners else units.over(rows.table)), units.table

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from armwise.designs.switchback.design import require_readable
 from armwise.designs.switchback.schedule_file import ONE_REGION
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, Instants, as_instants, require_afternoons
@@ -15,7 +16,6 @@ from armwise.reduce.rows import Rows, read_rows, rows_per_label, wanted_columns
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import TableLocation, require_metrics, required
 from armwise.spec.limits import MOST_REGIONS
-from armwise.spec.support import require_supported
 from armwise.sql.expressions import text
 from armwise.text import counted, folded, listed, quoted, suggestion
 
@@ -87,9 +87,9 @@ def open_timed_rows(
     key = where.key
     source, time_column = required(where.source, key), required(data.time, "data.time")
     require_metrics(spec)
-    require_supported(spec, "rows")
+    require_readable(spec)
     with open_chosen(source, wanted, data, where.folder, key) as (chosen, on_filter):
-        timely, on_clocks = without_wrong_clocks(chosen, spec)
+        timely, on_clocks = without_wrong_clocks(chosen, spec.data)
         opened, on_as_of = (timely, ()) if key == "data.history" else up_to_as_of(timely, spec)
         rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
         column = required(rows.time, "data.time")

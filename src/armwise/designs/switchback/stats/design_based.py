@@ -194,7 +194,7 @@ class DesignBasedModel:
         own = smaller @ (weights * effect) / np.maximum(smaller @ weights, 1e-300)
         # What is beyond three errors of the draw is the arm's own effect on volume.
         odds = 1 / min(shares[arm], shares[0]) - 1
-        most = np.exp(3 * np.sqrt(odds) * np.linalg.norm(weights * (effect - 1)))
+        most = np.exp(min(3 * np.sqrt(odds) * np.linalg.norm(weights * (effect - 1)), 100))
         return np.asarray(np.clip(own, 1 / most, most))
 
     def _loads(self, mixing: Floats, values: Floats) -> Floats:
