@@ -82,7 +82,7 @@ def bounded(monkeypatch):
 
 @pytest.fixture
 def no_error_rate(monkeypatch):
-    monkeypatch.setattr("armwise.designs.units.planning.error_rate", lambda *_: None)
+    monkeypatch.setattr("armwise.designs.units.planning.UnitPowerModel.aa_test", lambda *_: None)
 
 
 @pytest.mark.usefixtures("no_error_rate")

@@ -9,7 +9,7 @@ import pandas as pd
 
 import armwise
 from armwise.designs.switchback.planning import candidates as designs
-from armwise.designs.switchback.planning import plan as error_rate
+from armwise.workflows.plan import planner
 
 from support import ROOT, markets, planned_windows, running, tables
 
@@ -79,7 +79,7 @@ def switchback_plan(**sections):
     stated = {"mean": "minutes", "mde": 0.8}
     experiment = planned_windows.experiment(stated, switchback={"days": 7}, **sections)
     windows = tuple(timedelta(hours=hours) for hours in (2, 6, 12))
-    with patch.object(designs, "_WINDOWS", windows), patch.object(error_rate, "MOST_RUNS", 200):
+    with patch.object(designs, "_WINDOWS", windows), patch.object(planner, "MOST_AA_RUNS", 200):
         return experiment.plan(planned_windows.trips(14, 0, rate=3))
 
 

@@ -1,23 +1,22 @@
 """Synthetic populations to plan on, and the power of fresh experiments of the planned size.
 
-The estimators take arrays here; planning/test_simulate.py shows that they give what analyze gives.
+The estimators take arrays here; workflows/test_simulate.py shows that they give what analyze gives.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.designs.units.samples import Observed
-from armwise.designs.units.simulation import PotentialOutcomes, Run, estimator_of
-from armwise.spec.inputs import Inputs
+from armwise.designs import design_named
+from armwise.designs.units.samples import MetricSample
+from armwise.designs.units.simulation import PotentialOutcomes, Run
 from armwise.stats.samples import Sample
 from armwise.stats.sequential import holm
 from armwise.workflows.interim import InterimAnalysis
-from armwise.workflows.plan.comparisons import layout_of
 
 PROMO = {"spread": ["a", "b"], "discount": ["low", "mid", "high"], "c": ["a", "b"], "d": ["a", "b"]}
 
@@ -118,7 +117,7 @@ def observed_of(rows, metric, units):
         top, bottom = (total(rows[name]) for name in metric.ratio)
     numeric = {name: rows[name][:, None] for name in metric.covariates}
     sample, order = Sample(top, bottom, np.full(units, True), numeric), np.argsort(rows["y"])
-    return Observed(sample, rows["y"][order], rows["user"][order])
+    return MetricSample(sample, rows["y"][order], rows["user"][order])
 
 
 def planned_and_reached(setting, runs, history=100_000, seed=0):
@@ -126,23 +125,22 @@ def planned_and_reached(setting, runs, history=100_000, seed=0):
     rng, experiment = np.random.default_rng(seed), setting.experiment
     plan = experiment.plan(pd.DataFrame(setting.draw(rng, np.zeros(history))))
     (size,), metric = [size for size in plan.sizes if size.decides], experiment.metrics["m"]
-    layout, look = layout_of(Inputs(experiment, Path())), InterimAnalysis.at(experiment, plan.units)
+    inputs = experiment._inputs(None)
+    simulator = design_named(inputs.spec.design)(inputs).simulator()
+    layout, look = simulator.layout, InterimAnalysis.at(inputs.spec, plan.units)
     (lead,) = [one for one in layout.comparisons if one.factor == size.factor]
     # Only one arm, or one level, has the effect: the case that the plan must cover.
     treated = lead.treated if size.factor else np.arange(len(layout.shares)) == lead.position
     estimators = [
-        estimator_of(
-            experiment, metric, layout, type(lead)(**vars(lead) | {"position": at}), "adjusted"
-        )
-        for at in range(1, layout.effects + 1)
+        partial(simulator.fit, "adjusted", metric, at + 1) for at in range(layout.effects)
     ]
     clear = 0
     for number in range(runs):
         arm = rng.choice(len(layout.shares), plan.units, p=list(layout.shares.values()))
-        world = PotentialOutcomes(
+        outcomes = PotentialOutcomes(
             observed_of(setting.draw(rng, 1.0 * treated[arm]), metric, plan.units)
         )
-        run = Run(world, np.arange(plan.units), arm, (seed, number))
+        run = Run(outcomes, np.arange(plan.units), arm, (seed, number))
         found = estimators[lead.position - 1](run)
         p_value = look.p_value(found.p_value)
         if p_value < 0.05 <= p_value * layout.effects:

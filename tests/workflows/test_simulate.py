@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import armwise
-from armwise.designs.units import planning as error_rate
-from armwise.designs.units.simulation import Trials
+from armwise.designs.units.simulation import UnitRedraws
 from armwise.stats.samples import Sample, treated
+from armwise.workflows.plan import planner
 
 from support.planned import PROMO
 
@@ -17,6 +17,7 @@ def history(users=900):
     table = pd.DataFrame(rng.lognormal(size=(users, 6)), columns=[f"x{i}" for i in range(6)])
     table["user"], table["country"] = np.arange(users), rng.choice(["DE", "NA", "US"], users)
     table = table.loc[table.index.repeat(1 + rng.poisson(1.5, users))].reset_index(drop=True)
+    table["block"] = "block " + (table.user // 3).astype(str)
     table["items"] = 1 + rng.poisson(1, len(table))
     table["y"] = (table.x0 + rng.gamma(2, 2, len(table))).round(1)
     table["x1"] = table.x1.where(table.user % 7 > 0)
@@ -37,13 +38,14 @@ def experiment(metric, **settings):
 
 def last_run(monkeypatch, own, method):
     """Each row's arm in a simulation's last run with the effect, and what the method found."""
-    seen, outcome = [], Trials._outcome
+    seen, outcomes = [], UnitRedraws.outcomes
 
-    def recording(trials, estimator, run, truth):
-        seen[:] = trials, run.arm[history().user], estimator(run)
-        return outcome(trials, estimator, run, truth)
+    def recording(redraws, method, run, truth, alpha):
+        found = redraws.simulator.fit(method, redraws.metric, redraws.comparison.position, run)
+        seen[:] = redraws, run.arm[history().user], found
+        return outcomes(redraws, method, run, truth, alpha)
 
-    monkeypatch.setattr(Trials, "_outcome", recording)
+    monkeypatch.setattr(UnitRedraws, "outcomes", recording)
     own.simulate(history(), runs=2, effect=0.5, methods=method)
     return seen
 
@@ -81,13 +83,23 @@ def test_a_simulated_run_is_what_analyze_reports(metric, method, monkeypatch):
     assert_same(own.analyze(rows, method=method).effects[1], found, method)
 
 
-def test_a_simulated_factorial_run_is_what_analyze_reports(monkeypatch, tmp_path):
-    settings = {"design": "factorial", "factors": PROMO, "bootstrap": {}}
+def test_a_simulated_run_is_estimated_within_small_strata(monkeypatch):
+    own = experiment(MEAN, data={"unit": "user", "arm": "arm", "strata": ["block"]})
+    _, arm, found = last_run(monkeypatch, own, "adjusted")
+    rows = history().assign(arm=np.array(["control", "treatment"])[arm])
+    rows["y"] += 0.5 * arm
+    assert_same(own.analyze(rows).effects[0], found, "adjusted")
+
+
+@pytest.mark.parametrize("stratum", ["country", "block"])
+def test_a_simulated_factorial_run_is_what_analyze_reports(stratum, monkeypatch, tmp_path):
+    data = {"unit": "user", "arm": "arm", "strata": [stratum]}
+    settings = {"design": "factorial", "factors": PROMO, "bootstrap": {}, "data": data}
     experiment(MEAN, **settings, factorial={"arms": 8}).assign(out=tmp_path / "arms.csv")
     own = experiment(MEAN, **settings, factorial={"table": tmp_path / "arms.csv"})
-    trials, arm, found = last_run(monkeypatch, own, "adjusted")
-    rows = history().assign(arm=np.array(list(trials.layout.shares))[arm])
-    rows["y"] += 0.5 * trials.comparison.treated[arm]
+    redraws, arm, found = last_run(monkeypatch, own, "adjusted")
+    rows = history().assign(arm=np.array(list(redraws.simulator.layout.shares))[arm])
+    rows["y"] += 0.5 * redraws.comparison.treated[arm]
     (effect,) = (effect for effect in own.analyze(rows).effects if effect.factor == "d")
     assert_same(effect, found, "adjusted")
 
@@ -136,7 +148,7 @@ def test_bad_options_name_their_cause(options, words):
 
 @pytest.mark.parametrize("lift", [1.0, -0.5])
 def test_spend_gains_or_loses_buyers_in_plan_and_simulate_alike(lift, monkeypatch):
-    monkeypatch.setattr(error_rate, "MOST_RUNS", 4)
+    monkeypatch.setattr(planner, "MOST_AA_RUNS", 4)
     rng = np.random.default_rng(0)
     spend = (rng.random(50_000) < 0.02) * rng.lognormal(3, 0.7, 50_000)
     sample = Sample(spend, np.ones(len(spend)), np.full(len(spend), True))

@@ -1,22 +1,32 @@
-"""A simulation's options and its scores, for every design."""
+"""`simulate` for every design: redraw the experiment on its history, and score each method."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
+from armwise.designs.base import ExperimentDesign
 from armwise.errors import ArmwiseError
-from armwise.results.simulation import Histograms, Score
-from armwise.spec.inputs import require_choice, whole_number
+from armwise.metrics import Metric
+from armwise.results.simulation import Histograms, Score, Simulation
+from armwise.spec.inputs import Inputs, require_choice, required, whole_number
 from armwise.spec.limits import LARGEST
-from armwise.spec.metric import Metric
+from armwise.stats.inference import Inference, NotEstimableError
 from armwise.stats.moments import Floats
+from armwise.workflows.analyze import DesignAnalysis
+from armwise.workflows.effects import DEFAULT, row_estimand
+
+D = TypeVar("D")  # a design's reduced data, of one run or of a batch of them
 
 _MOST_RUNS = 100_000
 _P_BINS, _ESTIMATE_BINS = 20, 30
-ONE_LOOK = "The test is sequential. Each run is one look at it, at this size."
 
 
 @dataclass(frozen=True)
@@ -25,27 +35,269 @@ class SimulationOptions:
     effect: float | None
     methods: Sequence[str]
     shape: str
-    progress: Callable[[float], None]
-
-    def part(self, done: int, parts: int) -> "SimulationOptions":
-        """The options for one of several equal steps, whose progress adds to the whole."""
-        return replace(self, progress=lambda share: self.progress((done + share) / parts))
+    progress: Callable[[float], None] = lambda _: None
 
 
-def checked(
-    options: SimulationOptions,
-    design: str,
-    shapes: Collection[str],
-    usual: Sequence[str],
-    on_request: Sequence[str] = (),
-) -> SimulationOptions:
-    """The options as plain numbers, with "all" spelled out as the `usual` methods."""
-    require_choice(options.shape, shapes, "a shape of effect")
-    runs = whole_number("runs", options.runs, 2, _MOST_RUNS)
+class Scorable(Protocol):
+    """What a score needs of an inference."""
+
+    @property
+    def estimate(self) -> float: ...
+
+    @property
+    def p_value(self) -> float: ...
+
+    def interval(self, alpha: float) -> tuple[float, float]: ...
+
+
+class Redraws(ABC, Generic[D]):
+    """The runs of one comparison on one metric. NotEstimableError says why there are none."""
+
+    # The batches in which the default method runs only for the others to be timed against.
+    timed_batches: ClassVar[int] = 250
+
+    @abstractmethod
+    def batches(self, runs: int, effect: float, shape: str) -> Iterable[tuple[int, Sequence[D]]]:
+        """Each batch's number of runs, and its data: without the effect, then with it unless 0."""
+
+    @abstractmethod
+    def outcomes(self, method: str, batch: D, truth: float, alpha: float) -> Floats:
+        """(3, runs): the estimates, their p-values, and 1 where the truth is covered; or NaN."""
+
+    def baseline(self) -> float:
+        """The metric's value in the history, to which a relative_mde refers."""
+        return 0.0
+
+    def obstacle(self, method: str) -> str | None:
+        """Why a method cannot be scored on this history."""
+        return None
+
+
+def outcome_of(fit: Callable[[], Scorable], truth: float, alpha: float) -> Floats:
+    """`Redraws.outcomes` for a batch of one run."""
+    try:
+        found = fit()
+    except NotEstimableError:
+        return np.full((3, 1), np.nan)
+    low, high = found.interval(alpha)
+    return np.array([[found.estimate], [found.p_value], [low <= truth <= high]], dtype=float)
+
+
+@dataclass(frozen=True)
+class SimulatedComparison:
+    metric: str
+    redraws: Redraws[Any] | str  # or why there are none
+    estimand: Callable[[str], str]  # of each method
+    factor: str | None = None
+    level: str | None = None
+    effect: float | None = None  # that the file states for it, in place of the metric's mde
+
+
+@dataclass(frozen=True)
+class SimulationSetup:
+    """What a design makes of its history, before the first run."""
+
+    comparisons: Sequence[SimulatedComparison]
+    alpha: float  # of a run's intervals
+    units: int
+    arm: str | None  # that is scored
+    notes: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)  # more fields of the Simulation
+
+
+class Simulator(ABC):
+    """A design's part in `simulate`."""
+
+    shapes: ClassVar[Sequence[str]] = ("constant",)
+    method_noun: ClassVar[str] = "a method of this design"
+    methods: Sequence[str] = (DEFAULT,)  # that "all" stands for
+    methods_on_request: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.spec = inputs, inputs.spec
+
+    @abstractmethod
+    def prepare(self, shape: str, units: int | None) -> SimulationSetup:
+        """Read the history. `units` is the size of a run, if not the history's own."""
+
+    def methods_for(self, chosen: list[str], shape: str) -> list[str]:
+        """The methods to score, given those that were asked for."""
+        return chosen
+
+
+class RedrawSimulator(Simulator, Generic[D]):
+    """For a design whose redrawn data are like its read data: it only adds `redraw`.
+
+    The estimators are those of its analysis, and each metric's first contrast is scored.
+    """
+
+    def __init__(self, analysis: DesignAnalysis[D]) -> None:
+        super().__init__(analysis.inputs)
+        self.analysis, self.methods = analysis, list(analysis.estimators)
+
+    @abstractmethod
+    def redraw(self, history: D, metric: str, effect: float, rng: np.random.Generator) -> D:
+        """The history with new arms, and with `effect` added to the treated units' metric."""
+
+    def read_history(self) -> D:
+        """By default, data.history is read as the analysis reads data.source."""
+        where = self.inputs.history
+        source = required(where.source, where.key)
+        given = {**self.inputs.given, "data.source": _from_folder(source, where.folder)}
+        with type(self.analysis)(replace(self.inputs, given=given)).read() as history:
+            return history
+
+    def prepare(self, shape: str, units: int | None) -> SimulationSetup:
+        if units is not None:
+            raise ArmwiseError("units does not apply to this design, whose history decides them.")
+        history, metrics = self.read_history(), self.spec.metrics
+        comparisons = [
+            SimulatedComparison(name, _OneByOne(self, history, name), partial(estimand_of, metric))
+            for name, metric in metrics.items()
+        ]
+        run = self.redraw(history, next(iter(metrics)), 0.0, np.random.default_rng(self.spec.seed))
+        interim, arm = self.analysis.interim(run), self.analysis.arms(run)[1].arm
+        alpha = interim.level if self.spec.analysis.sequential else interim.alpha
+        return SimulationSetup(comparisons, alpha, self.analysis.units(run), arm)
+
+
+def _from_folder(source: object, folder: Path) -> object:
+    return folder / Path(source).expanduser() if isinstance(source, str) else source
+
+
+def estimand_of(metric: Metric, method: str) -> str:
+    """What a method that weighs units by their rows estimates."""
+    per_unit = "per unit: the change in the average unit's value"
+    return per_unit if metric.is_per_unit else row_estimand(metric)
+
+
+@dataclass(frozen=True)
+class _OneByOne(Redraws[D]):
+    simulator: RedrawSimulator[D]
+    history: D
+    metric: str
+
+    def baseline(self) -> float:
+        with suppress(NotEstimableError):
+            return self._fit(DEFAULT, self._redraw(0, 0.0)).control.value
+        return 0.0
+
+    def batches(self, runs: int, effect: float, shape: str) -> Iterator[tuple[int, list[D]]]:
+        for number in range(runs):
+            yield 1, [self._redraw(number, truth) for truth in ([0.0, effect] if effect else [0.0])]
+
+    def outcomes(self, method: str, batch: D, truth: float, alpha: float) -> Floats:
+        return outcome_of(partial(self._fit, method, batch), truth, alpha)
+
+    def _redraw(self, number: int, effect: float) -> D:
+        rng = np.random.default_rng([self.simulator.spec.seed, 3, number])
+        return self.simulator.redraw(self.history, self.metric, effect, rng)
+
+    def _fit(self, method: str, data: D) -> Inference:
+        first = self.simulator.analysis.estimators[method].fit(data, self.metric)[0]
+        if first.inference is None:
+            raise NotEstimableError(*first.notes)
+        return first.inference
+
+
+def simulate(design: ExperimentDesign, options: SimulationOptions, units: int | None) -> Simulation:
+    """Score each method's false positive rate, power, bias and coverage on the history."""
+    simulator, spec = design.simulator(), design.inputs.spec
+    options = _checked(options, simulator)
+    setup = simulator.prepare(options.shape, units)
+    scores: list[Score] = []
+    for done, comparison in enumerate(setup.comparisons):
+
+        def progress(share: float, done: int = done) -> None:
+            options.progress((done + share) / len(setup.comparisons))
+
+        own = replace(options, progress=progress)
+        scores += _scores(comparison, spec.metrics[comparison.metric], own, setup.alpha)
+    one_look = "The test is sequential. Each run is one look at it, at this size."
+    return Simulation(
+        name=spec.name,
+        design=spec.design,
+        wording=design.wording,
+        alpha=setup.alpha,
+        runs=options.runs,
+        shape=options.shape,
+        arm=setup.arm,
+        units=setup.units,
+        methods=tuple(scores),
+        notes=(*setup.notes, *[one_look] * bool(spec.analysis.sequential)),
+        **setup.details,
+    )
+
+
+def false_positives(redraws: Redraws[Any], runs: int, alpha: float) -> tuple[int, int]:
+    """In A/A tests, the default method's false positives, and its runs that gave a result."""
+    outcomes, _ = _run(redraws, SimulationOptions(runs, 0.0, [DEFAULT], "constant"), alpha)
+    p_values = outcomes[DEFAULT][0, 1]
+    return int(np.sum(p_values < alpha)), int(np.isfinite(p_values).sum())
+
+
+def _run(
+    redraws: Redraws[Any], options: SimulationOptions, alpha: float
+) -> tuple[dict[str, Floats], dict[str, float]]:
+    """Per method, the outcomes that `_scored` takes, and its time over the default's."""
+    truths, done = [0.0, options.effect] if options.effect else [0.0], 0
+    with_default = list(dict.fromkeys([DEFAULT, *options.methods]))
+    found = {name: [np.zeros((len(truths), 3, 0))] for name in with_default}
+    seconds = dict.fromkeys(with_default, 0.0)
+    for number, (runs, data) in enumerate(redraws.batches(options.runs, truths[-1], options.shape)):
+        is_timed = number < redraws.timed_batches or DEFAULT in options.methods
+        for name in with_default if is_timed else options.methods:
+            began, scenarios = time.perf_counter(), zip(data, truths, strict=True)
+            found[name].append(np.array([redraws.outcomes(name, *one, alpha) for one in scenarios]))
+            seconds[name] += (time.perf_counter() - began) * is_timed
+        done += runs
+        options.progress(done / options.runs)
+    outcomes = {name: np.concatenate(found[name], axis=2) for name in options.methods}
+    return outcomes, {name: seconds[name] / (seconds[DEFAULT] or 1) for name in options.methods}
+
+
+def _scores(
+    comparison: SimulatedComparison, metric: Metric, options: SimulationOptions, alpha: float
+) -> list[Score]:
+    redraws, effect = comparison.redraws, options.effect
+    effect = comparison.effect if effect is None else effect
+
+    def blank(method: str, note: str | None = None) -> Score:
+        return Score(
+            metric=comparison.metric,
+            method=method,
+            factor=comparison.factor,
+            level=comparison.level,
+            estimand=comparison.estimand(method),
+            effect=effect,
+            runs=0,
+            note=note,
+        )
+
+    if isinstance(redraws, str):
+        return [blank(method, redraws) for method in options.methods]
+    effect = planned_effect(metric, redraws.baseline()) if effect is None else effect
+    usable = [method for method in options.methods if not redraws.obstacle(method)]
+    try:
+        outcomes, times = _run(redraws, replace(options, effect=effect, methods=usable), alpha)
+    except NotEstimableError as error:
+        return [blank(method, str(error)) for method in options.methods]
+    return [
+        _scored(blank(method), outcomes[method], alpha, times[method])
+        if method in usable
+        else blank(method, redraws.obstacle(method))
+        for method in options.methods
+    ]
+
+
+def _checked(options: SimulationOptions, simulator: Simulator) -> SimulationOptions:
+    """The options as plain numbers, with "all" spelled out."""
+    require_choice(options.shape, simulator.shapes, "a shape of effect")
+    runs, usual = whole_number("runs", options.runs, 2, _MOST_RUNS), simulator.methods
     for name in options.methods:
-        require_choice(name, [*usual, *on_request, "all"], f"{design} method")
+        require_choice(name, [*usual, *simulator.methods_on_request, "all"], simulator.method_noun)
     names = [one for name in options.methods for one in (usual if name == "all" else [name])]
-    methods = list(dict.fromkeys(names or usual))
+    methods = simulator.methods_for(list(dict.fromkeys(names or usual)), options.shape)
     return replace(options, runs=runs, effect=as_effect(options.effect), methods=methods)
 
 
@@ -65,7 +317,7 @@ def planned_effect(metric: Metric, level: float) -> float | None:
     return size and metric.direction * size
 
 
-def scored(score: Score, outcomes: Floats, alpha: float, relative_time: float) -> Score:
+def _scored(score: Score, outcomes: Floats, alpha: float, relative_time: float) -> Score:
     """`outcomes` is (scenarios, 3, runs): the estimate, its p-value, and 1 if the truth is covered.
 
     The first scenario has no effect, and the last has the injected one, if there is one.

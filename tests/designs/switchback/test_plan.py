@@ -12,15 +12,16 @@ from scipy import stats
 
 import armwise
 from armwise import ArmwiseError
+from armwise.designs.switchback.estimators import IndependentRows
 from armwise.designs.switchback.grid import Grid
-from armwise.designs.switchback.log import open_log
-from armwise.designs.switchback.observed import observe
 from armwise.designs.switchback.planning import candidates as designs
-from armwise.designs.switchback.planning import plan as error_rate
-from armwise.designs.switchback.planning.history import read_past
+from armwise.designs.switchback.planning.history import read_history
+from armwise.designs.switchback.reduction import summarize_units
 from armwise.designs.switchback.stats.precision import Precision, shift_error, variance_by_length
+from armwise.designs.switchback.timed_rows import open_timed_rows
 from armwise.spec.inputs import TableLocation
 from armwise.stats.sequential import Boundary
+from armwise.workflows.plan import planner
 
 from support.planned_windows import START, Setting, experiment, planned_and_reached, trips
 
@@ -34,7 +35,7 @@ REGIONS = {"regions": ["a", "b", "c"]}
 def fewer_windows():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(designs, "_WINDOWS", (HOUR, 4 * HOUR))
-        patch.setattr(error_rate, "MOST_RUNS", 200)
+        patch.setattr(planner, "MOST_AA_RUNS", 200)
         yield
 
 
@@ -136,11 +137,13 @@ def test_slices_pool_to_the_units_that_analyze_reads_across_a_change_of_the_cloc
         switchback={"window": "5h", "burn_in": "7m", "burn_out": "20m"},
         metrics={"m": armwise.mean("minutes", covariates=["distance"])},
     )
-    past, own = read_past(spec._inputs(None, history=rows)), designs.own_design(spec)
+    past, own = read_history(spec._inputs(None, history=rows)), designs.own_design(spec)
     period = past.slices.period
-    cut = past.slices.cut(own).observed
-    with open_log(spec, TableLocation(rows, Path(), "data.history")) as log:
-        direct = observe(spec, log, Grid.regular(cut.grid.regions, period.origin, own.window, 14))
+    cut = past.slices.cut(own).summaries
+    with open_timed_rows(spec, TableLocation(rows, Path(), "data.history")) as log:
+        direct = summarize_units(
+            spec, log, Grid.regular(cut.grid.regions, period.origin, own.window, 14)
+        )
     ours, theirs = (one.metrics["m"].moments.take(cut.active) for one in (cut, direct))
     assert ours.count.tolist() == theirs.count.tolist()
     assert ours.cross == pytest.approx(theirs.cross, abs=1e-6)
@@ -191,7 +194,7 @@ def test_corrections_and_sequential_looks_take_longer():
 
 
 def test_a_method_that_does_not_hold_its_error_rate_is_reported(history, monkeypatch):
-    monkeypatch.setattr(error_rate, "DEFAULT", "row")
+    monkeypatch.setattr("armwise.designs.switchback.planning.plan.Adjusted", IndependentRows)
     (check,) = experiment(window="4h").plan(history[["region", "at", "minutes"]]).checks
     assert check.status == "fail"
     assert "does not hold" in check.message

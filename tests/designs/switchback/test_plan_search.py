@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import armwise
-from armwise.designs.switchback.planning import plan as error_rate
+from armwise.workflows.plan import planner
 
 NOISE, PER_DAY = 5, 200
 
@@ -31,7 +31,7 @@ def independent_rows(seed, days=14):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_design_is_promised_less_error_than_its_rows_allow(seed, monkeypatch):
-    monkeypatch.setattr(error_rate, "MOST_RUNS", 200)
+    monkeypatch.setattr(planner, "MOST_AA_RUNS", 200)
     plan = planned(independent_rows(seed))
     (chosen,) = (design for design in plan.designs if design.planned)
     # The history tells the rows' noise to about 3%, through 672 half-hours.

@@ -8,7 +8,7 @@ import pytest
 
 import armwise
 from armwise.designs.ab.estimators import METHODS
-from armwise.designs.units import planning as error_rate
+from armwise.workflows.plan import planner
 
 from support import running
 from support.planned import SETTINGS, planned_and_reached, returning_users
@@ -19,7 +19,7 @@ MONTH = VISITS[VISITS.day < 28].drop(columns="day")
 
 @pytest.fixture(autouse=True)
 def _few_aa_runs(monkeypatch):
-    monkeypatch.setattr(error_rate, "MOST_RUNS", 4)
+    monkeypatch.setattr(planner, "MOST_AA_RUNS", 4)
 
 
 def experiment(metric, data=(), **settings):
@@ -150,7 +150,7 @@ def test_a_cap_saves_what_planning_with_it_shows():
 
 
 def test_the_aa_check_says_when_the_method_fails(monkeypatch):
-    monkeypatch.setattr(error_rate, "MOST_RUNS", 300)
+    monkeypatch.setattr(planner, "MOST_AA_RUNS", 300)
     own = experiment({"sum": "spend"}, {"time": None}, split={"control": 97, "new": 3})
     history = shoppers(3_000)[["user", "spend"]]
     assert own.plan(history, units=2_000).checks[0].status == "pass"
@@ -181,7 +181,7 @@ def test_a_tied_quantile_is_planned_only_for_effects_of_many_steps(monkeypatch):
     (size,) = plan(1, {"mde": 2.0, "role": "secondary"}, units=5_000).sizes
     assert size.power is None
     assert "Ties" in size.note
-    monkeypatch.setattr(error_rate, "MOST_RUNS", 300)
+    monkeypatch.setattr(planner, "MOST_AA_RUNS", 300)
     coarse = plan(2, units=5_000)
     assert coarse.sizes[0].detectable_effect == pytest.approx(16, rel=0.1)
     assert coarse.checks[0].status == "warn"

@@ -1,97 +1,190 @@
-"""All that a plan takes from the history."""
+"""What the plan of an A/B or factorial test measures in the history: noise and traffic."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
-import numpy as np
 from sqlglot import exp
 
-from armwise.designs.units.alternatives import Alternatives, alternatives_of
-from armwise.designs.units.durations import lengths_of_events, lengths_of_rows
+from armwise.designs.units.alternatives import alternatives_of
 from armwise.designs.units.population import EVERYONE, open_history
-from armwise.designs.units.samples import Observed, observe_all, on_samples
-from armwise.designs.units.traffic import (
+from armwise.designs.units.samples import (
+    MetricSample,
+    fetch_sample,
+    fetch_samples,
+    notes_on_samples,
+)
+from armwise.errors import ArmwiseError
+from armwise.io.clock import Instants, local
+from armwise.reduce.daily import midnight, row_instants
+from armwise.reduce.event_outages import event_outages
+from armwise.reduce.rows import Rows
+from armwise.reduce.units import Units, read_units
+from armwise.results.plan import History
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.inputs import Inputs
+from armwise.sql.expressions import any_of, number
+from armwise.sql.table import ColumnType, Projection
+from armwise.stats.durations import Lengths, Span, by_traffic, by_trend
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Floats
+from armwise.stats.power import Noise, noise_of, step_of
+from armwise.stats.series.anomalies import WEEK
+from armwise.text import joined
+from armwise.workflows.plan import PlanBasis
+from armwise.workflows.plan.history import days_of, distribution_of
+from armwise.workflows.plan.levers import Alternatives
+from armwise.workflows.plan.planner import require_noise
+from armwise.workflows.plan.power import (
+    ArmLayout,
+    PlanSize,
+    VarianceByDuration,
+    power_problems,
+    stated_noise,
+    variance_by_duration,
+)
+from armwise.workflows.plan.traffic import (
+    LONGEST,
     Calendar,
-    Traffic,
     calendar_of,
     forecast_traffic,
     require_usable,
     stated_traffic,
 )
-from armwise.errors import ArmwiseError
-from armwise.io.clock import Instants
-from armwise.reduce.daily import row_instants
-from armwise.reduce.event_outages import event_outages
-from armwise.reduce.rows import Rows
-from armwise.reduce.units import Units
-from armwise.results.plan import CandidateCovariate, Day, History, MetricDistribution
-from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.inputs import Inputs
-from armwise.sql.expressions import any_of, number
-from armwise.sql.table import ColumnType, Projection
-from armwise.stats.inference import NotEstimableError
-from armwise.stats.power import Noise, in_order, noise_of, quantile_of, residuals, step_of
-from armwise.stats.samples import Sample
-from armwise.stats.series.anomalies import WEEK, find_anomalies, find_steps
-from armwise.stats.series.weekly import FEWEST_DAYS
-from armwise.text import joined
-from armwise.workflows.plan.power import VarianceByDuration, course_of, stated_noise
-
-_BINS = 20
 
 
-def distribution_of(
-    name: str, observed: Observed, candidates: tuple[CandidateCovariate, ...]
-) -> MetricDistribution:
-    values, copies, sample = observed.values, observed.copies, observed.sample
-    ranked, mean = in_order(values, copies), np.average(values, weights=copies)
-    p1, median, p99 = (quantile_of(ranked, q) for q in (0.01, 0.5, 0.99))
-    # The end bins take in the tails, which would otherwise leave all the others in one.
-    ends = (p1, p99) if p99 - p1 > 1e-9 * abs(p99) else (values.min() - 0.5, values.max() + 0.5)
-    counts, edges = np.histogram(np.clip(values, *ends), _BINS, ends, weights=copies)
-    return MetricDistribution(
-        metric=name,
-        units=int(sample.weights @ sample.present),
-        mean=float(mean),
-        std_dev=float(np.average((values - mean) ** 2, weights=copies) ** 0.5),
-        zeros=float(np.average(values == 0, weights=copies)),
-        median=float(median),
-        p99=float(p99),
-        largest=float(values.max() if observed.largest is None else observed.largest),
-        tail_share=_tail_share(sample),
-        bin_edges=tuple(edges.tolist()),
-        bin_units=tuple(counts.tolist()),
-        candidates=candidates,
-    )
+@dataclass(frozen=True, kw_only=True)
+class UnitBasis(PlanBasis):
+    samples: Mapping[str, MetricSample] = field(default_factory=dict)
+    alternatives: Mapping[str, Alternatives] = field(default_factory=dict)
 
 
-def _tail_share(sample: Sample) -> float:
-    pulls, weights = residuals(sample)
-    squares = in_order(pulls**2, weights)
-    in_tail = np.clip(squares.ends - squares.rows + max(squares.rows // 100, 1), 0, squares.counts)
-    return float(squares.values @ in_tail / (squares.values @ squares.counts))
-
-
-def days_of(calendar: Calendar) -> tuple[tuple[float, ...], tuple[Day, ...]]:
-    """Each weekday's traffic against the average day's, Monday first; and every day."""
-    if calendar.whole_days < FEWEST_DAYS:
-        return (), ()
-    active, scale = calendar.active, find_steps(calendar.active).scale
-    found = find_anomalies(active * scale)
-    weekday = (np.arange(len(active)) + calendar.days.first.weekday()) % WEEK
-    usual = np.bincount(weekday, found.cleaned(active * scale)) / np.bincount(weekday)
-    days = (
-        Day(
-            date=calendar.days.date_of(index).isoformat(),
-            units=None if np.isnan(units) else int(units),
-            expected=float(found.expected[index] / scale[index]),
-            anomalous=bool(found.is_anomalous[index]),
+def stated_basis(
+    spec: ExperimentSpec, layout: ArmLayout, size: PlanSize, effect: float | None
+) -> UnitBasis:
+    """Without a history: the baselines and standard deviations that the file states."""
+    variances = {
+        name: VarianceByDuration(stated_noise(name, item, None))
+        for name, item in spec.metrics.items()
+    }
+    reduces = any(item.cap or item.before or item.predictors for item in spec.metrics.values())
+    unknown = "Without a history, the plan takes no credit for covariates, strata or caps."
+    notes = [unknown] * bool(reduces or spec.covariates)
+    if rates := [
+        name for name, item in spec.metrics.items() if item.is_row_mean and not item.std_dev
+    ]:
+        notes.append(
+            f"The plan takes {joined(rates)} to be a rate, with a single 0 or 1 for each unit. "
+            "For any other mean, state its std_dev."
         )
-        for index, units in enumerate(active)
+    traffic = stated_traffic(spec)
+    problems = power_problems(spec, layout, variances, traffic, effect)
+    return UnitBasis(
+        problems=problems, size=size, start=traffic.start if traffic else None, notes=notes
     )
-    return tuple((usual / usual.mean()).tolist()), tuple(days)
 
 
-def unspoiled(
+def measured_basis(
+    inputs: Inputs, layout: ArmLayout, size: PlanSize, effect: float | None
+) -> UnitBasis:
+    spec, traffic, lengths = inputs.spec, stated_traffic(inputs.spec), {}
+    with open_history(inputs) as population:
+        rows, notes = population.rows, list(population.notes)
+        only: dict[str, Units] = {}
+        history = History(rows=rows.count, units=population.units.per_arm[EVERYONE])
+        instants = population.units.exposed and row_instants(rows, spec.data)
+        if instants:
+            rows, instants = _with_seconds(rows, instants)
+            calendar = calendar_of(spec, rows, instants)
+            weekdays, daily = days_of(calendar)
+            history = replace(history, days=len(calendar.active), weekdays=weekdays, daily=daily)
+            only, on_outages = _without_outages(inputs, population.units, calendar)
+            notes += on_outages
+        samples, reasons = fetch_samples(spec, population, only)
+        if instants and traffic is None:
+            try:
+                require_usable(spec, calendar)
+                traffic, steady = forecast_traffic(spec, rows, calendar)
+                lengths = _lengths_of_rows(spec, rows, calendar, steady)
+            except ArmwiseError as error:
+                if size.units is None:
+                    raise
+                notes.append(f"There is no duration. {error.args[0]}")
+    measured: dict[str, Noise] = {}
+    for name, own in samples.items():
+        try:
+            q = spec.metrics[name].quantile_level
+            step = step_of(own.values, own.copies, q) if q else 0.0
+            measured[name] = replace(noise_of(own.sample, own.cells), step=step)
+        except NotEstimableError as error:
+            reasons[name] = str(error)
+    if instants and traffic and spec.planning.units_per_day is None:
+        lengths |= _lengths_of_events(inputs, calendar, measured)
+    variances = {
+        name: variance_by_duration(name, metric, measured.get(name), lengths.get(name))
+        for name, metric in spec.metrics.items()
+        if name in measured or metric.std_dev
+    }
+    unplannable = {name: reason for name, reason in reasons.items() if name not in variances}
+    require_noise(spec.metrics, unplannable, "Use more history, give it a baseline and a std_dev")
+    alternatives, on_alternatives = alternatives_of(inputs)
+    distributions = (
+        distribution_of(
+            name,
+            own.sample,
+            own.values,
+            own.copies,
+            own.largest,
+            alternatives.get(name, Alternatives()).candidates,
+        )
+        for name, own in samples.items()
+        if name in measured
+    )
+    notes += [*notes_on_samples(samples), *(traffic.notes if traffic else ()), *on_alternatives]
+    return UnitBasis(
+        problems=power_problems(spec, layout, variances, traffic, effect),
+        size=size,
+        unplannable=unplannable,
+        measured=[name for name in measured if not spec.metrics[name].std_dev],
+        history=replace(history, metrics=tuple(distributions)),
+        start=traffic.start if traffic else None,
+        notes=[*notes, *_assumptions(spec, variances, rows.repeats)],
+        samples=samples,
+        alternatives=alternatives,
+    )
+
+
+def _with_seconds(rows: Rows, instants: Instants) -> tuple[Rows, Instants]:
+    """The rows with their times read once, since many queries will ask for them."""
+    timed = Projection("timed", keep_all=True)
+    seconds = timed.add(instants.seconds)
+    time = rows.time and replace(rows.time, value=seconds, kind=ColumnType.FLOAT)
+    table = timed.of(rows.table).kept()
+    return replace(rows, table=table, time=time), replace(instants, seconds=seconds)
+
+
+def _assumptions(
+    spec: ExperimentSpec, variances: dict[str, VarianceByDuration], repeats: bool
+) -> list[str]:
+    notes, metrics = [], {name: spec.metrics[name] for name in variances}
+    if stated := [n for n, item in metrics.items() if item.std_dev or item.baseline is not None]:
+        notes.append(
+            f"For {joined(stated)}, the stated baseline or std_dev replaces the history's."
+        )
+    if fixed := [
+        name
+        for name, item in metrics.items()
+        if (item.events or (repeats and item.is_total))
+        and not (item.within or item.std_dev or variances[name].lengths)
+    ]:
+        notes.append(
+            f"The noise in {joined(fixed)} changes with the length of the test. The plan takes it "
+            "as it was over the whole history."
+        )
+    return notes
+
+
+def _without_outages(
     inputs: Inputs, units: Units, calendar: Calendar
 ) -> tuple[dict[str, Units], list[str]]:
     """For each metric that an outage reaches, the units whose windows miss it; and notes."""
@@ -125,115 +218,98 @@ def unspoiled(
     return kept, notes
 
 
-@dataclass(frozen=True)
-class Evidence:
-    courses: dict[str, VarianceByDuration]
-    traffic: Traffic | None
-    problems: dict[str, str] = field(default_factory=dict)  # why a metric has no course
-    observed: dict[str, Observed] = field(default_factory=dict)  # where the noise comes from it
-    alternatives: Alternatives = field(default_factory=Alternatives)
-    history: History | None = None
-    notes: tuple[str, ...] = ()
+def _lengths_of_rows(
+    spec: ExperimentSpec, rows: Rows, calendar: Calendar, reach: Floats
+) -> dict[str, Lengths]:
+    """Level and variance by the test's length, for metrics that grow as a unit returns."""
+    metrics = {name: item for name, item in spec.metrics.items() if not item.events}
+    if not (metrics and rows.repeats):
+        return {}
+    own, start = spec.variant(metrics=metrics), _moment(calendar, 0)
 
-
-def stated_evidence(spec: ExperimentSpec) -> Evidence:
-    courses = {
-        name: VarianceByDuration(stated_noise(name, item, None))
-        for name, item in spec.metrics.items()
-    }
-    reduces = any(item.cap or item.before or item.predictors for item in spec.metrics.values())
-    unknown = "Without a history, the plan takes no credit for covariates, strata or caps."
-    notes = [unknown] * bool(reduces or spec.covariates)
-    if rates := [name for name, item in spec.metrics.items() if item.mean and not item.std_dev]:
-        notes.append(
-            f"The plan takes {joined(rates)} to be a rate, with a single 0 or 1 for each unit. "
-            "For any other mean, state its std_dev."
+    def spans(days: int) -> dict[str, Span]:
+        table = rows.table.where(calendar.instants.between(start, _moment(calendar, days)))
+        return _spans(
+            own,
+            read_units(replace(rows, table=table), spec.data, metrics),
+            _covered(calendar, days),
         )
-    return Evidence(courses, stated_traffic(spec), notes=tuple(notes))
+
+    return {
+        name: by_trend(found, LONGEST, is_rate=True)
+        if metrics[name].is_indicator
+        else by_traffic(found, reach, is_total=metrics[name].is_total)
+        for name, found in _by_metric([spans(days) for days in _cuts(calendar)]).items()
+    }
 
 
-def measured_evidence(inputs: Inputs, needs_days: bool) -> Evidence:
-    spec, traffic, lengths = inputs.spec, stated_traffic(inputs.spec), {}
-    with open_history(inputs) as population:
-        rows, notes = population.rows, list(population.notes)
-        only: dict[str, Units] = {}
-        history = History(rows=rows.count, units=population.units.per_arm[EVERYONE])
-        instants = population.units.exposed and row_instants(rows, spec.data)
-        if instants:
-            rows, instants = _with_seconds(rows, instants)
-            calendar = calendar_of(spec, rows, instants)
-            weekdays, daily = days_of(calendar)
-            history = replace(history, days=len(calendar.active), weekdays=weekdays, daily=daily)
-            only, on_outages = unspoiled(inputs, population.units, calendar)
-            notes += on_outages
-        observed, problems = observe_all(spec, population, only)
-        if instants and traffic is None:
-            try:
-                require_usable(spec, calendar)
-                traffic, steady = forecast_traffic(spec, rows, calendar)
-                lengths = lengths_of_rows(spec, rows, calendar, steady)
-            except ArmwiseError as error:
-                if needs_days:
-                    raise
-                notes.append(f"There is no duration. {error.args[0]}")
-    measured: dict[str, Noise] = {}
-    for name, own in observed.items():
+def _lengths_of_events(
+    inputs: Inputs, calendar: Calendar, measured: Mapping[str, Noise]
+) -> dict[str, Lengths]:
+    """For the event metrics without a window, which count from exposure until the test ends."""
+    spec = inputs.spec
+    metrics = {name: spec.metrics[name] for name in measured}
+    metrics = {name: item for name, item in metrics.items() if item.events and not item.within}
+
+    def spans(days: int) -> dict[str, Span]:
+        end = _moment(calendar, days)
+        own = spec.variant(metrics=metrics, as_of=local(end, calendar.days.zone))
+        with open_history(replace(inputs, spec=own)) as population:
+            units = population.units
+            assert units.exposed is not None
+            exposed = units.table.where(units.exposed.seconds < number(end))
+            return _spans(own, units.over(exposed), _covered(calendar, days))
+
+    try:
+        found = _by_metric([spans(days) for days in _cuts(calendar)[-3:]]) if metrics else {}
+    except ArmwiseError:  # such as a stream that can be read only once; a note says what is lost
+        return {}
+    lengths = {}
+    for name, own in found.items():
+        # The events may run on after the last exposure, and then so did `measured`.
+        level, variance = by_trend(own, LONGEST, is_rate=bool(metrics[name].is_indicator))
+        whole, last = measured[name], own[-1]
+        scale = last.level / whole.level if whole.level else 1.0
+        lengths[name] = level * scale, variance * last.variance * last.left / whole.variance
+    return lengths
+
+
+def _cuts(calendar: Calendar) -> list[int]:
+    """The history's whole length, half of it in whole weeks, half of that, and so on."""
+    cuts = [calendar.span.stop - calendar.span.start]
+    while cuts[0] >= 2 * WEEK:
+        cuts.insert(0, cuts[0] // (2 * WEEK) * WEEK)
+    # A span that adds only an outage tells nothing new.
+    covered = [0.0, *(_covered(calendar, days) for days in cuts)]
+    kept = [days for days, (a, b) in zip(cuts, pairwise(covered), strict=True) if b - a >= 1]
+    return kept or cuts[-1:]
+
+
+def _covered(calendar: Calendar, days: int) -> float:
+    """The length of the history's first days, less their outages."""
+    return float(calendar.covered[calendar.span][:days].sum())
+
+
+def _moment(calendar: Calendar, days: int) -> float:
+    return midnight(calendar.days.date_of(calendar.span.start + days), calendar.days.zone)
+
+
+def _spans(spec: ExperimentSpec, units: Units, days: float) -> dict[str, Span]:
+    spans = {}
+    for name, metric in spec.metrics.items():
         try:
-            q = spec.metrics[name].q
-            step = step_of(own.values, own.copies, q) if q else 0.0
-            measured[name] = replace(noise_of(own.sample, own.cells), step=step)
-        except NotEstimableError as error:
-            problems[name] = str(error)
-    if instants and traffic and spec.planning.units_per_day is None:
-        lengths |= lengths_of_events(inputs, calendar, measured)
-    courses = {
-        name: course_of(name, metric, measured.get(name), lengths.get(name))
-        for name, metric in spec.metrics.items()
-        if name in measured or metric.std_dev
-    }
-    alternatives = alternatives_of(inputs)
-    distributions = (
-        distribution_of(name, observed[name], alternatives.candidates.get(name, ()))
-        for name in measured
-    )
-    notes += on_samples(observed)
-    notes += [*(traffic.notes if traffic else ()), *alternatives.notes]
-    return Evidence(
-        courses,
-        traffic,
-        {name: problem for name, problem in problems.items() if name not in courses},
-        {name: observed[name] for name in measured if not spec.metrics[name].std_dev},
-        alternatives,
-        replace(history, metrics=tuple(distributions)),
-        (*notes, *_assumptions(spec, courses, rows.repeats)),
-    )
+            sample = fetch_sample(
+                units, name, spec, units.covariates.usable_for(metric, spec.data.strata)
+            ).sample
+            plain = noise_of(sample.adjusted_for(set()))
+            left = noise_of(sample).variance / plain.variance if sample.covariates else 1.0
+        except NotEstimableError:
+            continue
+        spans[name] = Span(days, sample.units, plain.level, plain.variance, left)
+    return spans
 
 
-def _with_seconds(rows: Rows, instants: Instants) -> tuple[Rows, Instants]:
-    """The rows with their times read once, since many queries will ask for them."""
-    timed = Projection("timed", keep_all=True)
-    seconds = timed.add(instants.seconds)
-    time = rows.time and replace(rows.time, value=seconds, kind=ColumnType.FLOAT)
-    table = timed.of(rows.table).kept()
-    return replace(rows, table=table, time=time), replace(instants, seconds=seconds)
-
-
-def _assumptions(
-    spec: ExperimentSpec, courses: dict[str, VarianceByDuration], repeats: bool
-) -> list[str]:
-    notes, metrics = [], {name: spec.metrics[name] for name in courses}
-    if stated := [n for n, item in metrics.items() if item.std_dev or item.baseline is not None]:
-        notes.append(
-            f"For {joined(stated)}, the stated baseline or std_dev replaces the history's."
-        )
-    if fixed := [
-        name
-        for name, item in metrics.items()
-        if (item.events or (repeats and item.is_total))
-        and not (item.within or item.std_dev or courses[name].lengths)
-    ]:
-        notes.append(
-            f"The noise in {joined(fixed)} changes with the length of the test. The plan takes it "
-            "as it was over the whole history."
-        )
-    return notes
+def _by_metric(cuts: list[dict[str, Span]]) -> dict[str, list[Span]]:
+    """Of the metrics that have the longest span and another."""
+    spans = {name: [cut[name] for cut in cuts if name in cut] for name in cuts[-1]}
+    return {name: own for name, own in spans.items() if len(own) > 1}

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armwise.designs.ab.metric_rows import MetricRows
 from armwise.designs.units.population import EVERYONE, Population
 from armwise.reduce import sampling
+from armwise.reduce.metric_rows import MetricRows
 from armwise.reduce.sampling import Sampling, by_extremity, by_nearness
 from armwise.reduce.summaries import summarize
 from armwise.reduce.unit_arrays import UnitArrays, fetch_units
@@ -26,7 +26,9 @@ _SAMPLED_SHARE = 1 / 4
 
 
 @dataclass(frozen=True)
-class Observed:
+class MetricSample:
+    """One metric's values in the history."""
+
     sample: Sample  # a quantile's is the ratio that stands in for it
     values: Floats  # of each unit that has one; for a quantile, of each row, in order
     unit: Indices | None = None  # of each of a quantile's rows
@@ -41,55 +43,57 @@ class Observed:
         return self.sample.weights[own]
 
 
-def observe_all(
+def fetch_samples(
     spec: ExperimentSpec, population: Population, only: Mapping[str, Units] | None = None
-) -> tuple[dict[str, Observed], dict[str, str]]:
-    """The metrics that the history can speak for, and why it cannot for the others.
+) -> tuple[dict[str, MetricSample], dict[str, str]]:
+    """Each metric's sample of the history, or the reason why it has none.
 
     `only` gives the units of the metrics that cannot use them all.
     """
-    units, observed, problems = population.units, {}, {}
+    units, fetched, problems = population.units, {}, {}
     for name, metric in spec.metrics.items():
-        covariates = population.covariates.get(name, units.covariates.usable_for(metric, spec))
+        covariates = population.covariates.get(
+            name, units.covariates.usable_for(metric, spec.data.strata)
+        )
         own = (only or {}).get(name, units)
         try:
-            observed[name] = observe(own, name, spec, covariates, exactly=True)
+            fetched[name] = fetch_sample(own, name, spec, covariates, exactly=True)
         except NotEstimableError as error:
             problems[name] = str(error)
-    return observed, problems
+    return fetched, problems
 
 
-def observe(
+def fetch_sample(
     units: Units,
     name: str,
     spec: ExperimentSpec,
     covariates: Sequence[str],
     exactly: bool = False,
-) -> Observed:
+) -> MetricSample:
     """All units or, of too many, a sample that stands for them all.
 
     With `exactly`, what a plan states of all units comes from them all even so.
     """
     metric = spec.metrics[name]
-    if metric.statistic:
+    if metric.function:
         raise NotEstimableError("the variance of a statistic of your own is not known")
     if metric.within:
         units = _with_closed_windows(units, name)
-    if metric.q is not None:
-        observed = _quantile(units, name, metric.q, covariates, spec.seed)
+    if metric.quantile_level is not None:
+        fetched = _quantile(units, name, metric.quantile_level, covariates, spec.seed)
     else:
-        observed = _ratio(units, name, covariates, spec.seed)
-    if observed.sample.copies is None or not exactly:
-        return observed
+        fetched = _ratio(units, name, covariates, spec.seed)
+    if fetched.sample.copies is None or not exactly:
+        return fetched
     if rows := units.row_values.get(name):
-        return replace(observed, largest=_largest(rows.table, rows.values[0]))
+        return replace(fetched, largest=_largest(rows.table, rows.values[0]))
     top, bottom = units.outcomes[name].numerator, units.outcomes[name].bottom
     value = when(all_of([units.outcomes[name].presence_key, bottom.neq(number(0))]), top / bottom)
     cells = summarize(units, [EVERYONE], {name: covariates})[name].cells
-    return replace(observed, cells=cells, largest=_largest(units.table, value))
+    return replace(fetched, cells=cells, largest=_largest(units.table, value))
 
 
-def _ratio(units: Units, name: str, covariates: Sequence[str], seed: int) -> Observed:
+def _ratio(units: Units, name: str, covariates: Sequence[str], seed: int) -> MetricSample:
     drawn = None
     if _count(units) > sampling.MOST_UNITS:
         stratum, size = _extremity(units, name, covariates), _SAMPLED_SHARE * sampling.MOST_UNITS
@@ -98,14 +102,14 @@ def _ratio(units: Units, name: str, covariates: Sequence[str], seed: int) -> Obs
     own = arrays.outcomes[name]
     top, bottom = (np.where(own.present, part, 0.0) for part in (own.numerator, own.denominator))
     sample = replace(_described(arrays), numerator=top, denominator=bottom, present=own.present)
-    return Observed(sample, top[bottom != 0] / bottom[bottom != 0])
+    return MetricSample(sample, top[bottom != 0] / bottom[bottom != 0])
 
 
-def on_samples(observed: Mapping[str, Observed]) -> list[str]:
+def notes_on_samples(fetched: Mapping[str, MetricSample]) -> list[str]:
     return [
         f"For {name}, a sample of {len(own.sample):,} units stands for the history's "
         f"{own.sample.units:,}. It holds the extreme ones, and each counts as often as its kind."
-        for name, own in observed.items()
+        for name, own in fetched.items()
         if own.sample.copies is not None
     ]
 
@@ -145,7 +149,9 @@ def _described(arrays: UnitArrays) -> Sample:
     return Sample(nothing, nothing, nothing == 0, arrays.numeric, levels, arrays.copies)
 
 
-def _quantile(units: Units, name: str, q: float, covariates: Sequence[str], seed: int) -> Observed:
+def _quantile(
+    units: Units, name: str, q: float, covariates: Sequence[str], seed: int
+) -> MetricSample:
     rows, drawn = units.row_values[name], None
     count = rows.table.summarize([count_rows()])[0]
     if count and max(count, units.per_arm[EVERYONE]) > sampling.MOST_UNITS:
@@ -168,7 +174,7 @@ def _quantile(units: Units, name: str, q: float, covariates: Sequence[str], seed
         described = _described(arrays)
     order = np.lexsort((unit, values))
     values, unit = values[order].astype(float), unit[order]
-    return Observed(as_ratio(described, unit, values, q), values, unit)
+    return MetricSample(as_ratio(described, unit, values, q), values, unit)
 
 
 def _near_quantile(

@@ -1,26 +1,69 @@
-"""One comparison on one metric, asked at any size: what it can detect, and what it needs."""
+"""Power of one comparison on one metric, as a function of the test's size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from armwise.designs.units.traffic import LONGEST, YEAR, Traffic
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY
+from armwise.metrics import Metric
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.metric import Metric
+from armwise.spec.sections import AnalysisSettings
 from armwise.stats.durations import Lengths
-from armwise.stats.power import Noise, Test, sequential_level
+from armwise.stats.moments import Mask
+from armwise.stats.power import Contrast, Noise, Test, sequential_level
 from armwise.stats.sequential import Boundary
 from armwise.stats.series.anomalies import WEEK
-from armwise.workflows.plan.comparisons import ArmLayout, PlannedComparison
-from armwise.workflows.simulate import planned_effect
+from armwise.workflows.plan.traffic import LONGEST, YEAR, Traffic
+
+
+@dataclass(frozen=True)
+class PlannedComparison:
+    """An arm against the control, a factor's level against its baseline, or an interaction."""
+
+    factor: str | None
+    arm: str
+    position: int  # among the arms, or among the model's terms
+    treated: Mask  # the arms that an effect would reach
+    contrast: Contrast
+    mde: float | None = None  # its own, on a primary metric
+    decides_size: bool = True
+
+    def effect_on(self, metric: Metric) -> float | None:
+        return self.mde and metric.direction * self.mde if metric.role == "primary" else None
+
+    @property
+    def cost(self) -> float:
+        return self.contrast.treated + self.contrast.control
+
+
+@dataclass(frozen=True)
+class ArmLayout:
+    """A design's arms, and the comparisons that its analysis will make."""
+
+    shares: dict[str, float]
+    # The hardest of each factor and interaction, or of an A/B test.
+    comparisons: tuple[PlannedComparison, ...]
+    effects: int  # that each metric adds to its family of tests
+
+
+def split_layout(shares: dict[str, float]) -> ArmLayout:
+    """Each arm against the control, which comes first."""
+    control, *others = names = list(shares)
+    smallest = min(others, key=shares.__getitem__)
+    contrast = Contrast(1 / shares[smallest], 1 / shares[control])
+    hardest = PlannedComparison(
+        None, smallest, names.index(smallest), np.arange(len(names)) > 0, contrast
+    )
+    return ArmLayout(shares, (hardest,), len(others))
 
 
 @dataclass(frozen=True)
 class VarianceByDuration:
+    """A metric's level and variance per unit, in a test of any length."""
+
     noise: Noise  # over the whole history
     lengths: Lengths | None = None
 
@@ -40,7 +83,7 @@ class VarianceByDuration:
 def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
     """The history's noise, with what the metric itself states in its place."""
     level = measured.level if measured and metric.baseline is None else metric.baseline
-    is_rate = measured.growth == "rate" if measured else metric.any or not metric.std_dev
+    is_rate = measured.growth == "rate" if measured else metric.is_indicator or not metric.std_dev
     _require_known(name, metric, measured, level)
     if is_rate and level is not None and not 0 < level < 1:
         raise ArmwiseError(
@@ -60,26 +103,26 @@ def stated_noise(name: str, metric: Metric, measured: Noise | None) -> Noise:
         )
     else:
         noise = Noise(level, level * (1 - level))
-    if metric.q:
+    if metric.quantile_level:
         noise = replace(noise, skewness=0.0)  # a quantile's interval allows for it in its own way
     if is_rate and level:
         return replace(noise, level=level, growth="rate")
     if measured and measured.growth == "buyers":
         return replace(noise, level=level, growth="buyers")
-    if level > 0 and (metric.count or metric.relative_mde):
-        return replace(noise, level=level, growth="count" if metric.count else "scale")
+    if level > 0 and (metric.is_count or metric.relative_mde):
+        return replace(noise, level=level, growth="count" if metric.is_count else "scale")
     return replace(noise, level=level)
 
 
 def _require_known(name: str, metric: Metric, measured: Noise | None, level: float | None) -> None:
     remedy = 'Under [data], set history = "table.csv"'
-    if metric.q and (measured is None or metric.std_dev):
+    if metric.quantile_level and (measured is None or metric.std_dev):
         raise ArmwiseError(
             f"metrics.{name} is a quantile, whose error no std_dev can give. {remedy}, and state "
             "no std_dev."
         )
     # A total or a ratio under 1 is no share of units, and its variance may be anything.
-    may_be_rate = metric.any or (metric.mean and not metric.events)
+    may_be_rate = metric.is_indicator or (metric.is_row_mean and not metric.events)
     if not (measured or metric.std_dev or (may_be_rate and 0 < (level or 0) < 1)):
         raise ArmwiseError(
             f"The noise in metrics.{name} is unknown. {remedy}, or give the metric a baseline and "
@@ -90,10 +133,10 @@ def _require_known(name: str, metric: Metric, measured: Noise | None, level: flo
         raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")
 
 
-def course_of(
+def variance_by_duration(
     name: str, metric: Metric, measured: Noise | None, lengths: Lengths | None
 ) -> VarianceByDuration:
-    """What the metric states holds for a test of any length."""
+    """The noise by the test's length. What the metric states holds at any length."""
     noise = stated_noise(name, metric, measured)
     if measured is None or lengths is None or (metric.std_dev and metric.baseline is not None):
         return VarianceByDuration(noise)
@@ -113,7 +156,7 @@ def wait_days(metric: Metric) -> int:
 
 
 @dataclass(frozen=True)
-class Extent:
+class PlanSize:
     """The size of a test: its units, its days, or both."""
 
     units: float | None = None
@@ -122,16 +165,27 @@ class Extent:
 
 @dataclass(frozen=True)
 class PowerProblem:
+    """Relates one comparison's effect, power and size: any two give the third."""
+
     name: str
     metric: Metric
     comparison: PlannedComparison
-    course: VarianceByDuration
+    by_duration: VarianceByDuration
     traffic: Traffic | None
     alpha: float
     level: Callable[[float], float]
     target: float  # power
     stated_effect: float | None  # in place of the metric's own
-    is_aside: bool = field(default=False, kw_only=True)  # an interaction without its own effect
+    stated_lift: float | None = field(default=None, kw_only=True)  # likewise, as a share
+    scale: float = field(default=1.0, kw_only=True)  # of the metric, over that which its mde is for
+
+    @property
+    def mde(self) -> float | None:
+        return self.metric.mde and self.metric.mde * self.scale
+
+    @property
+    def margin(self) -> float | None:
+        return self.metric.margin and self.metric.margin * self.scale
 
     @property
     def wait(self) -> int:
@@ -144,15 +198,15 @@ class PowerProblem:
     @property
     def is_binding(self) -> bool:
         """Whether the plan must be large enough for it."""
-        return self.metric.role != "secondary" and not self.is_aside
+        return self.metric.role != "secondary" and self.comparison.decides_size
 
     @property
     def is_too_fine(self) -> bool:
-        return 0 < abs(self.effect(None) or 0) < self.course.noise.finest
+        return 0 < abs(self.effect(None) or 0) < self.by_duration.noise.finest
 
     @property
     def ties(self) -> str:
-        noise = self.course.noise
+        noise = self.by_duration.noise
         return (
             f"Ties make this quantile move in steps of about {noise.step:.2g}, so no size is known "
             f"for a change under {noise.finest:.2g}."
@@ -166,7 +220,7 @@ class PowerProblem:
         return self.metric.direction * (-1 if self.metric.role == "guardrail" else 1)
 
     def test(self, days: float | None) -> Test:
-        noise = self.course.at(days and days - self.wait)
+        noise = self.by_duration.at(days and days - self.wait)
         if self.is_margin:
             # Passing a margin when nothing has changed is like detecting a shift the other way.
             noise = replace(
@@ -175,24 +229,25 @@ class PowerProblem:
         return Test(noise, self.comparison.contrast, self.level)
 
     def effect(self, days: float | None) -> float | None:
-        own = planned_effect(self.metric, self.test(days).noise.level)
-        size = self.stated_effect or (self.metric.margin if self.is_margin else own)
+        lift = self.stated_lift or self.metric.relative_mde or 0
+        own = self.margin if self.is_margin else self.mde or lift * self.test(days).noise.level
+        size = self.stated_effect or own
         return self.direction * abs(size) if size else None
 
-    def units_in(self, extent: Extent) -> float:
-        if self.traffic and extent.units is None:
-            return self.traffic.units((extent.days or 0) - self.wait)
-        return extent.units or 0.0
+    def units_in(self, size: PlanSize) -> float:
+        if self.traffic and size.units is None:
+            return self.traffic.units((size.days or 0) - self.wait)
+        return size.units or 0.0
 
-    def power(self, extent: Extent) -> float | None:
-        effect = None if self.is_too_fine else self.effect(extent.days)
-        return effect and self.test(extent.days).power(effect, self.units_in(extent))
+    def power(self, size: PlanSize) -> float | None:
+        effect = None if self.is_too_fine else self.effect(size.days)
+        return effect and self.test(size.days).power(effect, self.units_in(size))
 
-    def detectable(self, extent: Extent) -> float | None:
-        return self.test(extent.days).detectable(self.units_in(extent), self.target, self.direction)
+    def detectable(self, size: PlanSize) -> float | None:
+        return self.test(size.days).detectable(self.units_in(size), self.target, self.direction)
 
     def units(self, days: float | None) -> int | None:
-        """What the effect needs, at the variance of a test of this length."""
+        """The sample size for the effect, at the variance of a test of this length."""
         effect = self.effect(days)
         units = effect and self.test(days).units(effect, self.target)
         return math.ceil(units) if units else None
@@ -204,7 +259,13 @@ class PowerProblem:
         earlier day, when they are not yet enough.
         """
         units = self.units(days)
-        if units and days and self.traffic and self.course.lengths and (exact := self.exact_days()):
+        if (
+            units
+            and days
+            and self.traffic
+            and self.by_duration.lengths
+            and (exact := self.exact_days())
+        ):
             return max(units, math.ceil(self.traffic.units(exact - self.wait)))
         return units
 
@@ -224,76 +285,73 @@ class PowerProblem:
     def with_variance(
         self, factor: float, slopes: int | None = None, skewness: float | None = None
     ) -> "PowerProblem":
-        noise = self.course.noise
+        noise = self.by_duration.noise
         slopes = noise.slopes if slopes is None else slopes
-        skewness = noise.skewness if skewness is None or self.metric.q else skewness
+        skewness = noise.skewness if skewness is None or self.metric.quantile_level else skewness
         noise = replace(noise, variance=noise.variance * factor, slopes=slopes, skewness=skewness)
-        return replace(self, course=replace(self.course, noise=noise))
+        return replace(self, by_duration=replace(self.by_duration, noise=noise))
 
     def _is_enough(self, days: int) -> bool:
-        return (self.power(Extent(days=days)) or 0) >= self.target
+        return (self.power(PlanSize(days=days)) or 0) >= self.target
 
 
-def questions_of(
+def power_problems(
     spec: ExperimentSpec,
     layout: ArmLayout,
-    courses: dict[str, VarianceByDuration],
+    variances: Mapping[str, VarianceByDuration],
     traffic: Traffic | None,
     effect: float | None,
+    scale: float = 1.0,
 ) -> list[PowerProblem]:
-    questions = []
-    for name, course in courses.items():
-        metric = spec.metrics[name]
+    """One for each comparison on each metric of `variances`. `effect` is for the primary ones."""
+    problems = []
+    for name, variance in variances.items():
+        metric, power = spec.metrics[name], spec.analysis.power
         alpha = corrected_alpha(spec, metric, layout.effects)
-        level = level_of(spec, alpha)
+        level = level_of(spec.analysis, alpha)
+        passed = effect and effect * scale if metric.role == "primary" else None
         for comparison in layout.comparisons:
-            stated = (
-                stated_effect(spec, metric, comparison, effect)
-                if metric.role == "primary"
-                else None
+            stated = passed or comparison.effect_on(metric)
+            problem = PowerProblem(
+                name,
+                metric,
+                comparison,
+                variance,
+                traffic,
+                alpha,
+                level,
+                power,
+                stated,
+                scale=scale,
             )
-            question = PowerProblem(
-                name, metric, comparison, course, traffic, alpha, level, spec.analysis.power, stated
-            )
-            if comparison.is_interaction and comparison.factor not in spec.factorial.mde:
-                question = replace(question, is_aside=True)
-            _require_room(question)
-            questions.append(question)
-    return questions
-
-
-def stated_effect(
-    spec: ExperimentSpec, metric: Metric, comparison: PlannedComparison, effect: float | None
-) -> float | None:
-    """The effect that was passed in, or else for a primary metric its factor's own."""
-    own = spec.factorial.mde.get(comparison.factor or "") if metric.role == "primary" else None
-    if effect is not None or own is None:
-        return effect
-    return metric.direction * own
+            _require_room(problem)
+            problems.append(problem)
+    return problems
 
 
 def corrected_alpha(spec: ExperimentSpec, metric: Metric, effects: int) -> float:
-    """What Holm, or Benjamini and Hochberg, ask of an effect that is the only real one."""
+    """The level that the multiplicity correction leaves an effect that is the only real one."""
     family = effects * sum(other.role == metric.role for other in spec.metrics.values())
     return spec.analysis.alpha / (1 if metric.role == "guardrail" else family)
 
 
-def level_of(spec: ExperimentSpec, alpha: float) -> Callable[[float], float]:
-    if spec.analysis.sequential:
-        return sequential_level(Boundary(spec.analysis.alpha, spec.analysis.planned_units), alpha)
+def level_of(analysis: AnalysisSettings, alpha: float) -> Callable[[float], float]:
+    """The significance level of a look, as a function of its units."""
+    if analysis.sequential:
+        return sequential_level(Boundary(analysis.alpha, analysis.planned_units), alpha)
     return lambda units: alpha
 
 
-def _require_room(question: PowerProblem) -> None:
-    effect, noise = question.effect(None), question.test(None).noise
-    if question.is_too_fine and question.is_binding:
+def _require_room(problem: PowerProblem) -> None:
+    effect, noise = problem.effect(None), problem.test(None).noise
+    if problem.is_too_fine and problem.is_binding:
         raise ArmwiseError(
-            f"metrics.{question.name} cannot be planned for {effect:+.3g}. {question.ties} Record "
+            f"metrics.{problem.name} cannot be planned for {effect:+.3g}. {problem.ties} Record "
             "the values more finely, use a capped mean or the share of rows beyond a threshold, "
             "or try sizes with armwise simulate --units N."
         )
-    if effect and abs(effect) > noise.room(question.direction):
+    if effect and abs(effect) > noise.room(problem.direction):
         raise ArmwiseError(
-            f"metrics.{question.name} is {noise.level:.3g}, so it cannot change by {effect:+g}. "
+            f"metrics.{problem.name} is {noise.level:.3g}, so it cannot change by {effect:+g}. "
             "An mde is in the metric's units; for a change of 5%, set relative_mde = 0.05."
         )

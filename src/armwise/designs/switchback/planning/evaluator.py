@@ -1,4 +1,4 @@
-"""The default estimator, tried on the history under each design."""
+"""The default estimator's precision and bias on the history, under each window design."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -7,10 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from armwise.designs.switchback.estimators import measure_of
 from armwise.designs.switchback.planning.candidates import SCENARIOS, WindowDesign
-from armwise.designs.switchback.planning.history import Cut, Slices
-from armwise.designs.switchback.stats.panel import Measure
+from armwise.designs.switchback.planning.history import PooledSlices, Slices
+from armwise.designs.switchback.stats.panel import PanelOutcome
 from armwise.designs.switchback.stats.precision import Precision, PrecisionSimulator, pooled
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.spec.experiment import ExperimentSpec
@@ -18,14 +17,14 @@ from armwise.stats.cells import DENOMINATOR
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK
-from armwise.workflows.plan.comparisons import ArmLayout
+from armwise.workflows.plan.power import ArmLayout
 
 # With fewer effective units, a history tells a design's error to no better than 7%.
 FEW_UNITS = 100
 
 
 @dataclass(frozen=True)
-class Trial:
+class DesignPrecision:
     """One metric under one design, over the whole period."""
 
     level: float
@@ -36,7 +35,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Lengths:
+class PrecisionByLength:
     """One metric under one design, in stretches of the period."""
 
     typical: list[Precision]  # of each length, up to the whole period
@@ -50,13 +49,17 @@ class DesignEvaluator:
     slices: Slices
     shortest: int = WEEK  # the days of the shortest test that will be asked about
     finest: timedelta | None = None  # the shortest window, if designs are being searched
-    _trials: dict[tuple[str, WindowDesign], Trial] = field(default_factory=dict, init=False)
-    _lengths: dict[tuple[str, WindowDesign], Lengths] = field(default_factory=dict, init=False)
+    _precisions: dict[tuple[str, WindowDesign], DesignPrecision] = field(
+        default_factory=dict, init=False
+    )
+    _lengths: dict[tuple[str, WindowDesign], PrecisionByLength] = field(
+        default_factory=dict, init=False
+    )
 
-    def trial(self, name: str, design: WindowDesign) -> Trial:
-        if (name, design) not in self._trials:
-            self._trials[name, design] = self._trial(name, design)
-        return self._trials[name, design]
+    def evaluate(self, name: str, design: WindowDesign) -> DesignPrecision:
+        if (name, design) not in self._precisions:
+            self._precisions[name, design] = self._evaluate(name, design)
+        return self._precisions[name, design]
 
     def variance(self, name: str, design: WindowDesign) -> float:
         """Of a unit. A design gets no credit for luck, which a search would otherwise find.
@@ -64,75 +67,79 @@ class DesignEvaluator:
         So a burn-in is no better than its windows without one, and a few long windows no better
         than the many short ones that they consist of.
         """
-        own, floors = self.trial(name, design), [replace(design, burn_in=timedelta(0))]
+        own, floors = self.evaluate(name, design), [replace(design, burn_in=timedelta(0))]
         if self.finest and own.precision.effective < FEW_UNITS:
             floors.append(replace(floors[0], window=self.finest))
         variances = [own.precision.variance]
         for floor in floors:
-            other = self.trial(name, floor)
+            other = self.evaluate(name, floor)
             pooled_units = design.window / floor.window
             variances.append(
                 other.precision.variance * (own.scale / other.scale) ** 2 / pooled_units
             )
         return max(variances)
 
-    def lengths(self, name: str, design: WindowDesign) -> Lengths:
+    def lengths(self, name: str, design: WindowDesign) -> PrecisionByLength:
         if (name, design) not in self._lengths:
             self._lengths[name, design] = self._by_length(name, design)
         return self._lengths[name, design]
 
-    def precision(self, name: str, design: WindowDesign, cut: Cut) -> Precision:
-        return self._rehearsal(self.measure(name, cut), design, cut).precision()
+    def precision(self, name: str, design: WindowDesign, cut: PooledSlices) -> Precision:
+        return self._simulator(self.outcome(name, cut), design, cut).precision()
 
-    def measure(self, name: str, cut: Cut) -> Measure:
-        if not cut.observed.rows.any():
+    def outcome(self, name: str, cut: PooledSlices) -> PanelOutcome:
+        if not cut.summaries.rows.any():
             raise NotEstimableError("no row falls in a measured part of a window")
-        known = np.ones(len(cut.observed.rows), dtype=bool)
-        return measure_of(cut.observed, name, self.spec.metrics[name], known)
+        known = np.ones(len(cut.summaries.rows), dtype=bool)
+        return cut.summaries.outcome(name, known)
 
-    def randomizer(self, design: WindowDesign, cut: Cut) -> Randomizer:
+    def randomizer(self, design: WindowDesign, cut: PooledSlices) -> Randomizer:
         shares = np.array(list(self.layout.shares.values()))
-        return Randomizer(shares, cut.observed.grid.blocks(design.balance))
+        return Randomizer(shares, cut.summaries.grid.blocks(design.balance))
 
     def is_rate(self, name: str) -> bool:
-        return bool(self.spec.metrics[name].mean and self.slices.observed.metrics[name].is_binary)
+        return bool(
+            self.spec.metrics[name].is_row_mean and self.slices.summaries.metrics[name].is_binary
+        )
 
-    def _rehearsal(self, measure: Measure, design: WindowDesign, cut: Cut) -> PrecisionSimulator:
+    def _simulator(
+        self, outcome: PanelOutcome, design: WindowDesign, cut: PooledSlices
+    ) -> PrecisionSimulator:
         arm = self.layout.comparisons[0].position
-        return PrecisionSimulator(measure, self.randomizer(design, cut), arm, self.spec.seed)
+        return PrecisionSimulator(outcome, self.randomizer(design, cut), arm, self.spec.seed)
 
-    def _trial(self, name: str, design: WindowDesign) -> Trial:
+    def _evaluate(self, name: str, design: WindowDesign) -> DesignPrecision:
         cut, metric, planning = self.slices.cut(design), self.spec.metrics[name], self.spec.planning
-        measure, weights = self.measure(name, cut), self._weights(name)
-        rehearsal = self._rehearsal(measure, design, cut)
-        precision, prompt = rehearsal.precision(), cut.exposure(weights, timedelta(0))
+        outcome, weights = self.outcome(name, cut), self._weights(name)
+        simulator = self._simulator(outcome, design, cut)
+        precision, prompt = simulator.precision(), cut.exposure(weights, timedelta(0))
 
         def recovered(delays: list[timedelta], added: bool) -> dict[timedelta, float]:
             found = dict.fromkeys(delays, 1.0)
             if late := [delay for delay in delays if delay > design.burn_in]:
-                whole = rehearsal.response(prompt, added)
+                whole = simulator.response(prompt, added)
                 for delay in late:
-                    missed = 1 - rehearsal.response(cut.exposure(weights, delay), added) / whole
+                    missed = 1 - simulator.response(cut.exposure(weights, delay), added) / whole
                     found[delay] -= planning.carryover_share * missed
             return found
 
         carryover, total = planning.carryover, None
-        if carryover is not None and rehearsal.sees_carryover:
-            total = rehearsal.precision(True), recovered([carryover], True)[carryover]
+        if carryover is not None and simulator.sees_carryover:
+            total = simulator.precision(True), recovered([carryover], True)[carryover]
         delays = list(SCENARIOS) if carryover is None else [carryover]
         scale = cut.load if metric.is_total else 1.0
-        return Trial(measure.level, scale, precision, recovered(delays, False), total)
+        return DesignPrecision(outcome.level, scale, precision, recovered(delays, False), total)
 
     def _weights(self, name: str) -> Floats:
         """How much of an effect falls in each slice."""
-        moments = self.slices.observed.metrics[name].moments
-        if self.spec.metrics[name].ratio:
+        moments = self.slices.summaries.metrics[name].moments
+        if self.spec.metrics[name].is_ratio:
             return np.abs(moments.count * moments.mean[:, DENOMINATOR])
         return moments.count
 
-    def _by_length(self, name: str, design: WindowDesign) -> Lengths:
+    def _by_length(self, name: str, design: WindowDesign) -> PrecisionByLength:
         """Stretches of each length cover the same period, so only their length differs."""
-        days, whole = self.slices.period.days, self.trial(name, design).precision
+        days, whole = self.slices.period.days, self.evaluate(name, design).precision
         weeks = days // WEEK
         counts = {weeks >> halvings for halvings in range(4)} | {days // self.shortest}
         typical = [whole]
@@ -144,14 +151,14 @@ class DesignEvaluator:
             if (usual := pooled(list(found.values()))).units < typical[0].units:
                 typical.insert(0, usual)
                 finest = found if count <= weeks else finest
-        return Lengths(typical, finest)
+        return PrecisionByLength(typical, finest)
 
     def _stretches(self, name: str, design: WindowDesign, count: int) -> dict[range, Precision]:
         found, days = {}, self.slices.period.days
         if days / count * design.per_day < 1:
             return {}
-        only = {name: self.slices.observed.metrics[name]}
-        slices = replace(self.slices, observed=replace(self.slices.observed, metrics=only))
+        only = {name: self.slices.summaries.metrics[name]}
+        slices = replace(self.slices, summaries=replace(self.slices.summaries, metrics=only))
         for start, stop in pairwise(days * part // count for part in range(count + 1)):
             with suppress(NotEstimableError):
                 stretch = range(start, stop)

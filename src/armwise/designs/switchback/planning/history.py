@@ -1,4 +1,4 @@
-"""Reading a switchback's history: its days, and its slices."""
+"""A switchback's history, reduced to slices of time that pool into any design's windows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from armwise.designs.switchback.grid import Grid, day_starts
-from armwise.designs.switchback.log import Log, known_regions, open_log
-from armwise.designs.switchback.observed import Observed, observe
 from armwise.designs.switchback.planning.candidates import WindowDesign, own_design, timings
-from armwise.designs.units.traffic import Calendar, calendar_of, require_usable
+from armwise.designs.switchback.reduction import UnitSummaries, summarize_units
+from armwise.designs.switchback.timed_rows import TimedRows, known_regions, open_timed_rows
 from armwise.errors import ArmwiseError
 from armwise.reduce.daily import midnight
 from armwise.spec.experiment import ExperimentSpec
@@ -21,6 +20,7 @@ from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.series.anomalies import WEEK
 from armwise.stats.series.weekly import FEWEST_DAYS
 from armwise.text import counted
+from armwise.workflows.plan.traffic import Calendar, calendar_of, require_usable
 
 Span = tuple[float, float]  # in seconds since 1970
 
@@ -35,10 +35,10 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Cut:
+class PooledSlices:
     """The slices, pooled into one design's units."""
 
-    observed: Observed
+    summaries: UnitSummaries
     slices: Grid
     kept: Indices  # the slices that are measured
     unit: Indices  # of each of those
@@ -46,11 +46,11 @@ class Cut:
     @property
     def load(self) -> float:
         """The rows in an average unit, with which a sum or a count grows."""
-        return float(self.observed.rows.sum() / self.observed.active.sum())
+        return float(self.summaries.rows.sum() / self.summaries.active.sum())
 
     def exposure(self, weights: Floats, delay: timedelta) -> sparse.csr_array:
         """(units, units): the weight in each unit that lies `delay` after each other one."""
-        grid, slices = self.observed.grid, self.slices
+        grid, slices = self.summaries.grid, self.slices
         edges = np.append(grid.start[grid.region == 0], grid.end.max())
         first = grid.region[self.unit] * (len(edges) - 1)
         start, end = (x[self.kept] - delay.total_seconds() for x in (slices.start, slices.end))
@@ -66,17 +66,17 @@ class Cut:
 
 @dataclass(frozen=True)
 class Slices:
-    observed: Observed
+    summaries: UnitSummaries
     period: Period
     burn_out: timedelta
 
     @property
     def regions(self) -> int:
-        return len(self.observed.grid.regions)
+        return len(self.summaries.grid.regions)
 
-    def cut(self, design: WindowDesign, days: range | None = None) -> Cut:
+    def cut(self, design: WindowDesign, days: range | None = None) -> PooledSlices:
         """The windows that start on these days of the period; by default, on any."""
-        fine, grid = self.observed.grid, self._grid(design, days)
+        fine, grid = self.summaries.grid, self._grid(design, days)
         starts, ends = grid.start[grid.region == 0], grid.end[grid.region == 0]
         active = np.ones(len(starts), dtype=bool)
         for opens, closes in self.period.gaps:
@@ -87,13 +87,13 @@ class Slices:
         measured &= fine.end <= ends[window] - self.burn_out.total_seconds()
         kept = np.flatnonzero(measured)
         unit, units = (fine.region * len(starts) + window)[kept], len(grid.start)
-        rows = np.bincount(unit, self.observed.rows[kept], units).astype(float)
+        rows = np.bincount(unit, self.summaries.rows[kept], units).astype(float)
         metrics = {
             name: replace(item, moments=item.moments.take(kept).pool(unit, units))
-            for name, item in self.observed.metrics.items()
+            for name, item in self.summaries.metrics.items()
         }
-        observed = replace(
-            self.observed,
+        summaries = replace(
+            self.summaries,
             grid=grid,
             active=np.tile(active, self.regions),
             rows=rows,
@@ -101,11 +101,11 @@ class Slices:
             metrics=metrics,
             predictors={},
         )
-        return Cut(observed, fine, kept, unit)
+        return PooledSlices(summaries, fine, kept, unit)
 
     def _grid(self, design: WindowDesign, days: range | None) -> Grid:
         period = self.period
-        grid = Grid.regular(self.observed.grid.regions, period.origin, design.window, period.days)
+        grid = Grid.regular(self.summaries.grid.regions, period.origin, design.window, period.days)
         if days is None:
             return grid
         bounds = day_starts(period.origin, period.days)
@@ -115,7 +115,7 @@ class Slices:
 
 def read_slices(
     spec: ExperimentSpec,
-    log: Log,
+    table: TimedRows,
     regions: list[str],
     period: Period,
     designs: Sequence[WindowDesign],
@@ -130,13 +130,9 @@ def read_slices(
     edges = np.unique(np.concatenate(bounds))
     region = np.repeat(np.arange(len(regions)), len(edges) - 1)
     starts, ends = np.tile(edges[:-1], len(regions)), np.tile(edges[1:], len(regions))
-    unburnt = spec.switchback.model_copy(update={"burn_in": timedelta(0), "burn_out": timedelta(0)})
-    observed = observe(
-        spec.model_copy(update={"switchback": unburnt}),
-        log,
-        Grid(tuple(regions), region, starts, ends, period.origin),
-    )
-    return Slices(observed.with_regions_ranked(spec.switchback.together), period, burn_out)
+    fine = Grid(tuple(regions), region, starts, ends, period.origin)
+    summaries = summarize_units(spec, table, fine, whole_windows=True)
+    return Slices(summaries.with_regions_ranked(spec.switchback.together), period, burn_out)
 
 
 # Older weeks say little about the coming ones, and every design is fitted to all that are used.
@@ -144,7 +140,7 @@ _MOST_WEEKS, _MOST_UNITS = 13, 100_000
 
 
 @dataclass(frozen=True)
-class Past:
+class SlicedHistory:
     slices: Slices
     designs: list[WindowDesign]  # that the slices can be cut into, under any balance
     regions: list[str]
@@ -152,14 +148,14 @@ class Past:
     notes: tuple[str, ...]
 
 
-def read_past(inputs: Inputs) -> Past:
+def read_history(inputs: Inputs) -> SlicedHistory:
     spec, where = inputs.spec, inputs.history
-    with open_log(spec, where) as log:
-        regions = known_regions(spec, log)
-        calendar = _calendar(spec, log, regions)
+    with open_timed_rows(spec, where) as table:
+        regions = known_regions(spec, table)
+        calendar = _calendar(spec, table, regions)
         designs = [
             design
-            for design in timings(spec, log.instants.dates_only)
+            for design in timings(spec, table.instants.dates_only)
             if design.window == spec.switchback.window
             or design.per_day * len(regions) * FEWEST_DAYS <= _MOST_UNITS
         ]
@@ -169,21 +165,20 @@ def read_past(inputs: Inputs) -> Past:
                 "set switchback.window."
             )
         period = _period(spec, calendar, max(one.per_day for one in designs) * len(regions))
-        if log.instants.dates_only and (own := own_design(spec)):
-            read_slices(spec, log, regions, period, [own])  # refuses windows within a day
-        slices = read_slices(spec, log, regions, period, designs)
-    # The rows before the period are left out on purpose, which the next note says.
-    notes = [note for note in slices.observed.notes if "before or after the test" not in note]
+        if table.instants.dates_only and (own := own_design(spec)):
+            read_slices(spec, table, regions, period, [own])  # refuses windows within a day
+        slices = read_slices(spec, table, regions, period, designs)
+    notes = list(slices.summaries.notes)
     if period.days < len(calendar.active):
         notes.append(
             f"The plan rests on the latest {period.days // WEEK} whole weeks of the history's "
             f"{len(calendar.active)} days."
         )
-    return Past(slices, designs, regions, calendar, tuple(notes))
+    return SlicedHistory(slices, designs, regions, calendar, tuple(notes))
 
 
-def _calendar(spec: ExperimentSpec, log: Log, regions: list[str]) -> Calendar:
-    calendar = calendar_of(spec, log.rows_in(regions), log.instants)
+def _calendar(spec: ExperimentSpec, table: TimedRows, regions: list[str]) -> Calendar:
+    calendar = calendar_of(spec, table.rows_in(regions), table.instants)
     if calendar.whole_days < FEWEST_DAYS:
         missing = calendar.days.missing
         gaps = f" It has no rows on {calendar.days.named(missing)}." if missing.any() else ""

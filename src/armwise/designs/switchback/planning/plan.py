@@ -1,72 +1,220 @@
-"""The plan of a switchback: its length, its design and what would shorten it."""
+"""The power model of a switchback, with its choice of window, burn-in and balance."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from datetime import date, timedelta
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
 import numpy as np
 
-from armwise.designs.switchback.estimators import Methods
+from armwise.designs.switchback.data import OutcomeModel
+from armwise.designs.switchback.estimators import Adjusted
+from armwise.designs.switchback.planning.basis import SwitchbackBasis, measured_basis, stated_basis
 from armwise.designs.switchback.planning.candidates import WindowDesign
 from armwise.designs.switchback.planning.evaluator import DesignEvaluator
-from armwise.designs.switchback.planning.evidence import (
-    Evidence,
-    Measured,
-    measured_evidence,
-    ranges_of,
-    stated_evidence,
+from armwise.designs.switchback.planning.history import (
+    PooledSlices,
 )
-from armwise.designs.switchback.planning.history import Cut
-from armwise.designs.switchback.planning.levers import (
-    Alternatives,
-    alternatives_of,
-    history_of,
-    levers_of,
-    stretches_of,
-    tails,
+from armwise.designs.switchback.planning.levers import choices_of
+from armwise.designs.switchback.planning.power import WindowPowerProblem, stated_regions
+from armwise.designs.switchback.planning.result import Stretch, SwitchbackPlan
+from armwise.designs.switchback.planning.search import (
+    DesignComparison,
+    advice_of,
+    rescaled,
+    settings_of,
 )
-from armwise.designs.switchback.planning.power import stated_regions
-from armwise.designs.switchback.planning.result import SwitchbackPlan
-from armwise.designs.switchback.planning.search import Contest, advice_of, rescaled, settings_of
-from armwise.designs.units.planning import given_size, recommendation_for
-from armwise.designs.units.traffic import LONGEST
-from armwise.errors import ArmwiseError
-from armwise.results.analysis import Check
-from armwise.results.plan import PlannedArm, Size
+from armwise.designs.switchback.simulation import BatchRedraws, ScheduleBatch
+from armwise.designs.switchback.stats.precision import pooled, shift_error
+from armwise.results.plan import Plan
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.inputs import Inputs, require_metrics
-from armwise.spec.times import in_zone, written
+from armwise.spec.times import written
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 from armwise.stats.series.anomalies import WEEK
 from armwise.text import counted, joined
 from armwise.workflows.effects import DEFAULT
-from armwise.workflows.plan.comparisons import split_layout
-from armwise.workflows.plan.error_rate import FEWEST_RUNS, MOST_METRICS, MOST_RUNS, error_check
-from armwise.workflows.plan.power import Extent
-from armwise.workflows.plan.sizing import Solution, curve_of, size_of, solve
-from armwise.workflows.simulate import as_effect
+from armwise.workflows.plan import AATest, PowerModel
+from armwise.workflows.plan.levers import Alternatives, Choice
+from armwise.workflows.plan.power import PlanSize, PowerProblem
+from armwise.workflows.plan.sizing import (
+    RANGE_SCORE,
+    SolvedSize,
+)
+from armwise.workflows.plan.traffic import LONGEST
+
+# A test holds its error rate better the larger it is, so beyond this a shorter one stands in.
+_MOST_UNITS = 5_000
+_UNITS_DRAWN, _RUNS_AT_ONCE, _MOST_STRETCHES = 1_000_000, 100, 4
+_NEARLY_ALL = 0.95  # of an effect
+_CLEAR_CHANGE = 1.15  # in traffic
+_HEAVY_TAIL = 0.4  # of the variance, in 1% of units
 
 
-def require_plannable(inputs: Inputs, units: int | None, effect: float | None) -> None:
-    spec, has_history = inputs.spec, inputs.history.source is not None
-    require_metrics(spec)
-    problems = [*_of_options(spec, units, effect), *_of_settings(spec, has_history, effect)]
-    if problems:
-        raise ArmwiseError(*problems)
+class SwitchbackPowerModel(PowerModel[SwitchbackBasis]):
+    def refusals(self, units: int | None, effect: float | None) -> Iterator[str]:
+        if units is not None:
+            yield (
+                "units does not apply to a switchback, whose windows decide them. Give days "
+                "instead."
+            )
+        yield from _refused_settings(self.spec, self.inputs.history.source is not None, effect)
+
+    def fit(self, size: PlanSize, effect: float | None) -> SwitchbackBasis:
+        if self.inputs.history.source is None:
+            return stated_basis(self.spec, self.layout, size, effect)
+        return measured_basis(self.inputs, self.layout, size, effect)
+
+    def variance_error(self, basis: SwitchbackBasis, solved: SolvedSize) -> float:
+        if not (search := basis.search):
+            return 0.0
+        lead, evaluator, days = solved.lead, search.evaluator, solved.size.days or WEEK
+        weeks = list(evaluator.lengths(lead.name, basis.design).weeks.values())
+        whole = evaluator.evaluate(lead.name, basis.design).precision
+        error = shift_error(weeks, whole, lead.units_in(PlanSize(days=days)))
+        # The variance may follow the rows in full or not at all, so a change widens the range.
+        return math.hypot(error, math.log(search.traffic_ahead(days)) / RANGE_SCORE)
+
+    def choices(self, basis: SwitchbackBasis, problem: PowerProblem) -> Iterator[Choice]:
+        assert basis.search
+        tried = basis.search.alternatives.get(problem.name, Alternatives())
+        return choices_of(basis.search.evaluator, basis.design, problem, tried)
+
+    def aa_test(self, basis: SwitchbackBasis, solved: SolvedSize) -> AATest:
+        """On the latest stretches of the history that are as long as the test."""
+        assert basis.search
+        evaluator, design = basis.search.evaluator, basis.design
+        known, per_day = evaluator.slices.period.days, design.per_day * evaluator.slices.regions
+        days = min(solved.size.days or WEEK, known, int(_MOST_UNITS / per_day))
+        days = max(days, design.window.days, 1)
+        stops = range(known, days - 1, -days)[:_MOST_STRETCHES]
+        cuts = [evaluator.slices.cut(design, range(stop - days, stop)) for stop in stops]
+        arm = solved.lead.comparison.position
+        return AATest(
+            lambda name: _StretchRedraws({DEFAULT: Adjusted()}, arm, evaluator, design, name, cuts),
+            _UNITS_DRAWN / (per_day * days),
+            counted(days, "day"),
+            "run for longer",
+            len(cuts),
+        )
+
+    def notes(self, basis: SwitchbackBasis, solved: SolvedSize) -> Iterator[str]:
+        lead, own_days, days = solved.lead, self.spec.switchback.days, solved.size.days or WEEK
+        traffic = basis.search.traffic_ahead(days) if basis.search else 1.0
+        if not 1 / _CLEAR_CHANGE < traffic < _CLEAR_CHANGE:
+            yield (
+                f"The rows of a day are forecast to be {traffic:.0%} of the history's average. The "
+                "ranges allow for that; a shorter, more recent history would centre the plan on it."
+            )
+        for one in basis.history.metrics if basis.history else ():
+            is_main = one.metric == lead.name or self.spec.metrics[one.metric].role == "primary"
+            if is_main and one.tail_share > _HEAVY_TAIL:
+                yield (
+                    f"1% of units hold {one.tail_share:.0%} of the variance of {one.metric}. One "
+                    "extreme row can take such a test far outside the ranges; a cap gives a surer "
+                    "plan."
+                )
+        yield "A unit is one region in one window, whether or not it has rows."
+        if totals := [name for name, item in self.spec.metrics.items() if item.is_total]:
+            yield f"The figures for {joined(totals)} are totals of one unit's measured time."
+        if solved.solved_for == "size" and own_days not in (None, days):
+            power = min(lead.power(PlanSize(days=own_days)) or 0, 0.99)
+            yield f"With the file's own {own_days} days, the power for {lead.name} is {power:.0%}."
+        for problem in basis.problems:
+            margin, share = problem.margin, problem.recovered
+            if margin and 0 < share < _NEARLY_ALL:
+                yield (
+                    f"This design sees {share:.0%} of a harm to {problem.name}, so passing its "
+                    f"margin of {margin:.3g} rules out only a harm of {margin / share:.3g}. To "
+                    f"rule out {margin:.3g}, set margin = {margin * share:.3g} and plan again."
+                )
+        if basis.search is None:
+            yield (
+                "Without a history, the plan takes units as equal and independent, and takes no "
+                "credit for prediction, covariates, caps or balance."
+            )
+
+    def sequential_notes(self) -> Iterator[str]:
+        tuned = "" if self.spec.analysis.planned_units else ", with switchback.days set as planned"
+        yield f"The power is that of the sequential test's last look{tuned}."
+
+    def extend(self, plan: Plan, basis: SwitchbackBasis, solved: SolvedSize) -> SwitchbackPlan:
+        spec, design, search, days = self.spec, basis.design, basis.search, plan.days or WEEK
+        problems = {problem.name: problem for problem in basis.problems}
+        lead, carryover = problems[solved.lead.name], spec.planning.carryover
+        settings, differences = settings_of(spec, design, days, basis.start)
+        end = basis.start and basis.start + timedelta(days=_days_run(design, days) - 1)
+        result = SwitchbackPlan(
+            **vars(replace(plan, end=end.isoformat() if end else None)),
+            window=written(design.window),
+            burn_in=written(design.burn_in),
+            balance=design.balance,
+            regions=search.evaluator.slices.regions if search else stated_regions(spec),
+            carryover=None if carryover is None else written(carryover),
+            carryover_share=spec.planning.carryover_share,
+            advice=advice_of(spec, design, lead, ()),
+            settings=settings,
+            differences=differences,
+            range_metric=lead.name,
+        )
+        if search is None:
+            return result
+        comparison = DesignComparison(search.evaluator, design, problems[search.metric], days)
+        candidates = tuple(map(comparison.candidate, search.designs))
+        error, size = self.variance_error(basis, solved), PlanSize(days=days)
+        calm, noisy = (lead.with_variance(math.exp(side * RANGE_SCORE * error)) for side in (-1, 1))
+        least, most = calm.detectable(size), noisy.detectable(size)
+        worst, best = noisy.power(size), calm.power(size)
+        return replace(
+            result,
+            detectable_range=(least, most) if least and most else None,
+            power_range=None if worst is None or best is None else (worst, best),
+            stretches=tuple(_stretches(search.evaluator, design, lead, days)),
+            advice=" ".join([advice_of(spec, design, lead, candidates), *rescaled(basis.problems)]),
+            design_metric=search.metric,
+            design_effect=comparison.effect or None,
+            designs=candidates,
+        )
 
 
-def _of_options(spec: ExperimentSpec, units: int | None, effect: float | None) -> Iterator[str]:
-    if units is not None:
-        yield "units does not apply to a switchback, whose windows decide them. Give days instead."
-    if effect == 0:
-        yield "effect is 0, which no test can detect. Give the smallest that matters."
-    if effect and all(metric.role != "primary" for metric in spec.metrics.values()):
-        yield "effect is for the primary metrics, but there is none. Set a margin."
+@dataclass(frozen=True)
+class _StretchRedraws(BatchRedraws):
+    """A/A runs, shared evenly among stretches of the history."""
+
+    evaluator: DesignEvaluator
+    design: WindowDesign
+    metric: str
+    cuts: Sequence[PooledSlices]
+
+    def batches(
+        self, runs: int, effect: float, shape: str
+    ) -> Iterator[tuple[int, list[ScheduleBatch]]]:
+        evaluator, seed = self.evaluator, self.evaluator.spec.seed
+        rng = np.random.default_rng([seed, 3])
+        for cut in self.cuts:
+            try:
+                outcome = evaluator.outcome(self.metric, cut)
+            except NotEstimableError:
+                continue
+            randomizer = evaluator.randomizer(self.design, cut)
+            model = OutcomeModel(outcome, np.ones(len(outcome.total), bool), randomizer)
+            arms = randomizer.draw_analysable(rng, runs // len(self.cuts), outcome.panel.filled)
+            for start in range(0, len(arms), _RUNS_AT_ONCE):
+                batch = outcome.with_arms(
+                    arms[start : start + _RUNS_AT_ONCE], len(randomizer.shares)
+                )
+                yield len(batch.arms), [ScheduleBatch(model, batch, seed)]
+
+    def outcomes(self, method: str, batch: ScheduleBatch, truth: float, alpha: float) -> Floats:
+        try:
+            return super().outcomes(method, batch, truth, alpha)
+        except NotEstimableError:
+            return np.zeros((3, 0))
 
 
-def _of_settings(spec: ExperimentSpec, has_history: bool, effect: float | None) -> Iterator[str]:
+def _refused_settings(
+    spec: ExperimentSpec, has_history: bool, effect: float | None
+) -> Iterator[str]:
     settings, planning = spec.switchback, spec.planning
     if planning.units_per_day is not None:
         yield (
@@ -101,188 +249,23 @@ def _of_settings(spec: ExperimentSpec, has_history: bool, effect: float | None) 
             )
 
 
-# A test holds its error rate better the larger it is, so beyond this a shorter one stands in.
-_MOST_UNITS = 5_000
-_UNITS_DRAWN, _RUNS_AT_ONCE, _MOST_STRETCHES = 1_000_000, 100, 4
-
-
-def error_rate(bench: DesignEvaluator, design: WindowDesign, names: list[str], days: int) -> Check:
-    """On the latest stretches of the history that are as long as the test."""
-    alpha, known = bench.spec.analysis.alpha, bench.slices.period.days
-    per_day, names = design.per_day * bench.slices.regions, names[:MOST_METRICS]
-    days = max(min(days, known, int(_MOST_UNITS / per_day)), design.window.days, 1)
-    stops = range(known, days - 1, -days)[:_MOST_STRETCHES]
-    cuts = [bench.slices.cut(design, range(stop - days, stop)) for stop in stops]
-    runs = np.clip(_UNITS_DRAWN / (per_day * days * len(names)), FEWEST_RUNS, MOST_RUNS)
-    each = int(round(runs, -2)) // len(cuts)
-    found = {name: _p_values(bench, design, name, cuts, each) for name in names}
-    counts = {name: (int(np.sum(own < alpha)), len(own)) for name, own in found.items()}
-    return error_check(counts, each * len(cuts), alpha, counted(days, "day"), "run for longer")
-
-
-def _p_values(
-    bench: DesignEvaluator, design: WindowDesign, name: str, cuts: list[Cut], runs: int
-) -> Floats:
-    seed, found = bench.spec.seed, [np.zeros(0)]
-    rng = np.random.default_rng([seed, 3])
-    for cut in cuts:
-        with suppress(NotEstimableError):
-            measure, randomizer = bench.measure(name, cut), bench.randomizer(design, cut)
-            methods = Methods(bench.spec, measure, np.ones(len(measure.total), bool), randomizer)
-            arms = randomizer.draw_analysable(rng, runs, measure.panel.filled)
-            for start in range(0, len(arms), _RUNS_AT_ONCE):
-                batch = measure.under(arms[start : start + _RUNS_AT_ONCE], len(randomizer.shares))
-                fit = methods.run(DEFAULT, batch, seed)[bench.layout.comparisons[0].position - 1]
-                found.append(fit.p_value())
-    p_values = np.concatenate(found)
-    return np.asarray(p_values[np.isfinite(p_values)])
-
-
-_NEARLY_ALL = 0.95
-
-
-def plan(
-    inputs: Inputs, units: int | None, days: int | None, effect: float | None
-) -> SwitchbackPlan:
-    spec, effect = inputs.spec, as_effect(effect)
-    require_plannable(inputs, units, effect)
-    layout, given = split_layout(spec), given_size(None, days)
-    if inputs.history.source is None:
-        evidence = stated_evidence(spec, layout, given, effect)
-    else:
-        evidence = measured_evidence(inputs, layout, given, effect)
-    design, questions, measured = evidence.design, evidence.questions, evidence.measured
-    solution = solve(questions, evidence.given, None)
-    lead = next(question for question in questions if question is solution.lead)
-    days, start = solution.extent.days or WEEK, _start(spec, measured)
-    scheduled = round(lead.units_in(Extent(days=days)))
-    settings, differences = settings_of(spec, design, days, start)
-    unsized = (
-        Size(metric=name, role=spec.metrics[name].role, note=f"There is no size: {problem}.")
-        for name, problem in evidence.problems.items()
-    )
-    sizing = SwitchbackPlan(
-        name=spec.name,
-        design=spec.design,
-        method=DEFAULT,
-        alpha=spec.analysis.alpha,
-        target_power=spec.analysis.power,
-        solved_for=solution.solved_for,
-        recommendation=recommendation_for(solution, size_of(lead, solution)),
-        units=solution.units,
-        expected_units=scheduled,
-        days=days,
-        start=start.isoformat() if start else None,
-        end=(start + timedelta(days=_days_run(design, days) - 1)).isoformat() if start else None,
-        arms=tuple(
-            PlannedArm(arm=arm, share=share, units=round(share * solution.units))
-            for arm, share in layout.shares.items()
-        ),
-        sizes=(*(size_of(question, solution) for question in questions), *unsized),
-        curve=tuple(point for question in questions for point in curve_of(question, solution)),
-        notes=tuple(_notes(spec, evidence, solution, days)),
-        window=written(design.window),
-        burn_in=written(design.burn_in),
-        balance=design.balance,
-        regions=measured.bench.slices.regions if measured else stated_regions(spec),
-        carryover=None if spec.planning.carryover is None else written(spec.planning.carryover),
-        carryover_share=spec.planning.carryover_share,
-        advice=advice_of(spec, design, lead, ()),
-        settings=settings,
-        differences=differences,
-        range_metric=lead.name,
-    )
-    return _with_history(sizing, inputs, evidence, measured, solution) if measured else sizing
-
-
-def _with_history(
-    sizing: SwitchbackPlan,
-    inputs: Inputs,
-    evidence: Evidence,
-    measured: Measured,
-    solution: Solution,
-) -> SwitchbackPlan:
-    spec, bench, design, days = inputs.spec, measured.bench, evidence.design, sizing.days or WEEK
-    questions = {question.name: question for question in evidence.questions}
-    lead, roles = questions[solution.lead.name], {n: spec.metrics[n].role for n in questions}
-    main = list(dict.fromkeys([lead.name, *(n for n in roles if roles[n] == "primary")]))
-    binding = list(dict.fromkeys([*main, *(n for n in roles if roles[n] == "guardrail")]))
-
-    contest = Contest(bench, design, questions[measured.compared_on], days)
-    candidates = tuple(map(contest.candidate, measured.designs))
-    tried = alternatives_of(inputs, measured.past, bench, design, main)
-    levers = [
-        levers_of(bench, design, questions[n], tried.metrics.get(n, Alternatives()), solution)
-        for n in main
-    ]
-    ranges = ranges_of(measured, design, solution)
-    history = history_of(measured.past, bench, design, list(questions), tried)
-    return replace(
-        sizing,
-        units_range=ranges.units,
-        days_range=ranges.days,
-        detectable_range=ranges.detectable,
-        power_range=ranges.power,
-        stretches=tuple(stretches_of(bench, design, lead, days)),
-        advice=" ".join([advice_of(spec, design, lead, candidates), *rescaled(evidence.questions)]),
-        design_metric=measured.compared_on,
-        design_effect=contest.effect or None,
-        designs=candidates,
-        levers=tuple(lever for own in levers for lever in own),
-        history=history,
-        checks=(error_rate(bench, design, binding, days),),
-        notes=(
-            *measured.past.notes,
-            *tried.notes,
-            *ranges.notes,
-            *tails(history, main),
-            *sizing.notes,
-        ),
-    )
-
-
 def _days_run(design: WindowDesign, days: int) -> int:
     """The last of some windows of whole days runs to its full length."""
     length = design.window.days if design.window % timedelta(days=1) == timedelta(0) else 1
     return -(-days // length) * length
 
 
-def _start(spec: ExperimentSpec, measured: Measured | None) -> date | None:
-    if stated := spec.switchback.start or spec.planning.start:
-        return in_zone(stated, spec.data.zone).date()
-    return measured.past.calendar.days.last + timedelta(days=1) if measured else None
-
-
-def _notes(
-    spec: ExperimentSpec, evidence: Evidence, solution: Solution, days: int
-) -> Iterator[str]:
-    lead, own_days = solution.lead, spec.switchback.days
-    yield "A unit is one region in one window, whether or not it has rows."
-    if totals := [name for name, item in spec.metrics.items() if item.is_total]:
-        yield f"The figures for {joined(totals)} are totals of one unit's measured time."
-    if solution.solved_for == "size" and own_days not in (None, days):
-        power = min(lead.power(Extent(days=own_days)) or 0, 0.99)
-        yield f"With the file's own {own_days} days, the power for {lead.name} is {power:.0%}."
-    for question in evidence.questions:
-        margin, share = question.metric.margin, question.recovered
-        if margin and 0 < share < _NEARLY_ALL:
-            yield (
-                f"This design sees {share:.0%} of a harm to {question.name}, so passing its margin "
-                f"of {margin:.3g} rules out only a harm of {margin / share:.3g}. To rule out "
-                f"{margin:.3g}, set margin = {margin * share:.3g} and plan again."
-            )
-    if lead.alpha < spec.analysis.alpha:
-        tests = round(spec.analysis.alpha / lead.alpha)
-        yield f"The plan allows for {tests} comparisons, of which one may be the only real effect."
-    if spec.analysis.sequential:
-        tuned = "" if spec.analysis.planned_units else ", with switchback.days set as planned"
-        yield f"The power is that of the sequential test's last look{tuned}."
-    if days % WEEK:
-        yield "A test that does not run for whole weeks favours some weekdays."
-    if evidence.measured is None:
-        yield (
-            "Without a history, the plan takes units as equal and independent, and takes no credit "
-            "for prediction, covariates, caps or balance."
+def _stretches(
+    evaluator: DesignEvaluator, design: WindowDesign, problem: WindowPowerProblem, days: int
+) -> Iterator[Stretch]:
+    weeks, first = (
+        evaluator.lengths(problem.name, design).weeks,
+        evaluator.slices.period.origin.date(),
+    )
+    for stretch, own in weeks.items():
+        factor = own.variance / pooled(list(weeks.values())).variance
+        yield Stretch(
+            start=(first + timedelta(days=stretch[0])).isoformat(),
+            end=(first + timedelta(days=stretch[-1])).isoformat(),
+            std_error=problem.std_error(days) * math.sqrt(factor),
         )
-    elif days > (known := evidence.measured.bench.slices.period.days):
-        yield f"Beyond the history's {known} days, the noise is extrapolated."

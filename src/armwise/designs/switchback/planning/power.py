@@ -1,4 +1,4 @@
-"""A plan's questions for a switchback, whose units differ in size and miss some of an effect."""
+"""Power of a switchback, whose units differ in size and miss some of an effect."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -9,18 +9,18 @@ import numpy as np
 from armwise.designs.switchback.planning.candidates import WindowDesign, own_design
 from armwise.designs.switchback.planning.evaluator import DesignEvaluator
 from armwise.designs.switchback.stats.precision import levels_in_effect, variance_by_length
-from armwise.designs.units.traffic import LONGEST, Traffic
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.power import Growth, Noise, Test, sequential_level
 from armwise.stats.sequential import Boundary
-from armwise.workflows.plan.comparisons import ArmLayout
 from armwise.workflows.plan.power import (
+    ArmLayout,
     PowerProblem,
     VarianceByDuration,
-    questions_of,
+    power_problems,
     stated_noise,
 )
+from armwise.workflows.plan.traffic import LONGEST, Traffic
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ class _WindowTest(Test):
 class WindowPowerProblem(PowerProblem):
     effective: float = 1.0  # the effective units, as a share of all
     recovered: float = 1.0  # of an effect
-    scale: float = 1.0  # of the metric's totals, over those that the file's mde is for
 
     def test(self, days: float | None) -> Test:
         # A margin is to be passed when nothing has changed, so there is nothing to miss.
@@ -57,7 +56,7 @@ class WindowPowerProblem(PowerProblem):
 
     def std_error(self, days: int) -> float:
         assert self.traffic is not None
-        variance = self.course.at(days).variance * self.comparison.cost
+        variance = self.by_duration.at(days).variance * self.comparison.cost
         return float(np.sqrt(variance / self.traffic.units(days)))
 
 
@@ -66,47 +65,47 @@ def traffic_of(design: WindowDesign, regions: int) -> Traffic:
     return Traffic(reach, np.zeros(len(reach)), None)
 
 
-def rough_question(
-    bench: DesignEvaluator, name: str, design: WindowDesign, effect: float | None
+def approximate_problem(
+    evaluator: DesignEvaluator, name: str, design: WindowDesign, effect: float | None
 ) -> WindowPowerProblem:
-    """As if a unit were as noisy in a test of any length as in the whole history."""
-    spec, trial = bench.spec, bench.trial(name, design)
-    metric, whole = spec.metrics[name], trial.precision
-    traffic, cost = traffic_of(design, bench.slices.regions), bench.layout.comparisons[0].cost
-    growth: Growth = "rate" if bench.is_rate(name) else "none"
-    noise = Noise(trial.level, bench.variance(name, design) / cost, growth)
-    course = VarianceByDuration(stated_noise(name, metric, noise))
+    """The power problem with one variance for any length: that over the whole history."""
+    spec, evaluated = evaluator.spec, evaluator.evaluate(name, design)
+    metric, whole = spec.metrics[name], evaluated.precision
+    traffic, cost = (
+        traffic_of(design, evaluator.slices.regions),
+        evaluator.layout.comparisons[0].cost,
+    )
+    growth: Growth = "rate" if evaluator.is_rate(name) else "none"
+    noise = Noise(evaluated.level, evaluator.variance(name, design) / cost, growth)
+    by_duration = VarianceByDuration(stated_noise(name, metric, noise))
 
     # The file's mde of a total is for the file's own window.
     scale, own = 1.0, own_design(spec)
     if metric.is_total and own:
-        scale = trial.scale / bench.slices.cut(own).load
-    sizes = {key: value * scale for key in ("mde", "margin") if (value := getattr(metric, key))}
-    metrics = {**spec.metrics, name: metric.model_copy(update=sizes)}
-    spec = spec.model_copy(update={"metrics": metrics})
-    question = _question(spec, bench.layout, name, course, traffic, effect and effect * scale)
+        scale = evaluated.scale / evaluator.slices.cut(own).load
+    problem = _problem(spec, evaluator.layout, name, by_duration, traffic, effect, scale)
     carryover = spec.planning.carryover
     return replace(
-        question,
+        problem,
         effective=whole.effective / whole.units,
-        recovered=1.0 if carryover is None else trial.recovered[carryover],
-        scale=scale,
+        recovered=1.0 if carryover is None else evaluated.recovered[carryover],
     )
 
 
-def measured_question(
-    bench: DesignEvaluator, name: str, design: WindowDesign, effect: float | None
+def measured_problem(
+    evaluator: DesignEvaluator, name: str, design: WindowDesign, effect: float | None
 ) -> WindowPowerProblem:
-    question, typical = (
-        rough_question(bench, name, design, effect),
-        bench.lengths(name, design).typical,
+    """The power problem with the variance measured at each length."""
+    problem, typical = (
+        approximate_problem(evaluator, name, design, effect),
+        evaluator.lengths(name, design).typical,
     )
-    variances = variance_by_length(typical, traffic_of(design, bench.slices.regions).reach)
+    variances = variance_by_length(typical, traffic_of(design, evaluator.slices.regions).reach)
     lengths = np.ones(len(variances)), variances / typical[-1].variance
-    return replace(question, course=replace(question.course, lengths=lengths))
+    return replace(problem, by_duration=replace(problem.by_duration, lengths=lengths))
 
 
-def stated_question(
+def stated_problem(
     spec: ExperimentSpec, layout: ArmLayout, name: str, design: WindowDesign, effect: float | None
 ) -> WindowPowerProblem:
     """Without a history: equal units, with rows spread evenly over them."""
@@ -118,11 +117,11 @@ def stated_question(
             "its value from one region and window to another."
         )
     traffic = traffic_of(design, stated_regions(spec))
-    course = VarianceByDuration(stated_noise(name, metric, None))
+    by_duration = VarianceByDuration(stated_noise(name, metric, None))
     measured = design.window - design.burn_in - spec.switchback.burn_out
     late = ((spec.planning.carryover or timedelta(0)) - design.burn_in) / measured
     missed = spec.planning.carryover_share * min(max(late, 0), 1)
-    return replace(_question(spec, layout, name, course, traffic, effect), recovered=1 - missed)
+    return replace(_problem(spec, layout, name, by_duration, traffic, effect), recovered=1 - missed)
 
 
 def stated_regions(spec: ExperimentSpec) -> int:
@@ -135,17 +134,18 @@ def stated_regions(spec: ExperimentSpec) -> int:
     return 1 if settings.together or not settings.regions else len(settings.regions)
 
 
-def _question(
+def _problem(
     spec: ExperimentSpec,
     layout: ArmLayout,
     name: str,
-    course: VarianceByDuration,
+    by_duration: VarianceByDuration,
     traffic: Traffic,
     effect: float | None,
+    scale: float = 1.0,
 ) -> WindowPowerProblem:
-    (question,) = questions_of(spec, layout, {name: course}, traffic, effect)
+    (problem,) = power_problems(spec, layout, {name: by_duration}, traffic, effect, scale)
     if spec.analysis.sequential and not spec.analysis.planned_units:
         # The boundary is tuned to switchback.days, so the last look is at its narrowest.
-        level = sequential_level(Boundary(spec.analysis.alpha, 1), question.alpha)(1)
-        question = replace(question, level=lambda _: level)
-    return WindowPowerProblem(**vars(question))
+        level = sequential_level(Boundary(spec.analysis.alpha, 1), problem.alpha)(1)
+        problem = replace(problem, level=lambda _: level)
+    return WindowPowerProblem(**vars(problem))

@@ -7,21 +7,25 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from armwise.designs.switchback.planning.candidates import WindowDesign, own_design, rebalanced
-from armwise.designs.switchback.planning.evaluator import FEW_UNITS, DesignEvaluator, Trial
+from armwise.designs.switchback.planning.evaluator import (
+    FEW_UNITS,
+    DesignEvaluator,
+    DesignPrecision,
+)
 from armwise.designs.switchback.planning.power import (
     WindowPowerProblem,
-    measured_question,
-    rough_question,
+    approximate_problem,
+    measured_problem,
     traffic_of,
 )
 from armwise.designs.switchback.planning.result import Accuracy, CandidateDesign, Scenario
-from armwise.designs.units.traffic import YEAR
 from armwise.results.figures import amount
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.times import written
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.series.anomalies import WEEK
-from armwise.workflows.plan.power import Extent
+from armwise.workflows.plan.power import PlanSize
+from armwise.workflows.plan.traffic import YEAR
 
 # A history tells errors apart no better than this. Within it, the file's own design is kept,
 # and balance is not worth its fragile draw.
@@ -31,73 +35,73 @@ _WEEKS_OF_A_YEAR = YEAR // WEEK * WEEK
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Designs beside the planned one, on its metric, scale and effect."""
+class DesignComparison:
+    """Compares other designs with the planned one, on its metric, scale and effect."""
 
-    bench: DesignEvaluator
+    evaluator: DesignEvaluator
     planned: WindowDesign
-    question: WindowPowerProblem
+    problem: WindowPowerProblem
     days: int
 
     @property
     def effect(self) -> float:
         """The planned one, or else the least that the plan can detect."""
-        found = self.question.effect(self.days) or self.question.detectable(Extent(days=self.days))
+        found = self.problem.effect(self.days) or self.problem.detectable(PlanSize(days=self.days))
         return found or 0.0
 
-    def question_for(self, design: WindowDesign) -> WindowPowerProblem:
-        trial, carryover = self._trial(design), self.bench.spec.planning.carryover
+    def problem_for(self, design: WindowDesign) -> WindowPowerProblem:
+        evaluated, carryover = self._evaluate(design), self.evaluator.spec.planning.carryover
         factor = self._variance(design) / self._variance(self.planned)
         return replace(
-            self.question,
-            course=self.question.with_variance(factor).course,
-            traffic=traffic_of(design, self.bench.slices.regions),
-            effective=trial.precision.effective / trial.precision.units,
-            recovered=1.0 if carryover is None else trial.recovered[carryover],
+            self.problem,
+            by_duration=self.problem.with_variance(factor).by_duration,
+            traffic=traffic_of(design, self.evaluator.slices.regions),
+            effective=evaluated.precision.effective / evaluated.precision.units,
+            recovered=1.0 if carryover is None else evaluated.recovered[carryover],
         )
 
     def accuracy(self, design: WindowDesign) -> Accuracy:
-        question = self.question_for(design)
-        return self._accuracy(question.recovered, question.std_error(self.days))
+        problem = self.problem_for(design)
+        return self._accuracy(problem.recovered, problem.std_error(self.days))
 
     def best_of(self, designs: list[WindowDesign]) -> list[WindowDesign]:
         """In order of their error, without those that a test this short could not analyse."""
-        own, extent = own_design(self.bench.spec), Extent(days=self.days)
+        own, size = own_design(self.evaluator.spec), PlanSize(days=self.days)
 
         def error(design: WindowDesign) -> float:
             handicap = _TIE ** ((design != own) + (design != own and design.balance != "none"))
-            units = self._trial(design).precision.effective
+            units = self._evaluate(design).precision.effective
             doubt = max((2 * units) ** -0.5 - (2 * FEW_UNITS) ** -0.5, 0)
             return self.accuracy(design).total_error * handicap * (1 + doubt)
 
-        usable = [one for one in designs if self.question_for(one).detectable(extent)]
+        usable = [one for one in designs if self.problem_for(one).detectable(size)]
         return sorted(usable, key=error) or [self.planned]
 
     def candidate(self, design: WindowDesign) -> CandidateDesign:
-        question, trial = self.question_for(design), self._trial(design)
-        extent, error = Extent(days=self.days), question.std_error(self.days)
+        problem, evaluated = self.problem_for(design), self._evaluate(design)
+        size, error = PlanSize(days=self.days), problem.std_error(self.days)
         candidate = CandidateDesign(
             window=written(design.window),
             window_seconds=design.window.total_seconds(),
             burn_in=written(design.burn_in),
             balance=design.balance,
             planned=design == self.planned,
-            in_file=design == own_design(self.bench.spec),
-            units=round(question.units_in(extent)),
+            in_file=design == own_design(self.evaluator.spec),
+            units=round(problem.units_in(size)),
             std_error=error,
-            power=question.power(extent),
-            days=question.weeks() if question.effect(self.days) else None,
+            power=problem.power(size),
+            days=problem.weeks() if problem.effect(self.days) else None,
         )
-        if self.bench.spec.planning.carryover is None:
+        if self.evaluator.spec.planning.carryover is None:
             scenarios = (
                 Scenario(carryover=written(delay), recovered=share)
-                for delay, share in trial.recovered.items()
+                for delay, share in evaluated.recovered.items()
             )
             return replace(candidate, scenarios=tuple(scenarios))
         total = None
-        if trial.with_carryover:
-            precision, recovered = trial.with_carryover
-            wider = math.sqrt(precision.variance / trial.precision.variance)
+        if evaluated.with_carryover:
+            precision, recovered = evaluated.with_carryover
+            wider = math.sqrt(precision.variance / evaluated.precision.variance)
             total = self._accuracy(recovered, error * wider)
         return replace(candidate, own_window=self.accuracy(design), with_carryover=total)
 
@@ -106,18 +110,22 @@ class Contest:
         total = math.hypot(bias, error)
         return Accuracy(recovered=recovered, bias=bias, std_error=error, total_error=total)
 
-    def _trial(self, design: WindowDesign) -> Trial:
-        return self.bench.trial(self.question.name, design)
+    def _evaluate(self, design: WindowDesign) -> DesignPrecision:
+        return self.evaluator.evaluate(self.problem.name, design)
 
     def _variance(self, design: WindowDesign) -> float:
-        return self.bench.variance(self.question.name, design) / self._trial(design).scale ** 2
+        return (
+            self.evaluator.variance(self.problem.name, design) / self._evaluate(design).scale ** 2
+        )
 
 
-def estimable(bench: DesignEvaluator, name: str, designs: list[WindowDesign]) -> list[WindowDesign]:
+def estimable(
+    evaluator: DesignEvaluator, name: str, designs: list[WindowDesign]
+) -> list[WindowDesign]:
     found = []
     for design in designs:
         with suppress(NotEstimableError):
-            bench.variance(name, design)
+            evaluator.variance(name, design)
             found.append(design)
     return found
 
@@ -129,7 +137,7 @@ def nearest(spec: ExperimentSpec, designs: list[WindowDesign]) -> list[WindowDes
 
 
 def search(
-    bench: DesignEvaluator,
+    evaluator: DesignEvaluator,
     name: str,
     designs: list[WindowDesign],
     effect: float | None,
@@ -139,18 +147,20 @@ def search(
 
     A longer test favours less bias, and less bias may take longer, so the two are settled in turn.
     """
-    best, timed = nearest(bench.spec, designs)[0], list(designs)
+    best, timed = nearest(evaluator.spec, designs)[0], list(designs)
     # Measuring a design at every length is slow, so rough rounds come first.
-    for question_of in (rough_question, measured_question):
+    for problem_of in (approximate_problem, measured_problem):
         seen: list[WindowDesign] = []
         while best not in seen and len(seen) < _MOST_ROUNDS:
             seen.append(best)
-            question = question_of(bench, name, best, effect)
-            contest = Contest(bench, best, question, days or question.weeks() or _WEEKS_OF_A_YEAR)
-            for leader in contest.best_of(timed)[:_REBALANCED]:
-                others = estimable(bench, name, rebalanced(leader, bench.slices.regions))
+            problem = problem_of(evaluator, name, best, effect)
+            comparison = DesignComparison(
+                evaluator, best, problem, days or problem.weeks() or _WEEKS_OF_A_YEAR
+            )
+            for leader in comparison.best_of(timed)[:_REBALANCED]:
+                others = estimable(evaluator, name, rebalanced(leader, evaluator.slices.regions))
                 designs = sorted({*designs, *others})
-            best = contest.best_of(designs)[0]
+            best = comparison.best_of(designs)[0]
     return best, designs
 
 
@@ -224,13 +234,13 @@ def _reasons(candidates: Sequence[CandidateDesign]) -> Iterator[str]:
         )
 
 
-def rescaled(questions: Sequence[WindowPowerProblem]) -> Iterator[str]:
+def rescaled(problems: Sequence[WindowPowerProblem]) -> Iterator[str]:
     """A total is that of a window's measured part, so its mde must follow the design."""
-    for question in questions:
-        key = "margin" if question.is_margin else "mde"
-        if question.scale != 1 and (value := getattr(question.metric, key)):
+    for problem in problems:
+        key = "margin" if problem.is_margin else "mde"
+        if problem.scale != 1 and (value := getattr(problem, key)):
             yield (
-                f"{question.name} is a total per window, so under [metrics.{question.name}] set "
+                f"{problem.name} is a total per window, so under [metrics.{problem.name}] set "
                 f"{key} = {float(f'{value:.3g}'):g} with this design."
             )
 
