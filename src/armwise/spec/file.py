@@ -1,12 +1,12 @@
 """Reading and writing an experiment file."""
 
-import json
-import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from datetime import date, timedelta
+from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from armwise.errors import ArmwiseError
 from armwise.spec.times import written
@@ -35,40 +35,16 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def as_toml(settings: Mapping[str, Any]) -> str:
-    """TOML cannot hold a function, so one is only named, in a comment."""
-    return "\n".join(_lines(settings, ())) + "\n"
+    """Settings as an experiment file's text."""
+    return tomli_w.dumps(_storable(settings))
 
 
-def _lines(table: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[str]:
-    own = {k: v for k, v in table.items() if v is not None and not isinstance(v, Mapping)}
-    if own and path:
-        yield from ("", f"[{'.'.join(map(toml_key, path))}]")
-    for key, value in own.items():
-        if callable(value):
-            name = getattr(value, "__name__", type(value).__name__)
-            yield f"# {key} is the Python function {_value(name)}"
-        else:
-            yield f"{toml_key(key)} = {_value(value)}"
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _lines(value, (*path, key))
-
-
-def toml_key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: object) -> str:
+def _storable(value: Any) -> Any:
+    """The value in TOML's types, which have no null, length of time or function."""
     if isinstance(value, Mapping):
-        pairs = (
-            f"{toml_key(key)} = {_value(own)}" for key, own in value.items() if own is not None
-        )
-        return f"{{ {', '.join(pairs)} }}"
+        return {key: _storable(own) for key, own in value.items() if own is not None}
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        value = written(value)
-    # JSON's text and numbers are TOML's too, but for this one character.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        return list(map(_storable, value))
+    if callable(value):
+        return f"the Python function {getattr(value, '__name__', type(value).__name__)}"
+    return written(value) if isinstance(value, timedelta) else value

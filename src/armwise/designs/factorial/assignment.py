@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from armwise.designs.factorial.arms import PolicyArm, levels_of, read_arms, runs_of, write_arms
+from armwise.designs.factorial.arms import PolicyArm, arms_output, levels_of, read_arms, runs_of, write_arms
 from armwise.designs.factorial.design_result import Alias, Design, DesignArm, PartialAlias
 from armwise.designs.factorial.fraction_choice import choose_fraction, space_of
 from armwise.designs.factorial.fractions import quality
@@ -24,8 +26,9 @@ from armwise.designs.factorial.fractions.quality import (
 )
 from armwise.designs.factorial.fractions.regular import ASSURED_RUNS
 from armwise.designs.factorial.fractions.search import Fraction, orthogonal
+from armwise.designs.units.assignment import UnitAssignment
 from armwise.errors import ArmwiseError
-from armwise.io.overwrite import is_same_file, is_taken
+from armwise.io.overwrite import Output, is_same_file, is_taken
 from armwise.reduce.arms import match_label
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
@@ -36,17 +39,15 @@ from armwise.text import counted, joined, listed, quoted, some
 
 @dataclass(frozen=True)
 class PlannedArms:
+    """The arms to launch, and the fraction that they come from."""
+
     arms: list[PolicyArm]  # with shares that add up to one
     space: Space
     fraction: Fraction | None  # None for a stored table
 
 
-def planned_arms(inputs: Inputs) -> list[PolicyArm]:
-    """The stored arms table if it exists, else the constructed design. Shares add up to one."""
-    return planned_design(inputs).arms
-
-
 def planned_design(inputs: Inputs) -> PlannedArms:
+    """The stored arms table if it exists, else the constructed design."""
     path = table_path(inputs)
     return _stored(inputs.spec, path) if path and path.exists() else construct(inputs.spec)
 
@@ -164,6 +165,7 @@ _TITLES = {
 
 
 def describe(spec: ExperimentSpec, design: PlannedArms) -> Design:
+    """The design's resolution, efficiency and aliases."""
     space, fraction = design.space, design.fraction
     runs, shares = fitted(design.arms)
     words = quality.pattern(space.model.levels, runs, shares)
@@ -278,26 +280,63 @@ def _setting_notes(spec: ExperimentSpec, design: PlannedArms) -> Iterator[str]:
         yield f"Only {counted(len(runs), 'arm')} of the {settings.arms:,} are needed."
 
 
-def assign_arms(inputs: Inputs, out: Path | None, force: bool) -> Design:
-    """The stored design, or a new one if none is stored or `out` is where it is stored."""
-    spec = inputs.spec
-    table = table_path(inputs)
-    is_own = bool(out and table and is_same_file(out, table))
-    design = construct(spec) if is_own else planned_design(inputs)
-    record = describe(spec, design)
-    if out is None:
-        return record
-    if force or not is_taken(out):
-        write_arms(spec, design.arms, out)
-    elif not _holds(spec, out, design.arms):
-        raise ArmwiseError(
-            f"{quoted(out)} exists, and does not hold these arms. "
-            "Choose another name, or use --force if no test has run on it."
-        )
-    if design.fraction is None or is_own:
-        return record
-    advice = "To fix these arms for the test, name the new file as table under [factorial]."
-    return replace(record, notes=(*record.notes, advice))
+class FactorialAssignment(UnitAssignment):
+    """Chooses the arms to launch; given units, assigns them to those arms."""
+
+    @cached_property
+    def _planned(self) -> PlannedArms:
+        return planned_design(self.inputs)
+
+    @cached_property
+    def _arms(self) -> dict[str, DesignArm]:
+        return {arm.name: arm_record(self.spec, arm) for arm in self._planned.arms}
+
+    def weights(self) -> dict[str, float]:
+        return {arm.name: arm.share for arm in self._planned.arms}
+
+    def arms(self) -> Sequence[DesignArm]:
+        return list(self._arms.values())
+
+    def levels_for(self, unit: object) -> dict[str, str] | None:
+        arm = self.arm_for(unit, None)
+        return None if arm is None else dict(self._arms[arm].levels)
+
+    def output(self, units: object) -> Output:
+        return arms_output(self.spec) if units is None else super().output(units)
+
+    def draw(self, units: object, path: Path | None, force: bool) -> Any:
+        if units is None:
+            return self._draw_arms(path, force)
+        self.require_name()
+        aliases = describe(self.spec, self._planned).aliases
+        found = super().draw(units, path, force)
+        notes = found.summary.notes
+        if self._planned.fraction:
+            notes += (
+                "The arms are not stored. Write them with --out and no --units, and name that "
+                "file as factorial.table, so that the analysis knows their shares.",
+            )
+        return replace(found, summary=replace(found.summary, aliases=aliases, notes=notes))
+
+    def _draw_arms(self, out: Path | None, force: bool) -> Design:
+        """The stored design, or a new one if none is stored or `out` is where it is stored."""
+        spec, table = self.spec, table_path(self.inputs)
+        is_own = bool(out and table and is_same_file(out, table))
+        design = construct(spec) if is_own else self._planned
+        record = describe(spec, design)
+        if out is None:
+            return record
+        if force or not is_taken(out):
+            write_arms(spec, design.arms, out)
+        elif not _holds(spec, out, design.arms):
+            raise ArmwiseError(
+                f"{quoted(out)} exists, and does not hold these arms. "
+                "Choose another name, or use --force if no test has run on it."
+            )
+        if design.fraction is None or is_own:
+            return record
+        advice = "To fix these arms for the test, name the new file as table under [factorial]."
+        return replace(record, notes=(*record.notes, advice))
 
 
 def _holds(spec: ExperimentSpec, path: Path, arms: Sequence[PolicyArm]) -> bool:

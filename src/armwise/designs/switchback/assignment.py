@@ -16,7 +16,7 @@ from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.errors import ArmwiseError
 from armwise.io.clock import local, shown
 from armwise.io.labels import as_labels
-from armwise.io.overwrite import is_taken, table_output
+from armwise.io.overwrite import Output, is_taken, table_output
 from armwise.io.sources import column_names
 from armwise.reduce.arms import planned_weights
 from armwise.reduce.filters import open_chosen
@@ -28,13 +28,47 @@ from armwise.spec.sections import Balance
 from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
 from armwise.text import composed, loose, quoted
+from armwise.workflows.assign import DesignAssignment
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
 DEFAULT_BALANCE: Balance = "none"
-SCHEDULE = table_output("a schedule", "start", ("region", "end", "arm"), is_design=True)
+_NO_UNITS = (
+    "A switchback assigns regions and windows, not units. Draw its schedule with "
+    "assign alone, and look up an arm with stored_schedule().arm_at(region, time)."
+)
 
 
-def assign(spec: ExperimentSpec, folder: Path) -> Schedule:
+class SwitchbackAssignment(DesignAssignment):
+    """Draws the arm of every region in every window, or reads the stored schedule."""
+
+    def output(self, units: object) -> Output:
+        _refuse_units(units)
+        return table_output("a schedule", "start", ("region", "end", "arm"), is_design=True)
+
+    def draw(self, units: object, path: Path | None, force: bool) -> Schedule:
+        _refuse_units(units)
+        name, folder = self.spec.switchback.schedule, self.inputs.home
+        if path is None and name and is_taken(folder / Path(name).expanduser()):
+            return self.stored_schedule()
+        self.require_name()
+        schedule = _draw_schedule(self.spec, folder)
+        if path:
+            _save(schedule, self.spec, path, force)
+        return schedule
+
+    def arm_for(self, unit: object, first_exposed: object) -> str | None:
+        raise ArmwiseError(_NO_UNITS)
+
+    def stored_schedule(self) -> Schedule:
+        return _read_stored(self.spec, self.inputs.home)
+
+
+def _refuse_units(units: object) -> None:
+    if units is not None:
+        raise ArmwiseError(_NO_UNITS)
+
+
+def _draw_schedule(spec: ExperimentSpec, folder: Path) -> Schedule:
     settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
     origin = in_zone(required(settings.start, "switchback.start"), zone)
@@ -58,12 +92,7 @@ def assign(spec: ExperimentSpec, folder: Path) -> Schedule:
     return Schedule(name=spec.name, timezone=zone.key, balance=balance, schedule=tuple(windows))
 
 
-def is_stored(spec: ExperimentSpec, folder: Path) -> bool:
-    name = spec.switchback.schedule
-    return name is not None and is_taken(folder / Path(name).expanduser())
-
-
-def stored(spec: ExperimentSpec, folder: Path) -> Schedule:
+def _read_stored(spec: ExperimentSpec, folder: Path) -> Schedule:
     """Every window of the file, whatever the experiment would draw today."""
     name, zone = required(spec.switchback.schedule, "switchback.schedule"), spec.data.zone
     header = column_names(name, ("start", "end", "arm"), folder, "switchback.schedule")
@@ -84,7 +113,7 @@ def stored(spec: ExperimentSpec, folder: Path) -> Schedule:
     return Schedule(name=spec.name, timezone=zone.key, balance="as stored", schedule=tuple(windows))
 
 
-def save(windows: Schedule, spec: ExperimentSpec, path: Path, force: bool) -> None:
+def _save(windows: Schedule, spec: ExperimentSpec, path: Path, force: bool) -> None:
     """Write the schedule, unless that would change windows that are already scheduled."""
     if is_taken(path) and not force and not _extends(windows, path, spec):
         raise ArmwiseError(
