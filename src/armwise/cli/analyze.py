@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from armwise.api.parallel import parallel
+from armwise.experiment import parallel
 from armwise.cli.app import Json, Report, app, opened, show
 
 CHECK_FAILED = 1

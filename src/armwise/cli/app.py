@@ -9,10 +9,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from armwise.api.experiment import Experiment, load
-from armwise.api.origin import page_path
-from armwise.api.result import BaseResult
-from armwise.render import terminal
+from armwise.experiment import Experiment, load
+from armwise.workflows.origin import CallOrigin
+from armwise.results.base import BaseResult
 from armwise.text import printable
 
 Json = Annotated[
@@ -49,17 +48,18 @@ def opened(file: Path, report: Path | None, *tables: object) -> Experiment:
     """The experiment, once it is known that its page can be written. `tables` are other inputs."""
     experiment = load(file)
     if report:
-        page_path(report, [experiment], tables)
+        CallOrigin([experiment._stated], paths=tables).page_path(report)
     return experiment
 
 
 def show(result: BaseResult, as_json: bool, report: Path | None = None) -> None:
+    """Print the result, and write its page if one is asked for."""
     if report:
         result.report(report)
     if as_json:
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
-        terminal.show(result.parts())
+        result.show()
     if report:
         tell(f"Wrote the page to {report}.")
 

@@ -33,9 +33,8 @@ def assign(
         Replace that file even if the new table does not just extend it.
     """
     experiment = opened(file, report, units)
-    show(experiment.assign(units, out=out, force=force), as_json, report)
-    table = "schedule" if experiment.design == "switchback" else "arms"
+    show(result := experiment.assign(units, out=out, force=force), as_json, report)
     if out:
-        tell(f"Wrote the {'units and their arms' if units else table} to {out}.")
+        tell(f"Wrote the {'units and their arms' if units else next(iter(result._tables))} to {out}.")
     elif units:
         tell("Add --out TABLE to write each unit's arm.")

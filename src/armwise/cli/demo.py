@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from armwise.api.experiment import load
-from armwise.api.result import ResultView
+from armwise.experiment import load
+from armwise.results.analysis import Result
 from armwise.cli import synthetic
 from armwise.cli.app import app
 from armwise.errors import ArmwiseError
 from armwise.io.overwrite import write_new
 from armwise.io.writing import sole_writer, write_table
 from armwise.render import terminal
-from armwise.spec.schema import write_schema_in
+from armwise.cli.schema import write_schema_in
 from armwise.text import listed, printable, quoted
 
 TO_TRY = {
@@ -40,8 +40,6 @@ def demo(folder: Path = Path("armwise-demo"), /) -> None:
     folder
         Where to write them. No file is ever replaced.
     """
-    pass
-
     folder = folder.expanduser()
     for result, page in write_demo(folder):
         title = terminal.text(f"{page}, on synthetic data", "bold")
@@ -62,7 +60,7 @@ _USERS, _ARMS = "users.csv", "offers_arms.csv"
 _NAMES = [_USERS, _ARMS, *(name + ending for name in _EXAMPLES for ending in _ENDINGS)]
 
 
-def write_demo(folder: Path) -> list[tuple[ResultView, Path]]:
+def write_demo(folder: Path) -> list[tuple[Result, Path]]:
     """Each example's analysis and page."""
     _make_folder(folder)
     with sole_writer(folder / _USERS):
@@ -80,14 +78,14 @@ def write_demo(folder: Path) -> list[tuple[ResultView, Path]]:
             raise
 
 
-def _examples(folder: Path) -> Iterator[tuple[ResultView, Path]]:
+def _examples(folder: Path) -> Iterator[tuple[Result, Path]]:
     write_table({"user_id": np.arange(200_000, 202_000)}, folder / _USERS)
     for name, table in _EXAMPLES.items():
         file = folder / f"{name}.toml"
         template = files("armwise.cli") / "examples" / file.name
         write_new(file, template.read_text("utf-8").splitlines())
         experiment, rng = load(file), np.random.default_rng(0)
-        if experiment.design == "factorial":
+        if experiment.factorial.table == _ARMS:
             experiment.assign(out=folder / _ARMS)
         write_table(table(rng, None), folder / f"{name}_history.csv")
         write_table(table(rng, experiment), folder / f"{name}.csv")

@@ -1,6 +1,7 @@
 """armwise forecast"""
 
 from pathlib import Path
+from typing import Literal
 
 from armwise.cli.app import Json, Report, app, opened, progress, show
 
@@ -12,7 +13,7 @@ def forecast(
     *,
     days: int = 28,
     until: str | None = None,
-    missing_days: str = "error",
+    missing_days: Literal["error", "skip", "zero"] = "error",
     as_json: Json = False,
     report: Report = None,
 ) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from armwise.api.experiment import Experiment
+from armwise.experiment import Experiment
 from armwise.io.clock import DAY, HOUR
 from armwise.stats.moments import Floats, Indices
 

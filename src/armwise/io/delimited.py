@@ -13,12 +13,12 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
-import chardet
 import numpy as np
+from charset_normalizer import from_bytes
 
 from armwise.errors import ArmwiseError
 from armwise.io.writing import unescaped
-from armwise.sql.duck import is_out_of_room
+from armwise.sql.duck import UnreadableError, is_out_of_room
 from armwise.sql.expressions import (
     Expr,
     all_of,
@@ -35,7 +35,7 @@ from armwise.sql.table import Table
 from armwise.text import loose, quoted
 
 _HEAD_BYTES, _MOST_BYTES_TESTED = 1 << 20, 200_000_000
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _DELIMITERS = ",;\t|"
 _PADDING = " \t\n\x1a"
 LINES_SEARCHED = 50
@@ -43,6 +43,8 @@ LINES_SEARCHED = 50
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a text file's header is, and how its cells are separated."""
+
     delimiter: str
     skip: int  # lines before the data, the header among them
     header: tuple[str, ...]
@@ -56,30 +58,34 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
     The engine's strict reader takes only tidy UTF-8, so other files are copied to `scratch` in
     that form. Its lenient reader is no alternative: that drops surplus cells without a word.
     """
+    encoding, layout = examine(path, wanted, _MOST_BYTES_TESTED if tidy else _HEAD_BYTES)
+    if not tidy and layout.skip == 1 and encoding == "utf_8":
+        return path, replace(layout, compression="gzip" if is_gzip(path) else "none")
     with _reading(path):
-        encoding = _encoding_of(path, _HEAD_BYTES)
-        with _open(path) as file:
-            head = file.read(_HEAD_BYTES).decode(encoding, "ignore")
-        lines = list(islice(io.StringIO(head, None), LINES_SEARCHED))
-        if not "".join(lines).strip():
-            raise ArmwiseError(f"{quoted(path.name)} is empty: it has no header and no rows.")
-        layout = _find_header(lines, wanted)
-        if not tidy and layout.skip == 1 and encoding in ("ascii", "utf-8", "utf-8-sig"):
-            return path, replace(layout, compression="gzip" if is_gzip(path) else "none")
         scratch.mkdir(exist_ok=True)
         copy = scratch / (path.stem if is_gzip(path) else path.name)
-        if encoding == "ascii":  # the first accent may come later
-            encoding = _encoding_of(path, _MOST_BYTES_TESTED)
         _copy_tidily(path, encoding, layout, copy)
-        return copy, layout
+    return copy, layout
 
 
-def _encoding_of(path: Path, size: int) -> str:
-    with _open(path) as file:
-        found = chardet.detect(file.read(size + 1), include_encodings=_ENCODINGS, max_bytes=size)
-    if not found["encoding"]:
-        raise ArmwiseError(f"{quoted(path.name)} is not text. Save it again as UTF-8 CSV.")
-    return found["encoding"].lower()
+def examine(path: Path, wanted: Collection[str], size: int = _HEAD_BYTES) -> tuple[str, Layout]:
+    """A file's encoding and layout, from its first `size` bytes."""
+    with _reading(path), _open(path) as file:
+        sample = file.read(size)
+        if len(sample) == size:  # end on a whole letter, in UTF-8 and UTF-16 alike
+            sample = sample[: next((n for n in range(size, 0, -2) if sample[n - 1] < 128), size)]
+        # The library rates prose, and would reject a table for its symbols.
+        readings = from_bytes(
+            sample, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False
+        )
+        if not readings:
+            raise ArmwiseError(f"{quoted(path.name)} is not text. Save it again as UTF-8 CSV.")
+        # For the same reason it may rank "â‚¬" above "€".
+        best = max(readings, key=lambda one: one.encoding == "utf_8" and one.multi_byte_usage > 0)
+        lines = list(islice(io.StringIO(str(best)[:_HEAD_BYTES], None), LINES_SEARCHED))
+        if not "".join(lines).strip():
+            raise ArmwiseError(f"{quoted(path.name)} is empty: it has no header and no rows.")
+        return best.encoding, _find_header(lines, wanted)
 
 
 @contextmanager
@@ -94,7 +100,7 @@ def _reading(path: Path) -> Iterator[None]:
     except (OSError, UnicodeError, csv.Error) as error:
         if is_out_of_room(error):
             raise
-        raise ArmwiseError(
+        raise UnreadableError(
             f"Cannot read {quoted(path.name)}: {error}. Save it again as UTF-8 CSV."
         ) from None
 

@@ -9,7 +9,7 @@ from uuid import UUID
 from sqlglot import exp
 
 from armwise.errors import ArmwiseError
-from armwise.io.column_names import as_stored, locate, pick
+from armwise.sql.column_names import as_stored, locate, pick
 from armwise.sql.duck import DuckDB, as_portable
 from armwise.sql.expressions import column
 from armwise.sql.table import Table

@@ -37,7 +37,7 @@ def column_names(source: Any, known: Collection[str], folder: Path, key: str) ->
                     name for name, _ in engine.parquet_schema(glob.escape(str(path.absolute())))
                 ]
             path = as_delimited(engine, path, known)
-            return list(delimited.prepare(path, known, engine.scratch / "head", False)[1].header)
+            return list(delimited.examine(path, known)[1].header)
     if hasattr(type(source), "collect_schema"):
         return list(source.collect_schema().names())
     names = (

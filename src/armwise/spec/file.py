@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from armwise.errors import ArmwiseError
 from armwise.spec.times import written
@@ -36,7 +36,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def as_toml(settings: Mapping[str, Any]) -> str:
     """Settings as an experiment file's text."""
-    return tomli_w.dumps(_storable(settings))
+    return tomlkit.dumps(_storable(settings))
 
 
 def _storable(value: Any) -> Any:

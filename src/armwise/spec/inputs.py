@@ -52,7 +52,9 @@ class Inputs:
 
     @property
     def summary(self) -> TableLocation:
-        return self._located("data.summary", self.spec.data.summary)
+        """Rows that are passed in take the place of the file's summary."""
+        has_rows = self.given.get("data.source") is not None
+        return self._located("data.summary", None if has_rows else self.spec.data.summary)
 
     def events(self, name: str) -> TableLocation:
         return self._located(f"events.{name}.source", self.spec.events[name].source)
@@ -82,6 +84,7 @@ _REMEDIES = {
 
 
 def required(value: Value | None, key: str) -> Value:
+    """The value of a key that this command cannot do without."""
     if value is None:
         raise ArmwiseError(f"{key} is missing. {_REMEDIES[key]}")
     return value
@@ -102,6 +105,7 @@ def require_exposures(spec: ExperimentSpec) -> None:
 
 
 def require_choice(choice: str, choices: Collection[str], what: str) -> None:
+    """Refuse an unknown choice, and suggest the nearest."""
     if choice not in choices:
         raise ArmwiseError(
             f"{quoted(choice)} is not {what}.{suggestion(choice, choices)} "

@@ -68,7 +68,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class UnreadableError(ArmwiseError):
-    """DuckDB could not read a source."""
+    """A source could not be read as it was first taken to be."""
 
 
 class DuckDB:

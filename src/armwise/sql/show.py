@@ -12,7 +12,12 @@ _SHOWING = ContextVar("showing", default=False)
 
 @contextmanager
 def show_sql() -> Iterator[None]:
-    """Within this block, print each query on standard error before it runs."""
+    """Within this block, print each query on standard error before it runs.
+
+    Example:
+        >>> with armwise.show_sql():
+        ...     result = armwise.load("examples/checkout.toml").analyze()
+    """
     token = _SHOWING.set(True)
     try:
         yield
@@ -21,7 +26,7 @@ def show_sql() -> Iterator[None]:
 
 
 def shown(statement: str) -> str:
-    """The statement, which is about to run."""
+    """Print the statement if queries are being shown, and return it."""
     if _SHOWING.get():
         lines = without_passwords(statement).split("\n")
         print(*map(printable, lines), sep="\n", end=";\n\n", file=sys.stderr, flush=True)

@@ -5,7 +5,7 @@ import shlex
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from armwise.cli.app import Json, app
 from armwise.cli.init.draft import FILL_IN, Remark
@@ -14,12 +14,9 @@ from armwise.cli.init.survey import open_survey
 from armwise.errors import ArmwiseError
 from armwise.io.overwrite import SETTINGS, require_replaceable, write_new
 from armwise.render import terminal
-from armwise.results.analysis import Record
-from armwise.spec.schema import POINTER, write_schema_in
+from armwise.results.base import as_json as to_json
+from armwise.cli.schema import POINTER, write_schema_in
 from armwise.text import counted, printable, quoted
-
-if TYPE_CHECKING:
-    pass
 
 _DESIGNS = {"ab": "an A/B test", "switchback": "a switchback", "factorial": "a factorial test"}
 _COLUMNS = ("arm", "control", "unit", "region", "time")
@@ -38,11 +35,9 @@ def init(data: str, /, *, out: Path | None = None, as_json: Json = False) -> Non
     out
         The file to write, which must be new. By default, the table's name with .toml, here.
     """
-    pass
-
     written = write_first_file(data, out)
     if as_json:
-        print(json.dumps(written.to_dict(), indent=2, default=lambda time: time.isoformat()))
+        print(json.dumps(to_json(written), indent=2, default=lambda time: time.isoformat()))
     else:
         terminal.show(_parts(written))
         # Never folded, so that it can be copied.
@@ -66,7 +61,9 @@ def _parts(written: "FirstFile") -> terminal.Parts:
 
 
 @dataclass(frozen=True)
-class FirstFile(Record):
+class FirstFile:
+    """What init wrote, and what the user must still do."""
+
     file: str
     design: str
     rows: int

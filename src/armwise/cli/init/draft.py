@@ -4,7 +4,9 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from armwise.spec.file import as_toml, toml_key
+import tomlkit
+
+from armwise.spec.file import as_toml
 from armwise.text import printable
 
 FILL_IN = "FILL IN"
@@ -53,7 +55,7 @@ class Section:
     def text(self) -> Iterator[str]:
         if self.path:
             is_on = any(line.is_on for line in self.lines)
-            yield from ("", f"{'' if is_on else '# '}[{'.'.join(map(toml_key, self.path))}]")
+            yield from ("", f"{'' if is_on else '# '}[{tomlkit.key(self.path).as_string()}]")
         for line in self.lines:
             code, comment = as_toml({line.key: line.value}).rstrip("\n"), printable(line.comment)
             code = code if line.is_on else f"# {code}"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from armwise.designs.factorial.arms import PolicyArm, arms_output, levels_of, read_arms, runs_of, write_arms
-from armwise.designs.factorial.design_result import Alias, Design, DesignArm, PartialAlias
+from armwise.designs.factorial.design_result import Design
 from armwise.designs.factorial.fraction_choice import choose_fraction, space_of
 from armwise.designs.factorial.fractions import quality
 from armwise.designs.factorial.fractions.model import Space, Term
@@ -27,6 +27,7 @@ from armwise.designs.factorial.fractions.quality import (
 from armwise.designs.factorial.fractions.regular import ASSURED_RUNS
 from armwise.designs.factorial.fractions.search import Fraction, orthogonal
 from armwise.designs.units.assignment import UnitAssignment
+from armwise.designs.units.assignment_result import Alias, DesignArm, PartialAlias
 from armwise.errors import ArmwiseError
 from armwise.io.overwrite import Output, is_same_file, is_taken
 from armwise.reduce.arms import match_label
@@ -310,13 +311,13 @@ class FactorialAssignment(UnitAssignment):
         self.require_name()
         aliases = describe(self.spec, self._planned).aliases
         found = super().draw(units, path, force)
-        notes = found.summary.notes
+        notes = found.notes
         if self._planned.fraction:
             notes += (
                 "The arms are not stored. Write them with --out and no --units, and name that "
                 "file as factorial.table, so that the analysis knows their shares.",
             )
-        return replace(found, summary=replace(found.summary, aliases=aliases, notes=notes))
+        return replace(found, aliases=aliases, notes=notes)
 
     def _draw_arms(self, out: Path | None, force: bool) -> Design:
         """The stored design, or a new one if none is stored or `out` is where it is stored."""

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armwise.designs.factorial.design_result import DesignArm
-from armwise.designs.units.assignment_result import ArmUnits, Assignments
+from armwise.designs.units.assignment_result import ArmUnits, Assignments, DesignArm
 from armwise.designs.units.hashing import (
     ARM,
     SPARE,
@@ -78,11 +77,11 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
         unit = source.columns[data.unit]
         levels = {name: as_labels(source.columns[name]) for name in strata}
         require_few_levels(source.table, levels, data)
-        values = [id_values(unit), *levels.values()]
+        values = [_id_values(unit), *levels.values()]
         if spec.phases and data.time:
             times = as_times(source.table, source.columns[data.time], data.dates)
             values += [as_instants(source.table, times, data.zone, data.time).seconds]
-        found, *others = all_rows(source, values)
+        found, *others = _all_rows(source, values)
     if blanks := int(np.ma.getmaskarray(found).sum()):
         raise ArmwiseError(
             f"The unit column {quoted(data.unit)} is blank in {counted(blanks, 'row')}. "
@@ -97,11 +96,11 @@ def read_unit_list(spec: ExperimentSpec, units: object, strata: Sequence[str]) -
     )
 
 
-def id_values(column: Column) -> Expr:
+def _id_values(column: Column) -> Expr:
     return column.value if column.kind is ColumnType.FLOAT else as_written(column)
 
 
-def all_rows(source: Source, values: Sequence[Expr]) -> list[Any]:
+def _all_rows(source: Source, values: Sequence[Expr]) -> list[Any]:
     return source.table.fetch(values, most=source.table.summarize([count_rows()])[0])
 
 
@@ -151,12 +150,6 @@ _REMEDY = "Choose another name, or use --force if no test has run on it."
 Cells = tuple[str | None, ...]  # an arm's name, then its levels
 
 
-@dataclass(frozen=True)
-class Allocation:
-    summary: Assignments
-    columns: Mapping[str, Labels]  # a row for each enrolled unit
-
-
 def units_output(spec: ExperimentSpec) -> Output:
     others = [*_header(spec), *balanced_strata(spec)]
     return table_output("this experiment's table of units", spec.data.unit or "unit", others)
@@ -173,7 +166,7 @@ def assign_units(
     units: object,
     out: Path | None,
     force: bool,
-) -> Allocation:
+) -> Assignments:
     """Give each listed unit its arm. Without `force`, a file at `out` is only ever extended."""
     known = read_unit_list(spec, units, assigner.strata)
     header = _header(spec)
@@ -197,7 +190,7 @@ def assign_units(
     if out:
         write_table(columns, out)
     counts = np.bincount(chosen[enrolled], minlength=len(rows)).tolist()
-    summary = Assignments(
+    return Assignments(
         name=spec.name,
         method="stratified" if known.strata else "hash",
         hash_version=VERSION,
@@ -205,8 +198,8 @@ def assign_units(
         enrolled=sum(counts),
         arms=tuple(ArmUnits(**vars(a), units=counts[assigner.arms.index(a.arm)]) for a in arms),
         notes=tuple(_notes(spec, known, sum(counts), int((stored != _OUT).sum()))),
+        columns=columns,
     )
-    return Allocation(summary, columns)
 
 
 def _require_distinct(names: Sequence[str]) -> None:
@@ -270,7 +263,7 @@ def _stored_arms(
     try:
         with open_source(path, wanted, spec.data.timezone, Path(), "--out") as source:
             unit, *labels = source.columns.values()
-            ids, *columns = all_rows(source, [id_values(unit), *map(as_labels, labels)])
+            ids, *columns = _all_rows(source, [_id_values(unit), *map(as_labels, labels)])
         keys = list(map(unit_key, ids.tolist()))
     except ArmwiseError:
         raise ArmwiseError(

@@ -1,0 +1,1 @@
+from armwise.designs.units.assignment import UnitAssignment as ABAssignment  # noqa: F401

@@ -1,1 +1,0 @@
-from armwise.results.base import Rows as Rows

@@ -1,0 +1,154 @@
+"""The sections of an experiment file, as the dicts that `Experiment` takes.
+
+They serve editors and type checkers. The models beside this file validate the values.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from os import PathLike
+from typing import Literal, Required, TypedDict
+
+FilePath = str | PathLike[str]
+Moment = str | date
+Duration = str | timedelta
+
+
+class RemoteKeys(TypedDict, total=False):
+    """A table or a query on PostgreSQL or Spark."""
+
+    postgres: str
+    spark: str
+    table: str
+    query: str
+
+
+class DataKeys(TypedDict, total=False):
+    """[data]: the tables, and what their columns mean."""
+
+    source: FilePath | RemoteKeys
+    history: FilePath | RemoteKeys
+    summary: FilePath
+    where: Mapping[str, object]
+    unit: str
+    arm: str
+    control: str | int
+    region: str
+    time: str
+    timezone: str
+    strata: Sequence[str]
+    segments: Sequence[str]
+    categorical: Sequence[str]
+    decimal: Literal[".", ","]
+    dates: Literal["day-first", "month-first"]
+
+
+class PhaseKeys(TypedDict):
+    """[[phases]]: the split of units that are first exposed from `start` on."""
+
+    start: Moment
+    split: Mapping[str, float]
+
+
+class AssignmentKeys(TypedDict, total=False):
+    """[assignment]: which units are enrolled, and how they are drawn."""
+
+    traffic: float
+    layer: str
+    slice: Sequence[float]
+    stratify: bool
+
+
+class EventsKeys(TypedDict, total=False):
+    """[events.NAME]: a table of events to join to the exposures."""
+
+    source: FilePath | RemoteKeys
+    time: str
+    unit: str
+    timezone: str
+
+
+class SwitchbackKeys(TypedDict, total=False):
+    """[switchback]: the windows and regions."""
+
+    window: Duration
+    start: Moment
+    days: int
+    regions: Sequence[str | int]
+    balance: Literal["none", "window", "region-day"]
+    together: bool
+    burn_in: Duration
+    burn_out: Duration
+    schedule: FilePath
+    arm_variances: bool
+    region_effects: bool
+
+
+class FactorialKeys(TypedDict, total=False):
+    """[factorial]: which combinations of levels to launch, and the model to fit."""
+
+    arms: int
+    resolution: int
+    array: str
+    noise: Sequence[str]
+    held_out: int
+    interactions: Sequence[Sequence[str]]
+    forbid: Sequence[Mapping[str, str | float]]
+    control_share: float
+    table: FilePath
+    features: Sequence[str]
+    groups: int
+    mde: Mapping[str, float]
+
+
+class PaybackKeys(TypedDict, total=False):
+    """[payback]: the metrics that give the days in which a policy repays its cost."""
+
+    cost: Required[str]
+    margin: Required[str]
+    days: float
+    limit: float
+
+
+class PersonalizationKeys(TypedDict, total=False):
+    """[personalization]: what `policy` learns from."""
+
+    features: Sequence[str]
+    metric: str
+    models: Sequence[str]
+    unlaunched: bool
+    always: bool
+
+
+class PriorKeys(TypedDict, total=False):
+    """A normal prior for the lift."""
+
+    mean: float
+    sd: Required[float]
+
+
+class AnalysisKeys(TypedDict, total=False):
+    """[analysis]: error rates, and interim analyses."""
+
+    alpha: float
+    power: float
+    as_of: Moment
+    sequential: bool
+    planned_units: int
+    path_points: int
+    prior: PriorKeys
+
+
+class BootstrapKeys(TypedDict, total=False):
+    """[bootstrap]: how often to resample."""
+
+    resamples: int
+
+
+class PlanningKeys(TypedDict, total=False):
+    """[planning]: what the history cannot tell."""
+
+    units_per_day: float
+    start: Moment
+    outages: Sequence[Moment]
+    carryover: Duration
+    carryover_share: float
