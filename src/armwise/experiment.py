@@ -1,4 +1,7 @@
-"""An experiment, and the commands that can be run on it."""
+"""An experiment, and the commands that can be run on it.
+
+Workflows are imported on use, so that `load` and `arm_for` need no numerical library.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -30,7 +33,6 @@ from armwise.spec.fields import refuse_addresses
 from armwise.spec.file import read_settings
 from armwise.spec.inputs import ExperimentFile, Inputs
 from armwise.spec.keywords import FilePath
-from armwise.sql.connections import one_session
 from armwise.text import quoted, suggestion
 from armwise.workflows.assign import DesignAssignment, assign
 from armwise.workflows.origin import CallOrigin
@@ -57,6 +59,8 @@ def _command(
 
         @wraps(function)
         def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> AnyResult:
+            from armwise.sql.connections import one_session
+
             refuse_addresses(*arguments, *options.values())
             try:
                 with one_session():
@@ -196,7 +200,7 @@ class Experiment:
             >>> plan.units
             20000
         """
-        from armwise.workflows.plan import plan
+        from armwise.api.personalizing import plan
 
         return plan(self._design(events, history=history), units, days, effect)
 
@@ -230,7 +234,8 @@ class Experiment:
             >>> flights.simulate(runs=20, methods="cluster").runs
             20
         """
-        from armwise.workflows.simulate import SimulationOptions, simulate
+        from armwise.api.personalizing import simulate
+        from armwise.workflows.simulate import SimulationOptions
 
         options = SimulationOptions(runs, effect, _names(methods), str(shape), progress or _quiet)
         return simulate(self._design(events, history=history), options, units)
@@ -323,7 +328,7 @@ class Experiment:
             >>> len(forecast.series[0].forecast)
             7
         """
-        from armwise.workflows.forecast import ForecastOptions, forecast
+        from armwise.api.personalizing import ForecastOptions, forecast
 
         options = ForecastOptions(days, until, missing_days, progress or _quiet)
         return forecast(self._design(events, history=history, source=data), options)
@@ -391,7 +396,7 @@ class Experiment:
             >>> armwise.load("examples/promo.toml").policy(models="linear").recommended
             'personalized'
         """
-        from armwise.policy.learn import learn_policy
+        from armwise.api.personalizing import learn_policy
 
         design = self._design(events, source=data)
         return learn_policy(

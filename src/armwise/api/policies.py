@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from armwise.api.base import Out
-from armwise.api.result import BaseResult, Tables
 from armwise.policy import report
 from armwise.policy.result import Policy
 from armwise.render import terminal
-from armwise.results.tables import Rows
+from armwise.results.base import Rows, Tables
 from armwise.sql.connections import one_session
 from armwise.text import counted, printable
+
+Out = Any
 
 if TYPE_CHECKING:
     from armwise.policy.learn import Everyone
@@ -90,12 +90,11 @@ class Advisor:
         )
 
 
-class PolicyView(BaseResult, Policy):
+class PolicyView(Policy):
     """Who should get which policy, and what that is worth. Print it to read it."""
 
     def __init__(self, record: Policy, advisor: Advisor) -> None:
-        super().__init__(**vars(record))
-        self._advisor = advisor
+        vars(self).update(vars(record), _advisor=advisor)
 
     _tables: ClassVar[Tables] = {
         "values": Rows("values"),

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from armwise.experiment import parallel
 from armwise.cli.app import Json, Report, app, opened, show
+from armwise.experiment import parallel
 
 CHECK_FAILED = 1
 

@@ -10,9 +10,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from armwise.experiment import Experiment, load
-from armwise.workflows.origin import CallOrigin
 from armwise.results.base import BaseResult
 from armwise.text import printable
+from armwise.workflows.origin import CallOrigin
 
 Json = Annotated[
     bool, Parameter(name="--json", help="Print one JSON document instead of the table.")

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from armwise.experiment import load
-from armwise.results.analysis import Result
 from armwise.cli import synthetic
 from armwise.cli.app import app
+from armwise.cli.schema import write_schema_in
 from armwise.errors import ArmwiseError
+from armwise.experiment import load
 from armwise.io.overwrite import write_new
 from armwise.io.writing import sole_writer, write_table
 from armwise.render import terminal
-from armwise.cli.schema import write_schema_in
+from armwise.results.analysis import Result
 from armwise.text import listed, printable, quoted
 
 TO_TRY = {

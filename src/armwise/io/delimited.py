@@ -80,7 +80,7 @@ def examine(path: Path, wanted: Collection[str], size: int = _HEAD_BYTES) -> tup
         )
         if not readings:
             raise ArmwiseError(f"{quoted(path.name)} is not text. Save it again as UTF-8 CSV.")
-        # For the same reason it may rank "â‚¬" above "€".
+        # For the same reason it may prefer a garbled euro sign to valid UTF-8.
         best = max(readings, key=lambda one: one.encoding == "utf_8" and one.multi_byte_usage > 0)
         lines = list(islice(io.StringIO(str(best)[:_HEAD_BYTES], None), LINES_SEARCHED))
         if not "".join(lines).strip():

@@ -12,11 +12,11 @@ from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io import delimited
-from armwise.sql.column_names import as_stored, locate, pick
 from armwise.io.delimited import require_no_joined_rows
 from armwise.io.globs import PARQUET, partitions, paths_of
 from armwise.io.stray_rows import may_be_stray, without_strays
 from armwise.io.workbook import LIKE_THOUSANDS, workbook_as_csv
+from armwise.sql.column_names import as_stored, locate, pick
 from armwise.sql.duck import DuckDB, UnreadableError, as_portable
 from armwise.sql.expressions import (
     Expr,

@@ -13,8 +13,8 @@ from psycopg import errors
 from sqlglot import exp
 
 from armwise.errors import ArmwiseError
-from armwise.sql.column_names import locate
 from armwise.spec.remote import Remote
+from armwise.sql.column_names import locate
 from armwise.sql.connections import EngineError
 from armwise.sql.dialects import TYPES, PostgresRewriter, bytewise, function
 from armwise.sql.expressions import Expr, column, text, uuid_or

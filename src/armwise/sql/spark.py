@@ -16,8 +16,8 @@ from pyspark.sql import SparkSession, functions, types
 from sqlglot import exp
 
 from armwise.errors import ArmwiseError
-from armwise.sql.column_names import locate
 from armwise.spec.remote import Remote
+from armwise.sql.column_names import locate
 from armwise.sql.connections import EngineError
 from armwise.sql.dialects import SparkRewriter, cast, function
 from armwise.sql.expressions import Expr, column, uuid_or

@@ -11,11 +11,11 @@ from armwise.cli.app import Json, app
 from armwise.cli.init.draft import FILL_IN, Remark
 from armwise.cli.init.guess import Guess, stem_of
 from armwise.cli.init.survey import open_survey
+from armwise.cli.schema import POINTER, write_schema_in
 from armwise.errors import ArmwiseError
 from armwise.io.overwrite import SETTINGS, require_replaceable, write_new
 from armwise.render import terminal
 from armwise.results.base import as_json as to_json
-from armwise.cli.schema import POINTER, write_schema_in
 from armwise.text import counted, printable, quoted
 
 _DESIGNS = {"ab": "an A/B test", "switchback": "a switchback", "factorial": "a factorial test"}

@@ -11,10 +11,10 @@ from sqlglot import exp
 from armwise.cli.init import evidence as names
 from armwise.cli.init.draft import Draft
 from armwise.cli.init.evidence import agreement, chance_of_change, combined, counts_of, is_even
+from armwise.cli.init.grouping import Succession, middle_rows, succession
 from armwise.cli.init.survey import Profile, Survey
 from armwise.cli.init.units import Clock, Unit, groups_per_arm, holds_times, write_clock
 from armwise.io.clock import DAY
-from armwise.cli.init.grouping import Succession, middle_rows, succession
 from armwise.spec.limits import MOST_REGIONS
 from armwise.sql.expressions import call, number
 from armwise.sql.table import Table

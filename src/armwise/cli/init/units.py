@@ -8,11 +8,11 @@ import numpy as np
 from armwise.cli.init import evidence as names
 from armwise.cli.init.draft import Section
 from armwise.cli.init.evidence import agreement, combined
+from armwise.cli.init.grouping import Nesting, nesting
 from armwise.cli.init.survey import Profile, Survey
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.times import Times, as_times, spans_dates
-from armwise.cli.init.grouping import Nesting, nesting
 from armwise.sql.expressions import Expr, call, column, count_where, is_blank
 from armwise.text import counted, natural_order, quoted
 

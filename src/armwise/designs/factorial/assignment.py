@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from armwise.designs.factorial.arms import PolicyArm, arms_output, levels_of, read_arms, runs_of, write_arms
+from armwise.designs.factorial.arms import (
+    PolicyArm,
+    arms_output,
+    levels_of,
+    read_arms,
+    runs_of,
+    write_arms,
+)
 from armwise.designs.factorial.design_result import Design
 from armwise.designs.factorial.fraction_choice import choose_fraction, space_of
 from armwise.designs.factorial.fractions import quality

@@ -1,7 +1,7 @@
 """Assigning a known list of units, and keeping the arms of those that a file already holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
