@@ -81,7 +81,7 @@ def test_the_readme_passes_a_strict_type_check_which_a_wrong_key_fails(tmp_path)
 def test_pydantic_stays_out_of_sight():
     experiment = armwise.Experiment(design="ab")
     assert "model_" not in pydoc.render_doc(armwise.Experiment) + " ".join(dir(experiment))
-    assert repr(experiment) == "Experiment(design='ab')"
+    assert repr(experiment) == "Experiment(design='ab', seed=0)"
 
 
 def test_an_experiment_is_a_frozen_value():
@@ -99,7 +99,7 @@ def test_an_experiment_is_a_frozen_value():
 @pytest.mark.parametrize(
     ("positional", "settings", "remedy"),
     [
-        ((), {"design": "ab", "metric": {}}, 'Did you mean "metrics"'),
+        ((), {"design": "ab", "metrcs": {}}, 'Did you mean "metrics"'),
         ((), {"design": "ab", "alpha": 0.1}, r"belongs under \[analysis\]"),
         ((), {}, "design is missing"),
         (("test.toml",), {}, r"use armwise\.load"),

@@ -35,8 +35,7 @@ def assign(
     experiment = opened(file, report, units)
     show(result := experiment.assign(units, out=out, force=force), as_json, report)
     if out:
-        tell(
-            f"Wrote the {'units and their arms' if units else next(iter(result._tables))} to {out}."
-        )
+        table = "units and their arms" if units else next(iter(result._tables))
+        tell(f"Wrote the {table} to {out}.")
     elif units:
         tell("Add --out TABLE to write each unit's arm.")
