@@ -15,7 +15,6 @@ import pandas as pd
 from scipy.stats import norm
 
 import armwise
-from armwise.api.planning import SwitchbackPlanView
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.planned_windows import SETTINGS, planned_and_reached
@@ -73,7 +72,9 @@ def following_weeks(name: str, path: str) -> None:
         )
 
 
-def compared(experiment: armwise.Experiment, plan: SwitchbackPlanView, test: pd.DataFrame) -> tuple:
+def compared(
+    experiment: armwise.Experiment, plan: armwise.SwitchbackPlan, test: pd.DataFrame
+) -> tuple:
     def power_of(effect: float) -> float:
         scores = experiment.simulate(test, runs=RUNS, effect=effect, methods="adjusted")
         return scores.methods[0].power

@@ -9,6 +9,7 @@ import pytest
 
 import armwise
 
+from support.settings import changed
 from support.stores import as_arrow
 from support.tables import shoppers
 
@@ -257,7 +258,7 @@ def test_parallel_tests_in_one_engine_or_two(agreed, in_a_file):
     def body(put):
         first = ab(put(table), {"spend": {"mean": "spend"}}, unit="user")
         second = ab(None, {"again": {"mean": "again"}}, unit="user")
-        tests = [first, second.model_copy(update={"name": "second"})]
+        tests = [first, changed(second, name="second")]
         return armwise.parallel(tests, [None, other if in_a_file else put(other)])
 
     assert [one["units"] for one in agreed(body)["interactions"]] == [600, 600]

@@ -316,6 +316,15 @@ def test_the_first_accent_may_come_late(encoding, title):
     assert ids(path)[-1] == "é"
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
+@pytest.mark.parametrize("cell", ["1.5 €", "Zürich São", "£$%§±¤¶", "1\xa0500", "plain"])
+def test_symbols_do_not_mislead_the_decoding(encoding, cell):
+    rows = "".join(f"{row},{cell}\n" for row in range(200))
+    assert set(ids(text_file(f"k,x\n{rows}", encoding=encoding))) == {cell}
+
+
 def test_a_letter_may_straddle_the_bytes_that_tell_the_encoding():
     for pad in ("", "k"):
         assert ids(text_file(f"k{pad},é\n" + f"kk,{'é' * 2000}\n" * 300), "é")[-1] == "é" * 2000

@@ -21,6 +21,7 @@ from armwise.cli.main import main
 from armwise.io.writing import write_batches
 from armwise.sql.duck import DuckDB, embedded
 
+from support.settings import changed
 from support.tables import analyze, shoppers
 
 RISKY = ["=1+1", "+up", "-down", "@all", "'=x", "'-5", "-5", "'plain"]
@@ -136,7 +137,7 @@ def test_another_design_replaces_one_only_by_force(first, second, name):
 
 def writers():
     """Every kind of table, by a function that writes it to a path."""
-    experiment = armwise.load("test.toml").model_copy(update={"events": {}})
+    experiment = changed(armwise.load("test.toml"), events={})
     learned = experiment.policy()
     return {
         "units": lambda out: experiment.assign("users.csv", out=out),

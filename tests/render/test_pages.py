@@ -163,7 +163,7 @@ def test_an_experiment_from_python_is_shown_as_a_file_that_says_the_same():
     )
     frame = tables.shoppers(8).assign(at="2026-03-01")
     call, text = files_in(experiment.assign(frame)._repr_html_())
-    assert armwise.Experiment(**tomllib.loads(text)).model_dump() == experiment.model_dump()
+    assert armwise.Experiment(**tomllib.loads(text)) == experiment
     assert call == "armwise assign experiment.toml\n# units was given in Python: a DataFrame"
 
 
@@ -174,8 +174,6 @@ def test_a_file_is_shown_as_written_but_for_passwords(examples):
     experiment = armwise.load(file)
     file.write_text("changed since")
     assert files_in(experiment.assign()._repr_html_())[1] == text.replace("hunter2", "***")
-    changed = experiment.model_copy(update={"seed": 7})
-    assert tomllib.loads(files_in(changed.assign()._repr_html_())[1])["seed"] == 7
 
 
 @pytest.mark.parametrize(

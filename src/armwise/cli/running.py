@@ -17,10 +17,8 @@ from armwise.spec.fields import refuse_addresses
 from armwise.sql.show import show_sql
 from armwise.text import quoted
 
-# Importing a command adds it to the application.
-
-
 BAD_INPUT = 2
+# Importing a command adds it to the application.
 _IN_ORDER_OF_USE = (demo, init, plan, simulate, assign, forecast, analyze, policy, schema)
 
 # Or every signal would end with the status of Ctrl-C.
@@ -29,7 +27,7 @@ for position, command in enumerate(_IN_ORDER_OF_USE):
     app[command.__name__.split(".")[2]].sort_key = position
 
 
-class _Unheeded:
+class _PipeSafeStream:
     """A stream whose reader, such as head, may leave without changing the work or its status."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -67,7 +65,7 @@ def run(arguments: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot encode must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with redirect_stdout(_Unheeded(sys.stdout)), redirect_stderr(_Unheeded(sys.stderr)):
+    with redirect_stdout(_PipeSafeStream(sys.stdout)), redirect_stderr(_PipeSafeStream(sys.stderr)):
         return _status(sys.argv[1:] if arguments is None else arguments)
 
 

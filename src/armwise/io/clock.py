@@ -20,6 +20,8 @@ _WALL_EPOCH = datetime(1970, 1, 1)
 
 @dataclass(frozen=True)
 class Instants:
+    """A column of times, as absolute instants."""
+
     seconds: Expr  # since 1970, UTC
     first: float
     last: float

@@ -1,4 +1,4 @@
-"""Finding the table in a CSV or TSV file."""
+"""Finding the table in a CSV or TSV file: its encoding, its header, and the rows that are data."""
 
 import csv
 import gzip
@@ -6,7 +6,7 @@ import io
 import re
 import zlib
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -15,6 +15,7 @@ from typing import IO, cast
 
 import numpy as np
 from charset_normalizer import from_bytes
+from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io.writing import unescaped
@@ -27,6 +28,7 @@ from armwise.sql.expressions import (
     column,
     count_rows,
     count_where,
+    matches,
     replaced,
     text,
     when,
@@ -58,7 +60,7 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
     The engine's strict reader takes only tidy UTF-8, so other files are copied to `scratch` in
     that form. Its lenient reader is no alternative: that drops surplus cells without a word.
     """
-    encoding, layout = examine(path, wanted, _MOST_BYTES_TESTED if tidy else _HEAD_BYTES)
+    encoding, layout = examine(path, wanted, tidy)
     if not tidy and layout.skip == 1 and encoding == "utf_8":
         return path, replace(layout, compression="gzip" if is_gzip(path) else "none")
     with _reading(path):
@@ -68,10 +70,12 @@ def prepare(path: Path, wanted: Collection[str], scratch: Path, tidy: bool) -> t
     return copy, layout
 
 
-def examine(path: Path, wanted: Collection[str], size: int = _HEAD_BYTES) -> tuple[str, Layout]:
-    """A file's encoding and layout, from its first `size` bytes."""
+def examine(path: Path, wanted: Collection[str], thorough: bool = False) -> tuple[str, Layout]:
+    """A file's encoding and layout, from its head; if `thorough`, as far as its first accent."""
     with _reading(path), _open(path) as file:
-        sample = file.read(size)
+        sample = file.read(size := _HEAD_BYTES)
+        if thorough and sample.isascii():
+            sample += file.read((size := _MOST_BYTES_TESTED) - _HEAD_BYTES)
         if len(sample) == size:  # end on a whole letter, in UTF-8 and UTF-16 alike
             sample = sample[: next((n for n in range(size, 0, -2) if sample[n - 1] < 128), size)]
         # The library rates prose, and would reject a table for its symbols.
@@ -198,7 +202,10 @@ _BREAK = r"(?: *[\r\n])+"
 
 
 def require_no_joined_rows(table: Table, layout: Layout, title: str) -> None:
-    """Unlike a cell of prose, such a cell has a row's separators for each of its line breaks."""
+    """Refuse a cell in which a stray quote has joined rows.
+
+    Unlike a cell of prose, it has a row's separators for each of its line breaks.
+    """
     mark, per_row = layout.delimiter, len(layout.header) - 1
     cells = list(map(column, table.columns()))
     is_spaced = layout.is_spaced or mark not in ",;" or _is_mostly_padded(table, cells)
@@ -232,3 +239,55 @@ def _is_mostly_padded(table: Table, cells: Sequence[Expr]) -> bool:
 
 def _count(cell: Expr, character: str) -> Expr:
     return call("LENGTH", cell) - call("LENGTH", call("REPLACE", cell, character, ""))
+
+
+_SPACES = " \t\r\n\u00a0\ufeff"
+_TOTAL = (
+    r"(?i)\s*(?:(?:grand |sub)?totals?|sum|summe|gesamt(?:ergebnis)?|total g.n.ral):?\s*"
+    r"|\(\d+ rows?(?: affected)?\)"
+)
+_MOST_WORDS = 1_000
+
+
+def may_be_stray(header: Sequence[str], used: Sequence[int]) -> Expr:
+    """Whether a row may be empty, a repeated header or a total. It reads few unused columns."""
+    cells = {at: header[at] for at in used}
+    return any_of([_is_filler(cells), *(matches(_cell(at), _TOTAL) for at in _leading(header))])
+
+
+def without_strays(table: Table, header: Sequence[str], files: int, title: str) -> Table:
+    """Drop empty rows and repeated headers, and refuse totals."""
+    for at in _leading(header):
+        others = (_cell(other) for other in range(len(header)) if other != at)
+        named = table.where(matches(_cell(at), _TOTAL))
+        figures = all_of(exp.not_(matches(cell, r".*\pL{4}.*")) for cell in others)
+        # Where many rows start with a word, it is a label.
+        rare = [text(x) for x, rows in named.tally(_cell(at), _MOST_WORDS).items() if rows <= files]
+        if rare and (word := named.where(_cell(at).isin(*rare)).example(_cell(at), figures)):
+            raise ArmwiseError(
+                f"{title} has a row that starts with {quoted(word)}, which would count as data. "
+                "Remove totals and notes from below the table."
+            )
+    return table.where(exp.not_(_is_filler(dict(enumerate(header)))))
+
+
+def _is_filler(header: Mapping[int, str]) -> Expr:
+    """Whether these cells are all empty, or repeat the header, as where files were joined."""
+    bare = {at: exp.Trim(this=_cell(at), expression=text(_SPACES)) for at in header}
+    empty = all_of(cell.eq(text("")) for cell in bare.values())
+    named = all_of(bare[at].eq(text(name.strip(_SPACES))) for at, name in header.items())
+    # Trimming is slow, so a pattern rules out nearly every row first.
+    first = next(iter(header))
+    name = header[first].strip(_SPACES)
+    hint = matches(_cell(first), f"[{_SPACES}]*")
+    hint = any_of([hint, call("CONTAINS", _cell(first), name)]) if name else hint
+    return exp.case().when(hint, any_of([empty, named])).else_(exp.false())
+
+
+def _leading(header: Sequence[str]) -> set[int]:
+    """The first column, and the first that has a name."""
+    return {0, next((at for at, name in enumerate(header) if name.strip()), 0)}
+
+
+def _cell(position: int) -> Expr:
+    return column(f"f{position}")

@@ -12,9 +12,8 @@ from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io import delimited
-from armwise.io.delimited import require_no_joined_rows
+from armwise.io.delimited import may_be_stray, require_no_joined_rows, without_strays
 from armwise.io.globs import PARQUET, partitions, paths_of
-from armwise.io.stray_rows import may_be_stray, without_strays
 from armwise.io.workbook import LIKE_THOUSANDS, workbook_as_csv
 from armwise.sql.column_names import as_stored, locate, pick
 from armwise.sql.duck import DuckDB, UnreadableError, as_portable
@@ -42,6 +41,8 @@ _FILE = "armwise: path of the file"  # a column that the readers add
 
 @dataclass(frozen=True)
 class TextFiles:
+    """The layouts of a source's text files."""
+
     delimiter: str
     layouts: Mapping[Path, delimited.Layout]
 

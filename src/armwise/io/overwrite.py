@@ -20,6 +20,8 @@ _PAGE_MARK, _PAGE_HEAD = b'<meta name="generator" content="armwise">', 200
 
 @dataclass(frozen=True)
 class Output:
+    """A kind of file that a command writes, and how to recognise an earlier one."""
+
     suffixes: tuple[str, ...]
     # What shows that a file is no earlier output, as the end of a sentence; or None if it is one.
     objection: Callable[[Path], str | None]

@@ -16,11 +16,10 @@ from armwise.io import delimited
 from armwise.io.files import TextFiles, as_delimited, read_files
 from armwise.io.frames import read_frame
 from armwise.io.globs import PARQUET, paths_of
-from armwise.sql.connections import one_session, placed
+from armwise.sql.connections import Warehouse, one_session, placed
 from armwise.sql.duck import DuckDB, embedded
 from armwise.sql.expressions import Expr, all_of, column
 from armwise.sql.table import ColumnType, Table
-from armwise.sql.warehouse import Warehouse
 from armwise.text import loose, quoted
 
 
@@ -51,6 +50,8 @@ def column_names(source: Any, known: Collection[str], folder: Path, key: str) ->
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a source."""
+
     name: str  # as the experiment spells it
     value: Expr
     kind: ColumnType
@@ -60,6 +61,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Source:
+    """An open table, with the wanted columns by name."""
+
     table: Table
     columns: Mapping[str, Column]
     text: TextFiles | None

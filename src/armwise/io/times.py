@@ -123,6 +123,8 @@ _COMPACT = rf"{_COMPACT_DAY}(?:(?:[01]\d|2[0-3])(?:[0-5]\d){{0,2}})?"
 
 @dataclass(frozen=True)
 class Times:
+    """A column of times as it was written, before any time zone is applied."""
+
     seconds: Expr  # since 1970; never blank
     on_the_wall: bool  # whether they are readings of a local clock, without an offset
     first: float

@@ -1,4 +1,4 @@
-"""A text file's total without a known label shows by its figure."""
+"""Detecting an unlabelled row of totals in a text file, by its figures."""
 
 import math
 from collections.abc import Mapping
@@ -24,7 +24,10 @@ def require_no_total(
     per_arm: Mapping[str, int],
     decimal: DecimalMark | None,
 ) -> None:
-    """`columns` are the source's as numbers, in `table`. `per_arm` counts the file's own arms."""
+    """Refuse a row that is the sum of the others.
+
+    `columns` are the source's as numbers, in `table`. `per_arm` counts the file's own arms.
+    """
     if not source.text:
         return
     files = len(source.text.layouts)

@@ -1,18 +1,74 @@
-"""Connecting to the warehouse that a source is in, once for a whole command."""
+"""What a warehouse must do, and connecting to it once for a whole command."""
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from decimal import Decimal
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from armwise.errors import ArmwiseError
 from armwise.spec.problems import explained
 from armwise.spec.remote import Remote
-from armwise.sql.warehouse import Warehouse
+from armwise.sql.table import ColumnType, Engine, Table
+
+_DTYPES = {ColumnType.INTEGER: np.int64, ColumnType.FLOAT: np.float64, ColumnType.BOOLEAN: np.bool_}
+_OF_DTYPE = {
+    "i": ColumnType.INTEGER,
+    "u": ColumnType.INTEGER,
+    "f": ColumnType.FLOAT,
+    "b": ColumnType.BOOLEAN,
+}
+
+
+class Warehouse(Engine, Protocol):
+    """An engine that holds the user's tables itself."""
+
+    name: str
+    extra: str
+    timezone: str  # in which instants are spelled as labels
+
+    def is_at(self, address: object) -> bool:
+        """Whether tables at that address can be joined to those here."""
+
+    def header(self, rows: Any, key: str) -> list[str]:
+        """The names of the columns. `rows` is a Remote, or one of the engine's own frames."""
+
+    def read(self, rows: Any, wanted: Mapping[str, str], key: str) -> Table:
+        """The wanted columns, in order and under plain names."""
+
+
+def enclosed(query: str) -> str:
+    """A user's query as a subquery, where it can only read. It may end in a comment."""
+    return f"(\n{query.strip().rstrip(';')}\n)"
+
+
+def names_event_ids(key: str) -> bool:
+    """Such ids are compared by the rules of the experiment's unit column."""
+    return bool(re.match(r"events\..*\.unit\b", key))
+
+
+def kind_of_array(values: NDArray[Any]) -> ColumnType:
+    return _OF_DTYPE.get(values.dtype.kind, ColumnType.TEXT)
+
+
+def as_array(values: Sequence[Any], kind: ColumnType) -> NDArray[Any]:
+    """Masked where it is null, as DuckDB's arrays are."""
+    blank = [value is None for value in values]
+    filled = [0 if value is None else value for value in values] if kind in _DTYPES else values
+    array: NDArray[Any]
+    try:
+        array = np.array(filled, dtype=_DTYPES.get(kind, object))
+    except OverflowError:  # ids of twenty digits
+        array = np.array([int(v) if isinstance(v, Decimal) else v for v in filled], dtype=object)
+    return np.ma.masked_array(array, blank) if any(blank) else array
+
 
 Connected = TypeVar("Connected")
 
@@ -27,6 +83,8 @@ class EngineError(ArmwiseError):
 
 
 class Session:
+    """The connections that one command has opened."""
+
     def __init__(self, closing: ExitStack) -> None:
         self._closing = closing
         self._open: dict[Hashable, Any] = {}
@@ -100,7 +158,7 @@ class RemoteSource:
 
 
 def placed(source: object, key: str) -> RemoteSource | None:
-    """None for a file, or a table in this process."""
+    """The source as rows in a warehouse; None for a file, or a table in this process."""
     if _is_of_spark(source, "DataFrame"):
         return RemoteSource(source, "spark", getattr(source, "sparkSession"), key)  # noqa: B009
     if _is_of_spark(source, "SparkSession"):
@@ -128,7 +186,7 @@ def _is_of_spark(value: object, name: str) -> bool:
 
 
 def _resolved(address: str, key: str) -> str:
-    """Only a whole address can be a variable, since a password may hold a dollar sign."""
+    """Expand an environment variable. It must be the whole address: a password may hold a $."""
     if not (variable := _VARIABLE.fullmatch(address)):
         return address
     name = variable[1] or variable[2]

@@ -105,6 +105,8 @@ def cast(value: Expr, to: str) -> Expr:
 
 
 class Rewriter(ABC):
+    """Translates a DuckDB query into another engine's dialect."""
+
     dialect: str
 
     def __init__(self, timezone: str) -> None:

@@ -15,12 +15,11 @@ from sqlglot import exp
 from armwise.errors import ArmwiseError
 from armwise.spec.remote import Remote
 from armwise.sql.column_names import locate
-from armwise.sql.connections import EngineError
+from armwise.sql.connections import EngineError, as_array, enclosed, kind_of_array, names_event_ids
 from armwise.sql.dialects import TYPES, PostgresRewriter, bytewise, function
 from armwise.sql.expressions import Expr, column, text, uuid_or
 from armwise.sql.show import shown
 from armwise.sql.table import ColumnType, Table, concatenated
-from armwise.sql.warehouse import as_array, enclosed, kind_of_array, names_event_ids
 from armwise.text import quoted
 
 _DEFAULTS: dict[str, Any] = {
@@ -161,6 +160,8 @@ class _Spellings:
 
 
 class Postgres:
+    """Runs queries on one PostgreSQL connection."""
+
     name, extra = "PostgreSQL", "postgres"
     timezone = "UTC"
 

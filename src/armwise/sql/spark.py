@@ -18,12 +18,11 @@ from sqlglot import exp
 from armwise.errors import ArmwiseError
 from armwise.spec.remote import Remote
 from armwise.sql.column_names import locate
-from armwise.sql.connections import EngineError
+from armwise.sql.connections import EngineError, as_array, enclosed, kind_of_array, names_event_ids
 from armwise.sql.dialects import SparkRewriter, cast, function
 from armwise.sql.expressions import Expr, column, uuid_or
 from armwise.sql.show import shown
 from armwise.sql.table import ColumnType, Table
-from armwise.sql.warehouse import as_array, enclosed, kind_of_array, names_event_ids
 from armwise.text import quoted, without_passwords
 
 ACTIVE = "active"
@@ -172,6 +171,8 @@ class _Spellings:
 
 
 class Spark:
+    """Runs queries in one Spark session."""
+
     name, extra = "Spark", "spark"
     timezone = "UTC"
 

@@ -28,6 +28,8 @@ class ColumnType(Enum):
 
 
 class Engine(Protocol):
+    """What every SQL engine must do."""
+
     def describe(self, query: exp.Select) -> dict[str, ColumnType]:
         """The query's columns, without running it."""
 
@@ -46,6 +48,8 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Table:
+    """A relation in an engine, and the queries on it."""
+
     engine: Engine
     relation: Expr
 

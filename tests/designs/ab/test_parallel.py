@@ -9,6 +9,7 @@ from statsmodels.stats.anova import anova_lm
 import armwise
 from armwise.cli.main import main
 
+from support.settings import settings_of
 from support.tables import check, same_figures
 
 
@@ -110,7 +111,7 @@ def test_two_ramps_and_a_trend_are_no_interaction():
         "split": {"control": 9, "new": 1},
         "phases": [{"start": "2026-03-05", "split": {"control": 1, "new": 1}}],
     }
-    tests = [on(name, time="at").model_dump() | ramp for name in ("layout", "discount")]
+    tests = [settings_of(on(name, time="at")) | ramp for name in ("layout", "discount")]
     result = armwise.parallel([armwise.Experiment(**test) for test in tests], table)
     assert {item.status for item in result.checks} == {"pass"}
     assert np.ptp([cell.value for cell in result.interactions[0].cells]) < 0.2
@@ -118,7 +119,7 @@ def test_two_ramps_and_a_trend_are_no_interaction():
 
 def test_a_covariate_that_follows_the_other_test_is_not_used_in_the_cells():
     table = visitors()
-    later = on("discount").model_dump()
+    later = settings_of(on("discount"))
     later["metrics"]["spend"]["covariates"] = ["last_week"]
     table["last_week"] = table.spend + np.random.default_rng(1).normal(size=len(table))
     (found,) = armwise.parallel([armwise.Experiment(**later), on("layout")], table).interactions[:1]

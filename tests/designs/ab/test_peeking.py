@@ -9,6 +9,7 @@ import armwise
 from armwise.stats.sequential import Boundary
 
 from support.logs import experiment, shop
+from support.settings import settings_of
 from support.tables import analyze, effect, shoppers
 
 
@@ -43,7 +44,7 @@ def test_a_very_early_look_has_finite_figures(units):
 
 def test_a_test_has_not_ended_while_its_windows_are_open():
     seen, orders = shop()
-    running = experiment(as_of="2026-03-17").model_dump()
+    running = settings_of(experiment(as_of="2026-03-17"))
     running["analysis"]["planned_units"] = 600
     assert armwise.Experiment(**running).analyze(seen, events={"orders": orders}).sequential
 

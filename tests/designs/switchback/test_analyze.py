@@ -9,6 +9,7 @@ import pytest
 import armwise
 
 from support.markets import START, deliveries, switchback
+from support.settings import settings_of
 from support.tables import check, same_figures
 
 ROWS = deliveries(effect=1)
@@ -371,7 +372,7 @@ def test_regions_that_nearly_always_switch_together_fail_the_schedule_check():
 
 
 def test_a_small_alpha_still_has_an_interval():
-    settings = switchback().model_dump() | {"analysis": {"alpha": 0.0001}}
+    settings = settings_of(switchback()) | {"analysis": {"alpha": 0.0001}}
     result = armwise.Experiment(**settings).analyze(deliveries(effect=5))
     assert 0 < result.effects[0].ci_low < 5 < result.effects[0].ci_high
 

@@ -6,6 +6,7 @@ import pandas as pd
 import armwise
 
 from support.markets import START, deliveries, switchback
+from support.settings import settings_of
 from support.tables import same_figures
 
 ROWS = deliveries(effect=-1)
@@ -38,6 +39,6 @@ def test_a_filter_drops_rows_from_a_mean_and_zeroes_them_in_a_count():
 
 def test_rows_after_as_of_are_ignored():
     as_of = START + pd.Timedelta(days=5)
-    settings = switchback().model_dump(exclude_defaults=True)
+    settings = settings_of(switchback())
     result = armwise.Experiment(**settings, analysis={"as_of": as_of}).analyze(ROWS)
     same_figures(result.effects[0], switchback().analyze(ROWS[ROWS["at"] <= as_of]).effects[0])

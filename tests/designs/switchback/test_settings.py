@@ -10,6 +10,7 @@ import armwise
 from armwise import ArmwiseError
 
 from support.markets import START, deliveries, switchback
+from support.settings import settings_of
 from support.tables import same_figures
 
 ROWS = deliveries()
@@ -21,7 +22,7 @@ def run(rows, metric=None, **changes):
     """Without a path, which would only take time."""
     sections = {key: changes.pop(key, {}) for key in ("analysis", "planning")}
     sections["analysis"] |= {"path_points": 0}
-    settings = switchback(metric, **changes).model_dump(exclude_defaults=True)
+    settings = settings_of(switchback(metric, **changes))
     return armwise.Experiment(**settings | sections).analyze(rows, method="cluster")
 
 

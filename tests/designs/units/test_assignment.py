@@ -18,6 +18,8 @@ import armwise
 from armwise.cli.main import main
 from armwise.designs.units.hashing import digest, draw, salt
 
+from support.settings import changed
+
 SPLIT = {"control": 50, "green": 30, "blue": 20}
 UNITS = range(20_000)
 UUID_TEXT = "123e4567-e89b-12d3-a456-426614174000"
@@ -124,7 +126,7 @@ def test_the_order_and_scale_of_the_split_move_nobody():
 
 def test_a_changed_copy_does_not_keep_the_old_draw():
     test = experiment()
-    assert arms_of(test) != arms_of(test.model_copy(update={"seed": 1}))
+    assert arms_of(test) != arms_of(changed(test, seed=1))
 
 
 def test_ramping_up_moves_no_enrolled_unit():
@@ -279,7 +281,7 @@ def test_a_draw_needs_a_name_and_the_error_gives_the_line_that_keeps_the_arms(tm
     (tmp_path / "renamed.toml").write_text(f"{error.value.args[-1]}\n{text}", "utf-8")
     by_stem = armwise.Experiment(name="Größe's v1.2", **tomllib.loads(text))
     assert draw(armwise.load(tmp_path / "renamed.toml")) == draw(by_stem)
-    assert draw(armwise.load(file).model_copy(update={"name": file.stem})) == draw(by_stem)
+    assert draw(changed(armwise.load(file), name=file.stem)) == draw(by_stem)
     with pytest.raises(armwise.ArmwiseError, match=r'\nname="experiment"$'):
         draw(armwise.Experiment(**tomllib.loads(text)))
 

@@ -8,13 +8,41 @@ import numpy as np
 from armwise.cli.init import evidence as names
 from armwise.cli.init.draft import Section
 from armwise.cli.init.evidence import agreement, combined
-from armwise.cli.init.grouping import Nesting, nesting
 from armwise.cli.init.survey import Profile, Survey
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.times import Times, as_times, spans_dates
-from armwise.sql.expressions import Expr, call, column, count_where, is_blank
+from armwise.sql.expressions import (
+    Expr,
+    call,
+    column,
+    count_rows,
+    count_where,
+    is_blank,
+    is_known,
+    or_zero,
+)
+from armwise.sql.table import Table
 from armwise.text import counted, natural_order, quoted
+
+
+@dataclass(frozen=True)
+class Nesting:
+    groups: int
+    repeats: int  # rows beyond each group's first
+    repeated: int  # groups of several rows
+    mixed: int  # groups in which the value varies
+
+
+def nesting(table: Table, group: Expr, value: Expr) -> Nesting:
+    """Whether `value` is the same throughout each group. Rows without a group are left out."""
+    varies = call("MIN", value).neq(call("MAX", value)).as_("varies")
+    groups = table.derive(table.query([count_rows().as_("size"), varies], is_known(group), [group]))
+    size = column("size")
+    measures = [or_zero(call("SUM", size - 1)), count_where(size > 1)]
+    found = groups.summarize([count_rows(), *measures, count_where(column("varies"))])
+    return Nesting(*map(int, found))
+
 
 # Chance would not keep this many further rows in their unit's arm.
 _CONVINCING_REPEATS = 10
