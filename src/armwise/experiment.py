@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, cast
 
+import armwise.keywords as keywords
 from armwise.designs import design_named, validate
 from armwise.designs.ab.parallel_result import ParallelResult
 from armwise.designs.base import ExperimentDesign
@@ -19,6 +20,7 @@ from armwise.designs.factorial.design_result import Design
 from armwise.designs.switchback.result import Schedule
 from armwise.designs.units.assignment_result import Assignments
 from armwise.errors import ArmwiseError
+from armwise.keywords import FilePath
 from armwise.metrics import Metric
 from armwise.policy.result import Policy
 from armwise.results.analysis import Result
@@ -26,13 +28,12 @@ from armwise.results.base import BaseResult
 from armwise.results.forecast import Forecast
 from armwise.results.plan import Plan
 from armwise.results.simulation import Simulation
-from armwise.spec import keywords, sections
+from armwise.spec import sections
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.factorial import Factorial
 from armwise.spec.fields import refuse_addresses
 from armwise.spec.file import read_settings
 from armwise.spec.inputs import ExperimentFile, Inputs
-from armwise.spec.keywords import FilePath
 from armwise.text import quoted, suggestion
 from armwise.workflows.assign import DesignAssignment, assign
 from armwise.workflows.origin import CallOrigin
@@ -328,7 +329,7 @@ class Experiment:
             >>> len(forecast.series[0].forecast)
             7
         """
-        from armwise.api.personalizing import ForecastOptions, forecast
+        from armwise.workflows.forecast import ForecastOptions, forecast
 
         options = ForecastOptions(days, until, missing_days, progress or _quiet)
         return forecast(self._design(events, history=history, source=data), options)
@@ -396,11 +397,10 @@ class Experiment:
             >>> armwise.load("examples/promo.toml").policy(models="linear").recommended
             'personalized'
         """
-        from armwise.api.personalizing import learn_policy
+        from armwise.policy.learn import learn_policy
 
-        design = self._design(events, source=data)
         return learn_policy(
-            design,
+            self._design(events, source=data),
             metric=metric,
             models=models,
             unlaunched=unlaunched,
@@ -408,7 +408,6 @@ class Experiment:
             out=out,
             score=score,
             confirm=confirm,
-            other_files=design.inputs.other_files(score),
             progress=progress,
         )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.numbers import as_numbers
@@ -32,9 +32,9 @@ class PolicyArm:
     held_out: bool = False
 
 
-def model_of(spec: ExperimentSpec) -> Model:
+def model_of(spec: ExperimentSpec) -> FactorialModel:
     position = {name: index for index, name in enumerate(spec.factors)}
-    return Model(
+    return FactorialModel(
         tuple(map(len, spec.factors.values())),
         tuple(tuple(position[name] for name in names) for names in spec.factorial.interactions),
         tuple(

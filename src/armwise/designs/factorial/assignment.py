@@ -20,7 +20,7 @@ from armwise.designs.factorial.arms import (
 from armwise.designs.factorial.design_result import Design
 from armwise.designs.factorial.fraction_choice import choose_fraction, space_of
 from armwise.designs.factorial.fractions import quality
-from armwise.designs.factorial.fractions.model import Space, Term
+from armwise.designs.factorial.fractions.model import CandidateSet, Term
 from armwise.designs.factorial.fractions.quality import (
     Aliased,
     Omitted,
@@ -50,7 +50,7 @@ class PlannedArms:
     """The arms to launch, and the fraction that they come from."""
 
     arms: list[PolicyArm]  # with shares that add up to one
-    space: Space
+    space: CandidateSet
     fraction: Fraction | None  # None for a stored table
 
 
@@ -104,7 +104,7 @@ def term_name(spec: ExperimentSpec, term: Term) -> str:
     return " x ".join(names[factor] for factor in term)
 
 
-def _inseparable(spec: ExperimentSpec, space: Space, runs: Indices) -> list[str]:
+def _inseparable(spec: ExperimentSpec, space: CandidateSet, runs: Indices) -> list[str]:
     terms = ((), *space.model.terms)
     return [term_name(spec, terms[term]) for term in inestimable(space.coding, runs) if term]
 
@@ -113,7 +113,7 @@ def _has_control(spec: ExperimentSpec) -> bool:
     return bool(spec.factorial.control_share or spec.data.control)
 
 
-def _held_out(spec: ExperimentSpec, space: Space, runs: Indices, shares: Floats) -> Indices:
+def _held_out(spec: ExperimentSpec, space: CandidateSet, runs: Indices, shares: Floats) -> Indices:
     candidates, wanted = unlaunched(space, runs), spec.factorial.held_out
     room = MOST_ARMS - len(runs) - _has_control(spec)
     if (wanted or 0) > room:

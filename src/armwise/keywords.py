@@ -1,6 +1,6 @@
 """The sections of an experiment file, as the dicts that `Experiment` takes.
 
-They serve editors and type checkers. The models beside this file validate the values.
+They serve editors and type checkers. The models in spec/ validate the values.
 """
 
 from collections.abc import Mapping, Sequence
