@@ -201,7 +201,7 @@ class Experiment:
             >>> plan.units
             20000
         """
-        from armwise.api.personalizing import plan
+        from armwise.workflows.plan import plan
 
         return plan(self._design(events, history=history), units, days, effect)
 
@@ -235,8 +235,7 @@ class Experiment:
             >>> flights.simulate(runs=20, methods="cluster").runs
             20
         """
-        from armwise.api.personalizing import simulate
-        from armwise.workflows.simulate import SimulationOptions
+        from armwise.workflows.simulate import SimulationOptions, simulate
 
         options = SimulationOptions(runs, effect, _names(methods), str(shape), progress or _quiet)
         return simulate(self._design(events, history=history), options, units)
