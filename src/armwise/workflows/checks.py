@@ -1,21 +1,31 @@
 """Health checks that every design has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import get_args
 
-from armwise.results.analysis import Arm, Check, Status, status_of
+from armwise.metrics import Metric
+from armwise.results.analysis import Arm, Check, Effect, Status, status_of
 from armwise.results.figures import p_phrase, percent
-from armwise.stats.balance import goodness_of_fit
-from armwise.text import quoted
+from armwise.stats.balance import HANDFUL, NOTABLE, goodness_of_fit
+from armwise.text import counted, quoted
 
 _MOST_ARMS_QUOTED = 4
 JUDGE_BY_TOTALS = "Judge the change by a sum or a count, which keeps every unit."
 _STATE_SPLIT = "state an unequal plan under [split]"
+# Of an estimate's variance. Ordinary long tails often give half to several units, seldom to one.
+_MOST_FOR_ONE, _MOST_FOR_SEVERAL = 0.5, 2 / 3
+# A finding that changes with a move of fewer standard errors was on the edge anyway.
+_DECISIVE_MOVE = 1.0
+_NONE_FOUND = (
+    f"No set of up to {HANDFUL} outlying units holds {NOTABLE:.0%} of a metric's variance."
+)
+_CLEAR = ("better", "worse", "within_margin")
 
 
 def sample_ratio(arms: Sequence[Arm], split_is_stated: bool, to_state: str = _STATE_SPLIT) -> Check:
+    """Test for a sample ratio mismatch: arm sizes that do not fit their planned shares."""
     whole = sum(arm.planned_share for arm in arms)
     arms = [replace(arm, planned_share=arm.planned_share / whole) for arm in arms]
     test = goodness_of_fit([arm.units for arm in arms], [arm.planned_share for arm in arms])
@@ -38,7 +48,7 @@ def sample_ratio(arms: Sequence[Arm], split_is_stated: bool, to_state: str = _ST
 
 
 def covariate_check(tests: Sequence[tuple[str, float, int | None]]) -> Check:
-    """One check from each covariate's name, p-value and df: the least balanced one decides."""
+    """Check covariate balance from each one's name, p-value and df. The least balanced decides."""
     if not tests:
         return Check("covariate_balance", "pass", "No covariate has enough variation to test.")
     name, smallest, df = min(tests, key=lambda test: test[1])
@@ -54,7 +64,7 @@ def covariate_check(tests: Sequence[tuple[str, float, int | None]]) -> Check:
 
 
 def worst_of(phases: Mapping[datetime | None, Sequence[Check | None]]) -> Iterator[Check]:
-    """Of each check that was run in every phase, the worst, corrected for their number."""
+    """Report each check from its worst phase, corrected for the number of phases."""
     for alike in zip(*phases.values(), strict=True):
         run = {start: check for start, check in zip(phases, alike, strict=True) if check}
         tests = {start: check.p_value for start, check in run.items() if check.p_value is not None}
@@ -73,3 +83,54 @@ def worst_of(phases: Mapping[datetime | None, Sequence[Check | None]]) -> Iterat
 
 def bonferroni(p_value: float, tests: int) -> float:
     return min(p_value * tests, 1.0)
+
+
+def outlier_check(
+    metrics: Mapping[str, Metric],
+    counts: Mapping[str, int],
+    effects: Sequence[Effect],
+    without_them: Callable[[], Sequence[Effect]],
+    can_cap: bool = True,
+) -> Check:
+    """Check that no handful of extreme units decides a result, by a fit without them.
+
+    `counts` has the number of extreme units of each metric that has any.
+    """
+    problems: dict[str, str] = {}
+    shares: list[tuple[float, str]] = []
+    for effect, without in zip(effects, without_them(), strict=True) if counts else ():
+        name = effect.metric
+        if name not in counts or effect.estimate is None or not effect.std_error:
+            continue
+        few = f"Without {counted(counts[name], 'extreme unit')}, {name}"
+        share = max(1 - ((without.std_error or 0) / effect.std_error) ** 2, 0)
+        less = f"{few} has {percent(share)} less variance"
+        if change := _change(effect, without):
+            problems.setdefault(name, f"{few} {change}.")
+        elif share > (_MOST_FOR_ONE if counts[name] == 1 else _MOST_FOR_SEVERAL):
+            problems.setdefault(name, f"{less}.")
+        edge = "" if effect.finding == without.finding else " A finding on the edge changes."
+        shares.append((share + bool(edge), f"{less}.{edge or ' No finding changes.'}"))
+    if not problems:
+        return Check("outliers", "pass", max(shares)[1] if shares else _NONE_FOUND)
+    uncapped = any(metrics[name].cap is None for name in problems)
+    remedy = "set cap = 0.99 on the metric" if uncapped else "lower the metric's cap"
+    advice = "Look for bots and mistaken values" + f", or {remedy}" * can_cap
+    message = f"{' '.join(problems.values())} {advice}."
+    return Check("outliers", "warn", message)
+
+
+def _change(effect: Effect, without: Effect) -> str | None:
+    """How the finding changes without the extreme units, if it clearly does."""
+    assert effect.estimate is not None
+    assert effect.std_error
+    if without.estimate is None or not without.std_error:
+        return "has no estimate"
+    move = abs(effect.estimate / effect.std_error - without.estimate / without.std_error)
+    if effect.finding != without.finding and move >= _DECISIVE_MOVE:
+        if without.finding not in _CLEAR:
+            return "no longer shows a clear result"
+        if without.finding == "within_margin":
+            return "stays within its margin"
+        return f"is clearly {without.finding}"
+    return None

@@ -10,7 +10,7 @@ import numpy as np
 from armwise.designs.ab.analysis import ABAnalysis
 from armwise.designs.ab.design import ABDesign
 from armwise.designs.ab.parallel_result import Cell, Interaction, ParallelResult
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.designs.units.analysis import interim_of
 from armwise.designs.units.population import Population, phase_number
 from armwise.errors import ArmwiseError
@@ -149,7 +149,7 @@ def _tested(
                 ci_high=high,
             )
         )
-    additive = Model(crossed.counts.shape[1:])
+    additive = FactorialModel(crossed.counts.shape[1:])
     test = misfit(ArmValues.of(own), additive.matrix(additive.policies()[filled]))
     if not test.df:
         return replace(blank, cells=tuple(shown), note="Too few pairs of arms have units to test.")

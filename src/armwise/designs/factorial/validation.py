@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.designs.factorial.result import Gap, Validation
 from armwise.designs.factorial.terms import ANY_POLICY, Terms
 from armwise.designs.units.population import Population, open_history, size_of
@@ -172,7 +172,9 @@ def _suspects(test: LackOfFit, terms: Terms) -> list[str]:
     runs = np.array([terms.arms[arm].run or (0,) * len(names) for arm in test.arms])
     scores = {}
     for pair in pairs:
-        extra = Model(tuple(model.levels[f] for f in pair), ((0, 1),)).matrix(runs[:, pair])
+        extra = FactorialModel(tuple(model.levels[f] for f in pair), ((0, 1),)).matrix(
+            runs[:, pair]
+        )
         scores[pair] = explained_by(test.values, test.rows, extra)
     best = min(scores.values(), default=0.0)
     # A pair whose p-value is within a factor of 20 of the best cannot be ruled out.

@@ -21,9 +21,8 @@ from armwise.stats.balance import REFERENCE
 from armwise.text import counted
 from armwise.workflows import duplicates
 from armwise.workflows.analyze import DesignAnalysis, Fitted, default_points, effects_of, evenly
-from armwise.workflows.checks import sample_ratio, worst_of
+from armwise.workflows.checks import outlier_check, sample_ratio, worst_of
 from armwise.workflows.interim import InterimAnalysis
-from armwise.workflows.outliers import outliers_check
 
 # A quantile reads its rows again at each point of a path, so large experiments get fewer points.
 _POINTS, _UNITS_IN_ALL = 14, 10_000_000
@@ -138,8 +137,8 @@ class UnitAnalysis(DesignAnalysis[Population]):
                 counts[name], trimmed[name] = found.count, outcome.only(exp.not_(found.condition))
         # Every metric stays, so that p-values are corrected for the same number of tests.
         fewer = replace(population, units=replace(units, outcomes=trimmed))
-        return outliers_check(
-            self.spec,
+        return outlier_check(
+            self.spec.metrics,
             counts,
             fitted.effects,
             lambda: interim.adjust_p_values(effects_of(self, fewer, fitted.method, interim.level)),
