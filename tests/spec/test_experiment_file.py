@@ -6,6 +6,7 @@ import pytest
 
 import armwise
 
+from support.settings import settings_of
 from support.tables import shoppers
 
 FILE = """
@@ -43,7 +44,7 @@ def test_python_and_the_file_describe_the_same_experiment(tmp_path):
         data={"source": "users.csv", "arm": "arm"},
         metrics={"spend": armwise.mean("spend")},
     )
-    assert written.model_dump() == load(tmp_path).model_dump()
+    assert settings_of(written) == settings_of(load(tmp_path))
 
 
 def test_an_experiment_is_frozen_throughout(tmp_path):

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.errors import ArmwiseError
 from armwise.results.base import DesignWording
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
+
+if TYPE_CHECKING:
+    from armwise.workflows.analyze import DesignAnalysis
+    from armwise.workflows.assign import DesignAssignment
+    from armwise.workflows.forecast.model import ForecastModel
+    from armwise.workflows.plan.planner import PowerModel
+    from armwise.workflows.simulate import Simulator
 
 
 def keys(**sections: str) -> frozenset[str]:
@@ -43,23 +50,23 @@ class ExperimentDesign:
     def check(cls, spec: ExperimentSpec) -> None:
         """Refuse supported keys whose values do not fit together."""
 
-    def analysis(self) -> Any:
+    def analysis(self) -> "DesignAnalysis[Any]":
         """How `analyze` reads this design's data, and estimates its effects."""
         raise self._lacks("analyze")
 
-    def simulator(self) -> Any:
+    def simulator(self) -> "Simulator":
         """How `simulate` draws experiments from the history."""
         raise self._lacks("simulate")
 
-    def power_model(self) -> Any:
+    def power_model(self) -> "PowerModel[Any]":
         """How `plan` gets the power at any size."""
         raise self._lacks("plan")
 
-    def forecast_model(self) -> Any:
+    def forecast_model(self) -> "ForecastModel":
         """How `forecast` reads the tables, and carries a running test on."""
         raise self._lacks("forecast")
 
-    def assignment(self) -> Any:
+    def assignment(self) -> "DesignAssignment":
         """How `assign` draws arms."""
         raise self._lacks("assign")
 

@@ -71,11 +71,6 @@ class Metric(Section):
     def __new__(cls, /, **keys: Any) -> "Metric":
         return super().__new__(_kind_named_in(keys) if cls is Metric else cls)
 
-    def __getattr__(self, name: str) -> Any:  # TRANSITIONAL
-        if name in ("mean", "sum", "count", "any", "ratio", "quantile", "q", "statistic"):
-            return None
-        raise AttributeError(name)
-
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that hold the outcome."""

@@ -14,7 +14,6 @@ from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io.clock import shown
-from armwise.io.column_names import MissingColumnsError
 from armwise.io.labels import as_ids, as_labels
 from armwise.io.numbers import as_numbers
 from armwise.io.sources import Column, Source, open_source
@@ -24,6 +23,7 @@ from armwise.reduce.activity import Activity, placed
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.filters import Condition, Value
 from armwise.spec.times import in_zone
+from armwise.sql.column_names import MissingColumnsError
 from armwise.sql.expressions import (
     Expr,
     all_of,
@@ -323,7 +323,6 @@ def up_to_as_of(source: Source, spec: ExperimentSpec) -> tuple[Source, tuple[str
 
 def without_wrong_clocks(source: Source, data: Data) -> tuple[Source, tuple[str, ...]]:
     """Drop the few rows dated far before or after the rest. Returns the rows, and notes."""
-    data = data.data if isinstance(data, ExperimentSpec) else data  # TRANSITIONAL
     table = source.table
     if data.time is None or not table.summarize([count_rows()])[0]:
         return source, ()

@@ -78,6 +78,8 @@ class Data(Section):
 
 
 class ExperimentSpec(Section):
+    """An experiment's settings. `armwise.designs.validate` holds them against their design."""
+
     design: Annotated[str, Field(strict=True, examples=["ab", "switchback", "factorial"])]
     """What was randomised: units, regions in windows of time, or several factors."""
     name: Name = "experiment"
@@ -118,7 +120,6 @@ class ExperimentSpec(Section):
             raise ArmwiseError("Experiment takes keywords. To read a file, use armwise.load(path).")
         with explained(ExperimentSpec):
             super().__init__(**settings)
-        __import__("armwise.designs").designs.validate(self)  # TRANSITIONAL
 
     def variant(
         self,

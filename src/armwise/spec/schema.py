@@ -1,22 +1,14 @@
 """The experiment file's JSON Schema, for editors."""
 
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from armwise.io.overwrite import write_new
-from armwise.io.writing import sole_writer
 from armwise.metrics.kinds import FILE_KINDS
 from armwise.spec import factorial, fields, filters, times
 from armwise.spec.experiment import ExperimentSpec
-
-# Hidden, so that no glob of tables takes it for one.
-_BESIDE = ".armwise.schema.json"
-POINTER = f"#:schema ./{_BESIDE}"
 
 _TEXT = {"type": "string", "minLength": 1}
 _VALUE = {"type": ["string", "number", "boolean"]}
@@ -95,10 +87,3 @@ def schema() -> dict[str, Any]:
 
 def schema_text() -> str:
     return json.dumps(schema(), indent=2)
-
-
-def write_schema_in(folder: Path) -> None:
-    """The copy that `POINTER` names, so that an editor needs no network."""
-    with sole_writer(folder / _BESIDE):
-        if not os.path.lexists(folder / _BESIDE):
-            write_new(folder / _BESIDE, [schema_text()])

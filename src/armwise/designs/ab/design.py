@@ -1,6 +1,6 @@
 """The A/B test: the keys that it supports, and its part in each command."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from armwise.designs.base import keys
 from armwise.designs.units.design import UnitDesign
@@ -8,6 +8,11 @@ from armwise.errors import ArmwiseError
 from armwise.results.base import DesignWording
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.support import unsupported
+
+if TYPE_CHECKING:
+    from armwise.designs.units.simulation import UnitSimulator
+    from armwise.workflows.analyze import DesignAnalysis
+    from armwise.workflows.plan.planner import PowerModel
 
 
 class ABDesign(UnitDesign):
@@ -33,7 +38,7 @@ class ABDesign(UnitDesign):
         if spec.data.summary and spec.data.source:
             raise ArmwiseError("data.summary stands in for data.source in an A/B test. Keep one.")
 
-    def analysis(self) -> Any:
+    def analysis(self) -> "DesignAnalysis[Any]":
         if self.inputs.summary.source is not None:
             from armwise.designs.ab.summary import SummaryAnalysis
 
@@ -42,20 +47,15 @@ class ABDesign(UnitDesign):
 
         return ABAnalysis(self.inputs)
 
-    def simulator(self) -> Any:
+    def simulator(self) -> "UnitSimulator":
         from armwise.designs.ab.simulation import ABSimulator
 
         return ABSimulator(self.inputs)
 
-    def power_model(self) -> Any:
+    def power_model(self) -> "PowerModel[Any]":
         from armwise.designs.units.planning import UnitPowerModel
 
         return UnitPowerModel(self.simulator())
-
-    def assignment(self) -> Any:
-        from armwise.designs.ab.assignment import ABAssignment
-
-        return ABAssignment(self.inputs)
 
 
 _NEED_ROWS = {"phases", "metrics:sums", "metrics:maxima", "metrics:rows"} | keys(

@@ -9,7 +9,13 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.factorial import check_factorial
 
 if TYPE_CHECKING:
+    from armwise.designs.factorial.fractions.model import FactorialModel
     from armwise.designs.units.population import Population
+    from armwise.designs.units.simulation import UnitSimulator
+    from armwise.workflows.analyze import DesignAnalysis
+    from armwise.workflows.assign import DesignAssignment
+    from armwise.workflows.forecast.model import ForecastModel
+    from armwise.workflows.plan.planner import PowerModel
 
 
 class FactorialDesign(UnitDesign):
@@ -39,7 +45,7 @@ class FactorialDesign(UnitDesign):
 
         return open_factorial(self.inputs)
 
-    def factor_model(self) -> Any:
+    def factor_model(self) -> "FactorialModel":
         from armwise.designs.factorial.arms import model_of
 
         return model_of(self.inputs.spec)
@@ -47,27 +53,27 @@ class FactorialDesign(UnitDesign):
     def launched_arms(self, population: Any) -> Any:
         return population.launched
 
-    def analysis(self) -> Any:
+    def analysis(self) -> "DesignAnalysis[Any]":
         from armwise.designs.factorial.analysis import FactorialAnalysis
 
         return FactorialAnalysis(self.inputs)
 
-    def simulator(self) -> Any:
+    def simulator(self) -> "UnitSimulator":
         from armwise.designs.factorial.simulation import FactorialSimulator
 
         return FactorialSimulator(self.inputs)
 
-    def power_model(self) -> Any:
+    def power_model(self) -> "PowerModel[Any]":
         from armwise.designs.factorial.planning import FactorialPowerModel
 
         return FactorialPowerModel(self.simulator())
 
-    def forecast_model(self) -> Any:
+    def forecast_model(self) -> "ForecastModel":
         from armwise.designs.factorial.forecasting import FactorialForecastModel
 
         return FactorialForecastModel(self)
 
-    def assignment(self) -> Any:
+    def assignment(self) -> "DesignAssignment":
         from armwise.designs.factorial.assignment import FactorialAssignment
 
         return FactorialAssignment(self.inputs)

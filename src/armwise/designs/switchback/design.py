@@ -1,12 +1,19 @@
 """The switchback: the keys that it supports, and its part in each command."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.designs.base import ExperimentDesign
 from armwise.errors import ArmwiseError
 from armwise.results.base import DesignWording
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.support import require_metrics_fit_rows, unsupported
+
+if TYPE_CHECKING:
+    from armwise.workflows.analyze import DesignAnalysis
+    from armwise.workflows.assign import DesignAssignment
+    from armwise.workflows.forecast.model import ForecastModel
+    from armwise.workflows.plan.planner import PowerModel
+    from armwise.workflows.simulate import Simulator
 
 # A file with these can still draw a schedule, so they are refused only where rows are read.
 _FEATURES = {"factorial.features", "personalization.*"}
@@ -45,27 +52,27 @@ class SwitchbackDesign(ExperimentDesign):
                     f"{'cap. Remove cap' if metric.cap else 'predict. Remove predictors'}."
                 )
 
-    def analysis(self) -> Any:
+    def analysis(self) -> "DesignAnalysis[Any]":
         from armwise.designs.switchback.analysis import SwitchbackAnalysis
 
         return SwitchbackAnalysis(self.inputs)
 
-    def simulator(self) -> Any:
+    def simulator(self) -> "Simulator":
         from armwise.designs.switchback.simulation import SwitchbackSimulator
 
         return SwitchbackSimulator(self.inputs)
 
-    def power_model(self) -> Any:
+    def power_model(self) -> "PowerModel[Any]":
         from armwise.designs.switchback.planning.plan import SwitchbackPowerModel
 
         return SwitchbackPowerModel(self.inputs)
 
-    def forecast_model(self) -> Any:
+    def forecast_model(self) -> "ForecastModel":
         from armwise.designs.switchback.forecasting import SwitchbackForecastModel
 
         return SwitchbackForecastModel(self)
 
-    def assignment(self) -> Any:
+    def assignment(self) -> "DesignAssignment":
         from armwise.designs.switchback.assignment import SwitchbackAssignment
 
         return SwitchbackAssignment(self.inputs)

@@ -7,6 +7,8 @@ from armwise.designs.base import ExperimentDesign, keys
 
 if TYPE_CHECKING:
     from armwise.designs.units.population import Population
+    from armwise.workflows.assign import DesignAssignment
+    from armwise.workflows.forecast.model import ForecastModel
 
 _NEEDS_SWITCHBACK = (
     'data.region and [switchback] need design = "switchback". '
@@ -45,7 +47,12 @@ class UnitDesign(ExperimentDesign):
         """The arms as combinations of levels; None where they have no such structure."""
         return None
 
-    def forecast_model(self) -> Any:
+    def forecast_model(self) -> "ForecastModel":
         from armwise.designs.units.forecasting import UnitForecastModel
 
         return UnitForecastModel(self)
+
+    def assignment(self) -> "DesignAssignment":
+        from armwise.designs.units.assignment import UnitAssignment
+
+        return UnitAssignment(self.inputs)
