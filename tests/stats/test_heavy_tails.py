@@ -9,9 +9,9 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import armwise
-from armwise.designs.factorial.stats.contrasts import Ratio, periods, skewed_scores
 from armwise.designs.factorial.stats.winners_curse import Luck
-from armwise.stats.inference import ArmValue, Difference
+from armwise.stats.contrasts import periods, skewed_scores
+from armwise.stats.inference import ArmValue, Difference, RatioOfEstimates
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
 from armwise.stats.tails import away_from_zero
@@ -159,7 +159,7 @@ def test_a_statistic_has_the_degrees_of_freedom_of_its_influential_units():
 def test_a_costs_tail_makes_payback_later_but_leaves_a_clear_margin_clear():
     cost, margin = (Difference(ArmValue(x, 1, 99), ArmValue(0, 0, 99), x, 1e9) for x in (5, 2.5))
     usual, heavy = (
-        periods(Ratio(5, 2.5, 1, 0, 1), skewed_scores(own, margin, 0.05))
+        periods(RatioOfEstimates(5, 2.5, 1, 0, 1), skewed_scores(own, margin, 0.05))
         for own in (cost, replace(cost, tail_errors=(0.0, 2.0)))
     )
     assert heavy[:2] == usual[:2]

@@ -15,6 +15,8 @@ _FEWEST_EXPECTED = 5
 
 @dataclass(frozen=True)
 class ChiSquared:
+    """A chi-squared test."""
+
     statistic: float
     df: int
 
@@ -24,6 +26,7 @@ class ChiSquared:
 
 
 def goodness_of_fit(counts: Sequence[float], shares: Sequence[float]) -> ChiSquared:
+    """Pearson's test of counts against their planned shares."""
     expected = np.sum(counts) * np.asarray(shares) / np.sum(shares)
     return ChiSquared(float(np.sum((counts - expected) ** 2 / expected)), len(counts) - 1)
 
@@ -91,7 +94,7 @@ NOTABLE = 0.25
 
 
 def count_extreme(largest: Floats, squares: float, units: int) -> int:
-    """From the `REFERENCE` largest distances, in falling order, and the squares of all."""
+    """The number of outliers, from the `REFERENCE` largest distances (falling) and all squares."""
     for few in range(HANDFUL, 0, -1) if units >= REFERENCE else ():
         held = float(largest[:few] @ largest[:few])
         spread = np.sqrt(max(squares - held, 0) / (units - few))

@@ -17,6 +17,8 @@ class ConstantError(NotEstimableError):
 
 @dataclass(frozen=True)
 class ArmComparison:
+    """An arm's difference from the control, and what the covariates did to it."""
+
     difference: Difference
     variance_removed: float | None = None  # by the covariates; None where none was in use
     dropped: tuple[tuple[str, str], ...] = ()  # a covariate, and why it was left out

@@ -35,7 +35,7 @@ class Contrast(Difference):
 
 
 def contrasts(fit: Fit, changes: Floats, reference: Floats) -> list[Contrast | None]:
-    """Each row of `changes` is a combination of terms; None for one that has no variance."""
+    """Inference on each row of `changes`, a combination of terms; None if it has no variance."""
     spread, base = fit.spread(changes), float(reference @ fit.coefficients)
     with_reference = fit.covariance @ reference
     # Where an arm shows no variation, the others' noise is the only guide to its own.
@@ -84,7 +84,7 @@ def skewed_scores(
 def periods(
     ratio: RatioOfEstimates, scores: Sequence[float], luck: float = 0.0
 ) -> tuple[float | None, float | None, float | None]:
-    """The estimate and the bounds of cost over margin; None stands for never.
+    """The payback period, cost over margin, and its Fieller bounds; None stands for never.
 
     Skew makes the bounds lie at different `scores`, which are as from `skewed_scores`.
     """

@@ -19,6 +19,7 @@ _FEWEST_EVENTS = 6
 
 
 def degrees_of_freedom(fits: Pair) -> float:
+    """Bell and McCaffrey's degrees of freedom for the difference of two arms."""
     if not any(fit.design.moments.pool().squares[0, DENOMINATOR] for fit in fits):
         # Units of one size: weigh the arms by their observed variances, as Welch does.
         treated, control = (_df([fit], power=0) for fit in fits)
@@ -38,6 +39,7 @@ def residual_skewness(fits: Pair) -> float:
 
 
 def skewness_of_difference(fits: Pair, skewness: float) -> float:
+    """The skewness of the estimated difference, from that of the residuals."""
     treated, control = (fit.design.units for fit in fits)
     g = skewness * (1 / treated**2 - 1 / control**2) / (1 / treated + 1 / control) ** 1.5
     # Beyond 1, Hall's transformation would turn a single extreme unit into a clear result.
@@ -67,7 +69,7 @@ def silent_arm_error(fits: Pair, skewness: float) -> float:
 def tail_errors(
     fits: Pair, skewness: float, of_slopes: float, noise: CovariateNoise
 ) -> tuple[float, float]:
-    """For a tail that one arm lacks. `skewness` is the outcome's."""
+    """The least errors for a heavy tail that one arm lacks. `skewness` is the outcome's."""
     variances = np.array([fit.variance for fit in fits])
     below, above = of_two_arms(
         fits[0].minus(fits[1]),
@@ -83,7 +85,7 @@ def tail_errors(
 
 
 def unseen_units(fits: Pair, skewness: float, noise: CovariateNoise, units: float) -> UnseenUnits:
-    """For a tail that both arms lack. `units` are those of all arms."""
+    """The allowance for a heavy tail that both arms lack. `units` are those of all arms."""
     treated, control = (
         math.sqrt(fit.design.units * fit.variance + units * max(predicted, 0))
         for fit, predicted in zip(fits, (noise.treated, noise.control), strict=True)
@@ -93,7 +95,7 @@ def unseen_units(fits: Pair, skewness: float, noise: CovariateNoise, units: floa
 
 
 def outcome_skewness(cells: Cells, pair: list[int]) -> float:
-    """Of the two arms' residuals without covariates."""
+    """The skewness of two arms' residuals without covariates."""
     arms, own = cells.by_arm.take(np.array(pair)), slice(FIRST_COVARIATE)
     top, bottom = arms.mean[:, own].T
     slopes = np.column_stack([np.sign(bottom), -top / np.where(bottom, np.abs(bottom), np.inf)])

@@ -18,6 +18,8 @@ _TAIL = 0.001
 
 @dataclass(frozen=True)
 class Features:
+    """The numeric and categorical predictors of some rows."""
+
     numbers: Floats  # (rows, columns); a blank is NaN
     codes: Indices  # (rows, categories), each under MOST_CODES
 
@@ -96,6 +98,7 @@ def fit_folds(
 
 
 def predict_folds(models: list[Model | None], features: Features, fold: Indices) -> Floats:
+    """Predict each row by the model that did not see its fold."""
     predicted = np.zeros(len(fold))
     for own, model in enumerate(models):
         if model and (rows := fold == own).any():

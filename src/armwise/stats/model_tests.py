@@ -1,4 +1,4 @@
-"""Tests of a factorial model: lack of fit, overall and within groups, and heterogeneity."""
+"""Tests of a model of the arms: lack of fit, overall and within groups, and heterogeneity."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ from armwise.stats.term_regression import Fit
 
 @dataclass(frozen=True)
 class ArmValues:
+    """Each arm's estimated value, and their covariance."""
+
     value: Floats
     covariance: Floats
     pooled_covariance: Floats  # if all arms had the same noise
@@ -26,7 +28,7 @@ class ArmValues:
 
 @dataclass(frozen=True)
 class Misfit:
-    """A test that can be added over independent groups of units.
+    """A lack-of-fit F test, which can be added over independent groups of units.
 
     With each arm's own variance it cries wolf when an arm has few events; with one variance for
     all, when a small arm is noisier. Real lack of fit shows in both, so the weaker counts.
@@ -93,6 +95,8 @@ _FOLDS, _FEWEST_PER_ARM = 5, 20
 
 @dataclass(frozen=True)
 class Outcomes:
+    """Each unit's arm, numerator and denominator."""
+
     arm: Indices
     numerator: Floats
     denominator: Floats
@@ -108,7 +112,9 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
-class Grouped:
+class GroupedValidation:
+    """A model's lack of fit and calibration within groups of similar units."""
+
     groups: int
     misfit: Misfit
     predicted: Floats  # (groups, arms): from one half of a group's units; NaN without a value
@@ -117,6 +123,7 @@ class Grouped:
 
 
 def slopes(features: FeatureMatrix, outcome: Floats) -> Floats:
+    """Ridge coefficients of the outcome on the features."""
     centre = features.mean(axis=0, dtype=float)
     products = features.T @ features - len(features) * np.outer(centre, centre)
     ridge = np.eye(len(products)) * (1 + 1e-5 * len(features))
@@ -124,6 +131,7 @@ def slopes(features: FeatureMatrix, outcome: Floats) -> Floats:
 
 
 def out_of_fold(features: FeatureMatrix, outcome: Floats, random: np.random.Generator) -> Floats:
+    """Cross-validated ridge predictions of the outcome."""
     fold, predicted = random.integers(_FOLDS, size=len(outcome)), np.zeros(len(outcome))
     for index in range(_FOLDS):
         own = fold == index
@@ -138,8 +146,8 @@ def compare_in_groups(
     held_out: Mask,
     most_groups: int,
     random: np.random.Generator,
-) -> Grouped | None:
-    """Each group gets effects of its own, so only a fault of the model's form shows."""
+) -> GroupedValidation | None:
+    """Test the model within groups of predicted outcome, each with effects of its own."""
     count = min(most_groups, np.bincount(units.arm, minlength=len(terms)).min() // _FEWEST_PER_ARM)
     if count < 2:
         return None
@@ -163,7 +171,7 @@ def compare_in_groups(
     if not total.df:
         return None
     slope = _slope(fitted, observed, precision, variance, total.residual_df / 2)
-    return Grouped(int(count), total, fitted, observed, slope)
+    return GroupedValidation(int(count), total, fitted, observed, slope)
 
 
 def _arm_values(units: Outcomes, arms: int) -> ArmValues | None:
@@ -204,13 +212,15 @@ _NUMBERS_AT_ONCE = 4_000_000
 
 @dataclass(frozen=True)
 class Heterogeneity:
+    """A test of whether the effects vary with the units' features."""
+
     test: ChiSquared
     robust: float  # the statistic with each unit's own variance
     scores: Floats  # (terms, features): each product's own z, signed
 
 
 def heterogeneity(units: Outcomes, terms: Floats, features: FeatureMatrix) -> Heterogeneity | None:
-    """The weaker of two score tests, as in `Misfit`.
+    """Test for heterogeneous effects by the weaker of two score tests, as in `Misfit`.
 
     One takes each unit's own residual for its variance, which is too small where a rare outcome
     misses a rare label. The other spreads the residuals over the arms as randomisation would.

@@ -49,6 +49,8 @@ class Neighbourhood:
 
 @dataclass(frozen=True)
 class ArmQuantile:
+    """One arm's quantile, with Woodruff's interval."""
+
     near: Neighbourhood
     q: float
     shift: float  # how much the covariates raise the share of rows below the quantile
@@ -75,6 +77,8 @@ class ArmQuantile:
 
 @dataclass(frozen=True)
 class QuantileDifference:
+    """Inference on an arm's quantile minus the control's."""
+
     treated: ArmQuantile
     control: ArmQuantile
     df: float

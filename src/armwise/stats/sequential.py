@@ -1,4 +1,4 @@
-"""Error control over many looks and many tests."""
+"""Error control over interim analyses and multiple comparisons."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _MIXTURE_SHARE, _EASING_SHARE = 1 / 5, 2 / 3
 
 @dataclass(frozen=True)
 class Boundary:
+    """A confidence sequence from a mixture sequential probability ratio test."""
+
     alpha: float
     planned_units: float | None = None  # where the intervals are narrowest; fixed in advance
     ends_ordinary: bool = False  # whether the look at the planned size is an ordinary test

@@ -1,4 +1,4 @@
-"""What follows from estimates and their intervals alone, whichever method gave them."""
+"""Pooling and comparing estimates by their intervals alone, whichever method gave them."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from armwise.stats.balance import ChiSquared
 
 @dataclass(frozen=True)
 class SplitNormal:
-    """An estimate with a normal error for each side, which keeps its method's corrections."""
+    """An estimate with a normal error on each side, which keeps its interval's asymmetry."""
 
     estimate: float
     below: float
@@ -40,20 +40,20 @@ class SplitNormal:
         return float(2 * stdtr(df, -abs(self.estimate) / self.error_toward(0)))
 
 
-def weighted_sum(readings: Sequence[SplitNormal], weights: Sequence[float]) -> SplitNormal:
-    """Of independent readings, with positive weights."""
-    parts = np.array([list(vars(reading).values()) for reading in readings]).T * weights
+def weighted_sum(items: Sequence[SplitNormal], weights: Sequence[float]) -> SplitNormal:
+    """The sum of independent estimates, with positive weights."""
+    parts = np.array([list(vars(item).values()) for item in items]).T * weights
     return SplitNormal(float(parts[0].sum()), *(math.hypot(*side) for side in parts[1:]))
 
 
-def all_equal(readings: Sequence[SplitNormal]) -> ChiSquared:
-    """Cochran's Q for independent readings, each judged by its error toward the common value."""
-    estimates = np.array([reading.estimate for reading in readings])
+def all_equal(items: Sequence[SplitNormal]) -> ChiSquared:
+    """Cochran's Q for independent estimates, each with its error toward the common value."""
+    estimates = np.array([item.estimate for item in items])
     common = float(np.median(estimates))
     for _ in range(20):
-        precision = np.array([reading.error_toward(common) for reading in readings]) ** -2.0
+        precision = np.array([item.error_toward(common) for item in items]) ** -2.0
         common = float(np.average(estimates, weights=precision))
-    return ChiSquared(float(precision @ (estimates - common) ** 2), len(readings) - 1)
+    return ChiSquared(float(precision @ (estimates - common) ** 2), len(items) - 1)
 
 
 def chance_and_loss(gain: SplitNormal, prior: tuple[float, float] | None) -> tuple[float, float]:

@@ -101,7 +101,7 @@ def of_two_arms(
 
 
 def away_from_zero(estimate: float, errors: Floats) -> tuple[float, float]:
-    """Of a difference. Were it zero the arms would be alike, so that end and the p-value stand."""
+    """A difference's tail errors on its side away from zero only, so the p-value stands."""
     # Rounding must not pick the side of a tie.
     tie = 1e-9 * errors.max()
     return float(errors[0] * (estimate <= tie)), float(errors[1] * (estimate >= -tie))

@@ -28,7 +28,9 @@ _RARE, _UNITS_PER_COLUMN, _FULL_LEVERAGE = 5, 4, 0.999
 
 
 @dataclass(frozen=True)
-class Regression:
+class TermRegression:
+    """The least-squares solution, with each cell's residuals and leverage."""
+
     cells: Cells
     terms: Floats
     design: DesignMatrix  # its first category is the arm
@@ -37,7 +39,7 @@ class Regression:
     outcome_skewness: float = 0.0  # `skewness` without the covariates
 
     @classmethod
-    def of(cls, cells: Cells, terms: Floats) -> "Regression":
+    def of(cls, cells: Cells, terms: Floats) -> "TermRegression":
         cells = cells.take(np.abs(terms).sum(axis=1)[cells.arm] > 0)
         if not len(cells.arm):
             raise NotEstimableError("There is no estimate: no unit has a value.")
@@ -248,7 +250,7 @@ def _without_rare_levels(cells: Cells, category: Category) -> Category:
 
 
 @dataclass(frozen=True)
-class Spread:
+class ContrastErrors:
     """The uncertainty of some linear combinations of the coefficients, an entry for each."""
 
     variance: Floats
@@ -261,6 +263,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Fit:
+    """The terms' coefficients, with their robust covariance."""
+
     coefficients: Floats
     covariance: Floats
     pooled_covariance: Floats
@@ -268,15 +272,15 @@ class Fit:
     dropped: tuple[tuple[str, str], ...]  # a covariate, and why it was left out
     is_adjusted: bool
     _weights: Floats  # (arms, terms): what a unit's residual adds to each coefficient
-    _sums: Floats  # (powers, 2, arms): see `Regression.working_sums`
+    _sums: Floats  # (powers, 2, arms): see `TermRegression.working_sums`
     _skewness: float
     _outcome_skewness: float
     _noise: Floats  # each arm's sum of its units' variances
     _deviations: Floats  # the coefficients of the arms' standard deviations before covariates
-    _drift: Floats  # see `Regression.drift`
+    _drift: Floats  # see `TermRegression.drift`
     _constant: Floats  # the coefficients of an outcome that is one throughout
 
-    def spread(self, combinations: Floats) -> Spread:
+    def spread(self, combinations: Floats) -> ContrastErrors:
         def variances(covariance: Floats) -> Floats:
             return np.asarray(np.maximum(((combinations @ covariance) * combinations).sum(1), 0))
 
@@ -292,7 +296,7 @@ class Fit:
         skewness = self._skewness * (weights**3 @ units) / (weights**2 @ units) ** 1.5
         df = 1 / np.maximum(np.maximum(plain, rows), whole - DF_SLACK)
         tails = Tails(self._outcome_skewness, units, weights, weights**2 * self._noise)
-        return Spread(
+        return ContrastErrors(
             variance,
             pooled,
             np.clip(skewness, -1, 1),
@@ -310,18 +314,22 @@ class Fit:
 def fit(
     cells: Cells, terms: Floats, skew_from: Cells | None = None, may_be_exact: bool = False
 ) -> Fit:
-    """`terms` has a row per arm. An arm whose row is zero stays out; all others sum to a value.
+    """Regress a metric on its arms' terms and on its covariates.
+
+    `terms` has a row per arm. An arm whose row is zero stays out; all others sum to a value.
 
     The terms must span the constant. `skew_from` is as in `adjusted`. A fit without
     residuals has no errors, and is refused unless it `may_be_exact`, as a fixed cost is.
     """
-    regression = Regression.of(cells, terms)
+    regression = TermRegression.of(cells, terms)
     if not (may_be_exact or regression.squares.any()):
         raise NotEstimableError("There is no estimate: the model predicts the metric exactly.")
-    return _result(regression, regression if skew_from is None else Regression.of(skew_from, terms))
+    return _result(
+        regression, regression if skew_from is None else TermRegression.of(skew_from, terms)
+    )
 
 
-def _result(regression: Regression, with_cubes: Regression) -> Fit:
+def _result(regression: TermRegression, with_cubes: TermRegression) -> Fit:
     count, size = regression.cells.moments.count, regression.terms.shape[1]
     influence = regression.basis @ regression.inverse[:size].T
     own, shared = (

@@ -5,7 +5,7 @@ import statsmodels.formula.api as smf
 
 import armwise
 from armwise.stats.adjusted import adjusted
-from armwise.stats.readings import Reading, all_equal
+from armwise.stats.split_normal import SplitNormal, all_equal
 
 from support.arrays import Sample, cells_of
 from support.tables import analyze, check, effect, refusal, same_figures, shoppers
@@ -52,7 +52,7 @@ def test_equal_effects_are_rarely_called_different_on_skewed_data():
             found = adjusted(
                 cells_of(Sample(arm, rng.lognormal(0, 1.2, size) + arm)), 1, 0
             ).difference
-            readings.append(Reading.of(found.estimate, *found.interval(0.05), 0.05))
+            readings.append(SplitNormal.of(found.estimate, *found.interval(0.05), 0.05))
         rejected.append(all_equal(readings).p_value < 0.05)
     assert 0.02 < np.mean(rejected) < 0.08
 

@@ -8,9 +8,9 @@ import pytest
 from statsmodels.formula.api import ols
 
 import armwise
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.regression import fit
+from armwise.stats.contrasts import contrasts
 from armwise.stats.samples import Reducer, Sample
+from armwise.stats.term_regression import fit
 
 from support import tables
 

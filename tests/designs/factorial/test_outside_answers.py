@@ -9,9 +9,10 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import armwise
-from armwise.designs.factorial.stats.contrasts import Ratio, periods
-from armwise.designs.factorial.stats.model_tests import ArmValues, Outcomes, heterogeneity, misfit
-from armwise.designs.factorial.stats.regression import fit
+from armwise.stats.contrasts import periods
+from armwise.stats.inference import RatioOfEstimates
+from armwise.stats.model_tests import ArmValues, Outcomes, heterogeneity, misfit
+from armwise.stats.term_regression import fit
 
 from support import ROOT
 from support.arrays import Sample, cells_of
@@ -85,7 +86,7 @@ def test_heterogeneity_is_the_robust_score_test():
 def test_a_payback_interval_holds_the_periods_that_no_test_rejects(cost, margin):
     grid = np.r_[0:50:0.001]
     accepted = grid[(cost - grid * margin) ** 2 <= 4 * (1 - 2 * 0.3 * grid + grid**2)]
-    estimate, low, high = periods(Ratio(cost, margin, 1, 0.3, 1), (2, 2, 2))
+    estimate, low, high = periods(RatioOfEstimates(cost, margin, 1, 0.3, 1), (2, 2, 2))
     if cost < -2:
         assert (estimate, low, high) == (0, 0, 0)
         return

@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.model_tests import (
+from armwise.designs.factorial.stats.winners_curse import luck_of
+from armwise.stats.contrasts import contrasts
+from armwise.stats.model_tests import (
     ArmValues,
     Outcomes,
     compare_in_groups,
@@ -13,8 +14,7 @@ from armwise.designs.factorial.stats.model_tests import (
     misfit,
     out_of_fold,
 )
-from armwise.designs.factorial.stats.regression import fit
-from armwise.designs.factorial.stats.winners_curse import luck_of
+from armwise.stats.term_regression import fit
 
 from support.arrays import Sample, cells_of
 from support.calibrate.scoring import ALPHA, Outcome, Study, misses

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.regression import fit
 from armwise.stats.adjusted import adjusted
+from armwise.stats.contrasts import contrasts
 from armwise.stats.resampling.poisson import Resampler
 from armwise.stats.resampling.statistic import ArmRows, statistic_bootstrap
+from armwise.stats.term_regression import fit
 
 from support.arrays import Sample, cells_of
 from support.calibrate import samples

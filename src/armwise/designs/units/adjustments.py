@@ -17,6 +17,7 @@ from armwise.text import listed
 
 
 def with_caps(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:
+    """Winsorise the metrics that have a cap, with a note for each."""
     table, outcomes, notes = units.table.where(is_known(units.arm)), dict(units.outcomes), []
     uncapped = {name: item for name, item in outcomes.items() if spec.metrics[name].cap}
     for name, outcome in uncapped.items():
@@ -26,6 +27,7 @@ def with_caps(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:
 
 
 def with_earlier(units: Units, earlier: Mapping[str, Outcome], spec: ExperimentSpec) -> Units:
+    """Add each metric's value before exposure as its covariate."""
     covariates, table = units.covariates, units.table.where(is_known(units.arm))
     for name, outcome in earlier.items():
         metric = spec.metrics[name]
@@ -65,6 +67,7 @@ def stored(units: Units, spec: ExperimentSpec) -> Units:
 
 
 def with_predicted(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:
+    """Add a cross-fitted prediction (CUPAC) as a covariate of each metric with predictors."""
     metrics = {name: metric for name, metric in spec.metrics.items() if metric.predictors}
     known, tasks, notes = units.covariates, {}, []
     for name, metric in metrics.items():
@@ -74,7 +77,7 @@ def with_predicted(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]
                 f"The prediction of {name} leaves out {listed(unusable)}: predictors must "
                 "describe a unit, not its rows."
             )
-        names = dict.fromkeys([*metric.predictors, *known.usable_for(metric, spec)])
+        names = dict.fromkeys([*metric.predictors, *known.usable_for(metric, spec.data.strata)])
         usable = [item for item in names if item not in known.follow_rows]
         numbers = [part.value for item in usable for part in known.numeric.get(item, ())]
         labels = [known.categories[item] for item in usable if item in known.categories]
@@ -88,7 +91,7 @@ def with_predicted(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]
 
 
 def predictor_balance(units: Units, arms: Sequence[str], spec: ExperimentSpec) -> Check | None:
-    """A predictor that the test has changed would take the effect away with the noise."""
+    """Check the predictors' balance: one that the test changed would adjust the effect away."""
     names = {name: [name] for metric in spec.metrics.values() for name in metric.predictors}
     if not names or len(arms) < 2:
         return None

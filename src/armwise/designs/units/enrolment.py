@@ -24,11 +24,14 @@ _QUARTER_HOUR, _MOST_GROUPS = 900, 20_000_000
 
 @dataclass(frozen=True)
 class Enrolment:
+    """New units by arm and day."""
+
     days: tuple[date, ...]  # those with a new unit
     units: Floats  # (arms, days)
 
 
 def enrolment_of(population: Population, timezone: str) -> Enrolment | None:
+    """Count the new units of each day; None without calendar times."""
     units = population.units
     if units.exposed is None or not units.per_arm:
         return None
@@ -49,7 +52,7 @@ def enrolment_of(population: Population, timezone: str) -> Enrolment | None:
 
 
 def steady_split(phases: Sequence[Enrolment | None], remedy: str) -> Check | None:
-    """If the split moved, the arms hold users from different days, whatever their totals."""
+    """Check that the split held over time. If not, the arms hold users from different days."""
     tests = [test for phase in phases if phase for test in _changes(phase)]
     if not tests:
         return None

@@ -1,7 +1,7 @@
 """The units of an A/B or factorial experiment, or of its history, as an open table."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
@@ -27,11 +27,10 @@ from armwise.reduce.partition import KeyValues, Partition
 from armwise.reduce.rows import Rows, read_rows, wanted_columns
 from armwise.reduce.summaries import Summary, summarize, summarize_parts
 from armwise.reduce.units import Units, read_units
-from armwise.results.analysis import Arm, Check, Effect
+from armwise.results.analysis import Arm, Check
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs, TableLocation, require_exposures, require_metrics, required
-from armwise.spec.limits import MOST_ARMS
-from armwise.spec.support import require_supported
+from armwise.spec.support import require_metrics_fit_rows
 from armwise.spec.times import in_zone
 from armwise.sql.expressions import (
     Expr,
@@ -54,6 +53,8 @@ _MOST_COUNTS = 20_000_000
 
 @dataclass(frozen=True)
 class Population:
+    """The units of an experiment, with their metrics' cells and their parts."""
+
     spec: ExperimentSpec
     rows: Rows
     units: Units
@@ -205,6 +206,7 @@ class _KeyedReduction:
 def open_source(
     inputs: Inputs, arm_columns: Mapping[str, str]
 ) -> Iterator[tuple[Source, tuple[str, ...]]]:
+    """Open the experiment's table, with notes. `arm_columns` maps each to the key that names it."""
     required(inputs.source.source, "data.source")
     with _opened(inputs.spec, inputs.source, arm_columns) as opened:
         yield opened
@@ -213,12 +215,14 @@ def open_source(
 def read_population(
     inputs: Inputs, source: Source, arm: Column, shares: Mapping[str, float], notes: Sequence[str]
 ) -> Population:
+    """Reduce an open table to its units, once a design has read their arms and shares."""
     population = _population(inputs, source, read_rows(source, inputs.spec, arm), shares, False)
     return replace(population, notes=(*notes, *population.notes))
 
 
 @contextmanager
 def open_experiment(inputs: Inputs) -> Iterator[Population]:
+    """Open an experiment whose arms are the labels in data.arm."""
     from armwise.designs.factorial.match_arms import arm_columns, launched_arms
 
     spec, launched = inputs.spec, None
@@ -242,7 +246,7 @@ def open_experiment(inputs: Inputs) -> Iterator[Population]:
 
 @contextmanager
 def open_history(inputs: Inputs, where: TableLocation | None = None) -> Iterator[Population]:
-    """Rows without arms; by default those of data.history."""
+    """Open rows without arms; by default those of data.history."""
     with _opened(inputs.spec, where or inputs.history, {}) as (source, notes):
         rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), ColumnType.TEXT))
         population = _population(inputs, source, rows, {EVERYONE: 1.0}, is_history=True)
@@ -250,6 +254,7 @@ def open_history(inputs: Inputs, where: TableLocation | None = None) -> Iterator
 
 
 def require_unit_totals(units: Units, names: Sequence[str]) -> None:
+    """Refuse a payback on metrics that are not totals per unit."""
     for name in names:
         if units.outcomes[name].denominator:
             raise ArmwiseError(
@@ -265,7 +270,7 @@ def _opened(
     source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
     require_metrics(spec)
     require_exposures(spec)
-    require_supported(spec, "rows")
+    require_metrics_fit_rows(spec)
     with open_chosen(source, wanted, spec.data, where.folder, where.key) as (chosen, notes):
         opened, on_as_of = (
             (chosen, ()) if where.key == "data.history" else up_to_as_of(chosen, spec)
@@ -277,36 +282,24 @@ def _population(
     inputs: Inputs, source: Source, rows: Rows, shares: Mapping[str, float], is_history: bool
 ) -> Population:
     spec = inputs.spec
-    events = with_events(inputs, source, rows, read_units(rows, spec), is_history)
+    events = with_events(
+        inputs, source, rows, read_units(rows, spec.data, spec.metrics), is_history
+    )
     units, on_caps = with_caps(events.units, spec)
     units = stored(with_earlier(units, events.earlier, spec), spec)
     units, on_models = with_predicted(units, spec)
     outcomes = {name: units.outcomes[name] for name in spec.metrics if name in units.outcomes}
-    covariates = {name: units.covariates.usable_for(spec.metrics[name], spec) for name in outcomes}
+    covariates = {
+        name: units.covariates.usable_for(spec.metrics[name], spec.data.strata) for name in outcomes
+    }
     checks = (*events.checks, *filter(None, [predictor_balance(units, list(shares), spec)]))
     notes = (*rows.notes, *units.covariates.notes, *events.notes, *on_caps, *on_models)
     units = replace(units, outcomes=outcomes)
     return Population(spec, rows, units, shares, covariates, None, checks, notes)
 
 
-# Gives the same effects in the same order for any subset, before `Look.seen`.
-Estimator = Callable[[Population, InterimAnalysis], Sequence[Effect]]
-
-
-def subset(population: Population, condition: Expr) -> Population:
-    units = population.units
-    table = units.table.where(condition)
-    per_arm = table.tally(units.arm, most=MOST_ARMS + 1)
-    crossing = per_arm.pop(None, 0)
-    row_values = {
-        name: replace(rows, table=rows.table.where(condition)) if rows.id is None else rows
-        for name, rows in units.row_values.items()
-    }
-    units = replace(units, table=table, per_arm=per_arm, crossing=crossing, row_values=row_values)
-    return replace(population, units=units)
-
-
 def size_of(population: Population) -> int:
+    """The number of units that have one arm."""
     return sum(population.units.per_arm.values())
 
 
@@ -327,6 +320,7 @@ def look_at(spec: ExperimentSpec, population: Population) -> InterimAnalysis:
 
 
 def arms_of(population: Population) -> tuple[Arm, ...]:
+    """Each arm's units and planned share, the control first."""
     return tuple(
         Arm(arm=label, units=population.units.per_arm.get(label, 0), planned_share=share)
         for label, share in population.shares.items()
@@ -334,11 +328,12 @@ def arms_of(population: Population) -> tuple[Arm, ...]:
 
 
 def phase_starts(spec: ExperimentSpec) -> list[datetime | None]:
-    """The first phase has no start."""
+    """The start of each phase; None for the first."""
     return [None, *(in_zone(phase.start, spec.data.zone) for phase in spec.phases)]
 
 
 def phase_number(spec: ExperimentSpec, population: Population) -> Expr:
+    """Each unit's phase, counted from 0."""
     phase, exposed = exp.convert(0), population.units.exposed
     for index, start in enumerate(filter(None, phase_starts(spec)), 1):
         if exposed is None:
@@ -350,6 +345,7 @@ def phase_number(spec: ExperimentSpec, population: Population) -> Expr:
 def phase_shares(
     spec: ExperimentSpec, first: Mapping[str, float], phase: int
 ) -> Mapping[str, float]:
+    """Each arm's planned share in a phase; `first` are those of phase 0."""
     if not phase:
         return first
     split = spec.phases[phase - 1].split

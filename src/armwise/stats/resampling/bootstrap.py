@@ -24,6 +24,8 @@ _NOTABLE_WIDENING = 0.2
 
 @dataclass(frozen=True)
 class Bootstrap:
+    """Percentile inference on a difference, never narrower than the analytic `guard`."""
+
     guard: Difference | QuantileDifference
     treated_draws: Floats  # NaN where a resample has no value
     control_draws: Floats
@@ -103,7 +105,7 @@ class Bootstrap:
 
 
 def ratio_draws(value: float, blocks: Floats, resampler: Resampler) -> Floats:
-    """`blocks` has the columns (numerator - value * denominator) and denominator."""
+    """Bootstrap draws of a ratio; `blocks` has (numerator - value * denominator, denominator)."""
     return value + np.concatenate([quotients(*totals) for totals in resampler.totals(blocks)])
 
 
@@ -115,6 +117,7 @@ _NOISE = 2.4
 
 
 def count_peaks(draws: Floats) -> int:
+    """The number of clear modes in the bootstrap distribution."""
     low, high = np.quantile(draws, [0.005, 0.995])
     spread = np.clip(draws, low, high).std()
     if spread <= 1e-12 * max(abs(low), abs(high)):

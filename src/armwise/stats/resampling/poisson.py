@@ -28,6 +28,8 @@ _MOST_THREADS = 8
 
 @dataclass(frozen=True)
 class Resampler:
+    """Seeded Poisson weights for a number of resamples."""
+
     resamples: int
     seed: tuple[int, ...]
 
@@ -74,5 +76,5 @@ class Resampler:
 
 
 def quotients(top: Floats, bottom: Floats) -> Floats:
-    """NaN for a resample that has no denominator."""
+    """Elementwise ratios, with NaN for a resample that has no denominator."""
     return np.asarray(np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom != 0))

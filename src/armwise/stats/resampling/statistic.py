@@ -21,6 +21,8 @@ _JACKKNIFE_GROUPS = 50
 
 
 class Resamplable(Protocol):
+    """One arm's statistic, which can be bootstrapped."""
+
     @property
     def units(self) -> int: ...
 
@@ -33,6 +35,8 @@ class Resamplable(Protocol):
 
 @dataclass(frozen=True)
 class ArmRows:
+    """One arm's rows in memory, and the statistic to take of them."""
+
     function: Callable[..., float]
     columns: tuple[Floats, ...]
     unit: Indices  # of each row, numbered from 0
@@ -78,7 +82,7 @@ def _require_variety(draws: Floats) -> None:
 def statistic_bootstrap(
     arms: tuple[Resamplable, Resamplable], resamplers: list[Resampler]
 ) -> Bootstrap:
-    """The treated arm comes first."""
+    """Bootstrap the difference in a statistic. The treated arm comes first."""
     if min(arm.units for arm in arms) < FEWEST_UNITS:
         raise NotEstimableError(
             f"There is no estimate: a statistic needs {FEWEST_UNITS} units with rows in each arm."

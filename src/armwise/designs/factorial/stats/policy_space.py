@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from armwise.designs.factorial.fractions.model import Model
+from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.stats.moments import Floats, Indices
 from armwise.stats.regression import independent
 
@@ -14,7 +14,7 @@ MOST_OPTIONS = 2**16
 
 
 @dataclass(frozen=True)
-class Choice:
+class FactorGroup:
     """Factors that interactions or forbidden combinations tie together."""
 
     factors: tuple[int, ...]
@@ -24,7 +24,9 @@ class Choice:
 
 @dataclass(frozen=True)
 class PolicySpace:
-    model: Model
+    """The combinations of levels that a factorial model allows."""
+
+    model: FactorialModel
 
     @cached_property
     def tied(self) -> list[tuple[int, ...]]:
@@ -51,10 +53,10 @@ class PolicySpace:
         return np.unique(kept)
 
     @cached_property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[FactorGroup]:
         but_intercept = np.arange(len(self.columns)) > 0
         return [
-            Choice(factors, runs, self.terms(runs) * but_intercept)
+            FactorGroup(factors, runs, self.terms(runs) * but_intercept)
             for factors, runs in zip(self.tied, self._options, strict=True)
         ]
 
@@ -91,5 +93,5 @@ class PolicySpace:
             runs = np.zeros((len(own), len(levels)), dtype=np.intp)
             runs[:, factors] = own
             rules = tuple(rule for rule in self.model.forbidden if rule[0][0] in factors)
-            options.append(runs[Model(levels, forbidden=rules).allows(runs)])
+            options.append(runs[FactorialModel(levels, forbidden=rules).allows(runs)])
         return options
