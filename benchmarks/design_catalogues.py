@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import armwise
-from armwise.api.assigned import DesignView
 from armwise.designs.factorial.fractions.regular import least_aberration
 
 
@@ -21,7 +20,7 @@ def rows_of(path: str) -> list[dict[str, int]]:
         return [{key: int(cell) for key, cell in row.items()} for row in csv.DictReader(file)]
 
 
-def design(levels: list[int], **settings: int) -> DesignView:
+def design(levels: list[int], **settings: int) -> armwise.Design:
     factors = {f"f{factor}": list(range(count)) for factor, count in enumerate(levels)}
     settings["held_out"] = 0
     return armwise.Experiment(design="factorial", factors=factors, factorial=settings).assign()

@@ -17,6 +17,7 @@ from armwise.spec.sections import Personalization
 
 from support import ROOT
 from support.responders import FACTORS, headline, promotions
+from support.settings import settings_of
 
 
 def users(units=2_000, seed=0, shares=(0.5, 0.5)):
@@ -203,7 +204,7 @@ def test_factorial_rules_respect_what_is_launched_and_allowed():
     idle = table.user % 5 == 0
     table[list(FACTORS)] = table[list(FACTORS)].astype(str)
     table.loc[idle, list(FACTORS)] = "control"
-    settings = world.experiment.model_dump(exclude_defaults=True)
+    settings = settings_of(world.experiment)
     forbid = {"forbid": [{"spread": "spread", "discount": level} for level in ("mid", "high")]}
     limited = armwise.Experiment(**settings, factorial=forbid)
     for unlaunched in (False, True):

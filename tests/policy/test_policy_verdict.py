@@ -8,6 +8,7 @@ import pytest
 import armwise
 
 from support.responders import FACTORS, promotions
+from support.settings import settings_of
 
 # The ideal rule spreads the offer where x1 > 0: it earns 6 E[max(x1, 0)] and costs 10 for half.
 TRUE_PAYBACK_DAYS = 30 * 5 / (6 / np.sqrt(2 * np.pi))
@@ -25,7 +26,7 @@ def table(world):
 
 
 def changed(world, **settings):
-    return armwise.Experiment(**world.experiment.model_dump(exclude_defaults=True) | settings)
+    return armwise.Experiment(**settings_of(world.experiment) | settings)
 
 
 @pytest.mark.parametrize(("margin", "decision"), [(0.001, "no_clear_answer"), (1, "personalize")])

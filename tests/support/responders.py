@@ -38,7 +38,7 @@ class World:
 
         With `sample`, the rule is learned and valued on only that many users.
         """
-        spec, size = self.experiment, sample or len(self.arm)
+        spec, size = self.experiment._stated.spec, sample or len(self.arm)
         runs = sorted(map(tuple, RUNS.tolist())) if spec.factors else [(i,) for i in range(9)]
         shares = list(spec.split.values()) if spec.split else [1] * len(runs)
         arms = tuple(PolicyArm(f"arm{i + 1}", runs[i], own) for i, own in enumerate(shares))

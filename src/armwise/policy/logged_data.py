@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from armwise.designs.factorial.arms import PolicyArm
 from armwise.designs.factorial.fractions.model import FactorialModel
-from armwise.designs.units.analysis import interim_of
+from armwise.designs.units.analysis import interim_of, logging_checks
 from armwise.designs.units.checks import multiple_arms
 from armwise.designs.units.design import UnitDesign
-from armwise.designs.units.diagnostics import of_tables
 from armwise.designs.units.enrolment import enrolment_of, steady_split
 from armwise.designs.units.events import require_closed_windows
 from armwise.designs.units.population import (
@@ -121,7 +120,7 @@ def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:
         checks = (
             multiple_arms(units.crossing, size, has_unit=spec.data.unit is not None),
             steady_split(enrolments, _STATE_PHASES),
-            *of_tables(spec, population),
+            *logging_checks(population, design.analysis().arm_columns),
         )
 
     controls = features_in(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sqlglot import exp
 
+from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.events import require_closed_windows
 from armwise.designs.units.population import open_history
 from armwise.io.clock import DAY, Instants
@@ -170,6 +171,7 @@ class UnitAccrual:
 class UnitForecastModel(ForecastModel):
     """Reads an A/B test or its history, and sizes the test in units."""
 
+    design: UnitDesign
     history_gaps: Floats | None = None
 
     @contextmanager

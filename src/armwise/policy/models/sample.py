@@ -104,6 +104,3 @@ def as_sums_of(launched: Floats, sizes: Floats, others: Floats) -> tuple[Floats,
     root = np.sqrt(sizes)
     weights = others @ np.linalg.pinv(launched * root[:, None], rcond=1e-9) * root
     return weights, np.asarray(np.isclose(weights @ launched, others, atol=1e-6).all(axis=1))
-
-
-Table = FeatureMatrix

@@ -223,4 +223,4 @@ def _sample(model: FactorialModel) -> Indices:
     return np.unique(runs[model.allows(runs)], axis=0)
 
 
-Model, Space = FactorialModel, CandidateSet
+Model = FactorialModel
