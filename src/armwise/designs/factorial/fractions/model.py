@@ -221,6 +221,3 @@ def _sample(model: FactorialModel) -> Indices:
             runs[broken[:, None], factors] = draw(len(broken), factors)
     runs = np.r_[runs, _covering_runs(model, runs)]
     return np.unique(runs[model.allows(runs)], axis=0)
-
-
-Model = FactorialModel
