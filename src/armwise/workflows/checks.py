@@ -63,6 +63,12 @@ def covariate_check(tests: Sequence[tuple[str, float, int | None]]) -> Check:
     return Check("covariate_balance", status, message, p_value, df)
 
 
+def as_predictor_check(check: Check) -> Check:
+    """Reword a check of covariate balance as one of the predictors."""
+    message = check.message.replace("covariate", "predictor", 1)
+    return replace(check, name="predictor_balance", message=message)
+
+
 def worst_of(phases: Mapping[datetime | None, Sequence[Check | None]]) -> Iterator[Check]:
     """Report each check from its worst phase, corrected for the number of phases."""
     for alike in zip(*phases.values(), strict=True):

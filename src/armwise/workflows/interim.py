@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
-from typing import Self, TypedDict, TypeVar
+from typing import Self, TypeVar
 
-from armwise.results.analysis import ArmDecision, Decision, Effect, PathPoint
-from armwise.results.verdict import Verdict, finding_of
+from armwise.results.analysis import Effect, PathPoint
+from armwise.results.verdict import finding_of
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.sections import Prior
 from armwise.stats.sequential import Boundary, benjamini_hochberg, holm
 from armwise.stats.split_normal import SplitNormal, chance_and_loss
 
@@ -36,32 +37,20 @@ def adjust_p_values(effects: Sequence[AnyEffect], alpha: float) -> tuple[AnyEffe
     return tuple(done)
 
 
-corrected = adjust_p_values
-
 # A test this near its planned size has ended; traffic never lands on the plan exactly.
 FINISHED = 0.98
 
 
-class Heading(TypedDict):
-    """The fields that every design's Analysis fills in alike."""
-
-    name: str
-    design: str
-    method: str
-    alpha: float
-    sequential: bool
-    prior: str
-    verdict: str
-    decision: Decision
-    decisions: tuple[ArmDecision, ...]
-
-
 @dataclass(frozen=True)
 class InterimAnalysis:
-    stated: ExperimentSpec
+    """An analysis at the test's planned end, or one of any number of sequential looks."""
+
+    alpha: float  # the error rate over all looks
     size: float  # so far: units, or a switchback's days
     planned: float | None
     is_sequential: bool
+    ends_ordinary: bool  # whether the analysis at the planned end is a fixed-horizon test
+    prior: Prior | None
 
     @classmethod
     def at(
@@ -71,96 +60,67 @@ class InterimAnalysis:
         planned: float | None = None,
         has_ended: bool | None = None,
     ) -> Self:
-        """A look before the planned end is a peek, unless the file says otherwise.
+        """The analysis at this size: sequential before the planned end, unless the file chooses.
 
         `has_ended` is for a test that ends at a time, and not at a size.
         """
-        planned, chosen = planned or spec.analysis.planned_units, spec.analysis.sequential
+        settings, chosen = spec.analysis, spec.analysis.sequential
+        planned = planned or settings.planned_units
         if has_ended is None:
             has_ended = planned is None or size >= FINISHED * planned
-        return cls(spec, size, planned, not has_ended if chosen is None else chosen)
-
-    @property
-    def alpha(self) -> float:
-        return self.stated.analysis.alpha
-
-    @property
-    def level(self) -> float:
-        return self.spec.analysis.alpha
-
-    def apply_sequential(self, effect: AnyEffect) -> AnyEffect:
-        return self.seen(effect)
-
-    def adjust_p_values(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:
-        return self.judged(effects)
+        is_sequential = not has_ended if chosen is None else chosen
+        return cls(settings.alpha, size, planned, is_sequential, chosen is None, settings.prior)
 
     def earlier(self, size: float) -> Self:
+        """The sequential analysis of the same test when it had this size."""
         return replace(self, size=size, is_sequential=True)
 
     def shared_by(self, tests: int) -> Self:
-        """The look at which that many tests together err no more often than one."""
-        return replace(self, stated=_at_alpha(self.stated, self.stated.analysis.alpha / tests))
+        """The analysis with a Bonferroni correction for this many tests."""
+        return replace(self, alpha=self.alpha / tests)
 
     @cached_property
-    def spec(self) -> ExperimentSpec:
-        """The experiment with the alpha at which methods must compute their intervals."""
-        if not self.is_sequential:
-            return self.stated
-        return _at_alpha(self.stated, self._boundary.level(self.size))
+    def level(self) -> float:
+        """The alpha at which a fixed-horizon interval is valid in this analysis."""
+        return self._boundary.level(self.size) if self.is_sequential else self.alpha
 
     def p_value(self, fixed: float) -> float:
+        """Turn a fixed-horizon p-value into one that is valid in this analysis."""
         return self._boundary.p_value(fixed, self.size) if self.is_sequential else fixed
 
-    def reading(self, effect: Effect) -> SplitNormal | None:
-        """Of an effect that was estimated with `spec`."""
+    def likelihood(self, effect: Effect) -> SplitNormal | None:
+        """The split normal that an effect's interval at `level` implies."""
         if effect.estimate is None or effect.ci_low is None or effect.ci_high is None:
             return None
-        return SplitNormal.of(
-            effect.estimate, effect.ci_low, effect.ci_high, self.spec.analysis.alpha
-        )
+        return SplitNormal.of(effect.estimate, effect.ci_low, effect.ci_high, self.level)
 
-    def seen(self, effect: AnyEffect) -> AnyEffect:
-        """An effect that was estimated with `spec`, with this look's p-value and its posterior."""
+    def apply_sequential(self, effect: AnyEffect) -> AnyEffect:
+        """Give an effect with intervals at `level` its valid p-value, and its posterior."""
         if effect.p_value is not None:
             effect = replace(effect, p_value=self.p_value(effect.p_value))
-        reading, prior = self.reading(effect), self.stated.analysis.prior
+        gain, prior = self.likelihood(effect), self.prior
         scale = abs(effect.control_value or 0.0)
-        if metric := self.stated.metrics.get(effect.metric):
-            effect = replace(effect, mde=metric.mde_at(scale))
-        if reading is None or (prior and not scale):
+        if gain is None or (prior and not scale):
             return effect
         if effect.direction < 0:
-            reading = SplitNormal(-reading.estimate, reading.above, reading.below)
+            gain = SplitNormal(-gain.estimate, gain.above, gain.below)
         chance, loss = chance_and_loss(
-            reading, (prior.mean * scale, prior.sd * scale) if prior else None
+            gain, (prior.mean * scale, prior.sd * scale) if prior else None
         )
         return replace(effect, chance_to_beat_control=chance, expected_loss=loss)
 
-    def judged(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:
-        return corrected(list(map(self.seen, effects)), self.stated.analysis.alpha)
+    def adjust_p_values(self, effects: Sequence[AnyEffect]) -> tuple[AnyEffect, ...]:
+        """Correct p-values for repeated looks and multiple comparisons, and state the findings."""
+        return adjust_p_values(list(map(self.apply_sequential, effects)), self.alpha)
 
     def point(self, day: date | float, effect: Effect) -> PathPoint:
         p_value = None if effect.p_value is None else self.p_value(effect.p_value)
         units = effect.control_units + effect.arm_units
         return PathPoint(day, units, effect.estimate, effect.ci_low, effect.ci_high, p_value)
 
-    def heading(self, method: str, verdict: Verdict) -> Heading:
-        spec = self.stated
-        return Heading(
-            name=spec.name,
-            design=spec.design,
-            method=method,
-            alpha=spec.analysis.alpha,
-            sequential=self.is_sequential,
-            prior=self.prior_in_words,
-            verdict=verdict.words,
-            decision=verdict.decision,
-            decisions=verdict.by_arm,
-        )
-
     @property
     def prior_in_words(self) -> str:
-        prior = self.stated.analysis.prior
+        prior = self.prior
         if prior is None:
             return "flat"
         return f"normal, with a mean gain of {prior.mean:+.1%} and an sd of {prior.sd:.1%}"
@@ -177,9 +137,4 @@ class InterimAnalysis:
 
     @property
     def _boundary(self) -> Boundary:
-        settings = self.stated.analysis
-        return Boundary(settings.alpha, self.planned, ends_ordinary=settings.sequential is None)
-
-
-def _at_alpha(spec: ExperimentSpec, alpha: float) -> ExperimentSpec:
-    return spec.model_copy(update={"analysis": spec.analysis.model_copy(update={"alpha": alpha})})
+        return Boundary(self.alpha, self.planned, self.ends_ordinary)

@@ -48,34 +48,34 @@ class WeightedInference:
 
     @property
     def p_value(self) -> float:
-        return self._sum(self._readings(self.level)).p_value(self._df)
+        return self._sum(self._errors(self.level)).p_value(self._df)
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        return self._sum(self._readings(alpha)).interval(alpha, self._df)
+        return self._sum(self._errors(alpha)).interval(alpha, self._df)
 
     def lift_interval(self, alpha: float) -> tuple[float | None, float | None]:
         base = abs(self.control.value)
-        if not base or None in self.parts[self.weights.argmax()].lift_interval(alpha):
+        if not base or None in self.parts[int(self.weights.argmax())].lift_interval(alpha):
             return None, None
         lifts = []
-        for part, reading, df in zip(self.parts, self._readings(alpha), self._dfs, strict=True):
+        for part, error, df in zip(self.parts, self._errors(alpha), self._dfs, strict=True):
             (low, high), scale = part.lift_interval(alpha), abs(part.control.value) / base
             if low is None or high is None:  # a phase too small for a lift adds its change
-                lifts.append(SplitNormal(*(figure / base for figure in vars(reading).values())))
+                lifts.append(SplitNormal(*(figure / base for figure in vars(error).values())))
             else:
                 lifts.append(
                     SplitNormal.of(part.estimate / base, scale * low, scale * high, alpha, df)
                 )
         return self._sum(lifts).interval(alpha, self._df)
 
-    def _readings(self, alpha: float) -> list[SplitNormal]:
+    def _errors(self, alpha: float) -> list[SplitNormal]:
         pairs = zip(self.parts, self._dfs, strict=True)
         return [
             SplitNormal.of(part.estimate, *part.interval(alpha), alpha, df) for part, df in pairs
         ]
 
-    def _sum(self, readings: Sequence[SplitNormal]) -> SplitNormal:
-        return weighted_sum(readings, self.weights.tolist())
+    def _sum(self, errors: Sequence[SplitNormal]) -> SplitNormal:
+        return weighted_sum(errors, self.weights.tolist())
 
     @cached_property
     def _variances(self) -> Floats:

@@ -44,9 +44,9 @@ def segments_check(tests: Sequence[SegmentTest], alpha: float) -> Check | None:
 
 def _tests(levels: Sequence[Segment], interim: InterimAnalysis) -> Iterator[SegmentTest]:
     for alike in zip(*(level.effects for level in levels), strict=True):
-        readings = list(filter(None, map(interim.reading, alike)))
-        if len(readings) > 1:
-            test, effect = all_equal(readings), alike[0]
+        estimates = list(filter(None, map(interim.likelihood, alike)))
+        if len(estimates) > 1:
+            test, effect = all_equal(estimates), alike[0]
             p_value = interim.p_value(test.p_value)
             yield SegmentTest(
                 levels[0].segment, effect.metric, effect.arm, test.df, p_value, p_value

@@ -76,15 +76,3 @@ class ABAnalysis(UnitAnalysis):
         yield from super().notes(fitted)
         if any(fitted.data.covariates.values()) and fitted.method in WITHOUT_COVARIATES:
             yield f"The method {fitted.method} does not adjust for covariates or strata."
-
-
-def analyze(inputs, method):  # noqa: ANN001, ANN201  # TRANSITIONAL
-    from armwise.designs import design_named
-    from armwise.workflows.analyze import analyze_data
-
-    analysis = ABAnalysis(inputs)
-    analysis.deciding_method(method)
-    with analysis.read() as data:
-        return replace(
-            analyze_data(analysis, data, method), wording=design_named(inputs.spec.design).wording
-        )

@@ -233,15 +233,3 @@ def _cells(rows: Mapping[int, ArmTotal]) -> Cells:
         third[:, 0, 0, 0] = cross[:, 0, 0] * (1 - 2 * mean)
     moments = Moments(count, np.column_stack([mean, np.ones(len(rows))]), cross, third)
     return Cells(moments, np.array(list(rows), dtype=np.intp))
-
-
-def analyze(inputs, method):  # noqa: ANN001, ANN201  # TRANSITIONAL
-    from armwise.designs import design_named
-    from armwise.workflows.analyze import analyze_data
-
-    analysis = SummaryAnalysis(inputs)
-    analysis.deciding_method(method)
-    with analysis.read() as data:
-        return replace(
-            analyze_data(analysis, data, method), wording=design_named(inputs.spec.design).wording
-        )

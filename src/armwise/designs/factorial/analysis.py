@@ -209,15 +209,3 @@ class FactorialAnalysis(UnitAnalysis):
                 "No arm is spare, so nothing tests that the factors' effects add up. "
                 "If they interact, effects and predictions are off."
             )
-
-
-def analyze(inputs, method):  # noqa: ANN001, ANN201  # TRANSITIONAL
-    from armwise.designs import design_named
-    from armwise.workflows.analyze import analyze_data
-
-    analysis = FactorialAnalysis(inputs)
-    analysis.deciding_method(method)
-    with analysis.read() as data:
-        return replace(
-            analyze_data(analysis, data, method), wording=design_named(inputs.spec.design).wording
-        )

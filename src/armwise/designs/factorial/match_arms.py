@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armwise.designs.factorial.arms import PolicyArm, Run, levels_of, read_arms, run_of
+from armwise.designs.units.population import Population, open_source, read_population
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.sources import Column, Source
@@ -31,16 +32,19 @@ class Launched:
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
 
 
-@contextmanager
-def open_factorial(inputs: Inputs) -> Iterator[object]:
-    """Open the experiment's rows, each matched to the arm that it got."""
-    from armwise.designs.units.population import open_source, read_population
+@dataclass(frozen=True, kw_only=True)
+class FactorialPopulation(Population):
+    launched: Launched
 
+
+@contextmanager
+def open_factorial(inputs: Inputs) -> Iterator[FactorialPopulation]:
+    """Open the experiment's rows, each matched to the arm that it got."""
     with open_source(inputs, arm_columns(inputs.spec)) as (source, notes):
         launched, source, arm = launched_arms(source, inputs)
         shares = {one.name: one.share for one in launched.arms}
         population = read_population(inputs, source, arm, shares, notes)
-        yield replace(population, launched=launched)
+        yield FactorialPopulation(**vars(population) | {"launched": launched})
 
 
 def arm_columns(spec: ExperimentSpec) -> dict[str, str]:

@@ -1,3 +1,0 @@
-"""Transitional."""
-
-from armwise.designs.ab.estimators import RESAMPLING as RESAMPLING

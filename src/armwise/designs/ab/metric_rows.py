@@ -1,3 +1,0 @@
-"""Transitional."""
-
-from armwise.reduce.metric_rows import MetricRows as MetricRows
