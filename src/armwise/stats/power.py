@@ -77,7 +77,7 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Contrast:
+class ContrastCost:
     """With N units in all and a variance of one, an estimate has (treated + control) / N.
 
     For two arms, each is one over the arm's share.
@@ -88,11 +88,11 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class Test:
-    """A two-sided test. Only a clear result in the effect's direction counts as power."""
+class PowerFunction:
+    """Power of a two-sided test. Only a significant result in the effect's direction counts."""
 
     noise: Noise
-    contrast: Contrast
+    contrast: ContrastCost
     level: Callable[[float], float]  # at a number of units: the p-value that a result must beat
 
     def power(self, effect: float, units: float) -> float:

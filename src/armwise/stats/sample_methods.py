@@ -15,7 +15,7 @@ _BUCKETS = 4_096
 
 
 @dataclass(frozen=True)
-class ArmRows:
+class DrawnArmRows:
     """An arm's distinct values, in order, and its rows of each."""
 
     values: Floats
@@ -56,12 +56,12 @@ class SortedRows:
     def _starts(self) -> Indices:
         return np.flatnonzero(np.diff(self.values, prepend=-np.inf))
 
-    def of(self, units: Indices, copies: Indices, q: float) -> ArmRows:
+    def of(self, units: Indices, copies: Indices, q: float) -> DrawnArmRows:
         """The rows of these units, which may repeat, each `copies` times."""
         times = np.bincount(units, copies, self.units).astype(np.intp)[self.unit]
         counts = np.add.reduceat(times, self._starts)
         used = np.flatnonzero(counts)
-        return ArmRows(self.values[self._starts[used]], counts[used], q)
+        return DrawnArmRows(self.values[self._starts[used]], counts[used], q)
 
     def below(self, cut: Cut, q: float) -> Indices:
         """Each unit's rows on the lower side of a cut."""
@@ -83,17 +83,17 @@ class SortedRows:
 
 
 @dataclass(frozen=True)
-class Shares:
+class QuantileShares:
     """A drawn experiment's shares of rows below each arm's quantile."""
 
-    arms: list[ArmRows]
+    arms: list[DrawnArmRows]
     sample: Sample  # of the drawn units
     cells: Cells
 
     @classmethod
     def of(
         cls, drawn: Sample, rows: SortedRows, units: Indices, arm: Indices, q: float, arms: int
-    ) -> "Shares":
+    ) -> "QuantileShares":
         """`drawn` describes each of `units`."""
         below, by_arm = np.zeros(len(units)), []
         for own in (np.flatnonzero(arm == index) for index in range(arms)):

@@ -16,8 +16,8 @@ from armwise.designs.switchback.estimators import IndependentRows
 from armwise.designs.switchback.grid import Grid
 from armwise.designs.switchback.planning import candidates as designs
 from armwise.designs.switchback.planning.history import read_history
+from armwise.designs.switchback.planning.precision import Precision, shift_error, variance_by_length
 from armwise.designs.switchback.reduction import summarize_units
-from armwise.designs.switchback.stats.precision import Precision, shift_error, variance_by_length
 from armwise.designs.switchback.timed_rows import open_timed_rows
 from armwise.spec.inputs import TableLocation
 from armwise.stats.sequential import Boundary

@@ -15,7 +15,7 @@ from armwise.stats.quantiles import QuantileDifference, compare_quantiles
 from armwise.stats.resampling.adjustment import adjustments, quantile_draws
 from armwise.stats.resampling.bootstrap import FEWEST_UNITS, Bootstrap, ratio_draws
 from armwise.stats.resampling.poisson import Resampler
-from armwise.stats.sample_methods import Shares, block_totals, blocks_of
+from armwise.stats.sample_methods import QuantileShares, block_totals, blocks_of
 from armwise.workflows.effects import DEFAULT
 from armwise.workflows.plan.power import ArmLayout, split_layout
 from armwise.workflows.simulate import Scorable
@@ -52,7 +52,9 @@ class ABSimulator(UnitSimulator):
     def _quantile(self, method: str, pair: tuple[int, int], q: float, run: Run) -> Scorable:
         sample, rows, arms = run.outcomes.sample, run.outcomes.rows, len(self.layout.shares)
         sample = sample.adjusted_for(set()) if method in WITHOUT_COVARIATES else sample
-        shares = Shares.of(sample.take(run.units, run.copies), rows, run.units, run.arm, q, arms)
+        shares = QuantileShares.of(
+            sample.take(run.units, run.copies), rows, run.units, run.arm, q, arms
+        )
         guard, _ = compare_quantiles(
             q,
             [own.cut for own in shares.arms],

@@ -10,7 +10,7 @@ from armwise.designs.factorial.simulation import FactorialSimulator
 from armwise.designs.units.history import UnitBasis
 from armwise.designs.units.planning import UnitPowerModel
 from armwise.results.plan import FractionSaving, Plan
-from armwise.stats.power import Contrast
+from armwise.stats.power import ContrastCost
 from armwise.workflows.plan.levers import lever_of
 from armwise.workflows.plan.power import corrected_alpha, level_of
 from armwise.workflows.plan.sizing import SolvedSize, with_target_effect
@@ -33,7 +33,7 @@ class FactorialPowerModel(UnitPowerModel):
         )
         every = replace(
             problem,
-            comparison=replace(problem.comparison, contrast=Contrast(cost, cost)),
+            comparison=replace(problem.comparison, contrast=ContrastCost(cost, cost)),
             level=level_of(
                 self.spec.analysis, corrected_alpha(self.spec, problem.metric, policies - 1)
             ),

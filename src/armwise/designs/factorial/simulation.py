@@ -13,7 +13,7 @@ from armwise.metrics import Metric
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.contrasts import contrasts
 from armwise.stats.inference import NotEstimableError
-from armwise.stats.power import Contrast
+from armwise.stats.power import ContrastCost
 from armwise.stats.term_regression import CONFOUNDED, confounded, fit, is_confounded
 from armwise.workflows.plan.power import ArmLayout, PlannedComparison
 from armwise.workflows.simulate import Scorable
@@ -41,7 +41,7 @@ class FactorialSimulator(UnitSimulator):
                 continue
             (factor, level), treated = model.names(setting), model.of_arms[:, position] > 0
             costs = shares * weights[position] ** 2
-            contrast = Contrast(float(costs[treated].sum()), float(costs[~treated].sum()))
+            contrast = ContrastCost(float(costs[treated].sum()), float(costs[~treated].sum()))
             mde = self.spec.factorial.mde.get(factor)
             decides = len(setting) == 1 or mde is not None
             own = PlannedComparison(factor, level, position, treated, contrast, mde, decides)

@@ -10,7 +10,7 @@ from armwise.stats.power import noise_of, variance_error
 from armwise.text import counted
 from armwise.workflows.interim import InterimAnalysis
 from armwise.workflows.plan import AATest, PowerModel
-from armwise.workflows.plan.levers import Alternatives, Choice, usual_choices
+from armwise.workflows.plan.levers import Alternatives, VarianceChoice, usual_choices
 from armwise.workflows.plan.power import ArmLayout, PlanSize, PowerProblem
 from armwise.workflows.plan.sizing import SolvedSize
 
@@ -47,7 +47,7 @@ class UnitPowerModel(PowerModel[UnitBasis]):
         name = solved.lead.name
         return variance_error(basis.samples[name].sample) if name in basis.measured else 0.0
 
-    def choices(self, basis: UnitBasis, problem: PowerProblem) -> Iterator[Choice]:
+    def choices(self, basis: UnitBasis, problem: PowerProblem) -> Iterator[VarianceChoice]:
         sample = basis.samples[problem.name].sample
         present = noise_of(sample).variance
 

@@ -41,7 +41,7 @@ class Alternatives:
 TriedAlternatives = tuple[dict[str, Alternatives], list[str]]  # by metric; and notes
 
 
-class Choice(NamedTuple):
+class VarianceChoice(NamedTuple):
     lever: str
     detail: str
     in_use: bool
@@ -54,26 +54,26 @@ def usual_choices(
     strata: Collection[str],
     without: Callable[[set[str]], PowerProblem],
     alternatives: Alternatives,
-) -> Iterator[Choice]:
+) -> Iterator[VarianceChoice]:
     """Covariates, strata and the cap. `without` gives the problem with some covariates dropped."""
     own_strata = adjusted_for & set(strata)
     for lever, names in (("covariates", adjusted_for - own_strata), ("strata", own_strata)):
         with suppress(NotEstimableError):
             if names:
-                yield Choice(lever, joined(sorted(names)), True, without(names))
+                yield VarianceChoice(lever, joined(sorted(names)), True, without(names))
     for best in alternatives.candidates[:1]:
         other = problem.with_variance(1 - best.variance_removed)
-        yield Choice("covariates", best.column, False, other)
+        yield VarianceChoice("covariates", best.column, False, other)
     if factor := alternatives.other_cap:
         cap = problem.metric.cap
         other = problem.with_variance(factor, skewness=alternatives.other_skewness)
-        yield Choice("cap", f"{cap or USUAL_CAP:g}", cap is not None, other)
+        yield VarianceChoice("cap", f"{cap or USUAL_CAP:g}", cap is not None, other)
 
 
 def levers_of(
     problems: Sequence[PowerProblem],
     solved: SolvedSize,
-    choices: Callable[[PowerProblem], Iterable[Choice]],
+    choices: Callable[[PowerProblem], Iterable[VarianceChoice]],
 ) -> Iterator[Lever]:
     """For the primary metrics and the one that decides, each in its hardest comparison."""
     aimed: dict[str, list[PowerProblem]] = {}

@@ -22,7 +22,7 @@ from armwise.stats.series.anomalies import WEEK
 from armwise.text import counted, joined
 from armwise.workflows.checks import bonferroni
 from armwise.workflows.effects import DEFAULT
-from armwise.workflows.plan.levers import Choice, levers_of
+from armwise.workflows.plan.levers import VarianceChoice, levers_of
 from armwise.workflows.plan.power import (
     ArmLayout,
     PlanSize,
@@ -68,7 +68,7 @@ class PowerModel(ABC, Generic[B]):
     """A design's part in `plan`. Only `fit` is required.
 
     Size is units or days, tied together by each problem's `Traffic`. A design whose power follows
-    no formula, but comes from redraws, overrides `PowerProblem.test`.
+    no formula, but comes from redraws, overrides `PowerProblem.power_function`.
     """
 
     extrapolated: ClassVar[str] = "the noise is"  # beyond the history's length
@@ -92,7 +92,7 @@ class PowerModel(ABC, Generic[B]):
         """The standard error of the log of the deciding metric's variance."""
         return 0.0
 
-    def choices(self, basis: B, problem: PowerProblem) -> Iterable[Choice]:
+    def choices(self, basis: B, problem: PowerProblem) -> Iterable[VarianceChoice]:
         """The choices that change the variance of a metric in `basis.measured`."""
         return ()
 

@@ -13,7 +13,7 @@ from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.sections import AnalysisSettings
 from armwise.stats.durations import Lengths
 from armwise.stats.moments import Mask
-from armwise.stats.power import Contrast, Noise, Test, sequential_level
+from armwise.stats.power import ContrastCost, Noise, PowerFunction, sequential_level
 from armwise.stats.sequential import Boundary
 from armwise.stats.series.anomalies import WEEK
 from armwise.workflows.plan.traffic import LONGEST, YEAR, Traffic
@@ -27,7 +27,7 @@ class PlannedComparison:
     arm: str
     position: int  # among the arms, or among the model's terms
     treated: Mask  # the arms that an effect would reach
-    contrast: Contrast
+    contrast: ContrastCost
     mde: float | None = None  # its own, on a primary metric
     decides_size: bool = True
 
@@ -53,7 +53,7 @@ def split_layout(shares: dict[str, float]) -> ArmLayout:
     """Each arm against the control, which comes first."""
     control, *others = names = list(shares)
     smallest = min(others, key=shares.__getitem__)
-    contrast = Contrast(1 / shares[smallest], 1 / shares[control])
+    contrast = ContrastCost(1 / shares[smallest], 1 / shares[control])
     hardest = PlannedComparison(
         None, smallest, names.index(smallest), np.arange(len(names)) > 0, contrast
     )
@@ -219,18 +219,22 @@ class PowerProblem:
             return 1 if self.stated_effect > 0 else -1
         return self.metric.direction * (-1 if self.metric.role == "guardrail" else 1)
 
-    def test(self, days: float | None) -> Test:
+    def power_function(self, days: float | None) -> PowerFunction:
         noise = self.by_duration.at(days and days - self.wait)
         if self.is_margin:
             # Passing a margin when nothing has changed is like detecting a shift the other way.
             noise = replace(
                 noise, growth="none", skewness=-noise.tilt(0) / math.sqrt(noise.variance)
             )
-        return Test(noise, self.comparison.contrast, self.level)
+        return PowerFunction(noise, self.comparison.contrast, self.level)
 
     def effect(self, days: float | None) -> float | None:
         lift = self.stated_lift or self.metric.relative_mde or 0
-        own = self.margin if self.is_margin else self.mde or lift * self.test(days).noise.level
+        own = (
+            self.margin
+            if self.is_margin
+            else self.mde or lift * self.power_function(days).noise.level
+        )
         size = self.stated_effect or own
         return self.direction * abs(size) if size else None
 
@@ -241,15 +245,17 @@ class PowerProblem:
 
     def power(self, size: PlanSize) -> float | None:
         effect = None if self.is_too_fine else self.effect(size.days)
-        return effect and self.test(size.days).power(effect, self.units_in(size))
+        return effect and self.power_function(size.days).power(effect, self.units_in(size))
 
     def detectable(self, size: PlanSize) -> float | None:
-        return self.test(size.days).detectable(self.units_in(size), self.target, self.direction)
+        return self.power_function(size.days).detectable(
+            self.units_in(size), self.target, self.direction
+        )
 
     def units(self, days: float | None) -> int | None:
         """The sample size for the effect, at the variance of a test of this length."""
         effect = self.effect(days)
-        units = effect and self.test(days).units(effect, self.target)
+        units = effect and self.power_function(days).units(effect, self.target)
         return math.ceil(units) if units else None
 
     def needed(self, days: int | None) -> int | None:
@@ -343,7 +349,7 @@ def level_of(analysis: AnalysisSettings, alpha: float) -> Callable[[float], floa
 
 
 def _require_room(problem: PowerProblem) -> None:
-    effect, noise = problem.effect(None), problem.test(None).noise
+    effect, noise = problem.effect(None), problem.power_function(None).noise
     if problem.is_too_fine and problem.is_binding:
         raise ArmwiseError(
             f"metrics.{problem.name} cannot be planned for {effect:+.3g}. {problem.ties} Record "

@@ -118,7 +118,7 @@ def days_for(units: float, traffic: Traffic, wait: int) -> int | None:
 
 def size_of(problem: PowerProblem, solved: SolvedSize) -> Size:
     size, note = solved.size, None
-    noise, effect = problem.test(size.days).noise, problem.effect(size.days)
+    noise, effect = problem.power_function(size.days).noise, problem.effect(size.days)
     units, days = round(problem.units_in(size)) or None, size.days
     if effect and solved.solved_for == "size":
         days = problem.weeks() if problem.traffic else None
@@ -178,7 +178,7 @@ def _point(problem: PowerProblem, size: PlanSize) -> CurvePoint:
         units=round(problem.units_in(size)),
         power=problem.power(size),
         detectable_effect=detectable,
-        detectable_lift=_relative(detectable, problem.test(size.days).noise.level),
+        detectable_lift=_relative(detectable, problem.power_function(size.days).noise.level),
     )
 
 
@@ -215,7 +215,7 @@ def with_target_effect(problem: PowerProblem, solved: SolvedSize) -> PowerProble
     if problem.effect(None):
         return problem
     detectable = problem.detectable(solved.size)
-    level = problem.test(solved.size.days).noise.level
+    level = problem.power_function(solved.size.days).noise.level
     if detectable and level and problem.by_duration.lengths:
         # A total grows with the test, and its effect with it.
         return replace(problem, stated_lift=abs(detectable / level))

@@ -7,15 +7,15 @@ from datetime import date, timedelta
 import numpy as np
 
 from armwise.designs.switchback.planning.candidates import WindowDesign, own_design
-from armwise.designs.switchback.planning.evaluator import DesignEvaluator
-from armwise.designs.switchback.planning.history import read_history
-from armwise.designs.switchback.planning.levers import alternatives_of
-from armwise.designs.switchback.planning.power import (
+from armwise.designs.switchback.planning.evaluator import (
+    DesignEvaluator,
     WindowPowerProblem,
     approximate_problem,
     measured_problem,
     stated_problem,
 )
+from armwise.designs.switchback.planning.history import read_history
+from armwise.designs.switchback.planning.levers import alternatives_of
 from armwise.designs.switchback.planning.search import estimable, nearest, search
 from armwise.results.plan import History, MetricDistribution
 from armwise.spec.experiment import ExperimentSpec

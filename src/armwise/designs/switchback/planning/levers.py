@@ -19,8 +19,8 @@ from armwise.stats.moments import Moments
 from armwise.workflows.plan.levers import (
     USUAL_CAP,
     Alternatives,
-    Choice,
     TriedAlternatives,
+    VarianceChoice,
     best_candidates,
     try_alternatives,
     usual_choices,
@@ -87,7 +87,7 @@ def _compared(name: str, variances: dict[str, float], columns: list[str]) -> Alt
 
 def choices_of(
     evaluator: DesignEvaluator, design: WindowDesign, problem: PowerProblem, tried: Alternatives
-) -> Iterator[Choice]:
+) -> Iterator[VarianceChoice]:
     """The usual choices, and the schedule's balance."""
     spec, name = evaluator.spec, problem.name
     present = evaluator.evaluate(name, design).precision.variance
@@ -105,7 +105,7 @@ def choices_of(
     for other in estimable(evaluator, name, others):
         factor = evaluator.evaluate(name, other).precision.variance / present
         balance = (design if is_balanced else other).balance
-        yield Choice("balance", balance, is_balanced, problem.with_variance(factor))
+        yield VarianceChoice("balance", balance, is_balanced, problem.with_variance(factor))
 
 
 def _variance_without(

@@ -11,12 +11,16 @@ from armwise.designs.switchback.data import OutcomeModel
 from armwise.designs.switchback.estimators import Adjusted
 from armwise.designs.switchback.planning.basis import SwitchbackBasis, measured_basis, stated_basis
 from armwise.designs.switchback.planning.candidates import WindowDesign
-from armwise.designs.switchback.planning.evaluator import DesignEvaluator
+from armwise.designs.switchback.planning.evaluator import (
+    DesignEvaluator,
+    WindowPowerProblem,
+    stated_regions,
+)
 from armwise.designs.switchback.planning.history import (
     PooledSlices,
 )
 from armwise.designs.switchback.planning.levers import choices_of
-from armwise.designs.switchback.planning.power import WindowPowerProblem, stated_regions
+from armwise.designs.switchback.planning.precision import pooled, shift_error
 from armwise.designs.switchback.planning.result import Stretch, SwitchbackPlan
 from armwise.designs.switchback.planning.search import (
     DesignComparison,
@@ -25,7 +29,6 @@ from armwise.designs.switchback.planning.search import (
     settings_of,
 )
 from armwise.designs.switchback.simulation import BatchRedraws, ScheduleBatch
-from armwise.designs.switchback.stats.precision import pooled, shift_error
 from armwise.results.plan import Plan
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.times import written
@@ -35,7 +38,7 @@ from armwise.stats.series.anomalies import WEEK
 from armwise.text import counted, joined
 from armwise.workflows.effects import DEFAULT
 from armwise.workflows.plan import AATest, PowerModel
-from armwise.workflows.plan.levers import Alternatives, Choice
+from armwise.workflows.plan.levers import Alternatives, VarianceChoice
 from armwise.workflows.plan.power import PlanSize, PowerProblem
 from armwise.workflows.plan.sizing import (
     RANGE_SCORE,
@@ -75,7 +78,7 @@ class SwitchbackPowerModel(PowerModel[SwitchbackBasis]):
         # The variance may follow the rows in full or not at all, so a change widens the range.
         return math.hypot(error, math.log(search.traffic_ahead(days)) / RANGE_SCORE)
 
-    def choices(self, basis: SwitchbackBasis, problem: PowerProblem) -> Iterator[Choice]:
+    def choices(self, basis: SwitchbackBasis, problem: PowerProblem) -> Iterator[VarianceChoice]:
         assert basis.search
         tried = basis.search.alternatives.get(problem.name, Alternatives())
         return choices_of(basis.search.evaluator, basis.design, problem, tried)

@@ -11,8 +11,6 @@ from armwise.designs.switchback.planning.evaluator import (
     FEW_UNITS,
     DesignEvaluator,
     DesignPrecision,
-)
-from armwise.designs.switchback.planning.power import (
     WindowPowerProblem,
     approximate_problem,
     measured_problem,

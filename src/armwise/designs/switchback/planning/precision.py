@@ -1,4 +1,4 @@
-"""How precise the default will be under a design, and how much of a late effect it will find."""
+"""The default estimator's variance under a window design, and the carryover that it misses."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from armwise.designs.switchback.stats.design_based import FOR_T_TEST, REDRAWS, DesignBased
+from armwise.designs.switchback.stats.design_based import FOR_T_TEST, REDRAWS, DesignBasedModel
 from armwise.designs.switchback.stats.estimates import Estimates
-from armwise.designs.switchback.stats.panel import Measure, Runs, effective_count
+from armwise.designs.switchback.stats.panel import PanelOutcome, Runs, effective_count
 from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
@@ -32,14 +32,16 @@ class Precision:
 class PrecisionSimulator:
     """The default estimator of one arm, on schedules that are redrawn over the history."""
 
-    def __init__(self, measure: Measure, randomizer: Randomizer, arm: int, seed: int) -> None:
+    def __init__(self, measure: PanelOutcome, randomizer: Randomizer, arm: int, seed: int) -> None:
         panel, self._arm = measure.panel, arm
         if len(panel.filled) * randomizer.shares.min() < FEWEST_UNITS:
             raise NotEstimableError(f"too few units have a value to give every arm {FEWEST_UNITS}")
         runs = int(np.clip(_UNITS_DRAWN // len(panel.size), _FEWEST_RUNS, _MOST_RUNS))
         arms = randomizer.draw_analysable(np.random.default_rng([seed, 5]), runs, panel.filled)
-        self._runs = measure.under(arms, len(randomizer.shares))
-        self._estimator = DesignBased(measure, np.ones(len(panel.size), dtype=bool), randomizer)
+        self._runs = measure.with_arms(arms, len(randomizer.shares))
+        self._estimator = DesignBasedModel(
+            measure, np.ones(len(panel.size), dtype=bool), randomizer
+        )
         self._estimator.redraws = False  # they serve p-values only
         self._units = int(panel.active.sum())
         self._effective = effective_count(panel.size**2)
