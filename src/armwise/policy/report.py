@@ -1,50 +1,89 @@
-"""A learned policy in the terminal."""
+"""The document of a learned policy."""
 
 from collections.abc import Iterator
-
-from rich.text import Text
+from functools import partial
 
 from armwise.designs.factorial.result import policy_name
 from armwise.policy.result import ModelLoss, Policy, RuleGain, RuleValue
-from armwise.render.charts.rows import Row, bars, intervals
-from armwise.render.document import Chart, Page
-from armwise.render.terminal import STYLES, Parts, figures_table, footnotes, remarks, text
-from armwise.render.transcript import page_of
-from armwise.results.analysis_report import FINDINGS, checks_table, heading
-from armwise.results.effect_charts import TONES, change_in, per_metric, verdict_of
+from armwise.render.charts import (
+    Bars,
+    Intervals,
+    Row,
+)
+from armwise.render.document import (
+    Block,
+    Cell,
+    Chart,
+    Document,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+    asides,
+)
 from armwise.results.figures import amount, amount_or_dash, level
+from armwise.results.report_parts import (
+    DECISION_TONES,
+    FINDINGS,
+    TONES,
+    about_metric,
+    change_in,
+    first_charts,
+)
 from armwise.text import counted
 
 _MOST_POLICIES = 12
 _FINDINGS = FINDINGS | {"constant": "same"}
 _METHODS = {"erupt": "ERUPT", "mean_prediction": "Predicted"}
+_RULES = (
+    "A rule says who gets which policy. baseline gives everyone the present one, best_single gives "
+    "everyone the best one, and personalized chooses for each unit."
+)
+_COLUMNS = (
+    "ERUPT and Predicted are cross-checks of a rule's value: from the units that happened to get "
+    "the rule's choice, and from the model alone. The rows under Roughly are a summary of the "
+    "rule, and Agreement is how often the rule makes the same choice."
+)
 
 
-def parts(result: Policy) -> Parts:
+def policy_document(result: Policy) -> Document:
     size = f"{counted(result.units, 'unit')}, {counted(len(result.features), 'feature')}"
-    yield text(f"{result.name}: personalising for {result.metric}, {size}", "bold")
     levels = {one.policy: policy_name(one.levels) for one in result.policies if len(one.levels) > 1}
-    for rule, name in (("baseline", result.baseline), ("best_single", result.best_single)):
-        yield text(f"{rule}: {name} ({levels[name]})" if name in levels else f"{rule}: {name}")
-    yield Text()
-    yield text(result.verdict, f"bold {STYLES[result.decision]}")
-    for metric in dict.fromkeys(value.metric for value in result.values):
-        yield Text()
-        yield from _metric(result, metric)
-    yield Text()
-    yield from _rule(result)
-    yield Text()
-    yield text("Models", "bold")
-    yield figures_table(["Model", "Loss against none", ""], list(map(_model, result.models)))
-    yield from checks_table(result.checks)
+    metrics = list(dict.fromkeys(value.metric for value in result.values))
+    charts = first_charts(
+        list(dict.fromkeys([result.metric, *metrics])), partial(_metric_chart, result)
+    )
+    sections = []
+    for metric in metrics:
+        gain = next(gain for gain in result.gains if gain.metric == metric)
+        about = about_metric(gain.role, gain.better, gain.margin)
+        sections.append(Section(metric, list(_metric(result, metric)), charts(metric), about))
+    is_used = result.recommended == "personalized" or not result.segments
+    rule = "The rule" if is_used else "The learned rule, which is not recommended"
+    models = Table(["Model", "Loss against none", ""], list(map(_model, result.models)))
+    said = Statement.of(result.verdict, result.headline)
     legend = "Values and gains are doubly robust, from units that took no part in the choice."
-    yield from footnotes([legend, *result.notes])
+    return Document(
+        title=f"{result.name}: personalising for {result.metric}, {size}",
+        about=[
+            f"{rule}: {name} ({levels[name]})" if name in levels else f"{rule}: {name}"
+            for rule, name in (("baseline", result.baseline), ("best_single", result.best_single))
+        ],
+        verdict=Verdict("Verdict", [said], DECISION_TONES[result.decision], "decision"),
+        checks=result.checks,
+        sections=[
+            *sections,
+            Section(rule, list(_rule(result)), lambda: [_shares(result)]),
+            Section("Models", [models]),
+        ],
+        method=[_RULES, _COLUMNS],
+        notes=[legend, *result.notes],
+    )
 
 
-def _metric(result: Policy, metric: str) -> Parts:
+def _metric(result: Policy, metric: str) -> Iterator[Block]:
     values = [value for value in result.values if value.metric == metric]
     gains = [gain for gain in result.gains if gain.metric == metric]
-    yield heading(gains[0])
     headlines = [value for value in values if value.headline]
     if any(value.value is not None for value in values):
         precision = min(filter(None, map(_precision, headlines)), default=0.0)
@@ -63,31 +102,25 @@ def _metric(result: Policy, metric: str) -> Parts:
             ]
             for own in headlines
         ]
-        yield figures_table(["Rule", "Value", interval, *others], rows)
-        yield figures_table(["Gain", "Change", interval, "Result"], list(map(_gain, gains)))
+        yield Table(["Rule", "Value", interval, *others], rows)
+        yield Table(["Gain", "Change", interval, "Result"], list(map(_gain, gains)))
     missing = [value.note for value in values if value.value is None]
     notes = [*missing, *(gain.note for gain in gains if gain.estimate is None)]
     if any(value.leans_on_model for value in headlines):
         notes.append("* Leans on the factorial model, for policies that were not launched.")
-    yield from remarks(dict.fromkeys(filter(None, notes)))
+    yield from asides(dict.fromkeys(filter(None, notes)))
 
 
-def _gain(gain: RuleGain) -> list[str | Text]:
+def _gain(gain: RuleGain) -> list[str | Cell]:
     return [
         _label(f"{gain.rule} - {gain.against}", gain),
         amount_or_dash(gain.estimate, _precision(gain), "+"),
         _interval(gain, _precision(gain), "+"),
-        Text(_FINDINGS.get(gain.finding, gain.finding), STYLES[gain.finding]),
+        Cell(_FINDINGS.get(gain.finding, gain.finding), TONES[gain.finding]),
     ]
 
 
-def rule_heading(result: Policy) -> str:
-    is_used = result.recommended == "personalized" or not result.segments
-    return "The rule" if is_used else "The learned rule, which is not recommended"
-
-
-def _rule(result: Policy) -> Parts:
-    yield text(rule_heading(result), "bold")
+def _rule(result: Policy) -> Iterator[Block]:
     named = {result.baseline, result.best_single, *(item.policy for item in result.segments)}
     ranked = sorted(result.policies, key=lambda policy: -policy.share)
     rows = [
@@ -100,7 +133,7 @@ def _rule(result: Policy) -> Parts:
         for rank, own in enumerate(ranked)
         if rank < _MOST_POLICIES or own.policy in named
     ]
-    yield figures_table(["Policy", "Units"], rows)
+    yield Table(["Policy", "Units"], rows)
     if result.segments:
         rows = [
             [
@@ -110,7 +143,7 @@ def _rule(result: Policy) -> Parts:
             ]
             for own in result.segments
         ]
-        yield figures_table(["Roughly", "Units", "Agreement"], rows)
+        yield Table(["Roughly", "Units", "Agreement"], rows)
 
 
 def _model(model: ModelLoss) -> list[str]:
@@ -132,25 +165,6 @@ def _interval(own: RuleValue | RuleGain, precision: float, sign: str = "") -> st
     return "-" if own.ci_low is None else " to ".join(ends)
 
 
-_MOST_POLICIES_DRAWN = 12
-_RULES = (
-    "A rule says who gets which policy. baseline gives everyone the present one, best_single gives "
-    "everyone the best one, and personalized chooses for each unit."
-)
-_COLUMNS = (
-    "ERUPT and Predicted are cross-checks of a rule's value: from the units that happened to get "
-    "the rule's choice, and from the model alone. The rows under Roughly are a summary of the "
-    "rule, and Agreement is how often the rule makes the same choice."
-)
-
-
-def page(result: Policy, parts: Parts) -> Page:
-    metrics = list(dict.fromkeys([result.metric, *(value.metric for value in result.values)]))
-    charts = [*per_metric(metrics, lambda metric: _metric_chart(result, metric)), _shares(result)]
-    verdict = verdict_of(result.decision, result.verdict)
-    return page_of(parts, verdict, charts, [_RULES, _COLUMNS], result.checks)
-
-
 def _metric_chart(result: Policy, metric: str) -> Iterator[Chart]:
     interval = f"{level(result.alpha)} interval"
     values = [
@@ -162,8 +176,8 @@ def _metric_chart(result: Policy, metric: str) -> Iterator[Chart]:
         return
     if metric == result.metric:
         caption = f"{_RULES} Each line is a {interval}; to compare rules, use the next chart."
-        draw = intervals(values, f"{metric}, in its own units", zero=False, sign="")
-        yield Chart(f"{metric} under each rule", caption, draw, metric)
+        draw = Intervals(values, f"{metric}, in its own units", zero=False, sign="")
+        yield Chart(f"{metric} under each rule", caption, draw)
     gains = [
         Row(
             f"{own.rule} against {own.against}",
@@ -180,20 +194,17 @@ def _metric_chart(result: Policy, metric: str) -> Iterator[Chart]:
         f"The change from one rule to another, with its {interval}. Where the line crosses the "
         "upright line at zero, the change may be nothing."
     )
-    yield Chart(
-        f"{metric}, rule against rule", caption, intervals(gains, change_in(metric)), metric
-    )
+    yield Chart(f"{metric}, rule against rule", caption, Intervals(gains, change_in(metric)))
 
 
 def _shares(result: Policy) -> Chart:
     ranked = sorted((own for own in result.policies if own.share), key=lambda own: -own.share)
     rows = [Row(own.policy, own.share, text=f"{own.share:.1%}", tone="good") for own in ranked]
-    if rest := ranked[_MOST_POLICIES_DRAWN:]:
+    if rest := ranked[_MOST_POLICIES:]:
         share = sum(own.share for own in rest)
-        rows[_MOST_POLICIES_DRAWN:] = [Row(f"{len(rest):,} more", share, text=f"{share:.1%}")]
+        rows[_MOST_POLICIES:] = [Row(f"{len(rest):,} more", share, text=f"{share:.1%}")]
     return Chart(
         "Who gets what",
         "The share of units to which the learned rule gives each policy.",
-        bars(rows, "Share of units", share=True),
-        rule_heading(result),
+        Bars(rows, "Share of units", share=True),
     )

@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from armwise.errors import ArmwiseError
+from armwise.render.document import Document
 from armwise.results.analysis import Check, Finding
 from armwise.results.base import NOT_IN_JSON, BaseResult, Rows, Tables
 from armwise.results.payback import Payback
@@ -111,6 +112,7 @@ class Policy(BaseResult):
     units: int
     features: tuple[str, ...]
     verdict: str
+    headline: str = field(default="", compare=False, metadata=NOT_IN_JSON)  # its first words
     decision: Advice
     recommended: str  # the rule that recommendations follow
     baseline: str
@@ -134,6 +136,11 @@ class Policy(BaseResult):
         "models": Rows("models"),
         "checks": Rows("checks"),
     }
+
+    def document(self) -> Document:
+        from armwise.policy.report import policy_document
+
+        return policy_document(self)
 
     def recommend(
         self, users: object = None, *, out: str | PathLike[str] | None = None

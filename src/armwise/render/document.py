@@ -1,81 +1,163 @@
-"""What a page is made of."""
+"""The document that a result builds and every renderer shows. It holds meanings, never styles.
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+A renderer is brief, like the terminal, or full, like the page, which adds charts and the method.
+"""
 
-from matplotlib.figure import Figure
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, Self
 
-from armwise.results.analysis import Check
-
-Tone = Literal["good", "bad", "caution", "plain"]
-Draw = Callable[[Figure], None]
+from armwise.render.charts import Plot, Tone
 
 
 @dataclass(frozen=True)
-class Words:
+class Paragraph:
     text: str
-    tone: Tone = "plain"
-    is_aside: bool = False
-    is_code: bool = False
+    weight: Literal["aside", "normal", "key"] = "normal"
+    stands_apart: bool = False  # from the block before it
+    is_repeat: bool = False  # of the verdict or a check, which a full form has shown already
+
+
+def asides(texts: Iterable[str]) -> list[Paragraph]:
+    return [Paragraph(text, "aside") for text in texts]
+
+
+@dataclass(frozen=True)
+class Code:
+    lines: Sequence[tuple[str, str]]  # each with its comment, which may be empty
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Words in a table. With a tone, they judge their row."""
+
+    text: str
+    tone: Tone | None = None
 
 
 @dataclass(frozen=True)
 class Table:
+    """A row is a label, then cells. A plain string is a figure, and may have several lines."""
+
     titles: Sequence[str]
-    is_figure: Sequence[bool]  # of each column
-    rows: Sequence[Sequence[Words]]
+    rows: Sequence[Sequence[str | Cell]]
+    stands_apart: bool = False
+
+    def is_figure(self, column: int) -> bool:
+        return column > 0 and isinstance(self.rows[-1][column], str)
+
+    @property
+    def is_judged(self) -> bool:
+        last = self.rows[-1][-1]
+        return isinstance(last, Cell) and last.tone is not None
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`topic` is the heading that it goes under; without one, it leads the evidence."""
-
     title: str
     caption: str
-    draw: Draw
-    topic: str = ""
+    plot: Plot
     is_wide: bool = False
 
 
-@dataclass
+Block = Paragraph | Code | Table
+Charts = Callable[[], Iterable[Chart]]  # called only by a renderer that draws
+
+
+@dataclass(frozen=True)
 class Section:
-    title: str
+    """Without a title, it belongs to the document's lead."""
+
+    title: str = ""
+    blocks: Sequence[Block] = ()
+    charts: Charts = tuple
     about: str = ""
-    charts: list[Chart] = field(default_factory=list)
-    blocks: list[Words | Table] = field(default_factory=list)
+    under: str = ""  # of a subsection: the word that places its title, where headings do not nest
+    is_key: bool = False  # the verdict is about it, so a full form shows it first
+
+
+@dataclass(frozen=True)
+class Statement:
+    headline: str
+    rest: str = ""
+
+    @classmethod
+    def of(cls, text: str, headline: str) -> Self:
+        """A text and the headline that it opens with."""
+        return cls(headline, text[len(headline) :]) if text.startswith(headline) else cls("", text)
+
+    @property
+    def text(self) -> str:
+        return self.headline + self.rest
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A brief form sets a decision apart, opens with a recommendation, and omits a summary."""
+
     label: str
-    words: str
+    statements: Sequence[Statement]
     tone: Tone = "plain"
+    kind: Literal["decision", "recommendation", "summary"] = "summary"
+    failures: str = ""  # its ending, which a full form gives as the failed checks
 
     @property
-    def paragraphs(self) -> list[tuple[str, str]]:
-        """Each line's first clause, if more follows, and its rest."""
-        return re.findall(r'(?m)^((?:"[^"\n]*"|[^"\n])*?[.:](?= ))?(.+)$', self.words)
+    def text(self) -> str:
+        return " ".join(statement.text for statement in self.statements)
+
+
+class Check(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def status(self) -> Literal["pass", "warn", "fail"]: ...
+    @property
+    def message(self) -> str: ...
+
+
+CHECK_TONES: dict[str, Tone] = {"pass": "good", "warn": "caution", "fail": "bad"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Page:
+class Document:
     title: str
-    about: Sequence[str]
+    about: Sequence[str] = ()
+    about_label: str = ""  # what a full form puts before each of those lines
     verdict: Verdict
-    checks: Sequence[Check]
-    sections: Sequence[Section]
-    method: Sequence[str]
+    checks: Sequence[Check] = ()
+    checks_label: str = ""  # names checks that are all of one kind, so that they need no table
+    lead_title: str = "At a glance"
+    sections: Sequence[Section] = ()
+    method: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    # Documents that this one sums up, by name. A brief form shows them in place of its opening.
+    parts: Sequence[tuple[str, "Document"]] = ()
+
+    @property
+    def full_about(self) -> list[str]:
+        return [self.about_label + line for line in self.about if line]
+
+    def full_sections(self) -> list[Section]:
+        """The sections of a full form, in one level and in order, with their charts made."""
+        lead = [section for section in self.sections if not section.title]
+        first = Section(
+            self.lead_title,
+            [block for section in lead for block in section.blocks],
+            lambda: (chart for section in lead for chart in section.charts()),
+        )
+        titled = sorted((one for one in self.sections if one.title), key=lambda one: not one.is_key)
+        shown = []
+        for one in (first, *titled):
+            blocks = [b for b in one.blocks if not (isinstance(b, Paragraph) and b.is_repeat)]
+            if (charts := list(one.charts())) or blocks:
+                title = f"{one.under} {one.title}".strip()
+                shown.append(Section(title, blocks, charts.copy, one.about))
+        for name, part in self.parts:
+            opening = [Paragraph(part.verdict.text), *asides([part.title, *part.full_about])]
+            shown.append(Section(name, opening))
+            shown += [replace(one, title=f"{name}: {one.title}") for one in part.full_sections()]
+        return shown
 
     @property
     def charts(self) -> list[Chart]:
-        return [chart for section in self.sections for chart in section.charts]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What it takes to get the result again."""
-
-    call: str
-    files: Sequence[tuple[str, str]]  # each one's name and text
+        return [chart for section in self.full_sections() for chart in section.charts()]

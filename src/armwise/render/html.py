@@ -1,6 +1,7 @@
-"""A page as HTML that needs no network and no scripts."""
+"""A document as HTML that needs no network and no scripts."""
 
 import platform
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from itertools import count
@@ -9,14 +10,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from armwise.render.charts.canvas import NARROW, WIDE, as_svg
-from armwise.render.document import Chart, Page, Recipe, Table
+from armwise.render.document import CHECK_TONES, Chart, Code, Document, Table
 from armwise.text import printable, without_passwords
 
 _PACKAGES = ("armwise", "duckdb", "numpy", "scipy", "scikit-learn", "statsmodels")
 
 
-def as_html(page: Page, recipe: Recipe | None, *, whole: bool) -> str:
-    """A whole file, or else an element for a notebook."""
+def as_html(page: Document, call: str, files: Sequence[tuple[str, str]], *, whole: bool) -> str:
+    """A whole file, or else an element for a notebook.
+
+    `call` and `files`, each a name and a text, say how to get the result again.
+    """
     numbers = count()
 
     def svg(chart: Chart, is_wide: bool) -> Markup:
@@ -27,7 +31,9 @@ def as_html(page: Page, recipe: Recipe | None, *, whole: bool) -> str:
     template = _environment().get_template("file.html" if whole else "page.html")
     return template.render(
         page=page,
-        recipe=recipe,
+        call=call,
+        files=files,
+        tones=CHECK_TONES,
         svg=svg,
         versions=[*versions, f"Python {platform.python_version()}"],
     )
@@ -44,6 +50,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.tests["table"] = lambda block: isinstance(block, Table)
+    environment.tests["code"] = lambda block: isinstance(block, Code)
+    environment.filters["line"] = printable
     return environment
 
 

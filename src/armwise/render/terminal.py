@@ -1,26 +1,26 @@
-"""Text that fits 80 columns, in which users' labels stay labels."""
+"""A document as text that fits 80 columns, in which users' labels stay labels."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
+from rich import table as rich
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
+from armwise.render.charts import Tone
+from armwise.render.document import CHECK_TONES, Block, Cell, Code, Document, Section, Table
 from armwise.text import printable
 
 WIDTH = 80
 Parts = Iterable[RenderableType]
-# Of each decision, status and finding.
-STYLES = {
-    **dict.fromkeys(("ship", "personalize", "pass", "better", "within_margin"), "green"),
-    **dict.fromkeys(("no_clear_answer", "single_policy", "warn"), "yellow"),
-    **dict.fromkeys(("do_not_ship", "do_not_trust", "worse"), "red"),
-    **dict.fromkeys(("constant", "no_estimate"), "dim"),
-    "fail": "bold red",
-    "unclear": "",
+_STYLES: dict[Tone | None, str] = {
+    "good": "green",
+    "caution": "yellow",
+    "bad": "red",
+    "muted": "dim",
 }
+_WEIGHTS = {"aside": "dim", "normal": "", "key": "bold"}
 
 
 def show(parts: Parts) -> None:
@@ -42,26 +42,85 @@ def indented(part: RenderableType) -> Padding:
     return Padding(part, (0, 0, 0, 2), expand=False)
 
 
-def remarks(notes: Iterable[str]) -> Parts:
-    return (indented(text(note, "dim")) for note in notes)
+def parts_of(document: Document) -> Parts:
+    if document.parts:
+        for at, (_, part) in enumerate(document.parts):
+            yield from [Text()] * bool(at)
+            yield from parts_of(part)
+    else:
+        yield from _opening(document)
+    for section in document.sections:
+        yield from _section(section) if section.blocks else ()
+    if not document.parts:
+        yield from _checks(document)
+        yield from [Text()] * bool(document.notes)
+        yield from (text(note, "dim") for note in document.notes)
 
 
-def footnotes(notes: Sequence[str]) -> Parts:
-    return [Text(), *(text(note, "dim") for note in notes)] if notes else []
+def _opening(document: Document) -> Parts:
+    verdict, about = document.verdict, list(document.about)
+    if verdict.kind == "recommendation":
+        about[:1] = [" ".join([verdict.text, *about[:1]]).rstrip()]
+    yield text(document.title, "bold")
+    yield from map(text, about)
+    if verdict.kind == "decision":
+        yield Text()
+        yield text(verdict.text + verdict.failures, f"bold {_STYLES.get(verdict.tone, '')}")
 
 
-def figures_table(titles: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Padding:
+def _section(section: Section) -> Parts:
+    yield Text()
+    if section.title:
+        about = text(f" ({section.about})" if section.about else "")
+        yield Text.assemble("  " * bool(section.under), text(section.title, "bold"), about)
+    for at, block in enumerate(section.blocks):
+        if (isinstance(block, Code) or block.stands_apart) and (at or section.title):
+            yield Text()
+        yield from _block(block)
+
+
+def _block(block: Block) -> Parts:
+    if isinstance(block, Table):
+        yield indented(_table(block))
+    elif isinstance(block, Code):
+        for line, comment in block.lines:
+            yield indented(Text.assemble(text(line), text(comment and f"  # {comment}", "dim")))
+    else:
+        words = text(block.text, _WEIGHTS[block.weight])
+        yield words if block.stands_apart and block.weight != "key" else indented(words)
+
+
+def _checks(document: Document) -> Parts:
+    grid = rich.Table.grid(rich.Column(no_wrap=True), rich.Column(no_wrap=True), padding=(0, 2))
+    for check in document.checks:
+        style = "bold " * (check.status == "fail") + _STYLES[CHECK_TONES[check.status]]
+        if document.checks_label:
+            label = text(f"{document.checks_label}, {check.status}: ", style)
+            yield from (Text(), Text.assemble(label, text(check.message)))
+        else:
+            grid.add_row(text(check.status, style), text(check.name), text(check.message))
+    if grid.rows:
+        yield from (Text(), text("Checks", "bold"), indented(grid))
+
+
+def _table(table: Table) -> rich.Table:
     """Labels, then figures that keep their width; the labels fold into what is left."""
-    table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
-    for index, title in enumerate(titles):
-        is_words = index == 0 or isinstance(rows[-1][index], Text)
+    shown = rich.Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
+    for at, title in enumerate(table.titles):
         header = Text("\n".join(map(printable, title.split("\n"))))
-        table.add_column(header, justify="left" if is_words else "right", overflow="fold")
-    for label, *cells in rows:
-        table.add_row(text(str(label)), *(Text(c) if isinstance(c, str) else c for c in cells))
+        shown.add_column(
+            header, justify="right" if table.is_figure(at) else "left", overflow="fold"
+        )
+    rows = [[text(str(label)), *map(_cell, cells)] for label, *cells in table.rows]
+    for row in rows:
+        shown.add_row(*row)
     widths = [
-        2 + max(len(line) for row in [titles, *rows] for line in str(row[index]).split("\n"))
-        for index in range(1, len(titles))
+        2 + max(len(line) for cell in column for line in str(cell).split("\n"))
+        for column in zip(table.titles, *rows, strict=True)
     ]
-    table.columns[0].max_width = max(WIDTH - 2 - sum(widths), 8)
-    return indented(table)
+    shown.columns[0].max_width = max(WIDTH - 2 - sum(widths[1:]), 8)
+    return shown
+
+
+def _cell(cell: str | Cell) -> Text:
+    return Text(cell) if isinstance(cell, str) else text(cell.text, _STYLES.get(cell.tone, ""))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import ClassVar, Literal, Self
 
+from armwise.render.document import Document
 from armwise.results.base import BaseResult, DesignResult, Rows, Tables
 from armwise.spec.metric import Direction, Role
 
@@ -187,6 +188,11 @@ class Result(DesignResult):
         "segment_tests": Rows("segment_tests"),
         "phases": Rows("phases.effects", "start"),
     }
+
+    def document(self) -> Document:
+        from armwise.results.analysis_report import AnalysisReport
+
+        return AnalysisReport(self).document()
 
 
 def status_of(p_value: float) -> Status:

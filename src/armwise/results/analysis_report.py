@@ -1,179 +1,273 @@
-"""An analysis in the terminal."""
+"""The document of an analysis."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
 
-from rich.table import Table
-from rich.text import Text
-
-from armwise.policy.result import RuleGain
-from armwise.render.terminal import STYLES, Parts, figures_table, footnotes, indented, remarks, text
-from armwise.results import figures
-from armwise.results.analysis import Check, Effect, Result, Segment, SwitchbackEffect
+from armwise.render.charts import (
+    MOST_SERIES,
+    Intervals,
+    Row,
+)
+from armwise.render.document import (
+    Block,
+    Chart,
+    Charts,
+    Document,
+    Paragraph,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+    asides,
+)
+from armwise.results import effect_charts, figures
+from armwise.results.analysis import Effect, ResampledEffect, Result
+from armwise.results.effect_charts import effect_row, importance
+from armwise.results.report_parts import (
+    DECISION_TONES,
+    about_metric,
+    change_in,
+    effect_cells,
+    effect_titles,
+    first_charts,
+    value_text,
+)
+from armwise.results.verdict import headline_of
 from armwise.text import counted, joined
 
-_DESIGNS = {"ab": "A/B test", "switchback": "switchback", "factorial": "factorial"}
-FINDINGS = {"within_margin": "in margin", "no_estimate": "no result"}
 
+class AnalysisReport:
+    """The document of any analysis. A design with more to say overrides its parts."""
 
-def parts(analysis: Result) -> Parts:
-    yield from opening(analysis, "; ".join(f"{arm.arm}: {arm.units:,}" for arm in analysis.arms))
-    for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
-        yield Text()
-        yield from _metric(list(effects), analysis)
-    yield from closing(analysis)
+    about_label = "Units in "
 
+    def __init__(self, analysis: Result) -> None:
+        self.analysis = analysis
+        self.by_metric = {
+            metric: list(own) for metric, own in groupby(analysis.effects, lambda e: e.metric)
+        }
 
-def opening(analysis: Result, about_arms: str) -> Parts:
-    size = counted(analysis.units, "unit")
-    if analysis.rows != analysis.units:
-        size += f" in {counted(analysis.rows, 'row')}"
-    method = "all methods" if analysis.method == "all" else f"method {analysis.method}"
-    method += ", sequential" * analysis.sequential
-    yield text(f"{analysis.name}: {_DESIGNS[analysis.design]}, {size}, {method}", "bold")
-    yield text(about_arms)
-    yield Text()
-    yield text(analysis.verdict, f"bold {STYLES[analysis.decision]}")
-
-
-def closing(analysis: Result) -> Parts:
-    yield from _segments(analysis)
-    yield from _phases(analysis)
-    yield from checks_table(analysis.checks)
-    notes = list(analysis.notes)
-    if analysis.method == "all":
-        notes.append(
-            "The verdict is the default method's. Choosing a method by its result is unsafe."
+    def document(self) -> Document:
+        analysis = self.analysis
+        size = counted(analysis.units, "unit")
+        if analysis.rows != analysis.units:
+            size += f" in {counted(analysis.rows, 'row')}"
+        method = "all methods" if analysis.method == "all" else f"method {analysis.method}"
+        method += ", sequential" * analysis.sequential
+        return Document(
+            title=f"{analysis.name}: {self.design_noun()}, {size}, {method}",
+            about=[self.about_arms()],
+            about_label=self.about_label,
+            verdict=self._verdict(),
+            checks=analysis.checks,
+            sections=[
+                Section(charts=self.overview),
+                *self.metric_sections(),
+                *self.design_sections(),
+                *self._segments(),
+                *_phases(analysis),
+            ],
+            method=self._method(),
+            notes=list(self._notes()),
         )
-    if any(effect.p_adjusted != effect.p_value for effect in analysis.effects):
-        notes.append("p-values allow for the number of comparisons; each interval stands alone.")
-    yield from footnotes(notes)
 
+    def design_noun(self) -> str:
+        return self.analysis.design_wording.noun
 
-def checks_table(checks: Sequence[Check]) -> Parts:
-    yield Text()
-    yield text("Checks", "bold")
-    table = Table.grid(padding=(0, 2))
-    for check in checks:
-        status = text(check.status, STYLES[check.status])
-        table.add_row(status, text(check.name), text(check.message))
-    table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    yield indented(table)
+    def about_arms(self) -> str:
+        return "; ".join(f"{arm.arm}: {arm.units:,}" for arm in self.analysis.arms)
 
+    def about_method(self) -> str:
+        return f"The method is {self.analysis.method}. "
 
-def heading(effect: Effect | RuleGain) -> Text:
-    about = [effect.role, f"{effect.better} is better"]
-    about += [] if effect.margin is None else [f"margin {effect.margin:g}"]
-    return Text.assemble(text(effect.metric, "bold"), f" ({', '.join(about)})")
+    def headline(self) -> str:
+        return headline_of(self.analysis.decision, self.analysis.decisions, self.analysis.effects)
 
+    def overview(self) -> Iterator[Chart]:
+        return effect_charts.overview(self.analysis)
 
-def effect_titles(alpha: float) -> list[str]:
-    return ["Change", f"{figures.level(alpha)} interval", "p", "Result"]
+    def design_sections(self) -> Iterator[Section]:
+        """What the design adds after the metrics."""
+        return iter(())
 
+    def metric_sections(self) -> Iterator[Section]:
+        ranked = sorted(self.by_metric, key=lambda name: min(map(importance, self.by_metric[name])))
+        charts = first_charts(ranked, self._metric_charts)
+        for name, effects in self.by_metric.items():
+            about = about_metric(effects[0].role, effects[0].better, effects[0].margin)
+            yield Section(name, list(self.metric_blocks(effects)), charts(name), about)
 
-class Breakdown(NamedTuple):
-    """One effect in every level of a segment."""
-
-    title: str
-    rows: list[tuple[Segment, Effect]]
-    p_value: float | None
-    differs: bool
-
-
-def breakdowns(analysis: Result) -> Iterator[Breakdown]:
-    """Primary metrics and whatever differs among segments; the JSON has the rest."""
-    tests = {(t.segment, t.metric, t.arm): t.p_adjusted for t in analysis.segment_tests}
-    for name, group in groupby(analysis.segments, key=lambda segment: segment.segment):
-        levels = list(group)
-        for alike in zip(*(level.effects for level in levels), strict=True):
-            first, p = alike[0], tests.get((name, alike[0].metric, alike[0].arm))
-            differs = p is not None and p < analysis.alpha
-            if differs or (first.role == "primary" and analysis.design != "factorial"):
-                rows = list(zip(levels, alike, strict=True))
-                yield Breakdown(f"{first.metric} by {name}", rows, p, differs)
-
-
-def _segments(analysis: Result) -> Parts:
-    for title, levels, p, differs in breakdowns(analysis):
-        first, effect = levels[0]
-        yield Text()
-        yield Text.assemble(text(title, "bold"), text(f" ({effect.arm})"))
-        rows = [
-            [level.level or "(blank)", f"{level.units:,}", *effect_cells(own, False)]
-            for level, own in levels
-        ]
-        yield figures_table(["Segment", "Units", *effect_titles(analysis.alpha)], rows)
-        if p is not None:
-            finding = "differs" if differs else "does not clearly differ"
-            yield from remarks(
-                [f"The effect {finding} by {first.segment} ({figures.p_phrase(p)})."]
+    def metric_blocks(self, effects: Sequence[Effect]) -> Iterator[Block]:
+        analysis, titles = self.analysis, effect_titles(self.analysis.alpha)
+        if analysis.method == "all":
+            for arm in analysis.arms[1:]:
+                own = [effect for effect in effects if effect.arm == arm.arm]
+                yield Paragraph(f"{arm.arm} against {analysis.control}")
+                rows = [[effect.method, *effect_cells(effect, with_lift=False)] for effect in own]
+                yield Table(["Method", *titles], rows)
+        else:
+            # Rarely, an arm too small for a covariate leaves the control a second adjusted value.
+            shown = next((effect for effect in effects if effect.estimate is not None), effects[0])
+            scales = (
+                figures.precision_of(effect) or abs(effect.estimate or 0) for effect in effects
             )
-
-
-def _phases(analysis: Result) -> Parts:
-    for alike in zip(*(phase.effects for phase in analysis.phases), strict=True):
-        if alike[0].role == "primary":
-            yield Text()
-            yield Text.assemble(
-                text(f"{alike[0].metric} by phase", "bold"), text(f" ({alike[0].arm})")
-            )
-            rows = [
-                [
-                    f"{phase.start:%Y-%m-%d %H:%M}" if phase.start else "the start",
-                    f"{sum(arm.units for arm in phase.arms):,}",
-                    *effect_cells(effect, False),
-                ]
-                for phase, effect in zip(analysis.phases, alike, strict=True)
+            precision = min(filter(None, scales), default=0.0)
+            rows = [[analysis.control, value_text(shown.control_value, precision), "", "", "", ""]]
+            rows += [
+                [e.arm, value_text(e.arm_value, precision), *effect_cells(e, with_lift=True)]
+                for e in effects
             ]
-            yield figures_table(["From", "Units", *effect_titles(analysis.alpha)], rows)
+            yield Table(["Arm", "Value", *titles], rows)
+        yield from asides([*self.effect_notes(effects), *_chances(effects, analysis)])
+
+    def notes_on(self, effect: Effect) -> Iterator[str]:
+        """What the design has to say of one effect."""
+        return iter(())
+
+    def effect_notes(self, effects: Sequence[Effect]) -> Iterator[str]:
+        """Each remark once, and whose it is unless it holds for all."""
+        saved = [effect.traffic_saved for effect in effects if effect.traffic_saved is not None]
+        if saved:
+            yield _traffic_saved(min(saved), max(saved))
+        owners: dict[str, list[Effect]] = {}
+        for effect in effects:
+            for note in filter(None, [*self.notes_on(effect), effect.note]):
+                owners.setdefault(note, []).append(effect)
+        for note, own in owners.items():
+            labels = []
+            for key in ("method", "arm"):
+                mine = dict.fromkeys(getattr(effect, key) for effect in own)
+                if len(mine) < len({getattr(effect, key) for effect in effects}):
+                    labels.append(joined(mine))
+            yield f"{', '.join(labels)}: {note}" if labels else note
+
+    def chart_wording(self, metric: str) -> tuple[str, str]:
+        """The title of a metric's chart, and what its effects are against."""
+        return f"Change in {metric}", self.analysis.control
+
+    def chart_rows(self, label: str, effect: Effect) -> Iterator[Row]:
+        yield effect_row(label, effect)
+
+    def shows_by_segment(self, effect: Effect) -> bool:
+        """Whether to show it by segment even if it does not differ. The JSON has every effect."""
+        return effect.role == "primary"
+
+    def _metric_charts(self, metric: str) -> Iterator[Chart]:
+        analysis, effects = self.analysis, self.by_metric[metric]
+        if all(effect.estimate is None for effect in effects):
+            return
+        rows: list[Row] = []
+        for effect in effects:
+            label = effect.arm
+            if analysis.method == "all":
+                label = f"{effect.method}, {label}" if len(analysis.arms) > 2 else effect.method
+            rows += self.chart_rows(label, effect)
+        yield effect_charts.effects_chart(rows, effects[0], analysis, *self.chart_wording(metric))
+        yield from effect_charts.paths(effects, analysis)
+        resampled = [effect for effect in effects if isinstance(effect, ResampledEffect)]
+        yield from map(effect_charts.bootstrap, resampled[:MOST_SERIES])
+
+    def _verdict(self) -> Verdict:
+        analysis, failures = self.analysis, ""
+        said = Statement.of(analysis.verdict, self.headline())
+        if said.headline and any(check.status == "fail" for check in analysis.checks):
+            said, failures = Statement(said.headline), said.rest
+        return Verdict("Verdict", [said], DECISION_TONES[analysis.decision], "decision", failures)
+
+    def _method(self) -> list[str]:
+        analysis, level = self.analysis, figures.level(self.analysis.alpha)
+        inference = (
+            f"{self.about_method() * (analysis.method != 'all')}A {level} interval is made so that "
+            f"it holds the true change in {level} of experiments. p is how often chance alone "
+            f"would give a change this large; below {analysis.alpha:g}, the change counts as clear."
+        )
+        return list(filter(None, [analysis.design_wording.summary, inference]))
+
+    def _notes(self) -> Iterator[str]:
+        yield from self.analysis.notes
+        if self.analysis.method == "all":
+            yield "The verdict is the default method's. Choosing a method by its result is unsafe."
+        if any(effect.p_adjusted != effect.p_value for effect in self.analysis.effects):
+            yield "p-values allow for the number of comparisons; each interval stands alone."
+
+    def _segments(self) -> Iterator[Section]:
+        analysis, shown = self.analysis, []
+        tests = {(t.segment, t.metric, t.arm): t.p_adjusted for t in analysis.segment_tests}
+        for name, group in groupby(analysis.segments, key=lambda segment: segment.segment):
+            levels = list(group)
+            labels = [(level.level or "(blank)", level.units) for level in levels]
+            for alike in zip(*(level.effects for level in levels), strict=True):
+                p = tests.get((name, alike[0].metric, alike[0].arm))
+                differs = p is not None and p < analysis.alpha
+                finding = "differs" if differs else "does not clearly differ"
+                notes = (
+                    []
+                    if p is None
+                    else [f"The effect {finding} by {name} ({figures.p_phrase(p)})."]
+                )
+                if differs or self.shows_by_segment(alike[0]):
+                    shown.append(_Breakdown(name, labels, alike, notes, differs))
+        caption = (
+            f"The change within each segment, with its {figures.level(analysis.alpha)} interval. "
+            "Segments differ by chance too, so go by the test below the table."
+        )
+        ranked = sorted(shown, key=lambda own: not own.differs)
+        charts = first_charts(ranked, lambda own: [own.chart(caption)])
+        return (own.section("Segment", analysis.alpha, charts(own)) for own in shown)
 
 
-def _metric(effects: Sequence[Effect], analysis: Result) -> Parts:
-    first, titles = effects[0], effect_titles(analysis.alpha)
-    yield heading(first)
-    if analysis.method == "all":
-        for arm in analysis.arms[1:]:
-            own = [effect for effect in effects if effect.arm == arm.arm]
-            yield indented(text(f"{arm.arm} against {analysis.control}"))
-            rows = [[effect.method, *effect_cells(effect, with_lift=False)] for effect in own]
-            yield figures_table(["Method", *titles], rows)
-    else:
-        # Rarely, an arm too small for some covariate leaves the control a second adjusted value.
-        shown = next((effect for effect in effects if effect.estimate is not None), first)
-        scales = (figures.precision_of(effect) or abs(effect.estimate or 0) for effect in effects)
-        precision = min(filter(None, scales), default=0.0)
-        rows = [[analysis.control, value_text(shown.control_value, precision), "", "", "", ""]]
-        rows += [
-            [e.arm, value_text(e.arm_value, precision), *effect_cells(e, with_lift=True)]
-            for e in effects
+@dataclass(frozen=True, eq=False)
+class _Breakdown:
+    """One effect in each group of units: the levels of a segment, or the phases."""
+
+    by: str
+    groups: Sequence[tuple[str, int]]  # each one's label and units
+    effects: Sequence[Effect]
+    notes: Sequence[str] = ()
+    differs: bool = False
+
+    def section(self, column: str, alpha: float, charts: Charts) -> Section:
+        rows = [
+            [label, f"{units:,}", *effect_cells(effect, with_lift=False)]
+            for (label, units), effect in zip(self.groups, self.effects, strict=True)
         ]
-        yield figures_table(["Arm", "Value", *titles], rows)
-    yield from remarks([*effect_notes(effects), *_chances(effects, analysis)])
+        blocks: list[Block] = [
+            Table([column, "Units", *effect_titles(alpha)], rows),
+            *asides(self.notes),
+        ]
+        first = self.effects[0]
+        return Section(f"{first.metric} by {self.by}", blocks, charts, first.arm)
+
+    def chart(self, caption: str, prefix: str = "") -> Chart:
+        rows = [
+            effect_row(prefix + label, effect)
+            for (label, _), effect in zip(self.groups, self.effects, strict=True)
+        ]
+        first = self.effects[0]
+        title = f"{first.metric} by {self.by} ({first.arm})"
+        return Chart(title, caption, Intervals(rows, change_in(first.metric)))
 
 
-def value_text(value: float | None, precision: float) -> str:
-    if value is None:
-        return "-"
-    return figures.amount(value, precision) if precision else f"{value:,.10g}"
-
-
-def effect_cells(effect: Effect, with_lift: bool) -> list[str | Text]:
-    change = "-" if effect.estimate is None else figures.change(effect, effect.estimate)
-    interval = "-"
-    if effect.ci_low is not None and effect.ci_high is not None:
-        interval = " to ".join(figures.change(effect, x) for x in (effect.ci_low, effect.ci_high))
-    if with_lift and figures.has_lift(effect):
-        lifts = (effect.lift, effect.lift_low, effect.lift_high)
-        lift, low, high = (figures.lift(effect, share or 0.0) for share in lifts)
-        change, interval = f"{change}\n{lift}", f"{interval}\n{low} to {high}"
-    p = "-" if effect.p_adjusted is None else figures.p_text(effect.p_adjusted)
-    return [
-        change,
-        interval,
-        p,
-        Text(FINDINGS.get(effect.finding, effect.finding), STYLES[effect.finding]),
+def _phases(analysis: Result) -> Iterator[Section]:
+    labels = [
+        (
+            f"{one.start:%Y-%m-%d %H:%M}" if one.start else "the start",
+            sum(a.units for a in one.arms),
+        )
+        for one in analysis.phases
     ]
+    shown = [
+        _Breakdown("phase", labels, alike)
+        for alike in zip(*(phase.effects for phase in analysis.phases), strict=True)
+        if alike[0].role == "primary"
+    ]
+    caption = (
+        "The change among the units that joined in each phase, with its "
+        f"{figures.level(analysis.alpha)} interval. The overall result combines them."
+    )
+    charts = first_charts(shown, lambda own: [own.chart(caption, "From ")])
+    return (own.section("From", analysis.alpha, charts(own)) for own in shown)
 
 
 def _chances(effects: Sequence[Effect], analysis: Result) -> Iterator[str]:
@@ -188,45 +282,6 @@ def _chances(effects: Sequence[Effect], analysis: Result) -> Iterator[str]:
                 f"Chance that {effect.arm} is better: {percent}; expected loss {size} "
                 f"(prior: {analysis.prior})."
             )
-
-
-def effect_notes(effects: Sequence[Effect]) -> Iterator[str]:
-    """Each remark once, and whose it is unless it holds for all."""
-    saved = [effect.traffic_saved for effect in effects if effect.traffic_saved is not None]
-    if saved:
-        yield _traffic_saved(min(saved), max(saved))
-    owners: dict[str, list[Effect]] = {}
-    for effect in effects:
-        for note in filter(None, [*_switchback_notes(effect), effect.note]):
-            owners.setdefault(note, []).append(effect)
-    for note, own in owners.items():
-        labels = []
-        for key in ("method", "arm"):
-            mine = dict.fromkeys(getattr(effect, key) for effect in own)
-            if len(mine) < len({getattr(effect, key) for effect in effects}):
-                labels.append(joined(mine))
-        yield f"{', '.join(labels)}: {note}" if labels else note
-
-
-def _switchback_notes(effect: Effect) -> Iterator[str]:
-    if not isinstance(effect, SwitchbackEffect) or effect.std_error is None:
-        return
-    yield f"Estimated {effect.estimand}."
-    if effect.with_carryover:
-        yield f"With carryover added, {figures.with_interval(figures.as_total(effect))}."
-    if effect.unit_variance is not None and effect.row_variance is not None:
-        units = "units" if effect.arm_unit_variance is None else "control units"
-        yield (
-            f"The variance is {effect.unit_variance:.4g} between {units} and "
-            f"{effect.row_variance:.4g} between their rows, an ICC of {effect.icc:.3f}."
-        )
-    if effect.arm_unit_variance is not None:
-        yield f"Between units it is {effect.arm_unit_variance:.4g} in this arm."
-    for model in effect.models[1:]:
-        fits = "fits better" if (model.p_value or 0) < 0.05 else "does not fit clearly better"
-        yield f"Adding {model.model} {fits} ({figures.p_phrase(model.p_value or 0)})."
-    if effect.effect_spread is not None:
-        yield f"Across regions the effect has the standard deviation {effect.effect_spread:.3g}."
 
 
 def _traffic_saved(least: float, most: float) -> str:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from armwise.errors import ArmwiseError
+from armwise.render.document import Document
 from armwise.text import listed, quoted, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from armwise.render.document import Page
 
 # The metadata of a field that `to_dict` leaves out.
 NOT_IN_JSON = {"json": False}
@@ -91,11 +91,9 @@ class BaseResult:
         # @dataclass writes a repr for each class that has none of its own.
         cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
 
-    def document(self) -> "Page":
+    def document(self) -> Document:
         """What the terminal and the page show."""
-        from armwise.api.pages import page_for, parts_for
-
-        return page_for(self, parts_for(self))
+        raise NotImplementedError
 
     def with_origin(self, origin: Origin) -> Self:
         """Record how this result was asked for, and return it."""
@@ -138,21 +136,19 @@ class BaseResult:
 
     def show(self) -> None:
         """Print the result, in colour on a terminal."""
-        from armwise.api.pages import parts_for
         from armwise.render import terminal
 
-        terminal.show(parts_for(self))
+        terminal.show(terminal.parts_of(self.document()))
 
     def parts(self) -> Any:
-        from armwise.api.pages import parts_for
-
-        return parts_for(self)
-
-    def __repr__(self) -> str:
-        from armwise.api.pages import parts_for
         from armwise.render import terminal
 
-        return terminal.as_text(parts_for(self))
+        return terminal.parts_of(self.document())
+
+    def __repr__(self) -> str:
+        from armwise.render import terminal
+
+        return terminal.as_text(terminal.parts_of(self.document()))
 
     def _repr_html_(self) -> str:
         return self._html(whole=False)
@@ -161,11 +157,10 @@ class BaseResult:
         return self._tables[name].frame(self.to_dict())
 
     def _html(self, whole: bool) -> str:
-        from armwise.render.document import Recipe
         from armwise.render.html import as_html
 
-        recipe = self._origin and Recipe(self._origin.call, self._origin.files)
-        return as_html(self.document(), recipe, whole=whole)
+        call, files = (self._origin.call, self._origin.files) if self._origin else ("", ())
+        return as_html(self.document(), call, files, whole=whole)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,7 +172,7 @@ class DesignResult(BaseResult):
     wording: DesignWording | None = field(default=None, compare=False, metadata=NOT_IN_JSON)
 
     @property
-    def _wording(self) -> DesignWording:
+    def design_wording(self) -> DesignWording:
         return self.wording or DesignWording(f"{self.design} test")
 
 

@@ -1,56 +1,31 @@
 """The charts of an analysis' effects."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
-from itertools import groupby
 from math import inf
 from statistics import median_low
-from typing import TypeVar
 
-from armwise.render.charts.lines import MOST_SERIES, Frame, Series, histograms, lines
-from armwise.render.charts.rows import Row, intervals
-from armwise.render.document import Chart, Tone, Verdict
+from armwise.render.charts import (
+    Frame,
+    Histograms,
+    Intervals,
+    Lines,
+    Row,
+    Series,
+)
+from armwise.render.document import (
+    Chart,
+)
 from armwise.results import figures
-from armwise.results.analysis import Effect, Finding, ResampledEffect, Result, SwitchbackEffect
-from armwise.results.analysis_report import effect_cells
+from armwise.results.analysis import Effect, ResampledEffect, Result
 from armwise.results.figures import level
-
-Item = TypeVar("Item")
-
-MOST_CHARTED = 8
-TONES: dict[Finding, Tone] = {
-    "better": "good",
-    "within_margin": "good",
-    "worse": "bad",
-    "unclear": "plain",
-    "constant": "plain",
-    "no_estimate": "plain",
-}
-_DECISIONS: dict[str, Tone] = {
-    "ship": "good",
-    "personalize": "good",
-    "no_clear_answer": "caution",
-    "single_policy": "caution",
-}
-
-
-def verdict_of(decision: str, words: str) -> Verdict:
-    return Verdict("Verdict", words, _DECISIONS.get(decision, "bad"))
-
-
-def change_in(metric: str) -> str:
-    return f"Change in {metric}, in its own units"
-
-
-def per_metric(items: Sequence[Item], charts: Callable[[Item], Iterable[Chart]]) -> Iterator[Chart]:
-    """The charts of the first few items. The last one says so if there are more."""
-    drawn = [chart for item in items[:MOST_CHARTED] for chart in charts(item)]
-    if drawn and len(items) > MOST_CHARTED:
-        more = f" Only {MOST_CHARTED} of the {len(items):,} have charts of this kind."
-        drawn[-1] = replace(drawn[-1], caption=drawn[-1].caption + more)
-    return iter(drawn)
-
+from armwise.results.report_parts import (
+    TONES,
+    change_in,
+    effect_cells,
+    finding_text,
+)
 
 _ROLES = ("primary", "guardrail", "secondary")
 _MOST_IN_OVERVIEW, _ROWS_ON_A_SHEET = 300, 15
@@ -63,9 +38,10 @@ _BY_EXPOSURE = (
 
 
 def effect_row(label: str, effect: Effect) -> Row:
-    change, interval, _, finding = effect_cells(effect, with_lift=False)
+    change, interval, *_ = effect_cells(effect, with_lift=False)
+    finding = finding_text(effect)
     if effect.estimate is None:
-        return Row(label, None, text=str(finding))
+        return Row(label, None, text=finding)
     text = f"{change}, no interval" if interval == "-" else f"{change}, {finding}"
     limit = None if effect.margin is None else -effect.direction * effect.margin
     return Row(
@@ -73,7 +49,7 @@ def effect_row(label: str, effect: Effect) -> Row:
     )
 
 
-def _importance(effect: Effect) -> tuple[int, bool]:
+def importance(effect: Effect) -> tuple[int, bool]:
     return _ROLES.index(effect.role), effect.finding not in ("better", "worse")
 
 
@@ -82,7 +58,7 @@ def overview(analysis: Result) -> Iterator[Chart]:
     effects = [one for one in analysis.effects if one.method == analysis.effects[0].method]
     if len({effect.metric for effect in effects}) < 2 or not any(map(figures.has_lift, effects)):
         return
-    effects.sort(key=_importance)
+    effects.sort(key=importance)
     rows = [_lift_row(effect, len(analysis.arms) > 2) for effect in effects[:_MOST_IN_OVERVIEW]]
     caption = (
         f"Each mark is the best estimate of the change against {analysis.control}. The line "
@@ -97,7 +73,7 @@ def overview(analysis: Result) -> Iterator[Chart]:
         caption += f" These are the first {len(rows)} of {len(effects):,}; the tables have all."
     axis = f"Change, in % of the value in {analysis.control}"
     for at in range(0, len(rows), _ROWS_ON_A_SHEET):
-        draw = intervals(rows, axis, share=True, part=slice(at, at + _ROWS_ON_A_SHEET))
+        draw = Intervals(rows, axis, share=True, part=(at, at + _ROWS_ON_A_SHEET))
         if at:
             yield Chart(f"Every metric's change, from row {at + 1}", "On the same scale.", draw)
         else:
@@ -124,52 +100,27 @@ def _lift_row(effect: Effect, names_arm: bool) -> Row:
     own = effect_row(label, effect)
     if effect.lift is None or not figures.has_lift(effect):
         return Row(label, None, text=own.text + " (no % to draw)" * (own.value is not None))
-    text = f"{figures.lift(effect, effect.lift)}, {effect_cells(effect, False)[-1]}"
+    text = f"{figures.lift(effect, effect.lift)}, {finding_text(effect)}"
     return Row(label, effect.lift, effect.lift_low, effect.lift_high, text, own.tone)
 
 
-def by_metric(analysis: Result) -> Iterator[Chart]:
-    groups = [list(own) for _, own in groupby(analysis.effects, key=lambda effect: effect.metric)]
-    groups.sort(key=lambda own: min(map(_importance, own)))
-    return per_metric(groups, lambda own: _metric(own, analysis))
-
-
-def _metric(effects: Sequence[Effect], analysis: Result) -> Iterator[Chart]:
-    metric, interval = effects[0].metric, f"{level(analysis.alpha)} interval"
-    if all(effect.estimate is None for effect in effects):
-        return
-    title, against = f"Change in {metric}", analysis.control
-    if analysis.design == "factorial":
-        title, against = f"What each factor does to {metric}", "what it replaces"
+def effects_chart(
+    rows: Sequence[Row], first: Effect, analysis: Result, title: str, against: str
+) -> Chart:
+    """One metric's effects, of which `first` is one."""
     caption = (
-        f"The mark is the estimated change against {against}, and the line its {interval}. The "
-        "upright line is no change."
+        f"The mark is the estimated change against {against}, and the line its "
+        f"{level(analysis.alpha)} interval. The upright line is no change."
     )
-    if effects[0].margin is not None:
+    if first.margin is not None:
         caption += " The cross is the most harm allowed; the line must stay clear of it."
     if analysis.method == "all":
-        title = f"The methods side by side, for {metric}"
+        title = f"The methods side by side, for {first.metric}"
         caption += " The verdict is the first method's. A shorter line is not always a truer one."
-    rows = [row for effect in effects for row in _rows(effect, analysis)]
-    yield Chart(title, caption, intervals(rows, change_in(metric)), metric)
-    yield from _paths([e for e in effects if e.path], analysis)
-    resampled = [effect for effect in effects if isinstance(effect, ResampledEffect)]
-    yield from map(_bootstrap, resampled[:MOST_SERIES])
+    return Chart(title, caption, Intervals(rows, change_in(first.metric)))
 
 
-def _rows(effect: Effect, analysis: Result) -> Iterator[Row]:
-    label = effect.arm
-    if analysis.method == "all":
-        label = f"{effect.method}, {label}" if len(analysis.arms) > 2 else effect.method
-    yield effect_row(label, effect)
-    if isinstance(effect, SwitchbackEffect) and effect.with_carryover:
-        total = figures.as_total(effect)
-        row = effect_row(f"{label}, with carryover", total)
-        # The finding is that of the same window alone.
-        yield replace(row, text=str(effect_cells(total, False)[0]), tone="plain")
-
-
-def _paths(effects: Sequence[Effect], analysis: Result) -> Iterator[Chart]:
+def paths(effects: Sequence[Effect], analysis: Result) -> Iterator[Chart]:
     effects = [e for e in effects if sum(point.estimate is not None for point in e.path) > 1]
     # More bands than this hide each other.
     for at in range(0, min(len(effects), 12), 3):
@@ -196,7 +147,7 @@ def _paths(effects: Sequence[Effect], analysis: Result) -> Iterator[Chart]:
             f"{meaning} The band allows for looking again and again, so it is wider than that of "
             "a single look. Where it runs off the chart, there was too little data to say."
         )
-        yield Chart(title, caption, lines(series, frame), metric)
+        yield Chart(title, caption, Lines(series, frame))
 
 
 def _view(effects: Sequence[Effect]) -> tuple[float, float]:
@@ -209,7 +160,7 @@ def _view(effects: Sequence[Effect]) -> tuple[float, float]:
     return min(values) - spare, max(values) + spare
 
 
-def _bootstrap(effect: ResampledEffect) -> Chart:
+def bootstrap(effect: ResampledEffect) -> Chart:
     found = effect.distribution
     edges = [found.start + found.bin_width * at for at in range(len(found.counts) + 1)]
     shares = [count / found.resamples for count in found.counts]
@@ -220,5 +171,5 @@ def _bootstrap(effect: ResampledEffect) -> Chart:
         "across the dotted line, the surer the change. Separate heaps mean that a few units, or "
         "a few repeated values, decide the result."
     )
-    draw = histograms([Series(effect.arm, edges, shares)], frame)
-    return Chart(f"Bootstrap distribution of {effect.metric}", caption, draw, effect.metric)
+    draw = Histograms([Series(effect.arm, edges, shares)], frame)
+    return Chart(f"Bootstrap distribution of {effect.metric}", caption, draw)

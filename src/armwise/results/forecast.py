@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from armwise.render.document import Document
 from armwise.results.base import DesignResult, Rows, Tables
 from armwise.spec.metric import Role
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+NOT_A_RESULT = "This is a projection, not a result."
 DayStatus = Literal["ordinary", "anomalous", "unknown"]
 
 
@@ -82,8 +84,7 @@ class ProjectedEffect:
 class Projection:
     is_result: bool = False
     caution: str = (
-        "This is a projection, not a result. Do not ship or stop on it: "
-        "run armwise analyze at the planned end."
+        f"{NOT_A_RESULT} Do not ship or stop on it: run armwise analyze at the planned end."
     )
     control: str
     end: str | None  # the test's last day
@@ -112,6 +113,11 @@ class Forecast(DesignResult):
         "candidates": Rows("series.candidates", "name kind"),
         "projected_effects": Rows("projection.projected_effects"),
     }
+
+    def document(self) -> Document:
+        from armwise.results.forecast_report import forecast_document
+
+        return forecast_document(self)
 
     def _frame(self, name: str) -> "DataFrame":
         frame = super()._frame(name)

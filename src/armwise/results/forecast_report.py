@@ -1,41 +1,66 @@
-"""A forecast in the terminal."""
+"""The document of a forecast."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from itertools import groupby
 
-from rich.text import Text
-
-from armwise.render.charts.lines import Frame, Series, lines
-from armwise.render.charts.rows import Row, intervals
-from armwise.render.document import Chart, Page, Verdict
-from armwise.render.terminal import Parts, figures_table, footnotes, indented, remarks, text
-from armwise.render.transcript import page_of
+from armwise.render.charts import (
+    Frame,
+    Intervals,
+    Lines,
+    Row,
+    Series,
+)
+from armwise.render.document import (
+    Block,
+    Chart,
+    Document,
+    Paragraph,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+    asides,
+)
 from armwise.results import figures
-from armwise.results.effect_charts import change_in, per_metric
 from armwise.results.figures import amount, level
-from armwise.results.forecast import Forecast, ProjectedEffect, Projection, SeriesForecast
+from armwise.results.forecast import (
+    NOT_A_RESULT,
+    Forecast,
+    ProjectedEffect,
+    Projection,
+    SeriesForecast,
+)
+from armwise.results.report_parts import (
+    all_first_charts,
+    change_in,
+    first_charts,
+)
 from armwise.text import counted, joined
 
 _WEEK, _MOST_ROWS, _MOST_ANOMALIES = 7, 14, 5
 _POOR_COVERAGE = 0.1  # below the level
+_MOST_PAST_DAYS = 112
+_METHOD = "Several models were tried on past days that they had not seen, and one was chosen."
 
 
-def parts(outlook: Forecast) -> Parts:
+def forecast_document(outlook: Forecast) -> Document:
     level = figures.level(outlook.alpha)
     scope = f"the next {counted(outlook.days, 'day')}" if outlook.series else "a projection"
-    yield text(f"{outlook.name}: {scope} ({outlook.timezone})", "bold")
-    for series in outlook.series:
-        yield Text()
-        yield Text.assemble(text(series.name, "bold"), f" ({series.meaning})")
-        if series.forecast:
-            yield from _series(series, level)
-        yield from remarks(_remarks(series, outlook.alpha))
+    forecast = [series for series in outlook.series if series.forecast]
+    drawn = [at for at, series in enumerate(outlook.series) if series.forecast]
+    charts = first_charts(drawn, lambda at: _series_chart(outlook.series[at], outlook.alpha))
+    sections = []
+    for at, series in enumerate(outlook.series):
+        tables = _series(series, level) if series.forecast else ()
+        blocks = [*tables, *asides(_remarks(series, outlook.alpha))]
+        sections.append(Section(series.name, blocks, charts(at), series.meaning))
     if outlook.projection:
-        yield from _projection(outlook.projection, level)
+        sections += _projection(outlook.projection, outlook.alpha)
     notes = list(outlook.notes)
-    if any(series.forecast for series in outlook.series):
+    if forecast:
         notes.append(
             "Error is the mean absolute error on days that a model had not seen; coverage is the "
             f"share of them inside its {level} interval. The combined forecast, the median of the "
@@ -43,7 +68,13 @@ def parts(outlook: Forecast) -> Parts:
         )
     if outlook.series and outlook.days > _MOST_ROWS:
         notes.append("--json lists every day.")
-    yield from footnotes(notes)
+    return Document(
+        title=f"{outlook.name}: {scope} ({outlook.timezone})",
+        verdict=_verdict(outlook, forecast),
+        sections=sections,
+        method=[_METHOD if forecast else "The test so far is carried forward to its planned end."],
+        notes=notes,
+    )
 
 
 def precision_of(series: SeriesForecast) -> float:
@@ -54,7 +85,7 @@ def precision_of(series: SeriesForecast) -> float:
     return max(precision, 10 if max(day.value for day in days) > 20 else 1)
 
 
-def _series(series: SeriesForecast, level: str) -> Parts:
+def _series(series: SeriesForecast, level: str) -> Iterator[Block]:
     days, precision = series.forecast, precision_of(series)
     if len(days) > _MOST_ROWS:
         # The first week, then the same weekday as the last day at even steps.
@@ -67,8 +98,7 @@ def _series(series: SeriesForecast, level: str) -> Parts:
         ]
         for day in days
     ]
-    yield figures_table(["Day", "Forecast", f"{level} low", f"{level} high"], rows)
-    yield Text()
+    yield Table(["Day", "Forecast", f"{level} low", f"{level} high"], rows)
     scores = [
         [
             item.model + (" (chosen)" if item.model == series.model else ""),
@@ -79,7 +109,7 @@ def _series(series: SeriesForecast, level: str) -> Parts:
         for item in series.candidates
     ]
     title = f"Back-test on {counted(series.tested_days, 'day')}"
-    yield figures_table([title, "Error", "Of naive", "Coverage"], scores)
+    yield Table([title, "Error", "Of naive", "Coverage"], scores, stands_apart=True)
 
 
 def _remarks(series: SeriesForecast, alpha: float) -> Iterator[str]:
@@ -97,28 +127,32 @@ def _remarks(series: SeriesForecast, alpha: float) -> Iterator[str]:
         yield series.note
 
 
-def _projection(projection: Projection, level: str) -> Parts:
+def _projection(projection: Projection, alpha: float) -> Iterator[Section]:
     end = projection.end or counted(projection.projected_units, "unit")
-    yield Text()
-    yield text(f"Projection to the planned end, {end} ({projection.planned_by})", "bold")
-    yield indented(text(projection.caution))
-    yield Text()
     arms = [[arm.arm, f"{arm.units_now:,}", f"{arm.projected_units:,}"] for arm in projection.arms]
-    yield figures_table(["Arm", "Units now", "Projected"], arms)
+    blocks: list[Block] = [
+        Paragraph(projection.caution, is_repeat=True),
+        Table(["Arm", "Units now", "Projected"], arms, stands_apart=True),
+    ]
     if (closed := projection.projected_closed_units) is not None:
-        yield indented(text(f"By then the windows of {counted(closed, 'unit')} will have closed."))
-    titles = ["Projected\ncontrol", "Projected\narm", f"Projected\n{level} interval"]
+        blocks.append(
+            Paragraph(f"By then the windows of {counted(closed, 'unit')} will have closed.")
+        )
+    title = f"Projection to the planned end, {end} ({projection.planned_by})"
+    sections = [Section(title, blocks, partial(_projection_charts, projection, alpha), is_key=True)]
+    titles = ["Projected\ncontrol", "Projected\narm", f"Projected\n{level(alpha)} interval"]
     titles += ["Chance\nbetter", "Chance\nworse"]
     for metric, group in groupby(projection.projected_effects, key=lambda effect: effect.metric):
         effects = list(group)
-        yield Text()
-        yield Text.assemble("  ", text(metric, "bold"), f" ({effects[0].role})")
-        yield figures_table(["Arm", *titles], [_row(effect) for effect in effects])
-        yield from remarks(_range(effect) for effect in effects)
-    yield Text()
-    chance = _chance(projection.chance_of_clear_answer)
-    yield indented(text(f"Chance that the test ends with a clear answer: {chance}", "bold"))
-    yield from remarks(projection.notes)
+        blocks = [Table(["Arm", *titles], list(map(_row, effects))), *asides(map(_range, effects))]
+        sections.append(
+            Section(metric, blocks, about=effects[0].role, under="Projected", is_key=True)
+        )
+    clear = _chance(projection.chance_of_clear_answer)
+    chance = f"Chance that the test ends with a clear answer: {clear}"
+    ending = [Paragraph(chance, "key", stands_apart=True), *asides(projection.notes)]
+    yield from sections[:-1]
+    yield replace(sections[-1], blocks=[*blocks, *ending])
 
 
 def _row(effect: ProjectedEffect) -> list[str]:
@@ -148,41 +182,21 @@ def _chance(share: float) -> str:
     return "<1%" if share < 0.01 else ">99%" if share > 0.99 else f"{share:.0%}"
 
 
-_MOST_PAST_DAYS = 112
-_METHOD = "Several models were tried on past days that they had not seen, and one was chosen."
-
-
-def page(outlook: Forecast, parts: Parts) -> Page:
-    forecast = [series for series in outlook.series if series.forecast]
-    charts = list(per_metric(forecast, lambda series: _series_chart(series, outlook.alpha)))
-    if outlook.projection:
-        charts += _projection_charts(outlook.projection, outlook.alpha)
-    method = [_METHOD] if forecast else ["The test so far is carried forward to its planned end."]
-    found = page_of(parts, _verdict(outlook, forecast), charts, method)
-    if not outlook.projection:
-        return found
-    # The projection, which the verdict is about, follows a section for each series.
-    series, (opening, *metrics) = (
-        found.sections[: len(outlook.series)],
-        found.sections[len(outlook.series) :],
-    )
-    metrics = [replace(section, title=f"Projected {section.title}") for section in metrics]
-    return replace(found, sections=[opening, *metrics, *series])
-
-
 def _verdict(outlook: Forecast, forecast: list[SeriesForecast]) -> Verdict:
     if outlook.projection:
-        return Verdict("Projection", outlook.projection.caution, "caution")
+        said = Statement.of(outlook.projection.caution, NOT_A_RESULT)
+        return Verdict("Projection", [said], "caution")
     if not forecast:
-        return Verdict("Forecast", "Nothing could be forecast; the reasons are below.", "caution")
+        said = Statement("", "Nothing could be forecast; the reasons are below.")
+        return Verdict("Forecast", [said], "caution")
     series, values = forecast[0], [day.value for day in forecast[0].forecast]
     precision = precision_of(series)
     span = " to ".join(dict.fromkeys(amount(end(values), precision) for end in (min, max)))
-    return Verdict(
-        "Forecast",
+    words = (
         f"Over the next {counted(len(values), 'day')}, the forecast of {series.name} is {span} "
-        f"({series.meaning}).",
+        f"({series.meaning})."
     )
+    return Verdict("Forecast", [Statement("", words)])
 
 
 def _series_chart(series: SeriesForecast, alpha: float) -> Iterator[Chart]:
@@ -204,11 +218,11 @@ def _series_chart(series: SeriesForecast, alpha: float) -> Iterator[Chart]:
         "The solid line is the recent past, and the dashed line the forecast. About "
         f"{level(alpha)} of the coming days should fall within the band."
     )
-    draw = lines(drawn, Frame("Day", f"{series.name} each day"))
-    yield Chart(f"Forecast of {series.name}", caption, draw, series.name, is_wide=True)
+    draw = Lines(drawn, Frame("Day", f"{series.name} each day"))
+    yield Chart(f"Forecast of {series.name}", caption, draw, is_wide=True)
 
 
-def _projection_charts(projection: Projection, alpha: float) -> Iterator[Chart]:
+def _projection_charts(projection: Projection, alpha: float) -> list[Chart]:
     def charts(metric: str) -> Iterator[Chart]:
         rows = []
         for own in projection.projected_effects:
@@ -222,10 +236,8 @@ def _projection_charts(projection: Projection, alpha: float) -> Iterator[Chart]:
             "estimate holds. The second shows how far the estimate may still move."
         )
         if rows:
-            draw = intervals(rows, change_in(metric))
-            yield Chart(
-                f"Where {metric} is heading", caption, draw, "Projection to the planned end…"
-            )
+            draw = Intervals(rows, change_in(metric))
+            yield Chart(f"Where {metric} is heading", caption, draw)
 
     metrics = dict.fromkeys(effect.metric for effect in projection.projected_effects)
-    return per_metric(list(metrics), charts)
+    return all_first_charts(list(metrics), charts)

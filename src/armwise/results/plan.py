@@ -1,10 +1,11 @@
 """What a plan returns, for any design. The field names are the JSON keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from armwise.render.document import Document
 from armwise.results.analysis import Check
-from armwise.results.base import DesignResult, Rows, Tables
+from armwise.results.base import NOT_IN_JSON, DesignResult, Rows, Tables
 from armwise.spec.metric import Role
 
 Unknown = Literal["size", "effect", "power"]
@@ -131,6 +132,7 @@ class Plan(DesignResult):
     target_power: float
     solved_for: Unknown
     recommendation: str
+    headline: str = field(default="", compare=False, metadata=NOT_IN_JSON)  # its first words
     units: int
     units_range: tuple[int, int] | None = None
     expected_units: int | None = None  # that the whole weeks bring
@@ -154,3 +156,8 @@ class Plan(DesignResult):
         "arms": Rows("arms"),
         "checks": Rows("checks"),
     }
+
+    def document(self) -> Document:
+        from armwise.results.plan_report import plan_document
+
+        return plan_document(self)

@@ -1,16 +1,31 @@
-"""A plan in the terminal."""
+"""The document of a plan."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
+from functools import partial
 
-from rich.text import Text
-
-from armwise.render.charts.lines import MOST_SERIES, Frame, Series, histograms, lines
-from armwise.render.charts.rows import Row, bars
-from armwise.render.document import Chart, Page, Tone, Verdict
-from armwise.render.terminal import STYLES, Parts, figures_table, footnotes, indented, remarks, text
-from armwise.render.transcript import page_of
-from armwise.results.effect_charts import per_metric
+from armwise.render.charts import (
+    MOST_SERIES,
+    Bars,
+    Frame,
+    Histograms,
+    Lines,
+    Row,
+    Series,
+    Tone,
+)
+from armwise.render.document import (
+    Block,
+    Chart,
+    Document,
+    Paragraph,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+    asides,
+)
 from armwise.results.figures import amount, percent
 from armwise.results.plan import (
     CurvePoint,
@@ -21,39 +36,53 @@ from armwise.results.plan import (
     Plan,
     Size,
 )
+from armwise.results.report_parts import (
+    all_first_charts,
+)
 from armwise.text import counted, joined, some
 
-_DESIGNS = {"ab": "an A/B test", "factorial": "a factorial test", "switchback": "a switchback"}
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _MOST_POINTS, _MOST_DAYS_NAMED = 8, 5
+_MOST_LEVERS = 20
 
 
-def parts(plan: Plan) -> Parts:
-    yield text(
-        f"{plan.name}: plan for {_DESIGNS[plan.design]} of {counted(len(plan.arms), 'arm')}", "bold"
-    )
-    yield text(" ".join([plan.recommendation, *_details(plan)]))
-    yield Text()
+def plan_document(plan: Plan, opening: Sequence[Section] = (), traffic: str = "Units") -> Document:
+    """`opening` is what a design shows before the sizes, and `traffic` what its history counts."""
     titles = ["Metric", "Baseline", "Effect", "Units", "Days", "Power", "Detectable"]
-    yield from _table(titles, [_size(size) for size in plan.sizes])
-    yield from remarks(f"{_label(size)}: {size.note}" for size in plan.sizes if size.note)
-    yield from _curve(plan)
+    sizes: list[Block] = [_table(titles, [_size(size) for size in plan.sizes])]
+    sizes += asides(f"{_label(size)}: {size.note}" for size in plan.sizes if size.note)
+    sections = [Section("", sizes, partial(_power_chart, plan)), *_curve(plan)]
     if plan.levers:
-        yield from _heading("What each lever saves")
-        yield from _table(
-            ["Lever", "In use", "Units", "Share", "Days"],
-            [_lever(one, plan) for one in plan.levers],
-        )
+        rows = [_lever(one, plan) for one in plan.levers]
+        table = _table(["Lever", "In use", "Units", "Share", "Days"], rows)
+        sections.append(Section("What each lever saves", [table], partial(_levers, plan)))
     if plan.fraction:
-        yield from remarks([_fraction(plan.fraction)])
-    if plan.history:
-        yield from _history(plan.history)
-    for check in plan.checks:
-        yield Text()
-        yield Text.assemble(
-            text(f"A/A check, {check.status}: ", STYLES[check.status]), text(check.message)
-        )
-    yield from footnotes(plan.notes)
+        last = sections.pop()
+        sections.append(replace(last, blocks=[*last.blocks, *asides([_fraction(plan.fraction)])]))
+    if history := plan.history:
+        days = f" over {counted(history.days, 'day')}" if history.days else ""
+        title = f"History: {counted(history.units, 'unit')} in {counted(history.rows, 'row')}{days}"
+        charts = partial(_history_charts, history, traffic)
+        sections.append(Section(title, list(_history(history)), charts))
+    method = (
+        f"The plan is for the method {plan.method}, with {plan.target_power:.0%} power at a false "
+        f"positive rate of {100 * plan.alpha:g}%. Power is the chance of a clear answer if the "
+        "effect is real. The detectable effect is the smallest that has that much power."
+    )
+    tone: Tone = "bad" if any(check.status == "fail" for check in plan.checks) else "plain"
+    said, wording = Statement.of(plan.recommendation, plan.headline), plan.design_wording
+    arms = counted(len(plan.arms), "arm")
+    return Document(
+        title=f"{plan.name}: plan for {wording.article} {wording.noun} of {arms}",
+        about=[" ".join(_details(plan))],
+        verdict=Verdict("Recommendation", [said], tone, "recommendation"),
+        checks=plan.checks,
+        checks_label="A/A check",
+        lead_title="What the test needs",
+        sections=[*opening, *sections],
+        method=[method],
+        notes=plan.notes,
+    )
 
 
 def _details(plan: Plan) -> Iterator[str]:
@@ -68,16 +97,10 @@ def _details(plan: Plan) -> Iterator[str]:
         yield f"The history leaves room for {joined(spans)}."
 
 
-def _heading(words: str) -> Parts:
-    return [Text(), text(words, "bold")]
-
-
-def _table(titles: list[str], rows: list[list[str]]) -> Parts:
+def _table(titles: list[str], rows: list[list[str]]) -> Table:
     """Without the columns that are empty."""
     used = [at for at in range(len(titles)) if any(row[at] for row in rows)]
-    yield figures_table(
-        [titles[at] for at in used], [[row[at] or "-" for at in used] for row in rows]
-    )
+    return Table([titles[at] for at in used], [[row[at] or "-" for at in used] for row in rows])
 
 
 def _label(size: Size) -> str:
@@ -108,7 +131,7 @@ def _size(size: Size) -> list[str]:
     return [_label(size), *aim, _power(size.power), _detectable(size)]
 
 
-def _curve(plan: Plan) -> Parts:
+def _curve(plan: Plan) -> Iterator[Section]:
     lead = max(plan.sizes, key=lambda size: (size.decides, size.role == "primary"))
     points = [p for p in plan.curve if (p.metric, p.factor) == (lead.metric, lead.factor)]
     step = -(-len(points) // _MOST_POINTS) or 1
@@ -116,9 +139,10 @@ def _curve(plan: Plan) -> Parts:
         p for at, p in enumerate(points, 1) if not at % step or (p.days and p.days == plan.days)
     ]
     if shown:
-        yield from _heading(f"Other {'lengths' if plan.days else 'sizes'}, for {_label(lead)}")
         rows = [[_whole(p.days), _whole(p.units), _power(p.power), _detectable(p)] for p in shown]
-        yield from _table(["Days", "Units", "Power", "Detectable"], rows)
+        title = f"Other {'lengths' if plan.days else 'sizes'}, for {_label(lead)}"
+        table = _table(["Days", "Units", "Power", "Detectable"], rows)
+        yield Section(title, [table], partial(_detectable_chart, plan))
 
 
 def _lever(lever: Lever, plan: Plan) -> list[str]:
@@ -147,34 +171,28 @@ def _fraction(fraction: FractionSaving) -> str:
     )
 
 
-def _history(history: History) -> Parts:
-    days = f" over {counted(history.days, 'day')}" if history.days else ""
-    yield from _heading(
-        f"History: {counted(history.units, 'unit')} in {counted(history.rows, 'row')}{days}"
-    )
+def _history(history: History) -> Iterator[Block]:
     if history.metrics:
         titles = ["Per unit", "Mean", "Median", "99%", "Largest", "Zeros", "Variance\nin top 1%"]
-        yield from _table(titles, [_distribution(one) for one in history.metrics])
+        yield _table(titles, [_distribution(one) for one in history.metrics])
     if history.weekdays:
         shares = (
             f"{day} {share:.0%}" for day, share in zip(_WEEKDAYS, history.weekdays, strict=True)
         )
-        yield indented(text(f"Traffic: {', '.join(shares)}."))
+        yield Paragraph(f"Traffic: {', '.join(shares)}.")
     if odd := [
         f"{day.date} ({day.units:,}, not {day.expected:,.0f})"
         for day in history.daily
         if day.anomalous
     ]:
         named = some(odd, _MOST_DAYS_NAMED)
-        yield indented(text(f"Anomalous days, which the forecast ignores: {named}."))
+        yield Paragraph(f"Anomalous days, which the forecast ignores: {named}.")
     advised = [one for one in history.metrics if one.candidates]
     for one in advised:
         columns = joined(f"{item.column} ({item.variance_removed:.0%})" for item in one.candidates)
-        yield indented(text(f"Columns that would remove variance from {one.metric}: {columns}."))
+        yield Paragraph(f"Columns that would remove variance from {one.metric}: {columns}.")
     if advised:
-        yield indented(
-            text("Use a column as a covariate only if its value is from before the test.")
-        )
+        yield Paragraph("Use a column as a covariate only if its value is from before the test.")
 
 
 def _distribution(one: MetricDistribution) -> list[str]:
@@ -182,59 +200,42 @@ def _distribution(one: MetricDistribution) -> list[str]:
     return [one.metric, *values, f"{one.zeros:.0%}", f"{one.tail_share:.0%}"]
 
 
-_MOST_LEVERS = 20
-
-
-def page(plan: Plan, parts: Parts, more: Iterable[Chart] = ()) -> Page:
-    charts = [*_curves(plan), *more, *_levers(plan)]
-    if plan.history:
-        charts += _traffic(plan.history, "Rows" if plan.design == "switchback" else "Units")
-        charts += per_metric(plan.history.metrics, _distribution_chart)
-    method = (
-        f"The plan is for the method {plan.method}, with {plan.target_power:.0%} power at a false "
-        f"positive rate of {100 * plan.alpha:g}%. Power is the chance of a clear answer if the "
-        "effect is real. The detectable effect is the smallest that has that much power."
-    )
-    tone: Tone = "bad" if any(check.status == "fail" for check in plan.checks) else "plain"
-    verdict = Verdict("Recommendation", plan.recommendation, tone)
-    return page_of(parts, verdict, charts, [method], plan.checks, "What the test needs")
-
-
-def _curves(plan: Plan) -> Iterator[Chart]:
-    sizes = sorted(plan.sizes, key=lambda size: (not size.decides, size.role != "primary"))
-    curves: dict[str, list[CurvePoint]] = {}
-    for size in sizes:
-        if own := [p for p in plan.curve if (p.metric, p.factor) == (size.metric, size.factor)]:
-            curves[f"{size.metric}, {size.factor}" if size.factor else size.metric] = own
+def _curves(plan: Plan, key: str) -> tuple[list[Series], str, Frame]:
+    """Each size's `key` against the test's length, the deciding one first; and that length."""
     by_days = bool(plan.days) and all(point.days for point in plan.curve)
     length, axis = ("days", "Days") if by_days else ("units", "Units, in all arms together")
-    planned = (getattr(plan, length), "this plan")
+    series = []
+    for size in sorted(plan.sizes, key=lambda size: (not size.decides, size.role != "primary")):
+        own = [p for p in plan.curve if (p.metric, p.factor) == (size.metric, size.factor)]
+        values = [getattr(point, key) for point in own]
+        if any(value is not None for value in values):
+            label = f"{size.metric}, {size.factor}" if size.factor else size.metric
+            series.append(Series(label, [getattr(point, length) for point in own], values))
+    return series, length, Frame(axis, "", x_rule=(getattr(plan, length), "this plan"))
 
-    def series(key: str) -> list[Series]:
-        found = [
-            Series(label, [getattr(p, length) for p in own], [getattr(p, key) for p in own])
-            for label, own in curves.items()
-        ]
-        return [one for one in found if any(y is not None for y in one.y)]
 
-    if power := series("power"):
+def _power_chart(plan: Plan) -> Iterator[Chart]:
+    power, length, frame = _curves(plan, "power")
+    if power:
         target = (plan.target_power, f"target, {plan.target_power:.0%}")
-        frame = Frame(axis, "Power", y_share=True, x_rule=planned, y_rule=target, view=(0, 1.04))
+        frame = replace(frame, y="Power", y_share=True, y_rule=target, view=(0, 1.04))
         caption = (
             "The chance of a clear answer if the planned effect is real. The test is large enough "
             "where a curve passes the level line."
         )
         if len(power) > MOST_SERIES:
             caption += f" These are {MOST_SERIES} of {len(power):,} curves, the deciding one first."
-        yield Chart(f"Power against {length}", caption, lines(power[:MOST_SERIES], frame))
+        yield Chart(f"Power against {length}", caption, Lines(power[:MOST_SERIES], frame))
+
+
+def _detectable_chart(plan: Plan) -> Iterator[Chart]:
     # A total's own units grow with the days, so a share is easier to follow.
-    lifts = series("detectable_lift")[:1]
-    if detectable := lifts or series("detectable_effect")[:1]:
+    lifts, length, frame = _curves(plan, "detectable_lift")
+    if detectable := lifts or _curves(plan, "detectable_effect")[0]:
         change = "Change, in % of the baseline" if lifts else "Change, in the metric's units"
-        frame = Frame(axis, change, y_share=bool(lifts), y_sign="+", x_rule=planned)
+        frame = replace(frame, y=change, y_share=bool(lifts), y_sign="+")
         caption = "The smallest effect that a test of each size can be relied on to find."
-        title, topic = f"Detectable effect against {length}", "Other …"
-        yield Chart(title, caption, lines(detectable, frame), topic)
+        yield Chart(f"Detectable effect against {length}", caption, Lines(detectable[:1], frame))
 
 
 def _levers(plan: Plan) -> Iterator[Chart]:
@@ -253,8 +254,12 @@ def _levers(plan: Plan) -> Iterator[Chart]:
             "How much smaller each choice makes the test. Solid bars are in the plan already; "
             "hollow ones are still open to you. They do not add up."
         )
-        draw = bars(rows, "Share of units saved", share=True)
-        yield Chart("Units saved", caption, draw, "What each lever saves")
+        draw = Bars(rows, "Share of units saved", share=True)
+        yield Chart("Units saved", caption, draw)
+
+
+def _history_charts(history: History, counted: str) -> list[Chart]:
+    return [*_traffic(history, counted), *all_first_charts(history.metrics, _distribution_chart)]
 
 
 def _traffic(history: History, counted: str) -> Iterator[Chart]:
@@ -266,8 +271,8 @@ def _traffic(history: History, counted: str) -> Iterator[Chart]:
         Series("expected", days, [day.expected for day in history.daily]),
     ]
     caption = "Traffic in the history, beside its usual weekly pattern. A gap is an outage."
-    draw = lines(series, Frame("Day", f"{counted} a day"))
-    yield Chart("Daily traffic", caption, draw, "History:…", is_wide=True)
+    draw = Lines(series, Frame("Day", f"{counted} a day"))
+    yield Chart("Daily traffic", caption, draw, is_wide=True)
 
 
 def _distribution_chart(one: MetricDistribution) -> Iterator[Chart]:
@@ -276,4 +281,4 @@ def _distribution_chart(one: MetricDistribution) -> Iterator[Chart]:
         frame = Frame(f"{one.metric} per unit", "Share of units", y_share=True)
         caption = "How units differ without any test. The wider the spread, the larger the test."
         caption += " The outer bars include the extremes."
-        yield Chart(f"Spread of {one.metric}", caption, histograms([series], frame), "History:…")
+        yield Chart(f"Spread of {one.metric}", caption, Histograms([series], frame))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from armwise.render.document import Document
 from armwise.results.base import DesignResult, Rows, Tables
 
 
@@ -60,3 +61,8 @@ class Simulation(DesignResult):
     notes: tuple[str, ...]
 
     _tables: ClassVar[Tables] = {"methods": Rows("methods")}
+
+    def document(self) -> Document:
+        from armwise.results.simulation_report import simulation_document
+
+        return simulation_document(self)

@@ -1,43 +1,62 @@
-"""A simulation in the terminal."""
+"""The document of a simulation."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rich.text import Text
-
-from armwise.render.charts.lines import Frame, Series, histograms, points
-from armwise.render.charts.rows import Row, intervals
-from armwise.render.document import Chart, Page, Verdict
-from armwise.render.terminal import Parts, figures_table, footnotes, remarks, text
-from armwise.render.transcript import page_of
-from armwise.results.effect_charts import change_in, per_metric
+from armwise.render.charts import (
+    Frame,
+    Histograms,
+    Intervals,
+    Points,
+    Row,
+    Series,
+)
+from armwise.render.document import (
+    Chart,
+    Document,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+    asides,
+)
 from armwise.results.figures import amount_or_dash
+from armwise.results.report_parts import (
+    change_in,
+    first_charts,
+)
 from armwise.results.simulation import Score, Simulation
 from armwise.text import counted, joined, quoted
 
 _TITLES = ["Method", "False\npositives", "Power", "Bias", "Coverage", "Std dev", "Time"]
 
-_DESIGNS = {"ab": "A/B tests", "factorial": "factorial tests", "switchback": "switchbacks"}
+_METHOD = (
+    "The history was put in arms at random many times, and analysed as it was and with an effect "
+    "added. A false positive is a clear result where nothing was added. Power is the share of "
+    "runs that found the added effect. Coverage is the share whose interval held it."
+)
 
 
-def parts(scores: Simulation) -> Parts:
+def simulation_document(scores: Simulation) -> Document:
     size, is_switchback = counted(scores.units, "unit"), scores.days is not None
     if scores.days is not None:
         size = f"{counted(scores.days, 'day')} of history, {size}, balance {scores.balance}"
     elif scores.arm:
         size += f"; {quoted(scores.arm)} against the control"
-    yield text(f"{scores.name}: {scores.runs:,} simulated {_DESIGNS[scores.design]}", "bold")
-    yield text(size)
+    ran = [score for score in scores.methods if score.false_positive_rate is not None]
+    drawn = {topic: list(own) for topic, own in groupby(ran, key=lambda score: score.topic)}
+    charts = first_charts(list(drawn), lambda topic: _charts(drawn[topic], scores.alpha))
+    sections = []
     for title, group in groupby(scores.methods, key=lambda score: score.topic):
         own = list(group)
         effect = own[0].effect
         about = f"effect {effect:+g}, {scores.shape}" if effect else "no effect injected"
-        yield Text()
-        yield Text.assemble(text(title, "bold"), f" ({about})")
         precision = min((score.std_dev for score in own if score.std_dev), default=0.0)
-        yield figures_table(_TITLES, [_row(score, precision) for score in own])
-        yield from remarks(_notes(own, scores.alpha))
+        table = Table(_TITLES, [_row(score, precision) for score in own])
+        sections.append(
+            Section(title, [table, *asides(_notes(own, scores.alpha))], charts(title), about)
+        )
     error = math.sqrt(scores.alpha * (1 - scores.alpha) / scores.runs)
     legend = (
         f"False positives should be {100 * scores.alpha:g}%, give or take a Monte Carlo error of "
@@ -45,7 +64,14 @@ def parts(scores: Simulation) -> Parts:
     )
     legend += "Bias and coverage refer to the effect per row; time" if is_switchback else "Time"
     legend += " is relative to the default."
-    yield from footnotes([*scores.notes, legend])
+    return Document(
+        title=f"{scores.name}: {scores.runs:,} simulated {scores.design_wording.noun}s",
+        about=[size],
+        verdict=_verdict(ran, scores.alpha),
+        sections=sections,
+        method=[_METHOD],
+        notes=[*scores.notes, legend],
+    )
 
 
 def _row(score: Score, precision: float) -> list[str]:
@@ -78,23 +104,11 @@ def _notes(scores: Sequence[Score], alpha: float) -> Iterator[str]:
     yield from dict.fromkeys(score.note for score in scores if score.note)
 
 
-_METHOD = (
-    "The history was put in arms at random many times, and analysed as it was and with an effect "
-    "added. A false positive is a clear result where nothing was added. Power is the share of "
-    "runs that found the added effect. Coverage is the share whose interval held it."
-)
-
-
-def page(scores: Simulation, parts: Parts) -> Page:
-    ran = [score for score in scores.methods if score.false_positive_rate is not None]
-    groups = [list(own) for _, own in groupby(ran, key=lambda score: score.topic)]
-    charts = per_metric(groups, lambda own: _charts(own, scores.alpha))
-    return page_of(parts, _verdict(ran, scores.alpha), charts, [_METHOD])
-
-
 def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
     if not scores:
-        return Verdict("Simulation", "No method gave a result on this history.", "bad")
+        return Verdict(
+            "Simulation", [Statement("", "No method gave a result on this history.")], "bad"
+        )
     first = scores[0]
     words = (
         f"On {first.topic}, {quoted(first.method)} had {first.false_positive_rate:.1%} false "
@@ -104,16 +118,16 @@ def _verdict(scores: Sequence[Score], alpha: float) -> Verdict:
     if first.power is not None:
         words += f", and found an effect of {first.effect:+g} in {first.power:.1%} of runs"
     worst = max(scores, key=lambda score: score.false_positive_rate or 0)
-    if worst is not first:
-        words += (
-            f". The most false positives were {worst.false_positive_rate:.1%}, by "
-            f"{quoted(worst.method)} on {worst.topic}"
-        )
-    return Verdict("Simulation", f"{words}.")
+    if worst is first:
+        return Verdict("Simulation", [Statement("", f"{words}.")])
+    most = (
+        f" The most false positives were {worst.false_positive_rate:.1%}, by "
+        f"{quoted(worst.method)} on {worst.topic}."
+    )
+    return Verdict("Simulation", [Statement(f"{words}.", most)])
 
 
 def _charts(scores: Sequence[Score], alpha: float) -> Iterator[Chart]:
-    topic = scores[0].topic
     if scores[0].power is not None:
         series = [
             Series(own.method, [own.false_positive_rate], [own.power], is_joined=False)
@@ -125,18 +139,18 @@ def _charts(scores: Sequence[Score], alpha: float) -> Iterator[Chart]:
             "The best method is the highest one that is not far to the right of the dotted line. "
             "Power that comes with too many false positives is no gain."
         )
-        yield Chart("False positives against power", caption, points(series, frame), topic)
+        yield Chart("False positives against power", caption, Points(series, frame))
     rows = [_spread(score) for score in scores]
     caption = (
         "The mark is a method's average estimate, and the cross the true effect. The line reaches "
         "two standard deviations each way, which covers most runs. Shorter is better."
     )
-    draw = intervals(rows, change_in(scores[0].metric))
-    yield Chart("How far the estimates stray", caption, draw, topic)
-    yield from _distributions(scores, topic)
+    draw = Intervals(rows, change_in(scores[0].metric))
+    yield Chart("How far the estimates stray", caption, draw)
+    yield from _distributions(scores)
 
 
-def _distributions(scores: Sequence[Score], topic: str) -> Iterator[Chart]:
+def _distributions(scores: Sequence[Score]) -> Iterator[Chart]:
     ranked = sorted(scores, key=lambda score: score.false_positive_rate or 0)
     chosen = (scores[0], ranked[-1], ranked[0])
     shown = {score.method: score.histograms for score in chosen if score.histograms}
@@ -152,7 +166,7 @@ def _distributions(scores: Sequence[Score], topic: str) -> Iterator[Chart]:
         "With no effect, a sound method's p-values spread evenly. A heap on the left means false "
         f"positives, and one on the right too much caution.{which}"
     )
-    yield Chart("Distribution of p-values", caption, histograms(series, frame), topic)
+    yield Chart("Distribution of p-values", caption, Histograms(series, frame))
     series = [
         _series(method, own.bin_edges, own.estimates or own.null_estimates, first.bin_edges)
         for method, own in shown.items()
@@ -160,7 +174,7 @@ def _distributions(scores: Sequence[Score], topic: str) -> Iterator[Chart]:
     truth = (scores[0].effect or 0.0, "true effect")
     frame = Frame(change_in(scores[0].metric), "Share of runs", y_share=True, x_rule=truth)
     caption = f"A good method's estimates heap narrowly around the true effect.{which}"
-    yield Chart("Distribution of estimates", caption, histograms(series, frame), topic)
+    yield Chart("Distribution of estimates", caption, Histograms(series, frame))
 
 
 def _series(

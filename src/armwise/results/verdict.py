@@ -73,6 +73,11 @@ def _worst_case(effect: Effect) -> tuple[float, float | None]:
 
 # Arms and metrics beyond this many are only named, so that the verdict stays short.
 _MOST_EXPLAINED = 3
+HEADLINES: dict[Decision, str] = {
+    "do_not_ship": "Do not ship.",
+    "no_clear_answer": "No clear answer.",
+    "do_not_trust": "Do not trust this result.",
+}
 
 
 @dataclass(frozen=True)
@@ -88,24 +93,35 @@ def decide(effects: Sequence[Effect], checks: Sequence[Check], alpha: float) -> 
         by_arm.setdefault(effect.arm, []).append(effect)
     if failed := [check.message for check in checks if check.status == "fail"]:
         distrust = tuple(ArmDecision(arm, "do_not_trust", "a check failed") for arm in by_arm)
-        return Verdict("do_not_trust", " ".join(["Do not trust this result.", *failed]), distrust)
+        return Verdict("do_not_trust", " ".join([HEADLINES["do_not_trust"], *failed]), distrust)
 
     arms = tuple(_decide_arm(arm, own, alpha) for arm, own in by_arm.items())
     decision: Decision
     if winners := [arm for arm in arms if arm.decision == "ship"]:
-        best = max(winners, key=lambda arm: _gains(by_arm[arm.arm]))
+        best = _best(winners, effects)
         others = [arm.arm for arm in winners if arm is not best]
-        decision, words = "ship", f"Ship {quoted(best.arm)}: {best.reason}."
+        decision, words = "ship", f"{headline_of('ship', arms, effects)} {best.reason}."
         if others:
             words += (
                 f" {listed(others)} could ship too; {quoted(best.arm)} has the best estimate, "
                 "but each arm was tested only against the control."
             )
     elif all(arm.decision == "do_not_ship" for arm in arms):
-        decision, words = "do_not_ship", f"Do not ship. {_reasons(arms)}"
+        decision, words = "do_not_ship", f"{HEADLINES['do_not_ship']} {_reasons(arms)}"
     else:
-        decision, words = "no_clear_answer", f"No clear answer. {_reasons(arms)}"
+        decision, words = "no_clear_answer", f"{HEADLINES['no_clear_answer']} {_reasons(arms)}"
     return Verdict(decision, " ".join([words, *warnings_of(checks)]), arms)
+
+
+def headline_of(decision: Decision, arms: Sequence[ArmDecision], effects: Sequence[Effect]) -> str:
+    """The words that a verdict opens with."""
+    if decision == "ship" and (winners := [arm for arm in arms if arm.decision == "ship"]):
+        return f"Ship {quoted(_best(winners, effects).arm)}:"
+    return HEADLINES.get(decision, "")
+
+
+def _best(winners: Sequence[ArmDecision], effects: Sequence[Effect]) -> ArmDecision:
+    return max(winners, key=lambda arm: _gains([one for one in effects if one.arm == arm.arm]))
 
 
 def warnings_of(checks: Sequence[Check]) -> list[str]:

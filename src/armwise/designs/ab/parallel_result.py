@@ -2,19 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
-from rich.text import Text
-
-from armwise.render.charts.lines import Frame, Series, points
-from armwise.render.document import Chart, Page, Section, Verdict, Words
-from armwise.render.terminal import Parts, figures_table, remarks, text
-from armwise.render.transcript import page_of
-from armwise.results import analysis_page, analysis_report
+from armwise.render.charts import (
+    Frame,
+    Points,
+    Series,
+)
+from armwise.render.document import (
+    Block,
+    Chart,
+    Document,
+    Paragraph,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+)
 from armwise.results.analysis import Check, Result
 from armwise.results.base import BaseResult, Rows, Tables
-from armwise.results.effect_charts import per_metric
 from armwise.results.figures import amount, p_phrase
+from armwise.results.report_parts import (
+    all_first_charts,
+)
 from armwise.text import joined
 
 
@@ -57,21 +68,43 @@ class ParallelResult(BaseResult):
         "checks": Rows("checks"),
     }
 
+    def document(self) -> Document:
+        parts = [(one.name, one.document()) for one in self.experiments]
+        checks = [
+            replace(check, name=f"{check.name} ({one.name})")
+            for one in self.experiments
+            for check in one.checks
+            if check not in self.checks
+        ]
+        checks += self.checks
+        statuses = {check.status for check in checks}
+        blocks = [block for one in self.interactions for block in _blocks(one)]
+        repeats = [Paragraph(check.message, "aside", is_repeat=True) for check in self.checks]
+        charts = partial(
+            all_first_charts, [one for one in self.interactions if one.cells], _interaction
+        )
+        method = (line for _, part in parts for line in (*part.method, *part.notes))
+        return Document(
+            title=f"{joined(name for name, _ in parts)}: tests on the same units",
+            verdict=Verdict(
+                "Verdict",
+                [Statement(f"{name}:", f" {part.verdict.text}") for name, part in parts],
+                "bad" if "fail" in statuses else "caution" if "warn" in statuses else "plain",
+            ),
+            checks=checks,
+            sections=[Section("Interactions", blocks or repeats, charts)],
+            method=list(dict.fromkeys(method)),
+            parts=parts,
+        )
 
-def parts(together: ParallelResult) -> Parts:
-    for experiment in together.experiments:
-        yield from analysis_report.parts(experiment)
-        yield Text()
-    yield text("Interactions", "bold")
-    for interaction in together.interactions:
-        yield Text()
-        yield text(f"{interaction.metric} by {interaction.first} and {interaction.second}")
-        if interaction.cells:
-            yield figures_table(["Arms", "Units", "Value", "Interval"], _rows(interaction))
-        p_value = interaction.p_adjusted
-        yield from remarks([interaction.note or f"Test of interaction: {p_phrase(p_value or 0)}."])
-    if not together.interactions:
-        yield from remarks(check.message for check in together.checks)
+
+def _blocks(interaction: Interaction) -> Iterator[Block]:
+    title = f"{interaction.metric} by {interaction.first} and {interaction.second}"
+    yield Paragraph(title, stands_apart=True)
+    if interaction.cells:
+        yield Table(["Arms", "Units", "Value", "Interval"], _rows(interaction))
+    p_value = interaction.p_adjusted or 0
+    yield Paragraph(interaction.note or f"Test of interaction: {p_phrase(p_value)}.", "aside")
 
 
 def _rows(interaction: Interaction) -> list[list[str]]:
@@ -87,40 +120,6 @@ def _rows(interaction: Interaction) -> list[list[str]]:
         arms = f"{cell.first_arm}, {cell.second_arm}"
         rows.append([arms, f"{cell.units:,}", value, f"{low} to {high}"])
     return rows
-
-
-def page(together: ParallelResult) -> Page:
-    tests = {
-        one.name: analysis_page.page(one, analysis_report.parts(one))
-        for one in together.experiments
-    }
-    checks = [
-        replace(check, name=f"{check.name} ({name})")
-        for name, own in tests.items()
-        for check in own.checks
-        if check not in together.checks
-    ]
-    checks += together.checks
-    statuses = {check.status for check in checks}
-    words = together.verdict
-    for one in together.experiments:
-        words = words.replace(f" {one.name}: {one.verdict}", f"\n{one.name}: {one.verdict}")
-    verdict = Verdict(
-        "Verdict",
-        words,
-        "bad" if "fail" in statuses else "caution" if "warn" in statuses else "plain",
-    )
-    charts = per_metric([one for one in together.interactions if one.cells], _interaction)
-    method = dict.fromkeys(line for own in tests.values() for line in own.method)
-    shown = parts(replace(together, experiments=()))
-    crossed = page_of(shown, verdict, charts, list(method), checks, "Interactions")
-    sections = []
-    for name, own in tests.items():
-        about = [Words(line, is_aside=True) for line in (own.title, *own.about)]
-        sections.append(Section(name, blocks=[Words(own.verdict.words), *about]))
-        sections += [replace(one, title=f"{name}: {one.title}") for one in own.sections]
-    title = f"{joined(tests)}: tests on the same units"
-    return replace(crossed, title=title, sections=[*crossed.sections, *sections])
 
 
 def _interaction(interaction: Interaction) -> Iterator[Chart]:
@@ -143,4 +142,4 @@ def _interaction(interaction: Interaction) -> Iterator[Chart]:
     )
     frame = Frame(f"Arm of {interaction.first}", f"{interaction.metric}, in its own units")
     title = f"{interaction.metric} by {interaction.first} and {interaction.second}"
-    yield Chart(title, caption, points(series, frame, names=arms))
+    yield Chart(title, caption, Points(series, frame, names=arms))

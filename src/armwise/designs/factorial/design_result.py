@@ -2,18 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-from rich.text import Text
-
-from armwise.designs.units.assignment_result import Alias, DesignArm
+from armwise.designs.units.assignment_result import MOST_ARMS, Alias, DesignArm, shares_chart
 from armwise.designs.units.assignment_result import PartialAlias as PartialAlias
-from armwise.render.terminal import WIDTH, Parts, figures_table, footnotes, indented, text
+from armwise.render.document import (
+    Block,
+    Cell,
+    Document,
+    Paragraph,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+    asides,
+)
 from armwise.results.base import BaseResult, Rows, Tables
 from armwise.text import counted, some
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+_MOST_ALIASES, _MOST_NAMED = 12, 6
+_WIDEST_TABLE = 80  # characters; with more, each arm gets a line of words
+_NUMERALS = ("III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI")
+_METHOD = (
+    "A policy is one level of every factor. The arms are chosen so that each factor's effect "
+    "can be told apart from the others', and the other policies can be predicted."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,32 +69,41 @@ class Design(BaseResult):
             columns=["arm", *factors, "share", "held_out"],
         )
 
-
-_MOST_ARMS, _MOST_ALIASES, _MOST_NAMED = 70, 12, 6
-_NUMERALS = ("III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI")
-
-
-def parts(design: Design) -> Parts:
-    fitted = sum(bool(arm.levels) and not arm.held_out for arm in design.arms)
-    held_out = sum(arm.held_out for arm in design.arms)
-    size = [f"{counted(fitted, 'arm')} for {design.policies:,} policies"]
-    size += [f"plus {held_out:,} held out"] * bool(held_out)
-    size += ["and a control"] * any(not arm.levels for arm in design.arms)
-    yield text(f"{design.name}: {', '.join(size)}", "bold")
-    yield text(f"{design.description}; {counted(design.parameters, 'parameter')}")
-    yield text(_properties(design))
-    yield Text()
-    yield from _arms(design.arms)
-    if design.aliases:
-        yield Text()
-        yield text("If factors interact", "bold")
-        yield from (indented(text(alias.message)) for alias in design.aliases[:_MOST_ALIASES])
-        if len(design.aliases) > _MOST_ALIASES:
-            yield indented(text(f"--json lists all {len(design.aliases):,} aliases.", "dim"))
-    if sentences := list(_visibility(design, held_out)):
-        yield Text()
-        yield text(" ".join(sentences))
-    yield from footnotes(design.notes)
+    def document(self) -> Document:
+        fitted = sum(bool(arm.levels) and not arm.held_out for arm in self.arms)
+        held_out = sum(arm.held_out for arm in self.arms)
+        size = [f"{counted(fitted, 'arm')} for {self.policies:,} policies"]
+        size += [f"plus {held_out:,} held out"] * bool(held_out)
+        size += ["and a control"] * any(not arm.levels for arm in self.arms)
+        arms = list(_arms(self.arms))
+        aliases: list[Block] = [Paragraph(alias.message) for alias in self.aliases[:_MOST_ALIASES]]
+        if len(self.aliases) > _MOST_ALIASES:
+            aliases += asides([f"--json lists all {len(self.aliases):,} aliases."])
+        if sentences := " ".join(_visibility(self, held_out)):
+            (aliases or arms).append(Paragraph(sentences, stands_apart=True))
+        bars = [arm.bar(arm.share, "plain" if arm.held_out else "good") for arm in self.arms]
+        caption = "The share of units that each arm should get."
+        if held_out:
+            caption += " A hollow bar is held out: it runs only to test the model's predictions."
+        words = (
+            f"Launch these {counted(len(self.arms), 'arm')} to learn about all "
+            f"{self.policies:,} policies."
+        )
+        return Document(
+            title=f"{self.name}: {', '.join(size)}",
+            about=[
+                f"{self.description}; {counted(self.parameters, 'parameter')}",
+                _properties(self),
+            ],
+            verdict=Verdict("Design", [Statement("", words)]),
+            lead_title="The arms",
+            sections=[
+                Section("", arms, partial(shares_chart, bars, "Planned shares", caption)),
+                Section("If factors interact", aliases),
+            ],
+            method=[_METHOD],
+            notes=self.notes,
+        )
 
 
 def _properties(design: Design) -> str:
@@ -90,25 +117,25 @@ def _properties(design: Design) -> str:
     return "; ".join(found)
 
 
-def _arms(arms: Sequence[DesignArm]) -> Parts:
-    shown = [arm for i, arm in enumerate(arms) if i < _MOST_ARMS or arm.held_out or not arm.levels]
+def _arms(arms: Sequence[DesignArm]) -> Iterator[Block]:
+    shown = [arm for i, arm in enumerate(arms) if i < MOST_ARMS or arm.held_out or not arm.levels]
     factors = list(next(arm.levels for arm in arms if arm.levels))
-    labels = [f"{arm.arm} (held out)" if arm.held_out else arm.arm for arm in shown]
+    labels = [arm.label for arm in shown]
     cells = [[arm.levels.get(factor, "-") for factor in factors] for arm in shown]
     width = sum(2 + max(map(len, column)) for column in zip(factors, *cells, strict=True))
-    if width + max(map(len, labels)) + 10 <= WIDTH:
-        rows: list[list[str | Text]] = [
-            [label, *map(text, own), f"{arm.share:.1%}"]
+    if width + max(map(len, labels)) + 10 <= _WIDEST_TABLE:
+        rows: list[list[str | Cell]] = [
+            [label, *map(Cell, own), f"{arm.share:.1%}"]
             for label, own, arm in zip(labels, cells, shown, strict=True)
         ]
-        yield figures_table(["Arm", *factors, "Share"], rows)
+        yield Table(["Arm", *factors, "Share"], rows)
     else:
-        yield indented(text(f"Levels of {some(factors, _MOST_NAMED)}, in that order:", "dim"))
+        yield Paragraph(f"Levels of {some(factors, _MOST_NAMED)}, in that order:", "aside")
         for label, own, arm in zip(labels, cells, shown, strict=True):
             levels = ", ".join(own) if arm.levels else "no treatment"
-            yield indented(text(f"{label}, {arm.share:.1%}: {levels}"))
+            yield Paragraph(f"{label}, {arm.share:.1%}: {levels}")
     if len(shown) < len(arms):
-        yield indented(text(f"--out and --json give all {len(arms):,} arms.", "dim"))
+        yield Paragraph(f"--out and --json give all {len(arms):,} arms.", "aside")
 
 
 def _visibility(design: Design, held_out: int) -> Iterator[str]:

@@ -1,10 +1,8 @@
-"""A factorial analysis in the terminal."""
+"""The document of a factorial analysis."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from functools import partial
 from math import inf
-
-from rich.text import Text
 
 from armwise.designs.factorial.result import (
     FactorialResult,
@@ -13,52 +11,81 @@ from armwise.designs.factorial.result import (
     RankedPolicy,
     Validation,
 )
-from armwise.render.charts.lines import Frame, Series, points
-from armwise.render.charts.rows import Row, intervals
-from armwise.render.document import Chart, Tone
-from armwise.render.terminal import Parts, figures_table, remarks, text
-from armwise.results.analysis import Effect
-from armwise.results.analysis_report import (
-    closing,
-    effect_cells,
-    effect_notes,
-    effect_titles,
-    heading,
-    opening,
-    value_text,
+from armwise.render.charts import (
+    Frame,
+    Intervals,
+    Points,
+    Row,
+    Series,
+    Tone,
 )
-from armwise.results.effect_charts import change_in
+from armwise.render.document import (
+    Block,
+    Cell,
+    Chart,
+    Section,
+    Table,
+    asides,
+)
+from armwise.results.analysis import Effect
+from armwise.results.analysis_report import AnalysisReport
 from armwise.results.figures import amount, level, p_phrase, precision_of, with_interval
 from armwise.results.payback import Payback
+from armwise.results.report_parts import (
+    change_in,
+    effect_cells,
+    effect_titles,
+    value_text,
+)
 from armwise.text import counted, joined
 
 _POLICIES_SHOWN, _GAPS_SHOWN = 10, 16
 
 
-def parts(analysis: FactorialResult) -> Parts:
-    arms = [arm for arm in analysis.arms if isinstance(arm, LaunchedArm)]
-    held_out, control = sum(arm.held_out for arm in arms), sum(not arm.levels for arm in arms)
-    kinds = [f"{counted(len(arms) - held_out - control, 'arm')} in the fit"]
-    kinds += [f"{held_out} held out"] * bool(held_out) + ["a control"] * control
-    yield from opening(analysis, f"{joined(kinds)}, for {analysis.policy_count:,} policies")
-    for _, effects in groupby(analysis.effects, key=lambda effect: effect.metric):
-        yield Text()
-        yield from _factors(list(effects), analysis)
-    yield from _policies(analysis)
-    yield from _validation(analysis)
-    yield from closing(analysis)
+class FactorialReport(AnalysisReport):
+    """Shows effects by factor, and adds the ranked policies and the tests on held-out arms."""
 
+    analysis: FactorialResult
+    about_label = ""
 
-def _factors(effects: Sequence[Effect], analysis: FactorialResult) -> Parts:
-    yield heading(effects[0])
-    rows = [[effect.arm, *effect_cells(effect, with_lift=False)] for effect in effects]
-    yield figures_table(["Level", *effect_titles(analysis.alpha)], rows)
-    last, about = effects[-1], "Each level is compared with its factor's first"
-    if effects[0].control_value != last.control_value:
-        about += f', and "{effects[0].arm}" with {analysis.control}'
-    if last.control_value is not None:
-        about += f". The baseline policy has {value_text(last.control_value, precision_of(last))}"
-    yield from remarks([f"{about}.", *effect_notes(effects)])
+    def design_noun(self) -> str:
+        return "factorial"
+
+    def about_arms(self) -> str:
+        arms = [arm for arm in self.analysis.arms if isinstance(arm, LaunchedArm)]
+        held_out, control = sum(arm.held_out for arm in arms), sum(not arm.levels for arm in arms)
+        kinds = [f"{counted(len(arms) - held_out - control, 'arm')} in the fit"]
+        kinds += [f"{held_out} held out"] * bool(held_out) + ["a control"] * control
+        return f"{joined(kinds)}, for {self.analysis.policy_count:,} policies"
+
+    def headline(self) -> str:
+        if self.analysis.decision == "ship":
+            return f"Ship {self.analysis.decisions[0].arm}:"
+        return super().headline()
+
+    def overview(self) -> Iterator[Chart]:
+        return iter(())
+
+    def metric_blocks(self, effects: Sequence[Effect]) -> Iterator[Block]:
+        rows = [[effect.arm, *effect_cells(effect, with_lift=False)] for effect in effects]
+        yield Table(["Level", *effect_titles(self.analysis.alpha)], rows)
+        last, about = effects[-1], "Each level is compared with its factor's first"
+        if effects[0].control_value != last.control_value:
+            about += f', and "{effects[0].arm}" with {self.analysis.control}'
+        if last.control_value is not None:
+            baseline = value_text(last.control_value, precision_of(last))
+            about += f". The baseline policy has {baseline}"
+        yield from asides([f"{about}.", *self.effect_notes(effects)])
+
+    def chart_wording(self, metric: str) -> tuple[str, str]:
+        return f"What each factor does to {metric}", "what it replaces"
+
+    def design_sections(self) -> Iterator[Section]:
+        yield from _policies(self.analysis)
+        yield from _validation(self.analysis)
+
+    def shows_by_segment(self, effect: Effect) -> bool:
+        return False
 
 
 def shown_policies(analysis: FactorialResult, winner: int) -> list[RankedPolicy]:
@@ -69,7 +96,7 @@ def shown_policies(analysis: FactorialResult, winner: int) -> list[RankedPolicy]
     ]
 
 
-def _policies(analysis: FactorialResult) -> Parts:
+def _policies(analysis: FactorialResult) -> Iterator[Section]:
     winner, policies = analysis.winner, analysis.policies
     if winner is None:
         return
@@ -77,13 +104,7 @@ def _policies(analysis: FactorialResult) -> Parts:
     honest = next(effect for effect in winner.effects if effect.metric == analysis.ranked_by)
     precision, pays = precision_of(honest), any(policy.payback for policy in policies)
     titles = ["Policy", *effect_titles(analysis.alpha)[:2], "Payback" if pays else "Value"]
-    yield Text()
-    yield Text.assemble(
-        text(f"Policies by predicted {analysis.ranked_by}", "bold"),
-        text(f" ({', '.join(winner.levels)})"),
-    )
     rows = [_row(policy, analysis.ranked_by, precision, pays) for policy in shown]
-    yield figures_table([*titles, ""], rows)
     notes = []
     if honest.estimate is not None:
         notes.append(
@@ -93,10 +114,15 @@ def _policies(analysis: FactorialResult) -> Parts:
     if len(shown) < analysis.policy_count:
         listed = "all" if len(policies) == analysis.policy_count else "the best"
         notes.append(f"The JSON lists {listed} {len(policies):,} policies, with every metric.")
-    yield from remarks(notes)
+    yield Section(
+        f"Policies by predicted {analysis.ranked_by}",
+        [Table([*titles, ""], rows), *asides(notes)],
+        partial(_policies_chart, analysis, winner.rank),
+        ", ".join(winner.levels),
+    )
 
 
-def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> list[str | Text]:
+def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> list[str | Cell]:
     own = next(item for item in policy.predictions if item.metric == metric)
     change, interval = "", ""
     if own.estimate is not None and own.ci_low is not None and own.ci_high is not None:
@@ -110,7 +136,7 @@ def _row(policy: RankedPolicy, metric: str, precision: float, pays: bool) -> lis
         change,
         interval,
         payback_text(policy.payback) if pays else value_text(own.value, precision),
-        Text(status, "dim") if policy.viable else Text("not viable", "red"),
+        Cell(status, "muted") if policy.viable else Cell("not viable", "bad"),
     ]
 
 
@@ -120,7 +146,7 @@ def payback_text(payback: Payback | None) -> str:
     return "never" if payback.days is None else f"{payback.days:,.0f} d"
 
 
-def _validation(analysis: FactorialResult) -> Parts:
+def _validation(analysis: FactorialResult) -> Iterator[Section]:
     test = next((test for test in analysis.validation if test.metric == analysis.ranked_by), None)
     if test is None or not test.gaps:
         return
@@ -128,8 +154,6 @@ def _validation(analysis: FactorialResult) -> Parts:
     gaps = test.gaps
     if len(gaps) > _GAPS_SHOWN:
         gaps = tuple(gap for gap in gaps if gap.against == gaps[0].against)
-    yield Text()
-    yield text(f"Held-out differences in {test.metric}", "bold")
     rows = [
         [
             f"{gap.arm} less {gap.against}",
@@ -139,21 +163,16 @@ def _validation(analysis: FactorialResult) -> Parts:
         ]
         for gap in gaps[:_GAPS_SHOWN]
     ]
-    yield figures_table(["Arms", "Predicted", "Observed", "Std error"], rows)
+    blocks: list[Block] = [Table(["Arms", "Predicted", "Observed", "Std error"], rows)]
     if test.slope is not None and test.slope_p_value is not None:
         slope = (
             f"In {test.groups} groups of users, observed differences follow those predicted from "
             f"other users with a slope of {test.slope:.2f} ({p_phrase(test.slope_p_value)})."
         )
-        yield from remarks([slope])
-
-
-def charts(analysis: FactorialResult) -> Iterator[Chart]:
-    if analysis.winner:
-        yield from _policies_chart(analysis, analysis.winner.rank)
-    for test in analysis.validation:
-        if test.metric == analysis.ranked_by and test.gaps:
-            yield from _validation_charts(test)
+        blocks += asides([slope])
+    yield Section(
+        f"Held-out differences in {test.metric}", blocks, partial(_validation_charts, test)
+    )
 
 
 def _policies_chart(analysis: FactorialResult, winner: int) -> Iterator[Chart]:
@@ -170,8 +189,7 @@ def _policies_chart(analysis: FactorialResult, winner: int) -> Iterator[Chart]:
         "it must. It yields to one that can ship while a margin or its payback is still open. "
         "Policies whose lines overlap may be equally good."
     )
-    topic = f"Policies by predicted {metric}"
-    yield Chart("The policies, ranked", caption, intervals(rows, change_in(metric)), topic)
+    yield Chart("The policies, ranked", caption, Intervals(rows, change_in(metric)))
     rows = []
     for policy in shown:
         if paid := policy.payback:
@@ -182,7 +200,7 @@ def _policies_chart(analysis: FactorialResult, winner: int) -> Iterator[Chart]:
             f"The days until a policy's extra margin has paid for its extra cost, with a {interval}"
             ". An arrow to the right means that it may never do so."
         )
-        yield Chart("Payback", caption, intervals(rows, "Days to pay back", sign=""), topic)
+        yield Chart("Payback", caption, Intervals(rows, "Days to pay back", sign=""))
 
 
 def _chart_row(
@@ -201,22 +219,21 @@ def _chart_row(
 
 
 def _validation_charts(test: Validation) -> Iterator[Chart]:
-    topic = f"Held-out differences in {test.metric}"
     frame = Frame(f"Predicted difference in {test.metric}", "Observed difference")
     caption = (
         "Each mark compares an arm that the model never saw with one that it did. If the model is "
         "right, the marks lie along the dotted line. The bars reach two standard errors each way. "
         "Marks of one held-out arm share its luck, so they tend to miss together."
     )
-    draw = points(_series(test.gaps), frame, diagonal="as predicted")
-    yield Chart("Predicted against observed", caption, draw, topic)
+    draw = Points(_series(test.gaps), frame, diagonal="as predicted")
+    yield Chart("Predicted against observed", caption, draw)
     if test.group_gaps:
         caption = (
             f"The same comparisons within {test.groups} groups of users. Groups are small, so the "
             "marks scatter more; they should still rise along the dotted line."
         )
-        draw = points(_series(test.group_gaps), frame, diagonal="as predicted")
-        yield Chart("Predicted against observed, by group", caption, draw, topic)
+        draw = Points(_series(test.group_gaps), frame, diagonal="as predicted")
+        yield Chart("Predicted against observed, by group", caption, draw)
 
 
 def _series(gaps: Sequence[Gap]) -> list[Series]:

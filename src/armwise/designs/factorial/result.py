@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from armwise.render.document import Document
 from armwise.results.analysis import Arm, Effect, Finding, Result
 from armwise.results.base import Rows, Tables
 from armwise.results.payback import Payback
@@ -103,6 +104,11 @@ class FactorialResult(Result):
         "gaps": Rows("validation.gaps", "metric"),
         "group_gaps": Rows("validation.group_gaps", "metric"),
     }
+
+    def document(self) -> Document:
+        from armwise.designs.factorial.report import FactorialReport
+
+        return FactorialReport(self).document()
 
 
 def policy_name(levels: dict[str, str]) -> str:

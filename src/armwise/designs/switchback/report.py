@@ -1,27 +1,48 @@
-"""A switchback's schedule, and the outcomes of its units."""
+"""The documents of a switchback's analysis and of its schedule."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-
-from rich.text import Text
 
 from armwise.designs.switchback.result import (
     REGIONS_SHOWN,
     STRIP,
     Schedule,
+    SwitchbackEffect,
     SwitchbackResult,
     UnitOutcomes,
     Window,
     windows_shown,
 )
-from armwise.render.charts.grid import grid
-from armwise.render.charts.lines import MOST_SERIES, Frame, Series, histograms
-from armwise.render.document import Chart, Page, Verdict, Words
-from armwise.render.terminal import Parts, figures_table, footnotes, text
-from armwise.render.transcript import page_of
-from armwise.results.effect_charts import per_metric
+from armwise.render.charts import (
+    MOST_SERIES,
+    Frame,
+    Grid,
+    Histograms,
+    Row,
+    Series,
+)
+from armwise.render.document import (
+    Block,
+    Cell,
+    Chart,
+    Document,
+    Paragraph,
+    Section,
+    Statement,
+    Table,
+    Verdict,
+)
+from armwise.results import figures
+from armwise.results.analysis import Effect
+from armwise.results.analysis_report import AnalysisReport
+from armwise.results.effect_charts import effect_row
+from armwise.results.report_parts import (
+    effect_cells,
+    first_charts,
+)
 from armwise.text import counted, natural_order
 
 _METHOD = (
@@ -29,32 +50,105 @@ _METHOD = (
 )
 
 
-def schedule_page(windows: Schedule, parts: Parts) -> Page:
-    schedule = windows.schedule
-    arms = sorted(
-        {w.arm for w in schedule}, key=lambda a: (a.lower() != "control", natural_order(a))
-    )
+_SHOWN = 12
+_TIME = "%Y-%m-%d %H:%M"
+
+
+class SwitchbackReport(AnalysisReport):
+    """Adds carryover, the variance between units, the units' outcomes and the schedule."""
+
+    analysis: SwitchbackResult
+
+    def about_method(self) -> str:
+        hint = "With --method all, this page shows every method side by side. "
+        return super().about_method() + hint
+
+    def metric_sections(self) -> Iterator[Section]:
+        seen = {own.metric: own for own in self.analysis.seen.metrics}
+        outcomes = first_charts(list(seen), lambda name: [_outcomes(seen[name], self._arms)])
+
+        def charts(section: Section) -> list[Chart]:
+            return [*section.charts(), *outcomes(section.title)()]
+
+        return (replace(own, charts=partial(charts, own)) for own in super().metric_sections())
+
+    def document(self) -> Document:
+        seen, document = self.analysis.seen, super().document()
+        schedule = Section(
+            "The schedule",
+            charts=lambda: [_grid(seen.schedule, seen.units, self._arms, seen.timezone)],
+        )
+        return replace(document, sections=[*document.sections, schedule])
+
+    def chart_rows(self, label: str, effect: Effect) -> Iterator[Row]:
+        yield effect_row(label, effect)
+        if isinstance(effect, SwitchbackEffect) and effect.with_carryover:
+            total = effect.as_total()
+            row = effect_row(f"{label}, with carryover", total)
+            # The finding is that of the same window alone.
+            yield replace(row, text=str(effect_cells(total, False)[0]), tone="plain")
+
+    def notes_on(self, effect: Effect) -> Iterator[str]:
+        if not isinstance(effect, SwitchbackEffect) or effect.std_error is None:
+            return
+        yield f"Estimated {effect.estimand}."
+        if effect.with_carryover:
+            yield f"With carryover added, {figures.with_interval(effect.as_total())}."
+        if effect.unit_variance is not None and effect.row_variance is not None:
+            units = "units" if effect.arm_unit_variance is None else "control units"
+            yield (
+                f"The variance is {effect.unit_variance:.4g} between {units} and "
+                f"{effect.row_variance:.4g} between their rows, an ICC of {effect.icc:.3f}."
+            )
+        if effect.arm_unit_variance is not None:
+            yield f"Between units it is {effect.arm_unit_variance:.4g} in this arm."
+        for model in effect.models[1:]:
+            fits = "fits better" if (model.p_value or 0) < 0.05 else "does not fit clearly better"
+            yield f"Adding {model.model} {fits} ({figures.p_phrase(model.p_value or 0)})."
+        if effect.effect_spread is not None:
+            spread = f"{effect.effect_spread:.3g}"
+            yield f"Across regions the effect has the standard deviation {spread}."
+
+    @property
+    def _arms(self) -> list[str]:
+        return [arm.arm for arm in self.analysis.arms]
+
+
+def schedule_document(windows: Schedule) -> Document:
+    schedule, first, last = windows.schedule, windows.schedule[0].start, windows.schedule[-1].end
+    regions = counted(len({window.region for window in schedule}), "region")
+    counts = Counter(window.arm for window in schedule)
+    arms = sorted(counts, key=lambda arm: (arm.lower() != "control", natural_order(arm)))
+    rows: list[list[str | Cell]] = [
+        [w.region, Cell(f"{w.start:{_TIME}}"), Cell(f"{w.end:{_TIME}}"), Cell(w.arm)]
+        for w in schedule[:_SHOWN]
+    ]
+    blocks: list[Block] = [Table(["Region", "Start", "End", "Arm"], rows)]
+    if len(schedule) > _SHOWN:
+        blocks.append(
+            Paragraph(f"These are the first {_SHOWN} windows.", "aside", stands_apart=True)
+        )
     words = (
-        f"Switch {counted(len({window.region for window in schedule}), 'region')} between "
-        f"{counted(len(arms), 'arm')} as below, from {schedule[0].start:%Y-%m-%d} to "
-        f"{schedule[-1].end:%Y-%m-%d}."
+        f"Switch {regions} between {counted(len(arms), 'arm')} as below, from {first:%Y-%m-%d} to "
+        f"{last:%Y-%m-%d}."
     )
-    chart = _grid(schedule, len(schedule), arms, windows.timezone, "")
-    page = page_of(parts, Verdict("Schedule", words), [chart], [], lead="The schedule")
-    # The terminal's footnote is about its table.
-    page.sections[0].blocks += [Words(note, is_aside=True) for note in page.method]
-    return replace(page, method=[_METHOD])
+    size = f"{counted(len(schedule), 'window')} in {regions}"
+    return Document(
+        title=f"{windows.name}: {size}, balance {windows.balance}",
+        about=[
+            f"{first:{_TIME}} to {last:{_TIME}}, {windows.timezone}",
+            "; ".join(f"{arm}: {count:,}" for arm, count in sorted(counts.items())),
+        ],
+        verdict=Verdict("Schedule", [Statement("", words)]),
+        lead_title="The schedule",
+        sections=[
+            Section("", blocks, lambda: [_grid(schedule, len(schedule), arms, windows.timezone)])
+        ],
+        method=[_METHOD],
+    )
 
 
-def charts(analysis: SwitchbackResult) -> Iterator[Chart]:
-    seen, arms = analysis.seen, [arm.arm for arm in analysis.arms]
-    yield from per_metric(seen.metrics, lambda own: [_outcomes(own, arms)])
-    yield _grid(seen.schedule, seen.units, arms, seen.timezone, "The schedule")
-
-
-def _grid(
-    schedule: Sequence[Window], total: int, arms: Sequence[str], timezone: str, topic: str
-) -> Chart:
+def _grid(schedule: Sequence[Window], total: int, arms: Sequence[str], timezone: str) -> Chart:
     by_region: dict[str, list[Window]] = {}
     for window in schedule:
         by_region.setdefault(window.region, []).append(window)
@@ -75,7 +169,7 @@ def _grid(
             f" These are {shown:,} of the {total:,} windows: the earliest, in "
             f"{counted(len(regions), 'region')}."
         )
-    return Chart("Arms by region and time", caption, grid(strips, arms, timezone), topic, True)
+    return Chart("Arms by region and time", caption, Grid(strips, arms, timezone), is_wide=True)
 
 
 def _outcomes(outcomes: UnitOutcomes, arms: Sequence[str]) -> Chart:
@@ -89,27 +183,5 @@ def _outcomes(outcomes: UnitOutcomes, arms: Sequence[str]) -> Chart:
         "values are not adjusted, so they overlap even where the effect is clear. The outer bars "
         "include the extremes."
     )
-    draw = histograms(series[:MOST_SERIES], frame)
-    return Chart(f"{outcomes.metric} in each arm's units", caption, draw, outcomes.metric)
-
-
-_SHOWN = 12
-_TIME = "%Y-%m-%d %H:%M"
-
-
-def parts(windows: Schedule) -> Parts:
-    schedule = windows.schedule
-    regions = counted(len({window.region for window in schedule}), "region")
-    size = f"{counted(len(schedule), 'window')} in {regions}"
-    yield text(f"{windows.name}: {size}, balance {windows.balance}", "bold")
-    yield text(f"{schedule[0].start:{_TIME}} to {schedule[-1].end:{_TIME}}, {windows.timezone}")
-    arms = Counter(window.arm for window in schedule)
-    yield text("; ".join(f"{arm}: {count:,}" for arm, count in sorted(arms.items())))
-    yield Text()
-    rows = [
-        (w.region, text(f"{w.start:{_TIME}}"), text(f"{w.end:{_TIME}}"), text(w.arm))
-        for w in schedule[:_SHOWN]
-    ]
-    yield figures_table(["Region", "Start", "End", "Arm"], rows)
-    if len(schedule) > _SHOWN:
-        yield from footnotes([f"These are the first {_SHOWN} windows."])
+    draw = Histograms(series[:MOST_SERIES], frame)
+    return Chart(f"{outcomes.metric} in each arm's units", caption, draw)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from armwise.errors import ArmwiseError
+from armwise.render.document import Document
 from armwise.results.analysis import ModelComparison as ModelComparison
 from armwise.results.analysis import Result
 from armwise.results.analysis import SwitchbackEffect as SwitchbackEffect
@@ -37,6 +38,11 @@ class Schedule(BaseResult):
     schedule: tuple[Window, ...]  # in order of time
 
     _tables: ClassVar[Tables] = {"schedule": Rows("schedule")}
+
+    def document(self) -> Document:
+        from armwise.designs.switchback.report import schedule_document
+
+        return schedule_document(self)
 
     def arm_at(self, region: str | None, instant: datetime) -> str | None:
         """The arm of a region at an instant, or None outside the schedule.
@@ -118,3 +124,8 @@ class UnitsSeen:
 @dataclass(frozen=True, kw_only=True)
 class SwitchbackResult(Result):
     seen: UnitsSeen = field(metadata=NOT_IN_JSON)
+
+    def document(self) -> Document:
+        from armwise.designs.switchback.report import SwitchbackReport
+
+        return SwitchbackReport(self).document()

@@ -18,7 +18,8 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Formatter, Locator, MaxNLocator
 
-from armwise.render.document import Chart, Tone
+from armwise.render.charts import Tone
+from armwise.render.document import Chart
 from armwise.text import printable
 
 NARROW, WIDE, FONT, LINE = 340, 660, 11, 14
@@ -26,7 +27,13 @@ INK, GREY, PALE = "#1c2330", "#5c6675", "#eef0f3"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 MARKERS, DASHES = "os^DvP", ("-", "--", ":", "-.")
-TONES: dict[Tone, str] = {"good": COLOURS[0], "bad": COLOURS[1], "caution": GREY, "plain": GREY}
+TONES: dict[Tone, str] = {
+    "good": COLOURS[0],
+    "bad": COLOURS[1],
+    "caution": GREY,
+    "plain": GREY,
+    "muted": GREY,
+}
 
 _STYLE: dict[str, Any] = {
     "font.size": FONT,
@@ -61,7 +68,7 @@ def _styled(salt: str = "") -> Iterator[None]:
         yield
 
 
-class Plot(Figure):
+class _NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
@@ -108,8 +115,8 @@ def _compact(path: re.Match[str]) -> str:
 
 
 def _drawn(chart: Chart, width: int) -> Figure:
-    figure = Plot(figsize=(width / 72, 1), layout="constrained")
-    chart.draw(figure)
+    figure = _NotebookFigure(figsize=(width / 72, 1), layout="constrained")
+    chart.plot.draw(figure)
     return figure
 
 

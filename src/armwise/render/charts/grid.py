@@ -9,46 +9,40 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 
-from armwise.designs.switchback.result import Window
-from armwise.render.charts import canvas
-from armwise.render.document import Draw
+from armwise.render.charts import Grid, Span, canvas
 
 _ROW, _TICKS = 15, 30
 _FILLS = ("#cfd5de", *canvas.COLOURS)
 _HOURS = (1, 3, 6, 12, 24, 48, 168, 336, 672, 1_344, 2_688, 8_736)
 
 
-def grid(strips: Sequence[Sequence[Window]], arms: Sequence[str], timezone: str) -> Draw:
-    """Each strip is a stretch of time. With over two arms, a cell's height gives its arm too."""
+def draw_grid(figure: Figure, plot: Grid) -> None:
+    strips, arms, timezone = plot.strips, plot.arms, plot.timezone
     regions = list(dict.fromkeys(window.region for strip in strips for window in strip))
     spans = [(min(w.start for w in own), max(w.end for w in own)) for own in strips]
     longest = max(end.timestamp() - start.timestamp() for start, end in spans)
-
-    def draw(figure: Figure) -> None:
-        width, is_tall = canvas.width_of(figure), len(regions) > 25
-        height = len(strips) * (_ROW * len(regions) + _TICKS * (1 + is_tall)) + 20
-        figure.set_figheight(height / 72)
-        labels = [canvas.shortened(region, min(width / 3, 170)) for region in regions]
-        for at, (strip, (start, _)) in enumerate(zip(strips, spans, strict=True), 1):
-            axes = figure.add_subplot(len(strips), 1, at)
-            _cells(axes, strip, regions, arms, start.timestamp())
-            axes.set(xlim=(0, longest), ylim=(len(regions), 0))
-            axes.set_yticks([row + 0.5 for row in range(len(regions))], labels)
-            axes.tick_params(axis="y", length=0, labelcolor=canvas.INK)
-            axes.tick_params(top=is_tall, labeltop=is_tall)
-            axes.spines["left"].set_visible(False)
-            _time_ticks(axes, start, longest, int(width // 105))
-        axes.set_xlabel(f"Time ({timezone})")
-        entries: list[tuple[Artist, str]] = [
-            (Patch(color=_FILLS[at % len(_FILLS)]), arm) for at, arm in enumerate(arms)
-        ]
-        canvas.legend(figure, entries)
-
-    return draw
+    width, is_tall = canvas.width_of(figure), len(regions) > 25
+    height = len(strips) * (_ROW * len(regions) + _TICKS * (1 + is_tall)) + 20
+    figure.set_figheight(height / 72)
+    labels = [canvas.shortened(region, min(width / 3, 170)) for region in regions]
+    for at, (strip, (start, _)) in enumerate(zip(strips, spans, strict=True), 1):
+        axes = figure.add_subplot(len(strips), 1, at)
+        _cells(axes, strip, regions, arms, start.timestamp())
+        axes.set(xlim=(0, longest), ylim=(len(regions), 0))
+        axes.set_yticks([row + 0.5 for row in range(len(regions))], labels)
+        axes.tick_params(axis="y", length=0, labelcolor=canvas.INK)
+        axes.tick_params(top=is_tall, labeltop=is_tall)
+        axes.spines["left"].set_visible(False)
+        _time_ticks(axes, start, longest, int(width // 105))
+    axes.set_xlabel(f"Time ({timezone})")
+    entries: list[tuple[Artist, str]] = [
+        (Patch(color=_FILLS[at % len(_FILLS)]), arm) for at, arm in enumerate(arms)
+    ]
+    canvas.legend(figure, entries)
 
 
 def _cells(
-    axes: Axes, strip: Sequence[Window], regions: Sequence[str], arms: Sequence[str], zero: float
+    axes: Axes, strip: Sequence[Span], regions: Sequence[str], arms: Sequence[str], zero: float
 ) -> None:
     row_of = {region: row for row, region in enumerate(regions)}
     runs: dict[tuple[str, int], list[list[float]]] = {}

@@ -1,7 +1,6 @@
 """Lines with bands, histograms and scatter plots. Series differ in shape as well as colour."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
@@ -9,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from armwise.render.charts import canvas
+from armwise.render.charts import MOST_SERIES, Frame, Histograms, Lines, Points, Values, canvas
 from armwise.render.charts.canvas import (
     COLOURS,
     DASHES,
@@ -20,108 +19,69 @@ from armwise.render.charts.canvas import (
     number_ticks,
     position,
 )
-from armwise.render.document import Draw
 
-MOST_SERIES = len(COLOURS)
 _HEIGHT, _MOST_MARKED = 210, 31
 _GAP = float("nan")
-Values = Sequence[float | None]
 
 
-@dataclass(frozen=True)
-class Series:
-    """A value that is None leaves a gap. So does an interval, unless the chart has a `view`."""
-
-    label: str
-    x: Sequence[Any]  # numbers or dates; of a histogram, its edges
-    y: Values
-    low: Values = ()
-    high: Values = ()
-    is_joined: bool = True
-
-
-@dataclass(frozen=True)
-class Frame:
-    """The axes' titles, and dotted rules with the names that the legend gives them."""
-
-    x: str
-    y: str
-    x_share: bool = False
-    y_share: bool = False
-    y_sign: str = ""
-    x_rule: tuple[float, str] | None = None
-    y_rule: tuple[float, str] | None = None
-    view: tuple[float, float] | None = None  # of y
+def draw_lines(figure: Figure, plot: Lines) -> None:
+    series, frame = plot.series, plot.frame
+    axes, entries = _axes(figure, frame), []
+    for at, one in enumerate(series):
+        x, look = list(map(position, one.x)), _look(at)
+        look |= {} if one.is_joined else {"linestyle": "", "markersize": 7}
+        if one.is_joined and len(x) > _MOST_MARKED:
+            look["markevery"] = _isolated(one.y)
+        entries.append((axes.plot(x, _gapped(one.y), **look)[0], one.label))
+        if one.low:
+            bottom, top = frame.view or (_GAP, _GAP)
+            band = _gapped(one.low, bottom), _gapped(one.high, top)
+            if len(x) > 1:
+                axes.fill_between(x, *band, color=look["color"], alpha=0.16, linewidth=0)
+            else:
+                axes.vlines(x, *band, color=look["color"])
+    every = [x for one in series for x in one.x]
+    if every and isinstance(every[0], date):
+        date_ticks(axes.xaxis, min(every), max(every), canvas.width_of(figure))
+    elif all(isinstance(x, int) for x in every):
+        number_ticks(axes.xaxis, whole=True)
+    _finish(figure, axes, frame, entries)
 
 
-def lines(series: Sequence[Series], frame: Frame) -> Draw:
-    def draw(figure: Figure) -> None:
-        axes, entries = _axes(figure, frame), []
-        for at, one in enumerate(series):
-            x, look = list(map(position, one.x)), _look(at)
-            look |= {} if one.is_joined else {"linestyle": "", "markersize": 7}
-            if one.is_joined and len(x) > _MOST_MARKED:
-                look["markevery"] = _isolated(one.y)
-            entries.append((axes.plot(x, _gapped(one.y), **look)[0], one.label))
-            if one.low:
-                bottom, top = frame.view or (_GAP, _GAP)
-                band = _gapped(one.low, bottom), _gapped(one.high, top)
-                if len(x) > 1:
-                    axes.fill_between(x, *band, color=look["color"], alpha=0.16, linewidth=0)
-                else:
-                    axes.vlines(x, *band, color=look["color"])
-        every = [x for one in series for x in one.x]
-        if every and isinstance(every[0], date):
-            date_ticks(axes.xaxis, min(every), max(every), canvas.width_of(figure))
-        elif all(isinstance(x, int) for x in every):
-            number_ticks(axes.xaxis, whole=True)
-        _finish(figure, axes, frame, entries)
-
-    return draw
+def draw_histograms(figure: Figure, plot: Histograms) -> None:
+    series, frame = plot.series, plot.frame
+    axes, entries = _axes(figure, frame), []
+    for at, one in enumerate(series):
+        heights, colour = _gapped(one.y), COLOURS[at % MOST_SERIES]
+        axes.stairs(heights, one.x, fill=True, color=colour, alpha=0.12, linewidth=0)
+        dashes = DASHES[at % len(DASHES)]
+        outline = axes.stairs(heights, one.x, color=colour, linestyle=dashes, linewidth=1.6)
+        entries.append((outline, one.label))
+    _finish(figure, axes, frame, entries)
 
 
-def histograms(series: Sequence[Series], frame: Frame) -> Draw:
-    def draw(figure: Figure) -> None:
-        axes, entries = _axes(figure, frame), []
-        for at, one in enumerate(series):
-            heights, colour = _gapped(one.y), COLOURS[at % MOST_SERIES]
-            axes.stairs(heights, one.x, fill=True, color=colour, alpha=0.12, linewidth=0)
-            dashes = DASHES[at % len(DASHES)]
-            outline = axes.stairs(heights, one.x, color=colour, linestyle=dashes, linewidth=1.6)
-            entries.append((outline, one.label))
-        _finish(figure, axes, frame, entries)
-
-    return draw
-
-
-def points(
-    series: Sequence[Series], frame: Frame, *, diagonal: str = "", names: Sequence[str] = ()
-) -> Draw:
-    """With `names`, x counts through those categories."""
-
-    def draw(figure: Figure) -> None:
-        axes, entries = _axes(figure, frame, _HEIGHT + 30), []
-        for at, one in enumerate(series):
-            look = _look(at)
-            look |= {"markersize": 6.5} | ({} if one.is_joined else {"linestyle": ""})
-            look |= {"mfc": "none"} if at >= MOST_SERIES else {}
-            x = [x + 0.05 * bool(names and one.low) * (at - (len(series) - 1) / 2) for x in one.x]
-            if one.low:
-                axes.vlines(x, _gapped(one.low), _gapped(one.high), color=look["color"], alpha=0.6)
-            entries.append((axes.plot(x, _gapped(one.y), **look)[0], one.label))
-        if diagonal:
-            ends = (*axes.get_xlim(), *axes.get_ylim())
-            line = [min(ends), max(ends)]
-            entries.append((axes.plot(line, line, ":", color=INK, linewidth=1.2)[0], diagonal))
-            axes.set(xlim=line, ylim=line)
-        if names:
-            room = (canvas.width_of(figure) - 90) / len(names) - 2
-            labels = ["\n".join(canvas.wrapped(name, room)) for name in names]
-            axes.set_xticks(range(len(names)), labels)
-            axes.set_xlim(-0.5, len(names) - 0.5)
-        _finish(figure, axes, frame, entries)
-
-    return draw
+def draw_points(figure: Figure, plot: Points) -> None:
+    series, frame, diagonal, names = plot.series, plot.frame, plot.diagonal, plot.names
+    axes, entries = _axes(figure, frame, _HEIGHT + 30), []
+    for at, one in enumerate(series):
+        look = _look(at)
+        look |= {"markersize": 6.5} | ({} if one.is_joined else {"linestyle": ""})
+        look |= {"mfc": "none"} if at >= MOST_SERIES else {}
+        x = [x + 0.05 * bool(names and one.low) * (at - (len(series) - 1) / 2) for x in one.x]
+        if one.low:
+            axes.vlines(x, _gapped(one.low), _gapped(one.high), color=look["color"], alpha=0.6)
+        entries.append((axes.plot(x, _gapped(one.y), **look)[0], one.label))
+    if diagonal:
+        ends = (*axes.get_xlim(), *axes.get_ylim())
+        line = [min(ends), max(ends)]
+        entries.append((axes.plot(line, line, ":", color=INK, linewidth=1.2)[0], diagonal))
+        axes.set(xlim=line, ylim=line)
+    if names:
+        room = (canvas.width_of(figure) - 90) / len(names) - 2
+        labels = ["\n".join(canvas.wrapped(name, room)) for name in names]
+        axes.set_xticks(range(len(names)), labels)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+    _finish(figure, axes, frame, entries)
 
 
 def _axes(figure: Figure, frame: Frame, height: float = _HEIGHT) -> Axes:

@@ -1,76 +1,44 @@
 """Charts with a labelled row for each figure. They grow with their rows, and never shrink."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import inf
 
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from armwise.render.charts import canvas
+from armwise.render.charts import Bars, Intervals, Row, Tone, canvas
 from armwise.render.charts.canvas import GREY, INK, LINE, PALE, TONES, number_ticks
-from armwise.render.document import Draw, Tone
 
 _LANE, _GAP, _TALL = 14, 7, 600
-_ALL = slice(None)
-_MARKERS: dict[Tone, str] = {"good": "o", "bad": "s", "caution": "D", "plain": "o"}
+_MARKERS: dict[Tone, str] = {"good": "o", "bad": "s", "caution": "D", "plain": "o", "muted": "o"}
 
 
-@dataclass(frozen=True)
-class Row:
-    """Without a value there is no mark. Without both ends there is no line; an open one is inf."""
-
-    label: str
-    value: float | None
-    low: float | None = None
-    high: float | None = None
-    text: str = ""
-    tone: Tone = "plain"
-    limit: float | None = None
-
-
-def intervals(
-    rows: Sequence[Row],
-    axis: str,
-    *,
-    zero: bool = True,
-    share: bool = False,
-    sign: str = "+",
-    part: slice = _ALL,
-) -> Draw:
-    """`part` picks the rows to draw, on the scale of them all."""
-
-    def draw(figure: Figure) -> None:
-        axes, lanes = _lanes(figure, rows[part], axis)
-        left, right = _scale(axes, rows, zero)
-        number_ticks(axes.xaxis, share=share, sign=sign)
-        if zero:
-            ends = [y - _LANE / 2 for y in lanes], [y + _LANE / 2 for y in lanes]
-            axes.vlines([0] * len(lanes), *ends, color=INK, linewidth=1)
-        for row, y in zip(rows[part], lanes, strict=True):
-            _mark(axes, row, y, left, right)
-
-    return draw
+def draw_intervals(figure: Figure, plot: Intervals) -> None:
+    rows, axis, zero = plot.rows, plot.axis, plot.zero
+    axes, lanes = _lanes(figure, rows[slice(*plot.part)], axis)
+    left, right = _scale(axes, rows, zero)
+    number_ticks(axes.xaxis, share=plot.share, sign=plot.sign)
+    if zero:
+        ends = [y - _LANE / 2 for y in lanes], [y + _LANE / 2 for y in lanes]
+        axes.vlines([0] * len(lanes), *ends, color=INK, linewidth=1)
+    for row, y in zip(rows[slice(*plot.part)], lanes, strict=True):
+        _mark(axes, row, y, left, right)
 
 
-def bars(rows: Sequence[Row], axis: str, *, share: bool = False) -> Draw:
-    """A plain row's bar is hollow."""
-
-    def draw(figure: Figure) -> None:
-        axes, lanes = _lanes(figure, rows, axis)
-        left, right = _scale(axes, rows, zero=True, spare=0)
-        # A bar that fills its lane would look like all there is.
-        axes.set_xlim(left, 1.15 * right)
-        number_ticks(axes.xaxis, share=share)
-        for row, y in zip(rows, lanes, strict=True):
-            colour = TONES[row.tone]
-            fill = "white" if row.tone == "plain" else colour
-            if row.value:
-                axes.barh(y, row.value, _LANE - 3, color=fill, edgecolor=colour, clip_on=False)
-            _limit(axes, row, y)
-
-    return draw
+def draw_bars(figure: Figure, plot: Bars) -> None:
+    rows, axis = plot.rows, plot.axis
+    axes, lanes = _lanes(figure, rows, axis)
+    left, right = _scale(axes, rows, zero=True, spare=0)
+    # A bar that fills its lane would look like all there is.
+    axes.set_xlim(left, 1.15 * right)
+    number_ticks(axes.xaxis, share=plot.share)
+    for row, y in zip(rows, lanes, strict=True):
+        colour = TONES[row.tone]
+        fill = "white" if row.tone == "plain" else colour
+        if row.value:
+            axes.barh(y, row.value, _LANE - 3, color=fill, edgecolor=colour, clip_on=False)
+        _limit(axes, row, y)
 
 
 def _lanes(figure: Figure, rows: Sequence[Row], axis: str) -> tuple[Axes, list[float]]:
@@ -122,7 +90,7 @@ def _mark(axes: Axes, row: Row, y: float, left: float, right: float) -> None:
             if abs(end) == inf:
                 axes.plot(drawn, y, arrow, color=colour, markersize=8)
     if row.value is not None:
-        fill = "white" if row.tone == "plain" else colour
+        fill = "white" if row.tone in ("plain", "muted") else colour
         axes.plot(row.value, y, _MARKERS[row.tone], color=colour, mfc=fill, mew=1.5, markersize=7)
 
 

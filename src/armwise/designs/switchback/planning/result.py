@@ -1,21 +1,34 @@
 """What the plan of a switchback adds to any other. The field names are the JSON keys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
-from rich.padding import Padding
-from rich.text import Text
-
-from armwise.render.charts.lines import MOST_SERIES, Frame, Series, points
-from armwise.render.document import Chart, Page, Table, Words
-from armwise.render.terminal import Parts, figures_table, indented, remarks, text
-from armwise.results import plan_report as any_plan
+from armwise.render.charts import (
+    MOST_SERIES,
+    Frame,
+    Points,
+    Series,
+)
+from armwise.render.document import (
+    Block,
+    Chart,
+    Code,
+    Document,
+    Paragraph,
+    Section,
+    Table,
+    asides,
+)
 from armwise.results.base import Rows, Tables
 from armwise.results.figures import amount
 from armwise.results.plan import Plan
+from armwise.results.plan_report import plan_document
 from armwise.spec.sections import Balance
 from armwise.text import joined
+
+_AXIS = "Length of a window"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,23 +100,22 @@ class SwitchbackPlan(Plan):
         "scenarios": Rows("designs.scenarios", "window burn_in balance"),
     }
 
+    def document(self) -> Document:
+        settings = [
+            (line, "differs from the file" * (line.split()[0] in self.differences))
+            for line in self.settings
+        ]
+        advice = Paragraph(self.advice, stands_apart=True)
+        opening = [Section("", [advice, Code([("[switchback]", ""), *settings])])]
+        if self.designs:
+            title = f"Designs for {self.design_metric} in {self.days} days"
+            blocks = _scenarios(self) if self.carryover is None else _search(self)
+            opening.append(Section(title, list(blocks), partial(_charts, self)))
+        document = plan_document(self, opening, traffic="Rows")
+        return replace(document, about=[*document.about, *_ranges(self)])
 
-def parts(plan: SwitchbackPlan) -> Parts:
-    title, answer, *rest = any_plan.parts(plan)
-    yield from (title, answer)
-    yield from _ranges(plan)
-    yield from (Text(), text(plan.advice), Text())
-    yield indented(text("[switchback]"))
-    for line in plan.settings:
-        differs = line.split()[0] in plan.differences
-        yield indented(Text.assemble(line, ("  # differs from the file" * differs, "dim")))
-    if plan.designs:
-        yield from (Text(), text(f"Designs for {plan.design_metric} in {plan.days} days", "bold"))
-        yield from _scenarios(plan) if plan.carryover is None else _search(plan)
-    yield from rest
 
-
-def _ranges(plan: SwitchbackPlan) -> Parts:
+def _ranges(plan: SwitchbackPlan) -> Iterator[str]:
     spans = []
     if plan.detectable_range:
         low, high = (amount(x, abs(x) / 10, "+") for x in plan.detectable_range)
@@ -112,7 +124,7 @@ def _ranges(plan: SwitchbackPlan) -> Parts:
         low, high = (f"{min(power, 0.99):.0%}" for power in plan.power_range)
         spans += [f"the power from {low} to {high}"] * (low != high)
     if spans:
-        yield text(f"Noise shifts from week to week: in {plan.days} days, expect {joined(spans)}.")
+        yield (f"Noise shifts from week to week: in {plan.days} days, expect {joined(spans)}.")
 
 
 def best_by_window(plan: SwitchbackPlan) -> dict[str, CandidateDesign]:
@@ -128,7 +140,7 @@ def best_by_window(plan: SwitchbackPlan) -> dict[str, CandidateDesign]:
     return best
 
 
-def _search(plan: SwitchbackPlan) -> Parts:
+def _search(plan: SwitchbackPlan) -> Iterator[Block]:
     """Each window's best, with the planned design and the file's."""
     best = best_by_window(plan)
     shown = [one for one in plan.designs if one.in_file or best[one.window] is one]
@@ -144,7 +156,7 @@ def _search(plan: SwitchbackPlan) -> Parts:
 
     titles = ["Recovers", "Std.\nerror", "With\nbias", "Carryover\nadded"]
     yield _table(plan, shown, titles, [figures(one) for one in shown])
-    yield from remarks(
+    yield from asides(
         [
             f"Each window's best of {len(plan.designs)} designs. With bias: the error from bias "
             "and noise together. Carryover added: the same, for the estimate that includes the "
@@ -153,7 +165,7 @@ def _search(plan: SwitchbackPlan) -> Parts:
     )
 
 
-def _scenarios(plan: SwitchbackPlan) -> Parts:
+def _scenarios(plan: SwitchbackPlan) -> Iterator[Block]:
     precision = min(one.std_error for one in plan.designs) / 10
     titles = ["Std.\nerror", *(f"{one.carryover}\nlate" for one in plan.designs[0].scenarios)]
     rows = [
@@ -161,7 +173,7 @@ def _scenarios(plan: SwitchbackPlan) -> Parts:
         for one in plan.designs
     ]
     yield _table(plan, list(plan.designs), titles, rows)
-    yield from remarks(
+    yield from asides(
         [
             f"Late: the share of an effect that is recovered if {plan.carryover_share:.0%} of it "
             "arrives that late."
@@ -171,7 +183,7 @@ def _scenarios(plan: SwitchbackPlan) -> Parts:
 
 def _table(
     plan: SwitchbackPlan, designs: list[CandidateDesign], titles: list[str], rows: list[list[str]]
-) -> Padding:
+) -> Table:
     def label(one: CandidateDesign) -> str:
         marks = ["plan"] * (one.planned and plan.carryover is not None) + ["file"] * one.in_file
         return f"{one.window} ({', '.join(marks)})" if marks else one.window
@@ -184,30 +196,11 @@ def _table(
         titles.append("Days\nneeded")
         for one, row in zip(designs, table, strict=True):
             row.append(str(one.days or ">364"))
-    return figures_table(titles, table)
+    return Table(titles, table)
 
 
 def _share(recovered: float) -> str:
     return f"{recovered:.0%}"
-
-
-_TOPIC, _AXIS = "Designs for …", "Length of a window"
-
-
-def page(plan: SwitchbackPlan, parts: Parts) -> Page:
-    found = any_plan.page(plan, parts, _charts(plan) if plan.designs else ())
-    lead = found.sections[0].blocks
-    if Words("[switchback]") in lead:
-        at = lead.index(Words("[switchback]"))
-        settings = slice(at, at + 1 + len(plan.settings))
-        lines = (line.text for line in lead[settings] if isinstance(line, Words))
-        lead[settings] = [Words("\n".join(lines), is_code=True)]
-    # In the terminal, the sizes follow the designs without a heading of their own.
-    for blocks in (section.blocks for section in found.sections[1:2] if plan.designs):
-        if at := max(at for at, block in enumerate(blocks) if isinstance(block, Table)):
-            lead += blocks[at:]
-            del blocks[at:]
-    return found
 
 
 def _charts(plan: SwitchbackPlan) -> Iterator[Chart]:
@@ -230,9 +223,7 @@ def _charts(plan: SwitchbackPlan) -> Iterator[Chart]:
         )
     top = max(y or 0 for one in series for y in one.y) or 1
     frame = Frame(_AXIS, f"Error in {plan.design_metric}", x_rule=planned, view=(0, 1.08 * top))
-    yield Chart(
-        "Window length against error", caption, points(series, frame, names=windows), _TOPIC
-    )
+    yield Chart("Window length against error", caption, Points(series, frame, names=windows))
     late = [
         Series(f"{scenario.carryover} late", x, [one.scenarios[at].recovered for one in designs])
         for at, scenario in enumerate(designs[0].scenarios[:MOST_SERIES])
@@ -245,5 +236,5 @@ def _charts(plan: SwitchbackPlan) -> Iterator[Chart]:
             f"How much of an effect the test would see if {plan.carryover_share:.0%} of it arrived "
             "late. Choose a window that keeps this high for the delay that you expect."
         )
-        draw = points(late, frame, names=windows)
-        yield Chart("Window length against a late effect", caption, draw, _TOPIC)
+        draw = Points(late, frame, names=windows)
+        yield Chart("Window length against a late effect", caption, draw)
