@@ -5,11 +5,11 @@ from os import PathLike
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from armwise.errors import ArmwiseError
+from armwise.metrics import Direction, Role
 from armwise.render.document import Document
 from armwise.results.analysis import Check, Finding
 from armwise.results.base import NOT_IN_JSON, BaseResult, Rows, Tables
 from armwise.results.payback import Payback
-from armwise.spec.metric import Direction, Role
 from armwise.text import counted, printable
 
 if TYPE_CHECKING:

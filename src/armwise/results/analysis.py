@@ -1,14 +1,13 @@
 """What an analysis returns. The field names are the JSON keys."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime
 from typing import ClassVar, Literal, Self
 
+from armwise.metrics import Direction, Role
 from armwise.render.document import Document
-from armwise.results.base import BaseResult, DesignResult, Rows, Tables
-from armwise.spec.metric import Direction, Role
+from armwise.results.base import DesignResult, Rows, Tables
 
-Record = BaseResult
 Status = Literal["pass", "warn", "fail"]
 Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
 Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
@@ -73,45 +72,6 @@ class Effect:
     def as_total(self) -> Self:
         """This effect with any that arrives later added, where the design estimates that."""
         return self
-
-
-@dataclass(frozen=True, kw_only=True)
-class Total:
-    """A switchback arm's effect on its own window and the next together."""
-
-    estimate: float
-    std_error: float
-    ci_low: float | None
-    ci_high: float | None
-    p_value: float
-    lift: float | None
-    lift_low: float | None
-    lift_high: float | None
-
-
-@dataclass(frozen=True)
-class ModelComparison:
-    """A multilevel model, and its likelihood-ratio test against the one before it."""
-
-    model: str
-    statistic: float | None
-    df: int | None
-    p_value: float | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class SwitchbackEffect(Effect):
-    estimand: str
-    with_carryover: Total | None = None
-    unit_variance: float | None = None
-    row_variance: float | None = None
-    icc: float | None = None
-    arm_unit_variance: float | None = None
-    effect_spread: float | None = None
-    models: tuple[ModelComparison, ...] = ()
-
-    def as_total(self) -> Self:
-        return replace(self, **vars(self.with_carryover)) if self.with_carryover else self
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ class BaseResult:
         from armwise.io.writing import drafted
         from armwise.spec.experiment import ExperimentSpec
 
-        if hasattr(self._origin, "page_path"):
+        if self._origin:
             page = self._origin.page_path(path)
         else:
             page = output_path(path, PAGE, ExperimentSpec(design="ab"), Path(), ())
@@ -139,11 +139,6 @@ class BaseResult:
         from armwise.render import terminal
 
         terminal.show(terminal.parts_of(self.document()))
-
-    def parts(self) -> Any:
-        from armwise.render import terminal
-
-        return terminal.parts_of(self.document())
 
     def __repr__(self) -> str:
         from armwise.render import terminal

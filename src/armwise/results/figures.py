@@ -1,9 +1,8 @@
 """Numbers written with the digits that their uncertainty earns."""
 
 import math
-from dataclasses import replace
 
-from armwise.results.analysis import Effect, SwitchbackEffect
+from armwise.results.analysis import Effect
 
 
 def amount(value: float, precision: float, sign: str = "") -> str:
@@ -72,8 +71,3 @@ def with_interval(effect: Effect) -> str:
     if effect.ci_low is None or effect.ci_high is None:
         return words
     return f"{words}, between {change(effect, effect.ci_low)} and {change(effect, effect.ci_high)}"
-
-
-def as_total(effect: SwitchbackEffect) -> SwitchbackEffect:
-    """The effect with its carryover added, where that is known."""
-    return replace(effect, **vars(effect.with_carryover)) if effect.with_carryover else effect

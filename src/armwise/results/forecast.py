@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from armwise.metrics import Role
 from armwise.render.document import Document
 from armwise.results.base import DesignResult, Rows, Tables
-from armwise.spec.metric import Role
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from armwise.metrics import Role
 from armwise.render.document import Document
 from armwise.results.analysis import Check
 from armwise.results.base import NOT_IN_JSON, DesignResult, Rows, Tables
-from armwise.spec.metric import Role
 
 Unknown = Literal["size", "effect", "power"]
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from armwise.designs.units.assignment_result import MOST_ARMS, Alias, DesignArm, shares_chart
-from armwise.designs.units.assignment_result import PartialAlias as PartialAlias
 from armwise.render.document import (
     Block,
     Cell,

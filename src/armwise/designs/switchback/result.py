@@ -1,23 +1,61 @@
-"""What a switchback's charts need of its units. It is bounded in size, and not in the JSON."""
+"""What a switchback's analysis and schedule return. The field names are the JSON keys."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from armwise.errors import ArmwiseError
 from armwise.render.document import Document
-from armwise.results.analysis import ModelComparison as ModelComparison
-from armwise.results.analysis import Result
-from armwise.results.analysis import SwitchbackEffect as SwitchbackEffect
-from armwise.results.analysis import Total as Total
+from armwise.results.analysis import Effect, Result
 from armwise.results.base import NOT_IN_JSON, BaseResult, Rows, Tables
 from armwise.spec.times import in_zone, zone_named
 from armwise.text import folded, listed, quoted, suggestion
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class Total:
+    """A switchback arm's effect on its own window and the next together."""
+
+    estimate: float
+    std_error: float
+    ci_low: float | None
+    ci_high: float | None
+    p_value: float
+    lift: float | None
+    lift_low: float | None
+    lift_high: float | None
+
+
+@dataclass(frozen=True)
+class ModelComparison:
+    """A multilevel model, and its likelihood-ratio test against the one before it."""
+
+    model: str
+    statistic: float | None
+    df: int | None
+    p_value: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchbackEffect(Effect):
+    """An effect within a window, with its carryover and, from a multilevel model, variances."""
+
+    estimand: str
+    with_carryover: Total | None = None
+    unit_variance: float | None = None
+    row_variance: float | None = None
+    icc: float | None = None
+    arm_unit_variance: float | None = None
+    effect_spread: float | None = None
+    models: tuple[ModelComparison, ...] = ()
+
+    def as_total(self) -> Self:
+        return replace(self, **vars(self.with_carryover)) if self.with_carryover else self
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +153,8 @@ class UnitOutcomes:
 
 @dataclass(frozen=True, kw_only=True)
 class UnitsSeen:
+    """What the charts need of the units. It is bounded in size, and not in the JSON."""
+
     timezone: str
     units: int  # whose arm is known
     schedule: tuple[Window, ...]  # the first of them
