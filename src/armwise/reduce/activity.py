@@ -41,7 +41,8 @@ class Activity:
     def of(cls, table: Table, seconds: Expr) -> Self:
         measures = [call("MIN", seconds), call("MAX", seconds), count_rows()]
         hour, *found = table.fetch(measures, [call("FLOOR", seconds / number(HOUR))], _MOST_HOURS)
-        return cls(*(np.asarray(values, dtype=float)[np.argsort(hour)] for values in found))
+        first, last, rows = (np.asarray(values, dtype=float)[np.argsort(hour)] for values in found)
+        return cls(first, last, rows)
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -108,7 +109,7 @@ class Activity:
         return self._between(-np.inf, self.last[next(endings, -1)])
 
     def _before_trickle(self) -> "Activity":
-        """An export's end: at full flow, before the trickle from clocks that run ahead."""
+        """Drop the trickle that clocks running ahead leave after an export's true end."""
         total = np.cumsum(self.rows)
         after = total[-1] - total
         middle = self.last[np.searchsorted(total, total + after / 2)]

@@ -8,7 +8,7 @@ from sqlglot import exp
 from armwise.io.times import as_times
 from armwise.metrics import Metric
 from armwise.reduce.rows import MOST_LEVELS, Numbers, Rows
-from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.experiment import Data
 from armwise.sql.expressions import (
     Expr,
     all_of,
@@ -45,9 +45,6 @@ class Covariates:
         A total over rows would adjust away the rows that a treatment adds to a sum or count.
         """
         unusable = self.follow_rows if metric.is_per_unit else frozenset()
-        strata = (
-            strata.data.strata if isinstance(strata, ExperimentSpec) else strata
-        )  # TRANSITIONAL
         stated = [
             name for name in dict.fromkeys([*strata, *metric.covariates]) if name not in unusable
         ]

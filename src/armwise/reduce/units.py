@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from sqlglot import exp
 
@@ -13,7 +12,7 @@ from armwise.metrics import Metric, Per
 from armwise.reduce.activity import placed
 from armwise.reduce.covariates import Covariates, per_unit_covariates
 from armwise.reduce.rows import Numbers, Rows
-from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.experiment import Data
 from armwise.spec.limits import MOST_ARMS
 from armwise.sql.expressions import Expr, all_of, any_of, call, is_known, number, or_zero, when
 from armwise.sql.table import Projection, Table
@@ -94,18 +93,14 @@ class Units:
         return replace(self, table=table, row_values=row_values)
 
 
-def read_units(rows: Rows, data: Any, metrics: Any = None, *, by_rows: bool = False) -> Units:
+def read_units(
+    rows: Rows, data: Data, metrics: Mapping[str, Metric], *, by_rows: bool = False
+) -> Units:
     """Reduce the rows to one for each unit, with those of the metrics that read no event table.
 
     With `by_rows`, each row stays a row, for a design that groups them itself: a row that a
     metric's filter leaves out is then absent from an average, and no row is an exposure.
     """
-    if isinstance(data, ExperimentSpec):  # TRANSITIONAL
-        by_rows, metrics, data = (
-            data.design == "switchback",
-            data.metrics if metrics is None else metrics,
-            data.data,
-        )
     own = {name: metric for name, metric in metrics.items() if not metric.events}
     metrics = {name: metric for name, metric in own.items() if not metric.needs_rows}
     outcomes = {

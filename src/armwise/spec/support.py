@@ -73,14 +73,3 @@ def require_metrics_fit_rows(spec: ExperimentSpec) -> None:
                 f"metrics.{name} counts the rows of data.source, while no metric reads one of the "
                 'tables under [events]. Give the metric events = "NAME", or remove that table.'
             )
-
-
-def require_supported(spec: ExperimentSpec, stage: str) -> None:
-    from importlib import import_module
-
-    if stage == "summary":
-        import_module("armwise.designs.ab.design").require_summary_suffices(spec)
-    elif spec.design == "switchback":
-        import_module("armwise.designs.switchback.design").require_readable(spec)
-    else:
-        require_metrics_fit_rows(spec)
