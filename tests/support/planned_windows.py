@@ -17,6 +17,8 @@ from armwise.designs.switchback.timed_rows import open_timed_rows
 from armwise.spec.inputs import TableLocation
 from armwise.workflows.interim import InterimAnalysis
 
+from support.settings import changed, settings_of
+
 START = pd.Timestamp("2026-05-04")
 
 
@@ -107,12 +109,10 @@ def clear_results(planned, plan, rows, effect, schedules, seed):
     delay = planned.planning.carryover or timedelta(0)
     assert delay <= window
     settings = {"window": window, "burn_in": burn_in, "days": plan.days}
-    spec = planned.model_copy(
-        update={
-            "switchback": planned.switchback.model_copy(update=settings),
-            "metrics": {**planned.metrics, "early": armwise.mean("early")},
-        }
-    )
+    stated = settings_of(planned)
+    metrics = {**planned.metrics, "early": armwise.mean("early")}
+    run = changed(planned, switchback=stated.get("switchback", {}) | settings, metrics=metrics)
+    spec = run._inputs().spec
     rows = rows.assign(early=1.0 * ((rows["at"] - START) % window < delay))
     with open_timed_rows(spec, TableLocation(rows, Path(), "data.history")) as log:
         origin = START.tz_localize("UTC").to_pydatetime()

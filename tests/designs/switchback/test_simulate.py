@@ -15,6 +15,7 @@ from armwise.stats.moments import Moments
 
 from support import ROOT
 from support.markets import START, Rush, deliveries, switchback
+from support.settings import settings_of
 
 FLIGHTS = pd.read_csv(ROOT / "examples/flights.csv.gz", parse_dates=["scheduled"])
 FLIGHTS = FLIGHTS.rename(columns={"origin": "region", "scheduled": "at", "delay": "minutes"})
@@ -242,7 +243,7 @@ def test_histograms_count_every_run_and_agree_with_the_rates():
 def test_a_sequential_test_is_simulated_at_its_own_level():
     rows, scores = deliveries(), []
     for sequential in (False, True):
-        settings = switchback(days=7).model_dump(exclude_defaults=True)
+        settings = settings_of(switchback(days=7))
         experiment = armwise.Experiment(**settings, analysis={"sequential": sequential})
         scores.append(experiment.simulate(rows, runs=200, effect=1.2, methods="adjusted"))
     ordinary, sequential = scores

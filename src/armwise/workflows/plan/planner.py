@@ -144,6 +144,7 @@ def plan(
         target_power=spec.analysis.power,
         solved_for=solved.solved_for,
         recommendation=_recommendation(solved, size_of(lead, solved)),
+        headline=f"Run for {counted(days, 'day')}:" if days else "",
         units=solved.units,
         units_range=units_range,
         expected_units=round(lead.units_in(PlanSize(days=days))) if days else None,
