@@ -280,6 +280,7 @@ def test_every_key_is_documented():
     page = (ROOT / "docs/personalization.md").read_text("utf-8")
     kinds = [kind for kind in vars(records).values() if dataclasses.is_dataclass(kind)]
     kinds = [kind for kind in kinds if kind.__module__ == records.__name__]
+    kinds.remove(records.Recommendations)  # which is no part of the JSON
     fields = [field for kind in kinds for field in dataclasses.fields(kind)]
     keys = [field.name for field in fields if field.metadata.get("json", True)]
     assert [key for key in [*keys, *Personalization.model_fields] if f"`{key}`" not in page] == []

@@ -8,7 +8,6 @@ from armwise.designs.factorial import ranking as policies
 from armwise.designs.factorial.stats import policy_space as space
 from armwise.designs.switchback import schedule_file
 from armwise.designs.units import simulation as simulate
-from armwise.designs.units import traffic
 from armwise.policy import action_space
 from armwise.policy import training as models
 from armwise.reduce import moments as plans
@@ -17,6 +16,7 @@ from armwise.reduce import rows
 from armwise.spec import factorial, limits, times
 from armwise.workflows import simulate as scoring
 from armwise.workflows.forecast import model as forecast_model
+from armwise.workflows.plan import traffic
 
 from support import ROOT
 

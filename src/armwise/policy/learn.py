@@ -163,6 +163,7 @@ def fit_policy(
         units=len(sample.y),
         features=tuple(dict.fromkeys(column.feature for column in training.columns)),
         verdict=verdict.words,
+        headline=verdict.headline,
         decision=verdict.decision,
         recommended=verdict.recommended,
         baseline=names[baseline],

@@ -23,6 +23,7 @@ class PolicyVerdict:
     decision: Advice
     recommended: str
     words: str
+    headline: str  # how the words open
 
 
 def decide(
@@ -76,7 +77,7 @@ def decide(
     if failed := [check.name for check in checks if check.status == "fail"]:
         decision = "do_not_trust"
         words = [f"Do not trust these figures: {joined(failed)} failed. See the checks below."]
-    return PolicyVerdict(decision, recommended, " ".join(words))
+    return PolicyVerdict(decision, recommended, " ".join(words), words[0])
 
 
 def _on_gain(gain: RuleGain, single: str, is_clear: bool, varies: bool) -> str:
