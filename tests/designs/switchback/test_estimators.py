@@ -5,15 +5,14 @@ import pytest
 import armwise
 from armwise.designs.switchback.data import read_switchback
 from armwise.designs.switchback.estimators import switchback_estimators
-from armwise.spec.inputs import Inputs
 
 from support.markets import deliveries, switchback
 
 
 @pytest.mark.parametrize("method", switchback_estimators())
-def test_one_fit_gives_the_intervals_of_any_level(method, tmp_path):
+def test_one_fit_gives_the_intervals_of_any_level(method):
     rows, metric = deliveries(days=7), armwise.mean("minutes")
-    data = read_switchback(Inputs(switchback(metric), tmp_path, {"data.source": rows}))
+    data = read_switchback(switchback(metric)._inputs(source=rows))
     (estimate,) = switchback_estimators()[method].fit(data, "minutes")
     found = estimate.inference
     (reported,) = switchback(metric).analyze(rows, method=method).effects

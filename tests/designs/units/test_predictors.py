@@ -9,7 +9,6 @@ from armwise.designs.switchback.data import read_switchback
 from armwise.designs.units.population import open_experiment
 from armwise.reduce import predictions
 from armwise.reduce.unit_arrays import fetch_units
-from armwise.spec.inputs import Inputs
 
 from support.logs import joined, shop
 from support.markets import START, deliveries, switchback
@@ -114,9 +113,9 @@ def test_a_switchback_predicts_rows():
     assert abs(ours.estimate + 2) < 3 * ours.std_error
 
 
-def test_a_days_outcomes_never_reach_its_own_predictions(tmp_path):
+def test_a_days_outcomes_never_reach_its_own_predictions():
     def covariate(rows):
-        data = read_switchback(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
+        data = read_switchback(switchback(BY_DISTANCE)._inputs(source=rows))
         return data, data.summaries.metrics["minutes"].moments.mean[:, 2]
 
     rows = curved()
@@ -129,8 +128,8 @@ def test_a_days_outcomes_never_reach_its_own_predictions(tmp_path):
     assert predictor_balance(data).status == "pass"
 
 
-def test_a_switchback_checks_its_predictors(tmp_path):
+def test_a_switchback_checks_its_predictors():
     rows = deliveries(days=10)
     rows["distance"] += rows["arm"] == "new"
-    data = read_switchback(Inputs(switchback(BY_DISTANCE), tmp_path, {"data.source": rows}))
+    data = read_switchback(switchback(BY_DISTANCE)._inputs(source=rows))
     assert predictor_balance(data).status != "pass"

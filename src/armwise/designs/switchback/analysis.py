@@ -17,13 +17,12 @@ from armwise.designs.switchback.progress import interim_analysis
 from armwise.designs.switchback.result import SwitchbackEffect, SwitchbackResult
 from armwise.results.analysis import Arm, Check, Effect, Result
 from armwise.results.verdict import Verdict, decide
-from armwise.spec.inputs import Inputs, require_choice
+from armwise.spec.inputs import require_choice
 from armwise.stats.moments import Mask
 from armwise.text import counted, listed
 from armwise.workflows.analyze import (
     DesignAnalysis,
     Fitted,
-    analyze_data,
     effects_of,
     evenly,
     with_verdict,
@@ -100,7 +99,7 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
         yield checks.covariate_balance(data, models) if spec.covariates else None
         yield checks.predictor_balance(data)
         redo = partial(self._effects, fitted.interim, fitted.method)
-        yield checks.outliers(spec, data, models, fitted.effects, redo)
+        yield checks.outliers(data, spec.metrics, models, fitted.effects, redo)
 
     def notes(self, fitted: Fitted[SwitchbackData]) -> Iterator[str]:
         summaries = fitted.data.summaries
@@ -180,12 +179,3 @@ def _with_carryover(
     if on_totals.decision == "do_not_trust":
         return verdict
     return replace(verdict, words=f"{verdict.words} Judged with carryover added: {on_totals.words}")
-
-
-look_at = interim_analysis  # TRANSITIONAL
-
-
-def analyze(inputs: "Inputs", method: str) -> Result:  # TRANSITIONAL
-    analysis = SwitchbackAnalysis(inputs)
-    analysis.deciding_method(method)
-    return analyze_data(analysis, read_switchback(inputs), method)

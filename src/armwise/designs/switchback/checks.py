@@ -16,7 +16,6 @@ from armwise.reduce.arms import match_label
 from armwise.results import figures
 from armwise.results.analysis import Arm, Check, Effect, Status, status_of
 from armwise.results.figures import p_phrase, percent
-from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.sections import Balance
 from armwise.stats.balance import REFERENCE, count_extreme
 from armwise.stats.copies import Copies
@@ -24,8 +23,13 @@ from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Mask, Moments
 from armwise.text import counted, listed, quoted
 from armwise.workflows import duplicates
-from armwise.workflows.checks import JUDGE_BY_TOTALS, bonferroni, covariate_check, sample_ratio
-from armwise.workflows.outliers import outliers_check
+from armwise.workflows.checks import (
+    JUDGE_BY_TOTALS,
+    bonferroni,
+    covariate_check,
+    outlier_check,
+    sample_ratio,
+)
 
 Problem = tuple[Status, str]
 
@@ -263,8 +267,8 @@ def _balance_p_values(
 
 
 def outliers(
-    spec: ExperimentSpec,
     data: SwitchbackData,
+    metrics: Mapping[str, Metric],
     models: Mapping[str, OutcomeModel],
     effects: Sequence[Effect],
     redo: Callable[[SwitchbackData], Sequence[Effect]],
@@ -275,7 +279,7 @@ def outliers(
     """
     if not models or np.count_nonzero(data.summaries.rows) < REFERENCE:
         return None
-    metrics, counts = dict(data.summaries.metrics), {}
+    moments, counts = dict(data.summaries.metrics), {}
     for name, model in models.items():
         # A window may stand out only against what the other windows predict for it.
         for totals in (model.outcome.total, model.adjusted.unexplained):
@@ -283,16 +287,16 @@ def outliers(
             distance = np.abs(totals) * (data.summaries.rows > 0)
             furthest = np.argsort(-distance, kind="stable")[:REFERENCE]
             # Rare conversions are far from the mean, so a window must be far beyond a single one.
-            largest = np.maximum(distance[furthest], metrics[name].is_binary)
+            largest = np.maximum(distance[furthest], moments[name].is_binary)
             if few := count_extreme(largest, distance @ distance, int((distance > 0).sum())):
                 counts[name] = few
                 kept = ~np.isin(np.arange(len(distance)), furthest[:few])
-                metrics[name] = metrics[name].only(kept)
+                moments[name] = moments[name].only(kept)
                 break
-    fewer = data.with_metrics(metrics)
+    fewer = data.with_metrics(moments)
     # A cap is on rows, and so does nothing for a count of them or for ones and zeros.
-    can_cap = not any(spec.metrics[name].is_count or metrics[name].is_binary for name in counts)
-    return outliers_check(spec, counts, effects, lambda: redo(fewer), can_cap)
+    can_cap = not any(metrics[name].is_count or moments[name].is_binary for name in counts)
+    return outlier_check(metrics, counts, effects, lambda: redo(fewer), can_cap)
 
 
 def predictor_balance(data: SwitchbackData) -> Check | None:

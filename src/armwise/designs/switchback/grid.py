@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from armwise.designs.switchback.schedule_file import MOST_UNITS
-from armwise.designs.switchback.stats.panel import Layout
+from armwise.designs.switchback.stats.panel import UnitLayout
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, local
 from armwise.spec.sections import Balance
@@ -81,7 +81,7 @@ class Grid:
         return bool(len(self.region) == len(self.regions) * (self.span.max() + 1))
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> UnitLayout:
         days = day_starts(self.origin, days_until(self.origin, self.start.max()))
         day = np.searchsorted(days, self.start, side="right") - 1
         typical = float(np.median(self.end - self.start))
@@ -96,7 +96,7 @@ class Grid:
             window = numbered(((self.start + self.end) / 2 - days[0]) // typical)
         follows = (self.region[1:] == self.region[:-1]) & (self.start[1:] <= self.end[:-1] + _SLACK)
         previous = np.append(-1, np.where(follows, np.arange(len(follows)), -1))
-        return Layout(self.region, window, day, numbered(slot), previous)
+        return UnitLayout(self.region, window, day, numbered(slot), previous)
 
     def blocks(self, balance: Balance) -> Indices:
         """The sets of units within which the arms are balanced."""

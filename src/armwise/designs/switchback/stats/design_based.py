@@ -224,6 +224,3 @@ class DesignBasedModel:
             draws = (self._randomizer.draw_analysable(rng, size, filled) for size in sizes)
             self._drawn = {seed: [arms.astype(np.int16) for arms in draws]}
         return self._drawn[seed]
-
-
-DesignBased = DesignBasedModel  # TRANSITIONAL

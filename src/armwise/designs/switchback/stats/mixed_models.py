@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from armwise.designs.switchback.stats.estimates import Estimates, each_arm
 from armwise.designs.switchback.stats.panel import Panel, Runs, inverse
-from armwise.designs.switchback.stats.regression import Regression
+from armwise.designs.switchback.stats.regression import UnitRegression
 from armwise.stats.moments import Floats
 
 # The range of log(unit variance / row variance). At the lower end the unit variance is zero.
@@ -27,7 +27,7 @@ class _Fit:
 class _BySize:
     """Units of one size have one weight, so a fit needs only their summed products."""
 
-    def __init__(self, model: Regression) -> None:
+    def __init__(self, model: UnitRegression) -> None:
         self.model, order = model, np.argsort(model.size, kind="stable")
         self._size, firsts, self._units = np.unique(
             model.size[order], return_index=True, return_counts=True
@@ -63,7 +63,7 @@ class _BySize:
         return flat.reshape(runs, width, width)
 
 
-def best_log_ratio(model: Regression) -> Floats:
+def best_log_ratio(model: UnitRegression) -> Floats:
     return _best(_BySize(model))
 
 
@@ -87,13 +87,13 @@ def _best(sums: _BySize) -> Floats:
     return np.where(low == _LOWEST, _LOWEST, at)
 
 
-def _is_separable(model: Regression) -> bool:
+def _is_separable(model: UnitRegression) -> bool:
     """With one row in every unit, unit noise and row noise are the same thing."""
     return bool(model.panel.within_df.any() or np.ptp(model.size))
 
 
 def mlm(panel: Panel, runs: Runs) -> list[Estimates]:
-    model = Regression(panel, runs)
+    model = UnitRegression(panel, runs)
     sums = _BySize(model)
     best = _best(sums)
     fit, below, above = (sums.fit_at(best + step) for step in (0, -_STEP, _STEP))
@@ -149,7 +149,7 @@ class NestedModels:
 class _Criterion:
     """The REML criterion of one run. Its parameters are standard deviations over the rows'."""
 
-    def __init__(self, model: Regression, shape: RandomEffects) -> None:
+    def __init__(self, model: UnitRegression, shape: RandomEffects) -> None:
         self.model, self.shape = model, shape
         filled = model.panel.filled
         self._arm = model.runs.arms[0, filled] if shape.unit_variances > 1 else 0
@@ -214,7 +214,7 @@ def fit_nested_models(
     panel: Panel, runs: Runs, arm_variances: bool, region_effects: bool
 ) -> NestedModels:
     """Fit one run's random-intercept model, then each model that was asked for on top of it."""
-    model, arms = Regression(panel, runs), runs.arm_count
+    model, arms = UnitRegression(panel, runs), runs.arm_count
     shapes = [RandomEffects("a level per unit", 1, 0)]
     if arm_variances:
         shapes.append(replace(shapes[-1], title="a unit variance per arm", unit_variances=arms))

@@ -15,7 +15,7 @@ _VAST = 1e12
 
 
 @dataclass(frozen=True)
-class Layout:
+class UnitLayout:
     """Each unit's place. Every array has an entry per unit."""
 
     region: Indices
@@ -29,7 +29,7 @@ class Layout:
 class Panel:
     """One metric's unit sizes and k covariates, which no redraw of the schedule changes."""
 
-    layout: Layout
+    layout: UnitLayout
     active: Mask  # within the span of the data, whether or not it has rows
     size: Floats  # rows; for a ratio its denominator, scaled to rows; for a sum or a count, 1
     within_df: Floats  # rows beyond the first
@@ -127,7 +127,7 @@ class PanelOutcome:
         return Runs(arms, arm_count, total, self.squares[None], self.products[None])
 
 
-def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> PanelOutcome:
+def per_row(moments: Moments, offset: float, layout: UnitLayout, active: Mask) -> PanelOutcome:
     """A ratio of totals over rows; a mean is the ratio whose denominator is 1 on every row."""
     rows, overall = moments.count, moments.pool()
     typical = overall.mean[0, DENOMINATOR]
@@ -156,7 +156,7 @@ def per_row(moments: Moments, offset: float, layout: Layout, active: Mask) -> Pa
 
 
 def per_unit(
-    moments: Moments, offset: float, layout: Layout, active: Mask, counted: Mask
+    moments: Moments, offset: float, layout: UnitLayout, active: Mask, counted: Mask
 ) -> PanelOutcome:
     """Each unit's total. A `counted` unit without rows is a zero."""
     if not moments.count[counted].any():
@@ -198,7 +198,3 @@ def _standardized(
         panel, covariates=panel.covariates / scale, within=panel.within / np.outer(scale, scale)
     )
     return PanelOutcome(panel, level, total, squares, products[:, kept] / scale, kept, load)
-
-
-Measure = PanelOutcome  # TRANSITIONAL
-PanelOutcome.under = PanelOutcome.with_arms  # TRANSITIONAL

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from armwise.designs.switchback.stats.panel import Layout, effective_count
+from armwise.designs.switchback.stats.panel import UnitLayout, effective_count
 from armwise.stats.moments import Floats, Indices, Mask, numbered
 
 _SWEEPS = 25
@@ -235,7 +235,7 @@ class Predictor:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: UnitLayout,
         active: Mask,
         values: Floats,
         size: Floats,
@@ -286,7 +286,7 @@ class _Model:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: UnitLayout,
         active: Mask,
         values: Floats,
         size: Floats,
@@ -343,7 +343,7 @@ def _scale_by_slot(slot: Indices, values: Floats, size: Floats) -> Floats:
     return np.asarray(scale ** (evidence / (evidence + 1)))[slot]
 
 
-def _spans(layout: Layout, active: Mask, most: int) -> list[Indices]:
+def _spans(layout: UnitLayout, active: Mask, most: int) -> list[Indices]:
     units = np.flatnonzero(active)
     position = numbered(layout.window[units])
     windows = position.max() + 1
@@ -351,7 +351,7 @@ def _spans(layout: Layout, active: Mask, most: int) -> list[Indices]:
     return [units[span == index] for index in range(span.max() + 1)]
 
 
-def _levels(layout: Layout, seen: Mask, without: Collection[str]) -> dict[str, Indices]:
+def _levels(layout: UnitLayout, seen: Mask, without: Collection[str]) -> dict[str, Indices]:
     """The random effects that these units can tell apart from each other and from noise."""
     region = layout.region
     candidates = {"slot": layout.slot, "day": layout.day, "window": layout.window}

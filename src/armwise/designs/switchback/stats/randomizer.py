@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import bdtrc, ndtr
 
-from armwise.designs.switchback.stats.panel import Layout
+from armwise.designs.switchback.stats.panel import UnitLayout
 from armwise.stats.moments import Floats, Indices, Mask, numbered
 
 FEWEST_UNITS = 4  # in an arm; with three in each, no arrangement is rarer than one in ten
@@ -198,7 +198,7 @@ def _shares_in(arms: Indices) -> Floats:
     return np.bincount(arms[arms >= 0]) / np.count_nonzero(arms >= 0)
 
 
-def chance_of_balance(randomizer: Randomizer, layout: Layout, arms: Indices) -> float:
+def chance_of_balance(randomizer: Randomizer, layout: UnitLayout, arms: Indices) -> float:
     """How often coin flips would look as balanced as the randomizer's schedules do."""
     units = _early_units(layout, arms)
     flips = replace(randomizer, block=np.arange(len(units))).draw(_rng(), _DRAWS)
@@ -206,7 +206,7 @@ def chance_of_balance(randomizer: Randomizer, layout: Layout, arms: Indices) -> 
     return float(balanced.could_give(np.where(arms[units] >= 0, flips, -1)).mean())
 
 
-def period_of(layout: Layout, arms: Indices, arm_count: int) -> int | None:
+def period_of(layout: UnitLayout, arms: Indices, arm_count: int) -> int | None:
     """The number of windows after which every region's arms repeat, if they do."""
     per_day = np.bincount(layout.day[layout.region == 0]).max()
     known, shares = np.flatnonzero(arms >= 0), _shares_in(arms)
@@ -222,7 +222,9 @@ def period_of(layout: Layout, arms: Indices, arm_count: int) -> int | None:
     return None
 
 
-def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[float, float, float]:
+def switching(
+    randomizer: Randomizer, layout: UnitLayout, arms: Indices
+) -> tuple[float, float, float]:
     """How often the arm changes between windows, how often it should, and the gap's p-value."""
     units = _early_units(layout, arms)
     # A split that is not the planned one is another check's business.
@@ -247,7 +249,7 @@ def switching(randomizer: Randomizer, layout: Layout, arms: Indices) -> tuple[fl
     return float(found), float(usual), float(2 * ndtr(-gap / spread)) if spread else 1.0
 
 
-def _early_units(layout: Layout, arms: Indices) -> Indices:
+def _early_units(layout: UnitLayout, arms: Indices) -> Indices:
     """Whole days from the start, which keeps every block whole, up to a few thousand units."""
     first = layout.day[arms >= 0].min()
     per_day = np.bincount(layout.day)[first:]

@@ -15,7 +15,7 @@ _FEWEST_BLOCKS = 14
 
 
 @dataclass(frozen=True)
-class Regression:
+class UnitRegression:
     """The outcome on (1, arms, covariates), over the units that have a mean."""
 
     panel: Panel
@@ -88,7 +88,7 @@ class Regression:
 
 def row(panel: Panel, runs: Runs) -> list[Estimates]:
     """A t-test that takes rows for independent. It is invalid, and only `simulate` offers it."""
-    model = Regression(panel, runs)
+    model = UnitRegression(panel, runs)
     coefficients, bread = model.fit(model.size)
     squares = model.residuals(coefficients) ** 2 @ model.size + model.within_squares(coefficients)
     df = model.rows - coefficients.shape[1]
@@ -98,7 +98,7 @@ def row(panel: Panel, runs: Runs) -> list[Estimates]:
 
 def cluster(panel: Panel, runs: Runs) -> list[Estimates]:
     """Least squares on rows, with CR2 errors and Bell and McCaffrey's df."""
-    model = Regression(panel, runs)
+    model = UnitRegression(panel, runs)
     coefficients, bread = model.fit(model.size)
     # In coordinates where the products are the identity, a unit's share of them is its hat matrix.
     unfit = np.isnan(bread[:, :1, :1])
@@ -137,7 +137,7 @@ def wls(panel: Panel, runs: Runs) -> list[Estimates]:
 
 def gee(panel: Panel, runs: Runs) -> list[Estimates]:
     """Estimating equations with exchangeable correlation, and sandwich errors."""
-    model = Regression(panel, runs)
+    model = UnitRegression(panel, runs)
     size, pairs = model.size, model.size @ panel.within_df[panel.filled]
     correlation = np.zeros(len(model.means))
     for _ in range(50):
@@ -160,7 +160,7 @@ def gee(panel: Panel, runs: Runs) -> list[Estimates]:
 
 def block_bootstrap(panel: Panel, runs: Runs, seed: int) -> list[Estimates]:
     """Least squares on rows, with the error from resampling blocks of time across all regions."""
-    model, block = Regression(panel, runs), _time_blocks(panel)
+    model, block = UnitRegression(panel, runs), _time_blocks(panel)
     blocks, terms = block.max() + 1, model.design.shape[2]
     weighted = model.design * model.size[:, None]
     # Each block's products of the terms with the terms and with the outcome.
