@@ -10,7 +10,6 @@ from armwise.designs.switchback.result import SwitchbackEffect
 from armwise.designs.switchback.stats import randomizer
 from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.panel import per_unit
-from armwise.designs.units.adjustments import as_predictor_check
 from armwise.metrics import Metric
 from armwise.reduce.arms import match_label
 from armwise.results import figures
@@ -25,6 +24,7 @@ from armwise.text import counted, listed, quoted
 from armwise.workflows import duplicates
 from armwise.workflows.checks import (
     JUDGE_BY_TOTALS,
+    as_predictor_check,
     bonferroni,
     covariate_check,
     outlier_check,
