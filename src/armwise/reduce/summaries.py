@@ -198,7 +198,8 @@ class _Reduction:
 
         def beyond(low: Floats, high: Floats) -> Expr | None:
             drivers = plan.drivers.items()
-            tests = [x.value < number(low[at]) for at, x in drivers if x.low < low[at]]
+            tests: list[Expr] = []
+            tests += [x.value < number(low[at]) for at, x in drivers if x.low < low[at]]
             tests += [x.value > number(high[at]) for at, x in drivers if x.high > high[at]]
             return any_of(tests) if tests else None
 

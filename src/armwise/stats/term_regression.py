@@ -226,7 +226,7 @@ def confounded(cells: Cells, terms: Floats) -> Floats:
     """
     if not any(item.is_block for item in cells.categories):
         return np.zeros((0, terms.shape[1]))
-    cells = cells.take(terms.any(axis=1)[cells.arm])
+    cells = cells.take(np.asarray(terms.any(axis=1))[cells.arm])
     blocks = [item for item in cells.categories if item.is_block]
     design = DesignMatrix.of(cells, (Category("", cells.arm), *blocks))
     terms, first = terms[: cells.arm.max() + 1], design.intercept + 1
