@@ -18,6 +18,23 @@ def test_a_far_arm_with_blank_labels_and_covariates(agreed):
     assert all(effect["std_error"] < 200 for effect in agreed(body, 1e-6)["effects"])
 
 
+def test_a_far_ratio_in_segments_phases_and_days(agreed):
+    table = shoppers(600)
+    table["spend"] += 1e9 * table.orders * (table.arm == "new")
+    table["day"] = [f"2026-03-0{1 + user // 150}" for user in table.user]
+    table.loc[::7, "country"] = None
+    metrics = {"basket": {"ratio": ["spend", "orders"], "covariates": ["before"]}}
+    phases = [{"start": "2026-03-03", "split": {"control": 1, "new": 1}}]
+
+    def body(put):
+        data = {"source": put(table), "arm": "arm", "time": "day", "segments": ["country"]}
+        return armwise.Experiment(design="ab", data=data, metrics=metrics, phases=phases).analyze()
+
+    found = agreed(body, 1e-5)
+    assert (len(found["segments"]), len(found["effects"][0]["path"])) == (4, 4)
+    assert found["effects"][0]["std_error"] < 50
+
+
 def test_an_outlier_in_one_arm(agreed):
     table = shoppers(300)
     table.loc[0, "spend"] = 1e6

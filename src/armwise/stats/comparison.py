@@ -72,6 +72,3 @@ def no_variation(treated: float, control: float, adjusted: bool) -> NotEstimable
     if math.isclose(treated, control, rel_tol=1e-13):
         return ConstantError("There is no estimate: the metric is constant.")
     return NotEstimableError("There is no estimate: the metric is constant within each arm.")
-
-
-Comparison = ArmComparison

@@ -114,6 +114,3 @@ def _periods(
         return estimate, estimate, estimate
     low, high = max(roots[0], 0.0), max(roots[1], 0.0)
     return high if estimate is None else min(estimate, high), low, high
-
-
-Ratio = RatioOfEstimates

@@ -272,6 +272,3 @@ def too_few_beyond(q: float) -> NotEstimableError:
     return NotEstimableError(
         f"There is no estimate: too few units of an arm lie {side} its {q:g} quantile. {remedy}"
     )
-
-
-_too_few = too_few_beyond

@@ -13,6 +13,7 @@ from armwise.results.analysis import Check
 from armwise.spec.experiment import ExperimentSpec
 from armwise.sql.expressions import as_text, is_known, number
 from armwise.sql.table import Projection
+from armwise.workflows.checks import as_predictor_check
 from armwise.text import listed
 
 
@@ -99,8 +100,3 @@ def predictor_balance(units: Units, arms: Sequence[str], spec: ExperimentSpec) -
     counted = replace(units, outcomes=dict.fromkeys(names, Outcome(number(1))))
     check = covariate_balance([item.everyone for item in summarize(counted, arms, names).values()])
     return check and as_predictor_check(check)
-
-
-def as_predictor_check(check: Check) -> Check:
-    message = check.message.replace("covariate", "predictor", 1)
-    return replace(check, name="predictor_balance", message=message)

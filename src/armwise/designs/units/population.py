@@ -60,7 +60,6 @@ class Population:
     units: Units
     shares: Mapping[str, float]  # of each arm by plan, the control first
     covariates: Mapping[str, list[str]]  # of each metric in `units.outcomes`
-    launched: Any = None  # in a factorial experiment
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -203,54 +202,47 @@ class _KeyedReduction:
 
 
 @contextmanager
-def open_source(
-    inputs: Inputs, arm_columns: Mapping[str, str]
-) -> Iterator[tuple[Source, tuple[str, ...]]]:
-    """Open the experiment's table, with notes. `arm_columns` maps each to the key that names it."""
+def open_experiment(inputs: Inputs) -> Iterator[Population]:
+    """Open an experiment whose arms are the labels in data.arm."""
+    spec = inputs.spec
     required(inputs.source.source, "data.source")
-    with _opened(inputs.spec, inputs.source, arm_columns) as opened:
-        yield opened
+    name = required(spec.data.arm, "data.arm")
+    with open_source(inputs, {name: "data.arm"}) as (source, notes):
+        arm = source.columns[name]
+        rows = read_rows(source, spec, arm)
+        yield _population(inputs, rows, planned_shares(spec, rows.per_arm, arm.name), notes)
+
+
+@contextmanager
+def open_history(inputs: Inputs, where: TableLocation | None = None) -> Iterator[Population]:
+    """Open rows without arms; by default those of data.history."""
+    with open_source(inputs, {}, where or inputs.history) as (source, notes):
+        rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), ColumnType.TEXT))
+        yield _population(inputs, rows, {EVERYONE: 1.0}, notes, is_history=True)
+
+
+@contextmanager
+def open_source(
+    inputs: Inputs, arm_columns: Mapping[str, str], where: TableLocation | None = None
+) -> Iterator[tuple[Source, tuple[str, ...]]]:
+    """Open a table, with notes. `arm_columns` maps each to the key that names it."""
+    spec, where = inputs.spec, where or inputs.source
+    source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
+    require_metrics(spec)
+    require_exposures(spec)
+    require_metrics_fit_rows(spec)
+    with open_chosen(source, wanted, spec.data, where.folder, where.key) as (chosen, notes):
+        opened, on_as_of = (
+            (chosen, ()) if where.key == "data.history" else up_to_as_of(chosen, spec)
+        )
+        yield opened, (*notes, *on_as_of)
 
 
 def read_population(
     inputs: Inputs, source: Source, arm: Column, shares: Mapping[str, float], notes: Sequence[str]
 ) -> Population:
     """Reduce an open table to its units, once a design has read their arms and shares."""
-    population = _population(inputs, source, read_rows(source, inputs.spec, arm), shares, False)
-    return replace(population, notes=(*notes, *population.notes))
-
-
-@contextmanager
-def open_experiment(inputs: Inputs) -> Iterator[Population]:
-    """Open an experiment whose arms are the labels in data.arm."""
-    from armwise.designs.factorial.match_arms import arm_columns, launched_arms
-
-    spec, launched = inputs.spec, None
-    required(inputs.source.source, "data.source")
-    if spec.design == "factorial":
-        columns = arm_columns(spec)
-    else:
-        columns = {required(spec.data.arm, "data.arm"): "data.arm"}
-    with _opened(spec, inputs.source, columns) as (source, notes):
-        if spec.design == "factorial":
-            launched, source, arm = launched_arms(source, inputs)
-            rows = read_rows(source, spec, arm)
-            shares = {one.name: one.share for one in launched.arms}
-        else:
-            arm = source.columns[str(spec.data.arm)]
-            rows = read_rows(source, spec, arm)
-            shares = planned_shares(spec, rows.per_arm, arm.name)
-        population = _population(inputs, source, rows, shares, is_history=False)
-        yield replace(population, launched=launched, notes=(*notes, *population.notes))
-
-
-@contextmanager
-def open_history(inputs: Inputs, where: TableLocation | None = None) -> Iterator[Population]:
-    """Open rows without arms; by default those of data.history."""
-    with _opened(inputs.spec, where or inputs.history, {}) as (source, notes):
-        rows = read_rows(source, inputs.spec, Column("arm", text(EVERYONE), ColumnType.TEXT))
-        population = _population(inputs, source, rows, {EVERYONE: 1.0}, is_history=True)
-        yield replace(population, notes=(*notes, *population.notes))
+    return _population(inputs, read_rows(source, inputs.spec, arm), shares, notes)
 
 
 def require_unit_totals(units: Units, names: Sequence[str]) -> None:
@@ -263,27 +255,12 @@ def require_unit_totals(units: Units, names: Sequence[str]) -> None:
             )
 
 
-@contextmanager
-def _opened(
-    spec: ExperimentSpec, where: TableLocation, arms: Mapping[str, str]
-) -> Iterator[tuple[Source, tuple[str, ...]]]:
-    source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
-    require_metrics(spec)
-    require_exposures(spec)
-    require_metrics_fit_rows(spec)
-    with open_chosen(source, wanted, spec.data, where.folder, where.key) as (chosen, notes):
-        opened, on_as_of = (
-            (chosen, ()) if where.key == "data.history" else up_to_as_of(chosen, spec)
-        )
-        yield opened, (*notes, *on_as_of)
-
-
 def _population(
-    inputs: Inputs, source: Source, rows: Rows, shares: Mapping[str, float], is_history: bool
+    inputs: Inputs, rows: Rows, shares: Mapping[str, float], notes: Sequence[str], is_history: bool = False
 ) -> Population:
     spec = inputs.spec
     events = with_events(
-        inputs, source, rows, read_units(rows, spec.data, spec.metrics), is_history
+        inputs, rows.source, rows, read_units(rows, spec.data, spec.metrics), is_history
     )
     units, on_caps = with_caps(events.units, spec)
     units = stored(with_earlier(units, events.earlier, spec), spec)
@@ -293,9 +270,9 @@ def _population(
         name: units.covariates.usable_for(spec.metrics[name], spec.data.strata) for name in outcomes
     }
     checks = (*events.checks, *filter(None, [predictor_balance(units, list(shares), spec)]))
-    notes = (*rows.notes, *units.covariates.notes, *events.notes, *on_caps, *on_models)
+    notes = (*notes, *rows.notes, *units.covariates.notes, *events.notes, *on_caps, *on_models)
     units = replace(units, outcomes=outcomes)
-    return Population(spec, rows, units, shares, covariates, None, checks, notes)
+    return Population(spec, rows, units, shares, covariates, checks, notes)
 
 
 def size_of(population: Population) -> int:
@@ -311,12 +288,6 @@ def measured_size(population: Population, metrics: Iterable[str]) -> int:
     closed = [units.closed[name] for name in metrics if name in units.closed]
     counts = [count_where(all_of([is_known(units.arm), condition])) for condition in closed]
     return int(min([size_of(population), *units.table.summarize(counts)]))
-
-
-def look_at(spec: ExperimentSpec, population: Population) -> InterimAnalysis:
-    """A test whose units are all enrolled has not ended while their windows are open."""
-    deciding = [name for name, metric in spec.metrics.items() if metric.role != "secondary"]
-    return InterimAnalysis.at(spec, max(measured_size(population, deciding), 1))
 
 
 def arms_of(population: Population) -> tuple[Arm, ...]:
@@ -355,7 +326,3 @@ def phase_shares(
             "Give every arm its share in every phase."
         )
     return {arm: split[match_label(arm, split) or ""] / sum(split.values()) for arm in first}
-
-
-def in_phases(spec: ExperimentSpec, population: Population) -> dict[datetime | None, Population]:
-    return dict(population.by_phase())

@@ -1,1 +1,0 @@
-from armwise.stats.contrasts import *  # noqa: F403

@@ -1,1 +1,0 @@
-from armwise.stats.model_tests import *  # noqa: F403

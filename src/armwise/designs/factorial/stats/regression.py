@@ -1,1 +1,0 @@
-from armwise.stats.term_regression import *  # noqa: F403
