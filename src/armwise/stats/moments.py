@@ -125,7 +125,9 @@ def centre_groups(
             break
         # A mean that is tiny beside its shift may be nothing but the shift's rounding.
         mean[np.abs(mean) < 1e-9 * np.abs(shift)] = 0
-        centres[np.ix_(groups, np.array(varying))] = np.where(lost, mean, centres[:, varying])[groups]
+        centres[np.ix_(groups, np.array(varying))] = np.where(lost, mean, centres[:, varying])[
+            groups
+        ]
         sums[groups] = sum_again(groups, centres[groups])
     return centres, sums
 

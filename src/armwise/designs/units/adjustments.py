@@ -13,8 +13,8 @@ from armwise.results.analysis import Check
 from armwise.spec.experiment import ExperimentSpec
 from armwise.sql.expressions import as_text, is_known, number
 from armwise.sql.table import Projection
-from armwise.workflows.checks import as_predictor_check
 from armwise.text import listed
+from armwise.workflows.checks import as_predictor_check
 
 
 def with_caps(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:

@@ -45,7 +45,6 @@ from armwise.sql.expressions import (
 )
 from armwise.sql.table import ColumnType, Projection, Table
 from armwise.text import listed, natural_order
-from armwise.workflows.interim import InterimAnalysis
 
 EVERYONE = "all"  # the one arm of a history
 _MOST_COUNTS = 20_000_000
@@ -227,7 +226,7 @@ def open_source(
 ) -> Iterator[tuple[Source, tuple[str, ...]]]:
     """Open a table, with notes. `arm_columns` maps each to the key that names it."""
     spec, where = inputs.spec, where or inputs.source
-    source, wanted = required(where.source, where.key), wanted_columns(spec, arms)
+    source, wanted = required(where.source, where.key), wanted_columns(spec, arm_columns)
     require_metrics(spec)
     require_exposures(spec)
     require_metrics_fit_rows(spec)
@@ -256,7 +255,11 @@ def require_unit_totals(units: Units, names: Sequence[str]) -> None:
 
 
 def _population(
-    inputs: Inputs, rows: Rows, shares: Mapping[str, float], notes: Sequence[str], is_history: bool = False
+    inputs: Inputs,
+    rows: Rows,
+    shares: Mapping[str, float],
+    notes: Sequence[str],
+    is_history: bool = False,
 ) -> Population:
     spec = inputs.spec
     events = with_events(
