@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import armwise
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.model_tests import Outcomes, heterogeneity
-from armwise.designs.factorial.stats.regression import fit
 from armwise.designs.factorial.stats.winners_curse import luck_of
 from armwise.designs.factorial.validation import model_status
+from armwise.stats.contrasts import contrasts
+from armwise.stats.model_tests import Outcomes, heterogeneity
+from armwise.stats.term_regression import fit
 from armwise.workflows.interim import InterimAnalysis
 
 from support.arrays import Sample, cells_of

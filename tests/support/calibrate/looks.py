@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import armwise
-from armwise.designs.factorial.stats.contrasts import contrasts
 from armwise.stats.adjusted import adjusted
+from armwise.stats.contrasts import contrasts
 from armwise.stats.inference import NotEstimableError
 from armwise.workflows.interim import InterimAnalysis
 
