@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from armwise.policy.recommendations import Columns, Recommender
 
 Advice = Literal["personalize", "single_policy", "no_clear_answer", "do_not_ship", "do_not_trust"]
+PolicyTable = Literal["values", "gains", "policies", "segments", "models", "checks"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +106,17 @@ class Recommendations:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy(BaseResult):
+    """Who should get which policy, and what that is worth. Print it to read it.
+
+    `recommended` names the rule that `recommend` follows. `values` has each rule's value, `gains`
+    their differences, and `segments` a rough summary of the learned rule.
+
+    >>> import armwise
+    >>> policy = armwise.load("examples/promo.toml").policy(models="linear")
+    >>> len(policy.recommend()) == policy.units
+    True
+    """
+
     name: str
     design: str
     alpha: float
@@ -136,6 +148,10 @@ class Policy(BaseResult):
         "models": Rows("models"),
         "checks": Rows("checks"),
     }
+
+    if TYPE_CHECKING:
+
+        def to_pandas(self, table: "PolicyTable | str | None" = None) -> "DataFrame": ...
 
     def document(self) -> Document:
         from armwise.policy.report import policy_document

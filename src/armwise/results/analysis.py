@@ -2,15 +2,23 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
+from armwise.errors import ArmwiseError
 from armwise.metrics import Direction, Role
 from armwise.render.document import Document
 from armwise.results.base import DesignResult, Rows, Tables
+from armwise.text import listed, quoted, suggestion
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Status = Literal["pass", "warn", "fail"]
 Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
 Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
+ResultTable = Literal[
+    "effects", "checks", "arms", "decisions", "paths", "segments", "segment_tests", "phases"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +42,12 @@ class PathPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    """One arm against the control on one metric. A number that cannot be computed is None."""
+    """One arm against the control on one metric. A number that cannot be computed is None.
+
+    `estimate` is the change in the metric's units, from `ci_low` to `ci_high`, and `lift` the same
+    as a share of `control_value`. `p_adjusted` allows for the number of comparisons. `finding`
+    is the conclusion, and `note` says why a number is missing.
+    """
 
     metric: str
     arm: str
@@ -69,6 +82,11 @@ class Effect:
         """The sign of a change for the better."""
         return 1 if self.better == "higher" else -1
 
+    @property
+    def labels(self) -> tuple[str | None, ...]:
+        """What tells it from the metric's other effects, the most specific first."""
+        return self.arm, self.method
+
     def as_total(self) -> Self:
         """This effect with any that arrives later added, where the design estimates that."""
         return self
@@ -76,6 +94,11 @@ class Effect:
 
 @dataclass(frozen=True)
 class Check:
+    """A health check. One that fails makes the decision "do_not_trust".
+
+    `message` gives the cause and the remedy. A check that is a test has a `p_value`.
+    """
+
     name: str
     status: Status
     message: str
@@ -119,6 +142,18 @@ class ArmDecision:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(DesignResult):
+    """The effects, checks and verdict of an analysis. Print it to read it.
+
+    `decision` is the conclusion, `verdict` its reason in words, and `decisions` each arm's own.
+    `effects` has one for each metric, arm and method; `segments` and `phases` have them for
+    groups of units. `checks` are the health checks, and `notes` say what was done to the data.
+
+    >>> import armwise
+    >>> result = armwise.load("examples/checkout.toml").analyze()
+    >>> result.decision, result["spend"].finding
+    ('ship', 'better')
+    """
+
     method: str
     alpha: float
     sequential: bool
@@ -149,10 +184,52 @@ class Result(DesignResult):
         "phases": Rows("phases.effects", "start"),
     }
 
+    # Or Python would iterate by asking for result[0], result[1] and so on.
+    __iter__: ClassVar[None] = None
+
+    def __contains__(self, metric: object) -> bool:
+        return any(effect.metric == metric for effect in self.effects)
+
+    def __getitem__(self, key: str | tuple[str, ...]) -> Effect:
+        """A metric's effect. Where it has several, add the arm, factor, level or method."""
+        metric, *labels = key if isinstance(key, tuple) and key else (key,)
+        found = [effect for effect in self.effects if effect.metric == metric]
+        if not found:
+            raise _unknown("This result has no metric", metric, [e.metric for e in self.effects])
+        for label in labels:
+            # By kind of label, so that an arm that is named like a method is still an arm.
+            kinds = list(zip(*(effect.labels for effect in found), strict=True))
+            if (kind := next((own for own in kinds if label in own), None)) is None:
+                known = [own for kind in kinds for own in kind if own is not None]
+                raise _unknown(f"{quoted(metric)} has no effect for", label, known)
+            found = [effect for effect, own in zip(found, kind, strict=True) if own == label]
+        # Among several methods, the first is the verdict's.
+        found = [effect for effect in found if effect.method == found[0].method]
+        if len(found) > 1:
+            example = ", ".join(map(quoted, [metric, found[0].arm]))
+            raise EffectKeyError(
+                f"{quoted(metric)} has effects for {listed(effect.arm for effect in found)}. "
+                f"Name one, as in result[{example}]."
+            )
+        return found[0]
+
+    if TYPE_CHECKING:
+
+        def to_pandas(self, table: "ResultTable | str | None" = None) -> "DataFrame": ...
+
     def document(self) -> Document:
         from armwise.results.analysis_report import AnalysisReport
 
         return AnalysisReport(self).document()
+
+
+class EffectKeyError(ArmwiseError, KeyError):
+    """A key that names no effect, or several."""
+
+
+def _unknown(problem: str, key: object, known: list[str]) -> EffectKeyError:
+    choices = f" It has {listed(dict.fromkeys(known))}." if known else ""
+    return EffectKeyError(f"{problem} {quoted(key)}.{suggestion(str(key), known)}{choices}")
 
 
 def status_of(p_value: float) -> Status:

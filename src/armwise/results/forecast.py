@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 NOT_A_RESULT = "This is a projection, not a result."
 DayStatus = Literal["ordinary", "anomalous", "unknown"]
+ForecastTable = Literal["forecast", "past", "candidates", "projected_effects"]
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,17 @@ class Projection:
 
 @dataclass(frozen=True, kw_only=True)
 class Forecast(DesignResult):
+    """Traffic and metrics over the coming days, and where a running test is heading.
+
+    Each of `series` has its `forecast` and the back-test of its `candidates`. `projection` is None
+    unless a test is running.
+
+    >>> import armwise
+    >>> forecast = armwise.load("examples/shop_visits.toml").forecast(days=3)
+    >>> len(forecast.series[0].forecast)
+    3
+    """
+
     days: int
     alpha: float
     timezone: str
@@ -113,6 +125,10 @@ class Forecast(DesignResult):
         "candidates": Rows("series.candidates", "name kind"),
         "projected_effects": Rows("projection.projected_effects"),
     }
+
+    if TYPE_CHECKING:
+
+        def to_pandas(self, table: "ForecastTable | str | None" = None) -> "DataFrame": ...
 
     def document(self) -> Document:
         from armwise.results.forecast_report import forecast_document

@@ -1,14 +1,18 @@
 """What a plan returns, for any design. The field names are the JSON keys."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from armwise.metrics import Role
 from armwise.render.document import Document
 from armwise.results.analysis import Check
 from armwise.results.base import NOT_IN_JSON, DesignResult, Rows, Tables
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 Unknown = Literal["size", "effect", "power"]
+PlanTable = Literal["sizes", "curve", "levers", "arms", "checks"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +131,16 @@ class PlannedArm:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(DesignResult):
+    """How large and how long a test must be, and what would shorten it. Print it to read it.
+
+    `units` and `days` are the answer, and `recommendation` says it in words. `sizes` has each
+    metric's own need, `curve` the power at other sizes, and `levers` what each choice saves.
+
+    >>> import armwise
+    >>> armwise.load("examples/promo.toml").plan(units=9_000).solved_for
+    'power'
+    """
+
     method: str
     alpha: float
     target_power: float
@@ -156,6 +170,10 @@ class Plan(DesignResult):
         "arms": Rows("arms"),
         "checks": Rows("checks"),
     }
+
+    if TYPE_CHECKING:
+
+        def to_pandas(self, table: "PlanTable | str | None" = None) -> "DataFrame": ...
 
     def document(self) -> Document:
         from armwise.results.plan_report import plan_document

@@ -50,6 +50,16 @@ class Score:
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation(DesignResult):
+    """Each method's error rate, power and bias on the user's history. Print it to read it.
+
+    `methods` has a score for each metric and method, over `runs` random assignments.
+
+    >>> import armwise
+    >>> simulation = armwise.load("examples/flights.toml").simulate(runs=20, methods="unit")
+    >>> simulation.methods[0].method
+    'unit'
+    """
+
     alpha: float
     runs: int
     shape: str

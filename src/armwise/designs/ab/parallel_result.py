@@ -56,6 +56,11 @@ class Interaction:
 
 @dataclass(frozen=True, kw_only=True)
 class ParallelResult(BaseResult):
+    """Several tests on the same units.
+
+    `experiments` has each one's Result, and `interactions` a test for each pair and metric.
+    """
+
     verdict: str
     experiments: tuple[Result, ...]
     interactions: tuple[Interaction, ...]

@@ -35,6 +35,14 @@ _METHOD = (
 
 @dataclass(frozen=True, kw_only=True)
 class Design(BaseResult):
+    """A factorial experiment's `arms`, and in `aliases` what they cannot tell apart.
+
+    >>> import armwise
+    >>> design = armwise.load("examples/promo.toml").assign()
+    >>> len(design.arms) < design.policies
+    True
+    """
+
     name: str
     construction: str
     description: str

@@ -22,6 +22,10 @@ class FactorEffect(Effect):
     factor: str | None
     level: str | None
 
+    @property
+    def labels(self) -> tuple[str | None, ...]:
+        return self.arm, self.factor, self.level, self.method
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
@@ -92,6 +96,17 @@ class Validation:
 
 @dataclass(frozen=True, kw_only=True)
 class FactorialResult(Result):
+    """A Result whose effects are the factors' levels, with the policies that they predict.
+
+    `policies` are ranked by the metric `ranked_by`, `winner` is the best viable one, and
+    `validation` tests the model on held-out arms.
+
+    >>> import armwise
+    >>> result = armwise.load("examples/promo.toml").analyze()
+    >>> result.policies[0].rank, result["profit", "timing"].factor
+    (1, 'timing')
+    """
+
     ranked_by: str
     policy_count: int
     policies: tuple[RankedPolicy, ...]

@@ -70,6 +70,15 @@ class Window:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule(BaseResult):
+    """A switchback's arm for every region in every window.
+
+    >>> import armwise
+    >>> schedule = armwise.load("examples/flights.toml").assign()
+    >>> first = schedule.schedule[0]
+    >>> schedule.arm_at(first.region, first.start) == first.arm
+    True
+    """
+
     name: str
     timezone: str
     balance: str
@@ -163,6 +172,11 @@ class UnitsSeen:
 
 @dataclass(frozen=True, kw_only=True)
 class SwitchbackResult(Result):
+    """A Result whose page also shows the schedule and the units' outcomes.
+
+    Those are in `seen`, and each of `effects` is a SwitchbackEffect.
+    """
+
     seen: UnitsSeen = field(metadata=NOT_IN_JSON)
 
     def document(self) -> Document:

@@ -71,6 +71,14 @@ class ArmUnits(DesignArm):
 
 @dataclass(frozen=True, kw_only=True)
 class Assignments(BaseResult):
+    """The arm of each enrolled unit, from `to_pandas()`. The JSON has only each arm's count.
+
+    >>> import armwise
+    >>> assigned = armwise.load("examples/checkout.toml").assign("examples/checkout.csv")
+    >>> len(assigned.to_pandas()) == assigned.enrolled
+    True
+    """
+
     name: str
     method: Literal["hash", "stratified"]
     hash_version: int

@@ -6,17 +6,18 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import tzinfo
 from typing import Any
 
 from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import HOURLY, AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import Formatter, Locator, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from armwise.render.charts import Tone
 from armwise.render.document import Chart
@@ -38,6 +39,7 @@ TONES: dict[Tone, str] = {
 _STYLE: dict[str, Any] = {
     "font.size": FONT,
     "text.parse_math": False,
+    "axes.unicode_minus": False,
     "svg.fonttype": "none",
     "text.color": INK,
     "axes.labelcolor": GREY,
@@ -177,58 +179,32 @@ def wrapped(label: str, room: float) -> list[str]:
     return [label[:end], shortened(label[end:].strip(), room)]
 
 
-_EPOCH = date(1970, 1, 1)
-_DAY_STEPS = (1, 2, 3, 4, 7, 14, 28, 56, 91, 182, 364)
-_DIGIT, _SPACE = 7, 12  # in points
+_LARGE = EngFormatter(sep="")
 
 
 def number_ticks(axis: Axis, *, share: bool = False, sign: str = "", whole: bool = False) -> None:
-    axis.set_major_locator(_Spaced(axis, whole))
-    axis.set_major_formatter(_Plain(axis, share, sign))
+    """Round numbers, written whole, with no common factor or offset in a corner."""
+    bins = 5 if axis is axis.axes.yaxis else 4
+    axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole))
+
+    def label(x: float, _: int) -> str:
+        reach = max(map(abs, axis.get_view_interval()))
+        if abs(x) < 1e-10 * reach:
+            return "0" + "%" * share
+        if not share and 1e4 <= reach < 1e13:
+            return "+" * (x > 0 and bool(sign)) + _LARGE.format_eng(x).replace("G", "B")
+        return f"{100 * x:{sign},.10g}%" if share else f"{x:{sign},.10g}"
+
+    axis.set_major_formatter(label)
 
 
-def date_ticks(axis: Axis, first: date, last: date, width: float) -> None:
-    days, most = (last - first).days, int(width // 85)
-    step = next((step for step in _DAY_STEPS if days < most * step), days // most + 1)
-    shown = [first + timedelta(day) for day in range(0, days + 1, step)]
-    form = "%b %Y" if step > 56 else "%d %b"
-    axis.set_ticks(list(map(position, shown)), [f"{day:{form}}" for day in shown])
-
-
-def position(x: date | float) -> float:
-    return (x - _EPOCH).days if isinstance(x, date) else x
-
-
-class _Plain(Formatter):
-    """Whole labels, with no common factor or offset in a corner."""
-
-    def __init__(self, axis: Axis, share: bool, sign: str) -> None:
-        self._axis, self._share, self._sign = axis, share, sign
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        factor, end = (100, "%") if self._share else (1, "")
-        reach = factor * max(map(abs, self._axis.get_view_interval()))
-        sizes = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
-        size, letter = next((own for own in sizes if 10 <= reach / own[0] < 1e4), (1, ""))
-        if abs(factor * x) < 1e-10 * reach:
-            return f"0{end}"
-        return f"{factor * x / size:{self._sign},.10g}{letter}{end}"
-
-
-class _Spaced(Locator):
-    def __init__(self, axis: Axis, whole: bool) -> None:
-        self._axis, self._whole = axis, whole
-
-    def __call__(self) -> list[float]:
-        axes, label = self._axis.axes, self._axis.get_major_formatter()
-        low, high = sorted(self._axis.get_view_interval())
-        points_per_unit = axes.bbox.width * 72 / axes.figure.dpi / (high - low)
-        for most in range(6, 0, -1):
-            rounded = MaxNLocator(most, steps=[1, 2, 5, 10], integer=self._whole, min_n_ticks=2)
-            ticks = [float(x) for x in rounded.tick_values(low, high) if low <= x <= high]
-            if len(ticks) < 3 or self._axis is axes.yaxis:
-                break
-            needed = _DIGIT * max(len(label(x)) for x in ticks) + _SPACE
-            if needed <= points_per_unit * (ticks[1] - ticks[0]):
-                break
-        return ticks
+def date_ticks(axis: Axis, width: float, zone: tzinfo | None = None, hours: bool = False) -> None:
+    """Days, or with `hours` times of day too, as many as fit in `width` points."""
+    most = int(width // 65)
+    locator = AutoDateLocator(zone, minticks=2, maxticks=most)
+    if not hours:
+        locator.intervald[HOURLY] = [24]
+    days = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator, zone, days, None, firsts, False))

@@ -17,7 +17,6 @@ from armwise.render.charts.canvas import (
     MARKERS,
     date_ticks,
     number_ticks,
-    position,
 )
 
 _HEIGHT, _MOST_MARKED = 210, 31
@@ -28,7 +27,7 @@ def draw_lines(figure: Figure, plot: Lines) -> None:
     series, frame = plot.series, plot.frame
     axes, entries = _axes(figure, frame), []
     for at, one in enumerate(series):
-        x, look = list(map(position, one.x)), _look(at)
+        x, look = one.x, _look(at)
         look |= {} if one.is_joined else {"linestyle": "", "markersize": 7}
         if one.is_joined and len(x) > _MOST_MARKED:
             look["markevery"] = _isolated(one.y)
@@ -42,7 +41,7 @@ def draw_lines(figure: Figure, plot: Lines) -> None:
                 axes.vlines(x, *band, color=look["color"])
     every = [x for one in series for x in one.x]
     if every and isinstance(every[0], date):
-        date_ticks(axes.xaxis, min(every), max(every), canvas.width_of(figure))
+        date_ticks(axes.xaxis, canvas.width_of(figure))
     elif all(isinstance(x, int) for x in every):
         number_ticks(axes.xaxis, whole=True)
     _finish(figure, axes, frame, entries)

@@ -77,6 +77,11 @@ class Stretch:
 
 @dataclass(frozen=True, kw_only=True)
 class SwitchbackPlan(Plan):
+    """A Plan with the `window`, `burn_in` and `balance` to use.
+
+    `advice` says why, and `designs` are those that were compared.
+    """
+
     window: str
     burn_in: str
     balance: Balance
