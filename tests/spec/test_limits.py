@@ -92,7 +92,7 @@ REFUSED = {
         f"{command} by the second": ("switchback", command, FEW | SECONDS, "Use a longer window")
         for command in ("assign", "analyze", "plan", "simulate")
     },
-    "year 9999": ("switchback", "analyze", data(source="9999.csv"), "in the year 9999"),
+    "year 9999": ("ab", "forecast", data(history="9999.csv"), "in the year 9999"),
     "year 1970": ("ab", "forecast", data(history="1970.csv"), "in the year 1970"),
     "runs": ("ab", "simulate --runs 1000000000", {}, "from 2 to 100,000."),
     "runs as a power": ("switchback", "simulate --runs 1e9", {}, "100,000"),
