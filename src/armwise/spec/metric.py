@@ -1,3 +1,0 @@
-from armwise.metrics import Direction, Metric, Missing, Role
-
-__all__ = ["Direction", "Metric", "Missing", "Role"]
