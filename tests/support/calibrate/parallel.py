@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from armwise.designs.factorial.fractions.model import FactorialModel
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.model_tests import ArmValues, misfit
-from armwise.designs.factorial.stats.regression import fit
+from armwise.stats.contrasts import contrasts
 from armwise.stats.inference import NotEstimableError
+from armwise.stats.model_tests import ArmValues, misfit
+from armwise.stats.term_regression import fit
 
 from support.arrays import Sample, cells_of
 from support.calibrate import samples
