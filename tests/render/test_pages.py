@@ -34,7 +34,7 @@ def files_in(page):
 def chart(kind, title):
     from armwise.render.charts.canvas import as_figure
 
-    (found,) = (one for one in gallery.result(kind)._page().charts if one.title == title)
+    (found,) = (one for one in gallery.result(kind).document().charts if one.title == title)
     return as_figure(found).axes[0]
 
 
@@ -67,7 +67,7 @@ def test_failed_checks_follow_the_verdict_and_labels_stay_text():
 @pytest.mark.parametrize("kind", gallery.KINDS)
 def test_charts_join_their_tables_and_every_table_is_tidy(kind):
     result = gallery.result(kind)
-    bare = [s.title for s in result._page().sections[1:] if s.charts and not s.blocks]
+    bare = [s.title for s in result.document().full_sections()[1:] if s.charts() and not s.blocks]
     assert bare == ["The schedule"] * (kind == "switchback")
     assert len(result.to_pandas())
     for name in result._tables:
@@ -97,10 +97,10 @@ def test_marks_stand_where_the_figures_say():
 
 
 def test_an_open_interval_has_an_arrow_and_a_missing_one_no_mark():
-    from armwise.render.charts.rows import Row, intervals
+    from armwise.render.charts import Intervals, Row
 
     figure = Figure()
-    intervals([Row("open", None, 3, np.inf), Row("missing", None)], "Days")(figure)
+    Intervals([Row("open", None, 3, np.inf), Row("missing", None)], "Days").draw(figure)
     line, arrow = figure.axes[0].lines
     assert line.get_xdata()[0] == 3 < arrow.get_xdata()[0]
     assert arrow.get_marker() == ">"

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from armwise.designs.switchback.grid import Grid
-from armwise.designs.switchback.log import one_spelling, regions_of
 from armwise.designs.switchback.result import Schedule, Window
 from armwise.designs.switchback.schedule_file import ONE_REGION, read_schedule, write_schedule
 from armwise.designs.switchback.stats.randomizer import Randomizer
+from armwise.designs.switchback.timed_rows import one_spelling, regions_of
 from armwise.errors import ArmwiseError
 from armwise.io.clock import local, shown
 from armwise.io.labels import as_labels

@@ -1,1 +1,0 @@
-from armwise.designs.units.assignment import UnitAssignment as ABAssignment  # noqa: F401

@@ -1,1 +1,0 @@
-from armwise.sql.column_names import MissingColumnsError as MissingColumnsError
