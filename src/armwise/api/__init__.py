@@ -1,0 +1,1 @@
+"""The objects that users hold: an experiment, its metrics and its results."""
