@@ -112,9 +112,12 @@ def observed_of(rows, metric, units):
     def total(values):
         return np.bincount(rows["user"], values, units).astype(float)
 
-    top, bottom = total(rows["y"]), total(None) if metric.mean or metric.q else np.ones(units)
-    if metric.ratio:
-        top, bottom = (total(rows[name]) for name in metric.ratio)
+    top, bottom = (
+        total(rows["y"]),
+        total(None) if metric.is_row_mean or metric.needs_rows else np.ones(units),
+    )
+    if metric.is_ratio:
+        top, bottom = (total(rows[name]) for name in metric.columns)
     numeric = {name: rows[name][:, None] for name in metric.covariates}
     sample, order = Sample(top, bottom, np.full(units, True), numeric), np.argsort(rows["y"])
     return MetricSample(sample, rows["y"][order], rows["user"][order])
