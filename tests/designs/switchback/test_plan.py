@@ -131,13 +131,14 @@ def test_a_test_of_the_planned_size_reaches_the_planned_power(setting):
 
 def test_slices_pool_to_the_units_that_analyze_reads_across_a_change_of_the_clocks():
     rows = trips(14, 1).assign(at=lambda rows: rows["at"] - pd.Timedelta(weeks=9))
-    spec = armwise.Experiment(
+    planned = armwise.Experiment(
         design="switchback",
         data={"region": "region", "time": "at", "timezone": "America/New_York"},
         switchback={"window": "5h", "burn_in": "7m", "burn_out": "20m"},
         metrics={"m": armwise.mean("minutes", covariates=["distance"])},
     )
-    past, own = read_history(spec._inputs(None, history=rows)), designs.own_design(spec)
+    inputs = planned._inputs(None, history=rows)
+    spec, past, own = inputs.spec, read_history(inputs), designs.own_design(inputs.spec)
     period = past.slices.period
     cut = past.slices.cut(own).summaries
     with open_timed_rows(spec, TableLocation(rows, Path(), "data.history")) as log:
