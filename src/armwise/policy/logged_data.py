@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armwise.designs.factorial.arms import PolicyArm
 from armwise.designs.factorial.fractions.model import FactorialModel
-from armwise.designs.units.analysis import interim_of, logging_checks
+from armwise.designs.units.analysis import UnitAnalysis, interim_of, logging_checks
 from armwise.designs.units.checks import multiple_arms
 from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.enrolment import enrolment_of, steady_split
@@ -120,7 +120,7 @@ def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:
         checks = (
             multiple_arms(units.crossing, size, has_unit=spec.data.unit is not None),
             steady_split(enrolments, _STATE_PHASES),
-            *logging_checks(population, design.analysis().arm_columns),
+            *logging_checks(population, cast(UnitAnalysis, design.analysis()).arm_columns),
         )
 
     controls = features_in(
