@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import armwise
-from armwise.designs.factorial.stats.contrasts import contrasts
-from armwise.designs.factorial.stats.model_tests import Outcomes
 from armwise.stats.adjusted import adjusted
+from armwise.stats.contrasts import contrasts
+from armwise.stats.model_tests import Outcomes
 
 from support import promotions
 from support.arrays import Sample, cells_of
