@@ -44,7 +44,7 @@ def open_factorial(inputs: Inputs) -> Iterator[FactorialPopulation]:
         launched, source, arm = launched_arms(source, inputs)
         shares = {one.name: one.share for one in launched.arms}
         population = read_population(inputs, source, arm, shares, notes)
-        yield FactorialPopulation(**vars(population) | {"launched": launched})
+        yield FactorialPopulation(**vars(population), launched=launched)
 
 
 def arm_columns(spec: ExperimentSpec) -> dict[str, str]:
