@@ -1,5 +1,8 @@
 """Figures of one style, in which labels stay text. A point is a pixel of a phone's screen."""
 
+# matplotlib.dates has no annotations.
+# mypy: allow-untyped-calls
+
 import io
 import re
 import threading
@@ -184,10 +187,10 @@ _LARGE = EngFormatter(sep="")
 
 def number_ticks(axis: Axis, *, share: bool = False, sign: str = "", whole: bool = False) -> None:
     """Round numbers, written whole, with no common factor or offset in a corner."""
-    bins = 5 if axis is axis.axes.yaxis else 4
+    bins = 6 if axis is axis.axes.yaxis else 4
     axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole))
 
-    def label(x: float, _: int) -> str:
+    def label(x: float, _: float) -> str:
         reach = max(map(abs, axis.get_view_interval()))
         if abs(x) < 1e-10 * reach:
             return "0" + "%" * share
@@ -200,11 +203,13 @@ def number_ticks(axis: Axis, *, share: bool = False, sign: str = "", whole: bool
 
 def date_ticks(axis: Axis, width: float, zone: tzinfo | None = None, hours: bool = False) -> None:
     """Days, or with `hours` times of day too, as many as fit in `width` points."""
-    most = int(width // 65)
-    locator = AutoDateLocator(zone, minticks=2, maxticks=most)
+    first, last = axis.get_view_interval()
+    # Round days of the month, such as the 31st and the 1st, can fall too close together.
+    is_short = last - first < 3
+    locator = AutoDateLocator(zone, 2, int(width // 65), interval_multiples=is_short)
     if not hours:
         locator.intervald[HOURLY] = [24]
-    days = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
-    firsts = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
+    days = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
     axis.set_major_locator(locator)
     axis.set_major_formatter(ConciseDateFormatter(locator, zone, days, None, firsts, False))

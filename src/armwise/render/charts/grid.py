@@ -1,5 +1,8 @@
 """A schedule, with a row for each region and time running across."""
 
+# matplotlib.dates has no annotations.
+# mypy: allow-untyped-calls
+
 from collections.abc import Sequence
 
 from matplotlib.artist import Artist
@@ -32,7 +35,7 @@ def draw_grid(figure: Figure, plot: Grid) -> None:
         axes.tick_params(axis="y", length=0, labelcolor=canvas.INK)
         axes.tick_params(top=is_tall, labeltop=is_tall)
         axes.spines["left"].set_visible(False)
-        canvas.date_ticks(axes.xaxis, 0.8 * width, start.tzinfo, hours=True)
+        canvas.date_ticks(axes.xaxis, width, start.tzinfo, hours=True)
     axes.set_xlabel(f"Time ({timezone})")
     entries: list[tuple[Artist, str]] = [
         (Patch(color=_FILLS[at % len(_FILLS)]), arm) for at, arm in enumerate(arms)
