@@ -1,1 +1,0 @@
-"""The objects that users hold: an experiment, its metrics and its results."""
