@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Use the machine's uv if there is one; otherwise it is installed into the environment.
 UV := $(or $(shell command -v uv),.venv/bin/uv)
 
-.PHONY: setup browser demo test test-engines test-install lint calibrate bench
+.PHONY: setup browser demo test test-quick test-engines test-install lint calibrate bench
 
 # --inexact keeps uv from removing itself.
 setup: $(UV)
@@ -25,6 +25,12 @@ demo: setup
 
 test: setup
 	.venv/bin/pytest -n 2
+
+QUICK := $(wildcard tests/*/test_outside_answers.py tests/designs/*/test_outside_answers.py) \
+	tests/test_extending.py tests/designs/ab/test_verdict.py tests/designs/ab/test_metrics.py \
+	tests/designs/units/test_joins.py tests/spec/test_experiment_file.py
+test-quick: setup
+	.venv/bin/pytest -n 2 $(QUICK)
 
 # The tests start and stop their own servers, on loopback. Debian is kept from setting up another.
 test-engines: $(UV)

@@ -430,7 +430,7 @@ class Experiment:
 
     @cached_property
     def _assignment(self) -> DesignAssignment:
-        return cast(DesignAssignment, self._design().assignment())
+        return self._design().assignment()
 
     def __getstate__(self) -> Inputs:
         return self._stated

@@ -81,6 +81,8 @@ def _remedy_for_unknown(model: type[Section], path: list[str]) -> str:
             section = _section_in(section.model_fields[part].annotation) or section
     if path[-1] in model.model_fields and section is not model:
         return " It belongs at the top of the file, before any [section]."
+    if section is model and f"{path[-1]}s" in model.model_fields:
+        return f' Did you mean "{path[-1]}s"?'
     for name, field in model.model_fields.items():
         other = _section_in(field.annotation)
         if other and path[-1] in other._known_keys():

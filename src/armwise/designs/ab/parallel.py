@@ -10,7 +10,6 @@ import numpy as np
 from armwise.designs.ab.analysis import ABAnalysis
 from armwise.designs.ab.design import ABDesign
 from armwise.designs.ab.parallel_result import Cell, Interaction, ParallelResult
-from armwise.designs.factorial.fractions.model import FactorialModel
 from armwise.designs.units.analysis import interim_of
 from armwise.designs.units.population import Population, phase_number
 from armwise.errors import ArmwiseError
@@ -149,8 +148,10 @@ def _tested(
                 ci_high=high,
             )
         )
-    additive = FactorialModel(crossed.counts.shape[1:])
-    test = misfit(ArmValues.of(own), additive.matrix(additive.policies()[filled]))
+    rows, columns = crossed.counts.shape[1:]
+    row, place = np.divmod(filled, columns)
+    additive = np.hstack([np.eye(rows)[row], np.eye(columns)[place, 1:]])
+    test = misfit(ArmValues.of(own), additive)
     if not test.df:
         return replace(blank, cells=tuple(shown), note="Too few pairs of arms have units to test.")
     return replace(blank, cells=tuple(shown), df=test.df, p_value=interim.p_value(test.p_value))
