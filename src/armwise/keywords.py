@@ -30,6 +30,8 @@ class DataKeys(TypedDict, total=False):
     summary: FilePath
     where: Mapping[str, object]
     unit: str
+    units_per_row: str
+    cluster: str
     arm: str
     control: str | int
     region: str

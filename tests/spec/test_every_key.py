@@ -31,6 +31,7 @@ ROWS = ROWS.assign(
     written=ROWS["at"].map(lambda at: f"{at.day % 12 + 1:02}/05/2026 {at:%H:%M}"),
     **{factor: _rng.choice(["lo", "hi"], _size) for factor in "abc"},
 )
+ROWS["is_graded"] = ROWS.grade // 2
 # Every factor costs and pays, and the best policy is not launched.
 ROWS.loc[(ROWS.a == "hi") & (ROWS.b == "hi"), "c"] = "lo"
 ROWS[["minutes", "distance"]] += np.outer((ROWS[list("abc")] == "hi").sum(axis=1), [5, 2])
@@ -41,6 +42,7 @@ STATED = {"data.history": None, "metrics.m.std_dev": 5.0, "metrics.m.baseline": 
 FEATURES = {"personalization.features": ["distance"], "personalization.models": ["linear"]}
 COST = {"metrics.c.sum": "distance", "metrics.d.sum": "grade"}
 PAYBACK = COST | {"payback.cost": "c", "payback.margin": "m", "payback.days": 7}
+ROWS_ARE_UNITS = {"data.unit": None}
 NO_MEAN = {"metrics.m.mean": None}
 
 
@@ -62,6 +64,8 @@ CASES = {
     "data.summary": Case("other_summary.csv"),
     "data.where": Case({"grade": 1}),
     "data.unit": Case("pair", "analyze assign"),
+    "data.units_per_row": Case("grade", given=ROWS_ARE_UNITS | {"metrics.m.mean": "is_graded"}),
+    "data.cluster": Case("written", given=ROWS_ARE_UNITS),
     "data.arm": Case("other"),
     "data.control": Case("new", "analyze assign"),
     "data.region": Case("place"),

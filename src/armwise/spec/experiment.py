@@ -47,6 +47,10 @@ class Data(Section):
     """The rows of this experiment, such as { test = "checkout" }. Default: all."""
     unit: Name | None = None
     """The column that identifies what was randomised. Default: each row is a unit."""
+    units_per_row: Name | None = None
+    """The column of how many units a row stands for. A sum then counts those with a yes."""
+    cluster: Name | None = None
+    """The column, such as a user, whose rows move together although each drew its own arm."""
     arm: Name | None = None
     """The column that says which variant a row got."""
     control: Label | None = None

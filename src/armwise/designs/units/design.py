@@ -23,7 +23,7 @@ class UnitDesign(ExperimentDesign):
         ExperimentDesign.supports
         | {"metrics:maxima"}
         | keys(
-            data="unit segments",
+            data="unit units_per_row cluster segments",
             assignment="traffic layer slice stratify",
             events="source time unit timezone",
             metrics="events within before",
