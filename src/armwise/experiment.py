@@ -29,7 +29,7 @@ from armwise.results.forecast import Forecast
 from armwise.results.plan import Plan
 from armwise.results.simulation import Simulation
 from armwise.spec import sections
-from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.experiment import Data, ExperimentSpec, Trigger
 from armwise.spec.factorial import Factorial
 from armwise.spec.fields import refuse_addresses
 from armwise.spec.file import read_settings
@@ -113,6 +113,7 @@ class Experiment:
         phases: Later splits, where the split changes during the test.
         assignment: The share of traffic to enrol, and the layer.
         events: Tables of events to join to the exposures, by name.
+        trigger: What shows that a unit reached the change. Only such units then count.
         switchback: A switchback's windows and regions.
         factors: Each factor's levels, the baseline first.
         factorial: Which combinations of levels to launch, and the model to fit.
@@ -141,6 +142,7 @@ class Experiment:
     phases: tuple[sections.Phase, ...]
     assignment: sections.AssignmentSettings
     events: Mapping[str, sections.Events]
+    trigger: Trigger | None
     switchback: sections.Switchback
     factors: Mapping[str, tuple[str, ...]]
     factorial: Factorial
@@ -165,6 +167,7 @@ class Experiment:
         phases: Sequence[keywords.PhaseKeys] | None = None,
         assignment: keywords.AssignmentKeys | None = None,
         events: Mapping[str, keywords.EventsKeys] | None = None,
+        trigger: keywords.TriggerKeys | None = None,
         switchback: keywords.SwitchbackKeys | None = None,
         factors: Mapping[str, Sequence[str | float]] | None = None,
         factorial: keywords.FactorialKeys | None = None,

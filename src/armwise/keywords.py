@@ -34,6 +34,7 @@ class DataKeys(TypedDict, total=False):
     cluster: str
     arm: str
     control: str | int
+    received: str
     region: str
     time: str
     timezone: str
@@ -67,6 +68,14 @@ class EventsKeys(TypedDict, total=False):
     time: str
     unit: str
     timezone: str
+
+
+class TriggerKeys(TypedDict, total=False):
+    """[trigger]: the events or rows that show that a unit reached the change."""
+
+    events: str
+    where: Mapping[str, object]
+    share: float
 
 
 class SwitchbackKeys(TypedDict, total=False):

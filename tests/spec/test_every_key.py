@@ -42,6 +42,7 @@ STATED = {"data.history": None, "metrics.m.std_dev": 5.0, "metrics.m.baseline": 
 FEATURES = {"personalization.features": ["distance"], "personalization.models": ["linear"]}
 COST = {"metrics.c.sum": "distance", "metrics.d.sum": "grade"}
 PAYBACK = COST | {"payback.cost": "c", "payback.margin": "m", "payback.days": 7}
+TRIGGERED = {"trigger.where": {"grade": 1}, "trigger.share": 0.5}
 ROWS_ARE_UNITS = {"data.unit": None}
 NO_MEAN = {"metrics.m.mean": None}
 
@@ -84,6 +85,10 @@ CASES = {
     "events.e.time": Case("at", given=EVENTS | {"metrics.m.within": "12h"}),
     "events.e.unit": Case("grade", given=EVENTS),
     "events.e.timezone": Case("Etc/GMT+12", given=EVENTS | {"metrics.m.within": "30h"}),
+    "data.received": Case("is_graded"),
+    "trigger.events": Case("e", given=EVENTS | {"trigger.where": {"grade": 1}}),
+    "trigger.where": Case({"grade": 1}),
+    "trigger.share": Case(0.1, "plan", STATED | TRIGGERED | {"planning.units_per_day": 900}),
     "metrics.m.mean": Case("distance"),
     "metrics.m.sum": Case("distance", also=NO_MEAN),
     "metrics.m.count": Case(True, also=NO_MEAN),

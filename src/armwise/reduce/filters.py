@@ -20,7 +20,7 @@ from armwise.io.sources import Column, Source, open_source
 from armwise.io.times import Times, as_times
 from armwise.metrics import Metric
 from armwise.reduce.activity import Activity, placed
-from armwise.spec.experiment import Data, ExperimentSpec
+from armwise.spec.experiment import Data, ExperimentSpec, Trigger
 from armwise.spec.filters import Condition, Value
 from armwise.spec.times import in_zone
 from armwise.sql.column_names import MissingColumnsError
@@ -138,6 +138,17 @@ def metric_filters(
                 f"{listed(metric.where)}, but none meets them all. Correct or remove one."
             )
     return filters, notes
+
+
+def trigger_filter(
+    source: Source, trigger: Trigger, data: Data, zone: ZoneInfo
+) -> tuple[Expr, list[str]]:
+    """The same for the trigger's `where`."""
+    key, parts, notes = "trigger.where", [], list[str]()
+    for name, condition in (trigger.where or {}).items():
+        parts.append(_condition(source, source.columns[name], condition, data, zone, key, []))
+        notes += _doubts(source, source.columns[name], condition, key)
+    return all_of(parts), notes
 
 
 def _condition(

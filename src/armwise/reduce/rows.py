@@ -12,11 +12,12 @@ from armwise.io.numbers import NotNumbersError, as_numbers, stored_ranges
 from armwise.io.sources import Column, Source
 from armwise.io.totals_row import require_no_total
 from armwise.metrics import Metric
-from armwise.reduce.filters import metric_filters
+from armwise.reduce.filters import metric_filters, trigger_filter
 from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.limits import LARGEST, MOST_ARMS, SMALLEST
 from armwise.sql.expressions import (
     Expr,
+    all_of,
     as_composed,
     as_double,
     as_text,
@@ -27,6 +28,8 @@ from armwise.sql.expressions import (
     is_blank,
     matches,
     number,
+    or_zero,
+    when,
 )
 from armwise.sql.table import NO_ROWS, ColumnType, Projection, Table
 from armwise.text import BLANK_IDS, counted, loose, quoted
@@ -64,6 +67,8 @@ class Rows:
     categories: Mapping[str, Expr]
     filters: Mapping[str, Expr] = field(default_factory=dict)  # of the metrics with `where`
     notes: tuple[str, ...] = ()
+    trigger: Expr | None = None  # whether a row meets a trigger that reads these rows
+    received: Expr | None = None  # 1 where a row says that its unit took the treatment, else 0
 
 
 def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, str]:
@@ -78,6 +83,9 @@ def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, s
     named += [(name, "data.segments") for name in data.segments]
     named += [(name, "features") for name in spec.features]
     named += [(name, "data.categorical") for name in data.categorical]
+    named += [(data.received, "data.received")] if arms else []  # a history has no treatment
+    if trigger := spec.trigger_on(None):
+        named += [(name, "trigger.where") for name in trigger.where or ()]
     for title, metric in spec.metrics.items():
         if not metric.events:
             named += [(name, f"metrics.{title}") for name in metric.columns]
@@ -109,6 +117,12 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     metrics = own_metrics(spec)
     conditions, notes = metric_filters(source, metrics, data)
     filters = {name: typed.add(condition) for name, condition in conditions.items()}
+    meets = received = None
+    if trigger := spec.trigger_on(None):
+        condition, doubts = trigger_filter(source, trigger, data, data.zone)
+        meets, notes = typed.add(condition), notes + doubts
+    if data.received in columns:
+        received = typed.add(_as_received(source, columns[data.received], data, notes))
     measured = dict.fromkeys(name for item in metrics.values() for name in item.columns)
     unlabelled = [name for name in spec.descriptors if not _is_labelled(columns[name], data)]
     ranges = stored_ranges(source, [*measured, *unlabelled])
@@ -157,7 +171,29 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         categories,
         filters,
         tuple(notes),
+        trigger=meets,
+        received=received,
     )
+
+
+def _as_received(source: Source, column: Column, data: Data, notes: list[str]) -> Expr:
+    """The column as 1 and 0. A blank is 0, since units without an offer often have one."""
+    remedy = "Make it true or 1 for units that took the treatment, and false or 0 for the others."
+    try:
+        value = as_numbers(source, column, data.decimal)
+    except ArmwiseError:
+        value = number(-1)
+    is_other = all_of([value.neq(number(0)), value.neq(number(1))])
+    other, blank = source.table.summarize([count_where(is_other), count_where(is_blank(value))])
+    if other:
+        label = as_labels(column)
+        example = source.table.summarize([call("MAX", when(is_other, label))])[0]
+        raise ArmwiseError(
+            f"data.received names {quoted(column.name)}, which holds {quoted(example)}. {remedy}"
+        )
+    if blank:
+        notes.append(f"{quoted(column.name)} is blank in {counted(blank, 'row')}, read as false.")
+    return or_zero(value)
 
 
 def _is_labelled(column: Column, data: Data) -> bool:

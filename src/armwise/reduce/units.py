@@ -79,6 +79,7 @@ class Units:
     covariates: Covariates  # every descriptor; a segment is among the categories
     uncapped: Mapping[str, Outcome] = field(default_factory=dict)  # of the metrics with a cap
     closed: Mapping[str, Expr] = field(default_factory=dict)  # of those with windows still open
+    received: Expr | None = None  # 1 for a unit that took the treatment, else 0
 
     def left_out_as(self, metric: str) -> str:
         """Why a metric leaves units out, in words that follow "Left out: 3 units"."""
@@ -126,6 +127,7 @@ def read_units(
             outcomes,
             row_values,
             covariates,
+            received=rows.received,
         )
     totals = Projection("unit")
     unit = totals.add(rows.id)
@@ -144,6 +146,7 @@ def read_units(
                 f"The segment {quoted(name)} has several values within some units, even at their "
                 "first time, if data.time is set. Give each unit the value it had before the test."
             )
+    received = rows.received and totals.add(call("MAX", rows.received))
     table = totals.of(table, by=[rows.id]).kept()
     per_arm = table.tally(arm, most=MOST_ARMS + 1)
     crossing = per_arm.pop(None, 0)
@@ -152,7 +155,18 @@ def read_units(
             f"Every unit in {quoted(data.unit)} was seen in more than one arm. "
             "Set data.unit to what was randomised."
         )
-    return Units(table, unit, exposed, arm, per_arm, crossing, outcomes, row_values, covariates)
+    return Units(
+        table,
+        unit,
+        exposed,
+        arm,
+        per_arm,
+        crossing,
+        outcomes,
+        row_values,
+        covariates,
+        received=received,
+    )
 
 
 def instants_of(rows: Rows, data: Data) -> Instants | None:

@@ -41,6 +41,25 @@ class PathPoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScaledEffect:
+    """An effect on another group: on all units beside a trigger, or on those who took an offer.
+
+    `share` is that of the units that triggered, or that took the treatment because of their arm.
+    `control_value` is that group's value without the treatment. An open end is None.
+    """
+
+    share: float
+    control_value: float | None
+    estimate: float
+    std_error: float
+    ci_low: float | None
+    ci_high: float | None
+    lift: float | None
+    lift_low: float | None
+    lift_high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Effect:
     """One arm against the control on one metric. A number that cannot be computed is None.
 
@@ -75,6 +94,8 @@ class Effect:
     expected_loss: float | None = None
     finding: Finding = "no_estimate"
     note: str | None = None
+    overall: ScaledEffect | None = None  # with a trigger: spread over all units
+    on_takers: ScaledEffect | None = None  # with data.received
     path: tuple[PathPoint, ...] = ()
 
     @property
@@ -163,6 +184,7 @@ class Result(DesignResult):
     decisions: tuple[ArmDecision, ...]
     rows: int
     units: int
+    exposed_units: int | None = None  # with a trigger, `units` are those of these that met it
     control: str
     arms: tuple[Arm, ...]
     effects: tuple[Effect, ...]

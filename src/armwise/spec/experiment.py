@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from armwise.errors import ArmwiseError
 from armwise.metrics.base import Metric, MetricField
 from armwise.spec.factorial import Factorial, Levels
-from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Table
+from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Share, Table
 from armwise.spec.filters import Where
 from armwise.spec.limits import MOST_EVENT_TABLES, MOST_METRICS, MOST_PHASES, MOST_SEGMENTS, at_most
 from armwise.spec.problems import explained
@@ -30,7 +30,7 @@ from armwise.spec.sections import (
     check_events,
 )
 from armwise.spec.times import Zone, zone_named
-from armwise.text import listed, loose, quoted
+from armwise.text import listed, loose, quoted, suggestion
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
@@ -55,6 +55,8 @@ class Data(Section):
     """The column that says which variant a row got."""
     control: Label | None = None
     """The control's label. Default: the arm called "control"."""
+    received: Name | None = None
+    """The column that is true for units that took the treatment, for the effect on takers."""
     region: Name | None = None
     """A switchback's column of regions. Default: one region."""
     time: Name | None = None
@@ -81,6 +83,24 @@ class Data(Section):
         return self.control or "control"
 
 
+class Trigger(Section):
+    events: Name | None = None
+    """The event table that shows who reached the change. Default: the rows of data.source."""
+    where: Where | None = None
+    """The rows that show it, such as { event = "opened_cart" }."""
+    share: Share | None = None
+    """The share of units that a plan expects to trigger. Default: as in the history."""
+
+    @model_validator(mode="after")
+    def _says_who(self) -> Self:
+        if not (self.events or self.where):
+            raise ValueError(
+                'does not say who reached the change. Add events = "NAME", a filter such as '
+                "where = { saw_cart = true }, or both."
+            )
+        return self
+
+
 class ExperimentSpec(Section):
     """An experiment's settings. `armwise.designs.validate` holds them against their design."""
 
@@ -100,6 +120,8 @@ class ExperimentSpec(Section):
     """Which units enter the test."""
     events: Annotated[Table[Events], at_most(MOST_EVENT_TABLES, "tables")] = FrozenMap({})
     """Event tables by name, joined to each unit's first exposure."""
+    trigger: Trigger | None = None
+    """Count only the units that reached the change, from the first time that they did."""
     metrics: Annotated[Table[MetricField], at_most(MOST_METRICS, "metrics")] = FrozenMap({})
     """Metrics by name. Each has exactly one kind."""
     switchback: Switchback = Field(default_factory=Switchback)
@@ -144,6 +166,20 @@ class ExperimentSpec(Section):
             changes["analysis"] = self.analysis.model_copy(update={"as_of": as_of})
         return self.model_copy(update=changes)
 
+    def without_trigger(self) -> Self:
+        """The same experiment on all its units, to show what its trigger saves."""
+        return self.model_copy(update={"trigger": None})
+
+    def trigger_on(self, events: str | None) -> Trigger | None:
+        """The trigger, if it reads this event table; None stands for the experiment's own rows."""
+        return self.trigger if self.trigger and self.trigger.events == events else None
+
+    @property
+    def events_in_use(self) -> list[str]:
+        """The event tables that a metric or the trigger reads."""
+        read = {metric.events for metric in self.metrics.values()}
+        return [name for name in self.events if name in read or self.trigger_on(name)]
+
     def covariates_of(self, metric: Metric) -> tuple[str, ...]:
         """What a metric is adjusted for: the strata, then its own covariates."""
         return tuple(dict.fromkeys(self.data.strata + metric.covariates))
@@ -172,6 +208,22 @@ class ExperimentSpec(Section):
         check_assignment(self.split, self.phases, self.assignment)
         if self.payback:
             self.payback.check(self.metrics)
+        return self
+
+    @model_validator(mode="after")
+    def _can_tell_units_apart(self) -> Self:
+        name = self.trigger and self.trigger.events
+        if name and name not in self.events:
+            raise ValueError(
+                f"trigger.events = {quoted(name)} names no event table."
+                f"{suggestion(name, self.events)} Describe it under [events.{name}]."
+            )
+        key = "[trigger]" if self.trigger else self.data.received and "data.received"
+        if key and (self.data.units_per_row or self.data.cluster):
+            other = "data.units_per_row" if self.data.units_per_row else "data.cluster"
+            raise ValueError(
+                f"{key} follows single units, so it cannot go with {other}. Remove one of them."
+            )
         return self
 
     @model_validator(mode="after")

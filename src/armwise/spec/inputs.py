@@ -99,7 +99,7 @@ def require_metrics(spec: ExperimentSpec) -> None:
 
 def require_exposures(spec: ExperimentSpec) -> None:
     """Events are joined to who was exposed, and when."""
-    if any(metric.events for metric in spec.metrics.values()):
+    if spec.events_in_use:
         required(spec.data.unit, "data.unit")
         required(spec.data.time, "data.time")
 

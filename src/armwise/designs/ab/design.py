@@ -59,7 +59,8 @@ class ABDesign(UnitDesign):
 
 
 _NEED_ROWS = {"phases", "metrics:sums", "metrics:maxima", "metrics:rows"} | keys(
-    data="strata segments",
+    trigger="events where share",
+    data="received strata segments",
     analysis="as_of",
     metrics="events where cap covariates predictors missing",
 )

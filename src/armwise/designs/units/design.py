@@ -23,7 +23,8 @@ class UnitDesign(ExperimentDesign):
         ExperimentDesign.supports
         | {"metrics:maxima"}
         | keys(
-            data="unit units_per_row cluster segments",
+            data="unit units_per_row cluster segments received",
+            trigger="events where share",
             assignment="traffic layer slice stratify",
             events="source time unit timezone",
             metrics="events within before",
