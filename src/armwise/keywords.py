@@ -85,6 +85,8 @@ class SwitchbackKeys(TypedDict, total=False):
     start: Moment
     days: int
     regions: Sequence[str | int]
+    joins: Mapping[str, Moment]
+    alternating: bool
     balance: Literal["none", "window", "region-day"]
     together: bool
     burn_in: Duration
@@ -155,11 +157,19 @@ class BootstrapKeys(TypedDict, total=False):
     resamples: int
 
 
+class OutageKeys(TypedDict, total=False):
+    """A span of time whose rows are left out."""
+
+    start: Required[Moment]
+    end: Required[Moment]
+    regions: Sequence[str | int]
+
+
 class PlanningKeys(TypedDict, total=False):
     """[planning]: what the history cannot tell."""
 
     units_per_day: float
     start: Moment
-    outages: Sequence[Moment]
+    outages: Sequence[Moment | OutageKeys]
     carryover: Duration
     carryover_share: float

@@ -119,6 +119,8 @@ CASES = {
     "switchback.start": Case(DAY_3),
     "switchback.days": Case(9),
     "switchback.regions": Case(["r1", "r2"]),
+    "switchback.joins": Case({"r2": DAY_3}),
+    "switchback.alternating": Case(True),
     "switchback.balance": Case("window"),
     "switchback.together": Case(True, "assign plan", STATED),
     "switchback.burn_in": Case("1h"),

@@ -15,7 +15,7 @@ from armwise.io.clock import DAY, Instants, as_instants, local
 from armwise.io.times import as_times
 from armwise.reduce.rows import Rows
 from armwise.spec.experiment import Data
-from armwise.spec.times import in_zone
+from armwise.spec.sections import Planning
 from armwise.sql.expressions import Expr, call, count_rows, count_where, number, or_zero
 from armwise.sql.table import Projection, Table
 from armwise.stats.moments import Floats, Mask
@@ -53,10 +53,14 @@ class Days:
     def date_of(self, index: int) -> date:
         return self.first + timedelta(days=int(index))
 
-    def among(self, moments: Sequence[datetime]) -> Mask:
-        """The days on which any of these moments falls."""
-        chosen = [(in_zone(moment, self.zone).date() - self.first).days for moment in moments]
-        return np.isin(np.arange(len(self.rows)), chosen)
+    def in_outages(self, planning: Planning) -> Mask:
+        """The days that a stated outage reaches, in any region."""
+        days = range(len(self.rows) + 1)
+        edges = np.array([midnight(self.date_of(day), self.zone) for day in days])
+        reached = np.zeros(len(self.rows), dtype=bool)
+        for span in planning.outage_spans(self.zone):
+            reached |= (edges[:-1] < span.end) & (edges[1:] > span.start)
+        return reached
 
     def known(self, values: Floats) -> Floats:
         """Daily values, with NaN on the days that are partial or missing."""

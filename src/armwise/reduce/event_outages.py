@@ -56,7 +56,7 @@ def event_outages(inputs: Inputs) -> dict[str, EventOutage]:
                 days = read_days(events.table, events.time, zone)
         except ArmwiseError:  # a stream, which can be read only once
             continue
-        listed = days.among(spec.planning.outages)
+        listed = days.in_outages(spec.planning)
         # A listed day may be an outage of the exposures alone, or one of only some hours.
         lost = days.missing | (listed & find_anomalies(days.rows).is_anomalous)
         if lost.any():

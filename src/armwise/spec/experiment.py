@@ -28,6 +28,7 @@ from armwise.spec.sections import (
     Switchback,
     check_assignment,
     check_events,
+    check_regions,
 )
 from armwise.spec.times import Zone, zone_named
 from armwise.text import listed, loose, quoted, suggestion
@@ -205,6 +206,7 @@ class ExperimentSpec(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         check_events(self.events, self.metrics)
+        check_regions(self.planning, self.data.region)
         check_assignment(self.split, self.phases, self.assignment)
         if self.payback:
             self.payback.check(self.metrics)

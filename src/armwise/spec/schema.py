@@ -24,6 +24,7 @@ _AS_WRITTEN: dict[object, JsonSchemaValue] = {
     # Editors pass TOML's dates and times on as text. No JSON format allows a missing offset.
     times._as_moment: {"type": "string", "pattern": r"^\d{4}-?[\dW]"},
 }
+_AS_WRITTEN[times._as_end] = _AS_WRITTEN[times._as_moment]
 
 
 class _ForToml(GenerateJsonSchema):

@@ -1,11 +1,12 @@
 """The sections of an experiment file."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, TypeAdapter, WrapValidator, model_validator
 
 from armwise.metrics import Metric
 from armwise.spec.fields import (
@@ -13,6 +14,7 @@ from armwise.spec.fields import (
     Amount,
     Count,
     Flag,
+    FrozenMap,
     Label,
     Location,
     Name,
@@ -32,7 +34,7 @@ from armwise.spec.limits import (
     at_most,
 )
 from armwise.spec.remote import Stored
-from armwise.spec.times import LONGEST_DAYS, Duration, Moment, Zone
+from armwise.spec.times import LONGEST_DAYS, Duration, End, Moment, Span, Zone, in_zone
 from armwise.text import folded, listed, quoted, suggestion
 
 
@@ -80,6 +82,45 @@ class Personalization(Section):
     """Whether to recommend by the learned rule even if its gain is not clear."""
 
 
+def _distinct(regions: tuple[str, ...]) -> tuple[str, ...]:
+    regions = tuple(region.strip() for region in regions)
+    if not regions or len(set(map(folded, regions))) < len(regions):
+        raise ValueError("must list each region once.")
+    return regions
+
+
+Regions = Annotated[tuple[Label, ...], at_most(MOST_REGIONS, "regions"), AfterValidator(_distinct)]
+
+
+class Outage(Section):
+    """A span of time in which the rows are unknown, or the arms were not served."""
+
+    start: Moment
+    """Its first moment."""
+    end: End
+    """When it was over. A date without a time includes that day."""
+    regions: Regions | None = None
+    """The regions of a switchback that it affected. Default: all."""
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if (self.start.tzinfo is None) != (self.end.tzinfo is None):
+            raise ValueError("has a span with an offset at one end only. Write both alike.")
+        if self.end <= self.start:
+            raise ValueError(
+                f"has a span from {self.start.isoformat()} that does not end after it starts. "
+                "Correct it."
+            )
+        return self
+
+
+def _day_or_span(value: object, _: object) -> datetime | Outage:
+    """Validate one form only, as a union would report the failures of both."""
+    if isinstance(value, Mapping | Outage):
+        return Outage.model_validate(value)
+    return TypeAdapter[datetime](Moment).validate_python(value)
+
+
 _USUAL_SHARE = 0.5  # of an effect, that arrives late
 
 
@@ -88,8 +129,8 @@ class Planning(Section):
     """New units a day, in place of the forecast from the history."""
     start: Moment | None = None
     """The test's first day. Default: the day after the history."""
-    outages: tuple[Moment, ...] = ()
-    """Dates on which the history's traffic is unknown."""
+    outages: tuple[Annotated[Moment | Outage, WrapValidator(_day_or_span)], ...] = ()
+    """Days, or spans with a start, an end and perhaps regions, whose rows are left out."""
     carryover: Duration | None = None
     """How late a part of the effect arrives after a switch, such as 30m."""
     carryover_share: Annotated[Number, Field(gt=0, le=1)] = _USUAL_SHARE
@@ -104,18 +145,20 @@ class Planning(Section):
             )
         return self
 
+    def outage_spans(self, zone: ZoneInfo) -> list[Span]:
+        """Every outage in seconds since 1970. A bare date or time stands for its whole day."""
+        spans = []
+        for outage in self.outages:
+            if isinstance(outage, Outage):
+                start, end = in_zone(outage.start, zone), in_zone(outage.end, zone)
+                spans.append(Span(start.timestamp(), end.timestamp(), outage.regions))
+            else:
+                day = in_zone(outage, zone).replace(hour=0, minute=0, second=0, microsecond=0)
+                spans.append(Span(day.timestamp(), (day + timedelta(days=1)).timestamp()))
+        return spans
+
 
 Balance = Literal["none", "window", "region-day"]
-
-
-def _distinct(regions: tuple[str, ...]) -> tuple[str, ...]:
-    regions = tuple(region.strip() for region in regions)
-    if not regions or len(set(map(folded, regions))) < len(regions):
-        raise ValueError("must list each region once.")
-    return regions
-
-
-Regions = Annotated[tuple[Label, ...], at_most(MOST_REGIONS, "regions"), AfterValidator(_distinct)]
 
 
 class Switchback(Section):
@@ -127,6 +170,10 @@ class Switchback(Section):
     """How long the test runs."""
     regions: Regions | None = None
     """The regions in the test. Default: those in the data or the history."""
+    joins: Table[Moment] = FrozenMap({})
+    """The regions that enter the test late, each with the time at which it does."""
+    alternating: Flag = False
+    """Whether the schedule was not random, and so is analysed by a model."""
     balance: Balance | None = None
     """Coin flips, or each arm's share within each window or each region's day."""
     together: Flag = False
@@ -152,6 +199,26 @@ class Switchback(Section):
                 "Lengthen the window, or shorten those."
             )
         return self
+
+    @model_validator(mode="after")
+    def _joins_are_regions(self) -> Self:
+        if len(set(map(folded, self.joins))) < len(self.joins):
+            raise ValueError("has a region twice in joins. List each once.")
+        for region in self.joins if self.regions else ():
+            if folded(region) not in map(folded, self.regions or ()):
+                raise ValueError(
+                    f"has {quoted(region)} in joins, but not in regions."
+                    f"{suggestion(region, self.regions or ())} List it in both."
+                )
+        return self
+
+
+def check_regions(planning: Planning, column: str | None) -> None:
+    if column is None and any(isinstance(one, Outage) and one.regions for one in planning.outages):
+        raise ValueError(
+            "planning.outages names regions, but data.region is not set. In a switchback, set it "
+            "to their column; otherwise remove regions."
+        )
 
 
 Fraction = Annotated[Number, Field(ge=0, le=1)]

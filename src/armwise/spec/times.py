@@ -4,7 +4,7 @@ import re
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator
@@ -46,6 +46,12 @@ def _as_moment(value: object) -> datetime:
         raise ValueError(f"= {quoted(value)} is not a time. Use 2026-03-02T00:00:00.") from None
 
 
+def _as_end(value: object) -> datetime:
+    """People who write that something lasted until a date include that day."""
+    has_time = len(value) > 10 if isinstance(value, str) else isinstance(value, datetime)
+    return _is_plausible(_as_moment(value)) + timedelta(days=not has_time)
+
+
 def _is_plausible(moment: datetime) -> datetime:
     if not 1974 <= moment.year <= 2090:
         raise ValueError(f"is in the year {moment.year}. Use a year from 1974 to 2090.")
@@ -80,6 +86,15 @@ def _is_a_time_zone(name: str) -> str:
 Zone = Annotated[Name, AfterValidator(_is_a_time_zone)]
 Duration = Annotated[timedelta, BeforeValidator(_as_duration)]
 Moment = Annotated[datetime, BeforeValidator(_as_moment), AfterValidator(_is_plausible)]
+End = Annotated[datetime, BeforeValidator(_as_end)]
+
+
+class Span(NamedTuple):
+    """A stretch of time in seconds since 1970, in some regions or in all."""
+
+    start: float
+    end: float
+    regions: tuple[str, ...] | None = None
 
 
 def in_zone(moment: datetime, zone: ZoneInfo) -> datetime:

@@ -95,7 +95,7 @@ def read_timeline(
     if len(days.rows) == 1 and not dated.instants.dates_only:
         # No other day can show whether this one is whole.
         days = replace(days, partial=np.ones(1, dtype=bool))
-    stated = days.among(spec.planning.outages)
+    stated = days.in_outages(spec.planning)
     unexplained = days.missing & ~stated
     if unexplained.any() and missing_days == "error":
         raise _unexplained(key, days, unexplained)

@@ -73,7 +73,7 @@ def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calenda
     active = days.rows
     if rows.id is not None and rows.repeats:
         (active,) = totals_by_day(rows.table, instants, days, [count_distinct(rows.id)])
-    out = days.among(spec.planning.outages)
+    out = days.in_outages(spec.planning)
     return Calendar(instants, days, np.where(out, np.nan, days.known(active)))
 
 
@@ -87,7 +87,7 @@ def stated_traffic(spec: ExperimentSpec) -> Traffic | None:
 
 def require_usable(spec: ExperimentSpec, calendar: Calendar) -> None:
     days = calendar.days
-    unexplained = days.missing & ~days.among(spec.planning.outages)
+    unexplained = days.missing & ~days.in_outages(spec.planning)
     if unexplained.any():
         raise ArmwiseError(
             f"The history has no rows on {days.named(unexplained)}, and an outage is not zero "
