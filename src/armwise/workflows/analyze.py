@@ -17,7 +17,7 @@ from armwise.workflows.checks import sample_ratio
 from armwise.workflows.effects import Estimate, Estimator, with_notes
 from armwise.workflows.interim import InterimAnalysis
 from armwise.workflows.phases import combined
-from armwise.workflows.segments import compare_segments, segments_check
+from armwise.workflows.segments import Influences, compare_segments, segments_check
 
 if TYPE_CHECKING:
     from armwise.designs.base import ExperimentDesign
@@ -81,6 +81,10 @@ class DesignAnalysis(ABC, Generic[D]):
     def by_segment(self, data: D, column: str) -> Iterable[tuple[str | None, D]]:
         """The data of each level of a segment column, in the order in which to show them."""
         return ()
+
+    def influences(self, data: D) -> Influences:
+        """Where segments share units: the terms in the error of each effect in one segment."""
+        return None
 
     def by_phase(self, data: D) -> Mapping[datetime | None, D]:
         """The data of each phase by its start, where the split changed during the test."""
@@ -223,11 +227,14 @@ def _effects(
     return effects
 
 
-def _segments(analysis: DesignAnalysis[D], fitted: Fitted[D]) -> Iterable[Segment]:
+def _segments(
+    analysis: DesignAnalysis[D], fitted: Fitted[D]
+) -> Iterable[tuple[Segment, Influences]]:
     for column in analysis.spec.data.segments:
         for label, part in analysis.by_segment(fitted.data, column):
             effects = effects_of(analysis, part, fitted.method, fitted.interim.level)
-            yield Segment(column, label, analysis.units(part), tuple(effects))
+            segment = Segment(column, label, analysis.units(part), tuple(effects))
+            yield segment, analysis.influences(part)
 
 
 def _with_cumulative_effects(analysis: DesignAnalysis[D], fitted: Fitted[D]) -> tuple[Effect, ...]:

@@ -7,19 +7,26 @@ from itertools import groupby
 from armwise.results.analysis import Check, Segment, SegmentTest
 from armwise.results.figures import p_phrase
 from armwise.results.verdict import finding_of
+from armwise.stats.heterogeneity import Influence, equality_p_value
 from armwise.stats.sequential import benjamini_hochberg
 from armwise.stats.split_normal import all_equal
 from armwise.text import quoted
 from armwise.workflows.interim import InterimAnalysis
 
+# For each of a segment's effects; None in place of all where segments share no units.
+Influences = Sequence[Influence | None] | None
+
 
 def compare_segments(
-    segments: Iterable[Segment], interim: InterimAnalysis
+    found: Iterable[tuple[Segment, Influences]], interim: InterimAnalysis
 ) -> tuple[tuple[Segment, ...], tuple[SegmentTest, ...]]:
     """Adjust the segments' p-values, and test each effect for equality over a column's levels."""
-    segments = list(segments)
-    columns = groupby(segments, lambda segment: segment.segment)
-    tests = [test for _, levels in columns for test in _tests(list(levels), interim)]
+    segments: list[Segment] = []
+    tests: list[SegmentTest] = []
+    for _, column in groupby(found, lambda one: one[0].segment):
+        levels, influences = zip(*column, strict=True)
+        segments += levels
+        tests += _tests(levels, influences, interim)
     adjusted = benjamini_hochberg([test.p_value for test in tests])
     return (
         _corrected(segments, interim),
@@ -42,15 +49,15 @@ def segments_check(tests: Sequence[SegmentTest], alpha: float) -> Check | None:
     return Check("segments", "warn", message, worst.p_adjusted, worst.df)
 
 
-def _tests(levels: Sequence[Segment], interim: InterimAnalysis) -> Iterator[SegmentTest]:
-    for alike in zip(*(level.effects for level in levels), strict=True):
-        estimates = list(filter(None, map(interim.likelihood, alike)))
-        if len(estimates) > 1:
-            test, effect = all_equal(estimates), alike[0]
-            p_value = interim.p_value(test.p_value)
-            yield SegmentTest(
-                levels[0].segment, effect.metric, effect.arm, test.df, p_value, p_value
-            )
+def _tests(
+    levels: Sequence[Segment], influences: Sequence[Influences], interim: InterimAnalysis
+) -> Iterator[SegmentTest]:
+    for at, effect in enumerate(levels[0].effects):
+        shared = [one for own in influences if own and (one := own[at])]
+        apart = [one for level in levels if (one := interim.likelihood(level.effects[at]))]
+        if (count := len(apart if influences[0] is None else shared)) > 1:
+            p = interim.p_value(equality_p_value(shared) if shared else all_equal(apart).p_value)
+            yield SegmentTest(levels[0].segment, effect.metric, effect.arm, count - 1, p, p)
 
 
 def _corrected(segments: Sequence[Segment], interim: InterimAnalysis) -> tuple[Segment, ...]:
