@@ -2,7 +2,19 @@
 
 from armwise.metrics import kinds
 from armwise.metrics.base import Direction, Metric, Missing, Per, Role, register
-from armwise.metrics.functions import any, count, mean, quantile, ratio, statistic, sum  # noqa: A004
+from armwise.metrics.functions import (
+    active_days,
+    any,  # noqa: A004
+    count,
+    distinct,
+    funnel,
+    mean,
+    quantile,
+    ratio,
+    ratio_of,
+    statistic,
+    sum,  # noqa: A004
+)
 
 __all__ = [
     "Direction",
@@ -10,12 +22,16 @@ __all__ = [
     "Missing",
     "Per",
     "Role",
+    "active_days",
     "any",
     "count",
+    "distinct",
+    "funnel",
     "kinds",
     "mean",
     "quantile",
     "ratio",
+    "ratio_of",
     "register",
     "statistic",
     "sum",

@@ -1,13 +1,14 @@
 """What every kind of metric has in common, and the table in which kinds are looked up."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
 from armwise.errors import ArmwiseError
-from armwise.spec.fields import USUAL_SIZE, Amount, Name, Names, Number, Positive, Section, Share
+from armwise.spec.fields import USUAL_SIZE, Amount, FrozenMap, Name, Names, Number, Positive, Section, Share
 from armwise.spec.filters import Where
 from armwise.spec.problems import explained
 from armwise.spec.times import Duration
@@ -16,6 +17,8 @@ from armwise.text import joined
 Role = Literal["primary", "secondary", "guardrail"]
 Direction = Literal["higher", "lower"]
 Missing = Literal["zero", "drop"]
+Reduction = Literal["sums", "maxima", "rows", "sequences", "parts"]
+Margin = Annotated[Number, Field(ge=0), USUAL_SIZE]
 
 
 class Per(Enum):
@@ -36,6 +39,7 @@ class Metric(Section):
     aggregate: ClassVar[Literal["SUM", "MAX"]] = "SUM"  # MAX only of values that are never negative
     needs_rows: ClassVar[bool] = False  # whether each unit's totals are not enough
     is_indicator: ClassVar[bool] = False  # whether each unit's value is 0 or 1
+    counts_days: ClassVar[bool] = False  # whether it is the calendar days with an event
 
     events: Name | None = None
     """The event table that the metric reads."""
@@ -43,6 +47,8 @@ class Metric(Section):
     """The rows that count, such as { status = "paid" }."""
     within: Duration | None = None
     """Count events for this long after exposure, such as "7d"."""
+    after: Duration | None = None
+    """Count events only from this long after exposure, as for retention."""
     before: Duration | None = None
     """The same metric over this long before exposure becomes a covariate."""
     cap: Share | None = None
@@ -65,8 +71,10 @@ class Metric(Section):
     """The metric's value today, to plan without history."""
     std_dev: Positive | None = None
     """Its standard deviation over units, to plan without history."""
-    margin: Annotated[Number, Field(ge=0), USUAL_SIZE] | None = None
+    margin: Margin | None = None
     """The harm that a guardrail may show, in the metric's units."""
+    relative_margin: Share | None = None
+    """The harm that a guardrail may show, as a lift; 0.02 is 2%."""
 
     def __new__(cls, /, **keys: Any) -> "Metric":
         return super().__new__(_kind_named_in(keys) if cls is Metric else cls)
@@ -96,12 +104,51 @@ class Metric(Section):
         return None
 
     @property
+    def distinct_column(self) -> str | None:
+        """The column whose different values the metric counts, if it does."""
+        return None
+
+    @property
+    def steps(self) -> Sequence[Where]:
+        """The filters that a unit's events must meet in order, if the metric is a funnel."""
+        return ()
+
+    @property
+    def parts(self) -> Mapping[str, "Metric"]:
+        """The experiment's other metrics that it is made of, by name."""
+        return {}
+
+    def among(self, name: str, metrics: Mapping[str, "Metric"]) -> Self:
+        """The metric with its `parts`, which it finds among an experiment's metrics."""
+        return self
+
+    @property
+    def sources(self) -> tuple["Metric", ...]:
+        """The metrics that read rows for it: its parts, or else itself."""
+        return tuple(self.parts.values()) or (self,)
+
+    @property
+    def reads_own_rows(self) -> bool:
+        """Whether it reads the experiment's own table, and no event table or other metric."""
+        return not (self.events or self.parts)
+
+    @property
+    def wait(self) -> timedelta | None:
+        """The time from a unit's exposure until it has a value, if that takes any."""
+        return max(filter(None, (own.within or own.after for own in self.sources)), default=None)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it counts events for as long as the test runs."""
+        return any(own.events and not own.within for own in self.sources)
+
+    @property
     def estimand(self) -> str:
         """What the metric is over all rows, as a report names it."""
         return "ratio of totals" if self.is_ratio else "mean"
 
     @property
-    def reduction(self) -> Literal["sums", "maxima", "rows"]:
+    def reduction(self) -> Reduction:
         """What a design must keep of the rows to analyse the metric."""
         return "rows" if self.needs_rows else "sums" if self.aggregate == "SUM" else "maxima"
 
@@ -138,6 +185,14 @@ class Metric(Section):
     def mde_at(self, level: float) -> float | None:
         """The smallest gain that matters, where the control's value is `level`."""
         return self.mde or (self.relative_mde or 0) * abs(level) or None
+
+    @property
+    def has_margin(self) -> bool:
+        return self.margin is not None or self.relative_margin is not None
+
+    def margin_at(self, level: float) -> float | None:
+        """The harm that it may show in its own units, where the control's value is `level`."""
+        return self.relative_margin * abs(level) if self.relative_margin else self.margin
 
     def replace(self, **changes: Any) -> Self:
         """The metric with some keys changed, validated anew."""
@@ -189,23 +244,33 @@ class Metric(Section):
         if not self.kind:
             raise ValueError(
                 'has no kind. Give it one of mean = "column", sum = "column", count = true, '
-                'any = true, ratio = ["numerator", "denominator"] or quantile = "column".'
+                'any = true, ratio = ["numerator", "denominator"] or quantile = "column"; or '
+                "one of distinct, active_days, funnel and ratio_of."
             )
         if self.mde and self.relative_mde:
             raise ValueError("has both mde and relative_mde. Keep one.")
-        if self.margin is not None and self.role != "guardrail":
+        if self.margin is not None and self.relative_margin:
+            raise ValueError("has both margin and relative_margin. Keep one.")
+        if self.has_margin and self.role != "guardrail":
+            key = "relative_margin" if self.relative_margin else "margin"
             raise ValueError(
-                f"has margin = {self.margin:g}, but only a guardrail has a margin. "
+                f"has {key} = {getattr(self, key):g}, but only a guardrail has a margin. "
                 'Add role = "guardrail", or remove the margin.'
             )
-        for key, length in (("within", self.within), ("before", self.before)):
-            if length is not None and not self.events:
+        for key in ("within", "after", "before"):
+            length = getattr(self, key)
+            if length is not None and not self.events and self.reduction != "parts":
                 raise ValueError(
                     f'has {key}, which applies to an event table. Add events = "NAME", '
                     f"or remove {key}."
                 )
             if length is not None and not length:
                 raise ValueError(f'has a {key} of zero length. Use one like "7d", or remove it.')
+        if self.after and self.within and self.after >= self.within:
+            raise ValueError(
+                "has an after that is not before its within, so its window is empty. Both count "
+                'from the exposure: the second week is after = "7d" and within = "14d".'
+            )
         return self
 
     @model_validator(mode="after")
@@ -256,7 +321,7 @@ def register(kind: Kind) -> Kind:
         raise ArmwiseError(f'{name} needs kind = "KEY", where KEY is a field of its own.')
     if taken.__qualname__ != kind.__qualname__:  # a notebook may define one class again
         raise ArmwiseError(f"The kind {kind.kind} is taken. Give {name} another.")
-    if kind.numerator is Metric.numerator:
+    if kind.numerator is Metric.numerator and kind.parts is Metric.parts:
         raise ArmwiseError(f"{name} needs a method numerator(values), which gives a row's value.")
     if kind.needs_rows and all(
         getattr(kind, how) is getattr(Metric, how) for how in ("function", "quantile_level")
@@ -273,6 +338,11 @@ def _kind_named_in(keys: Mapping[str, Any]) -> type[Metric]:
 
 def _as_metric(given: object) -> object:
     return _kind_named_in(given).model_validate(given) if isinstance(given, Mapping) else given
+
+
+def with_parts(metrics: Mapping[str, Metric]) -> Mapping[str, Metric]:
+    """An experiment's metrics, in which those that are made of others have found them."""
+    return FrozenMap({name: metric.among(name, metrics) for name, metric in metrics.items()})
 
 
 # The type of a field that holds a metric of whichever kind.

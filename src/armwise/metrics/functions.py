@@ -17,6 +17,7 @@ class MetricOptions(TypedDict, total=False):
     events: str
     where: Mapping[str, object]
     within: str | timedelta
+    after: str | timedelta
     before: str | timedelta
     cap: float
     covariates: Sequence[str]
@@ -29,6 +30,7 @@ class MetricOptions(TypedDict, total=False):
     baseline: float
     std_dev: float
     margin: float
+    relative_margin: float
 
 
 def _with_options(*, without: Sequence[str] = ()) -> Callable[[Function], Function]:
@@ -122,6 +124,66 @@ def ratio(numerator: str, denominator: str, **options: Unpack[MetricOptions]) ->
     RatioMetric(ratio=('clicks', 'views'))
     """
     return _metric(options, ratio=(numerator, denominator))
+
+
+@_with_options(without=["events", "where", "within", "after", "missing"])
+def ratio_of(numerator: str, denominator: str, **options: Unpack[MetricOptions]) -> Metric:
+    """One per-unit metric's total over another's, whatever their tables.
+
+    Args:
+        numerator: The name of the metric whose total is divided.
+        denominator: The name of the metric whose total divides it.
+        ...
+
+    >>> import armwise
+    >>> armwise.ratio_of("revenue", "visits")
+    RatioOfMetric(ratio_of=('revenue', 'visits'))
+    """
+    return _metric(options, ratio_of=(numerator, denominator))
+
+
+@_with_options(without=["missing"])
+def distinct(column: str, **options: Unpack[MetricOptions]) -> Metric:
+    """The different values of a column of the events, per unit. It needs `events`.
+
+    Args:
+        column: A column of labels or ids. A blank is no value.
+        ...
+
+    >>> import armwise
+    >>> armwise.distinct("item", events="views")
+    DistinctMetric(distinct='item', events='views')
+    """
+    return _metric(options, distinct=column)
+
+
+@_with_options(without=["missing"])
+def active_days(**options: Unpack[MetricOptions]) -> Metric:
+    """Calendar days with an event, per unit. It needs `events`.
+
+    Args:
+        ...
+
+    >>> import armwise
+    >>> armwise.active_days(events="visits")
+    ActiveDaysMetric(active_days=True, events='visits')
+    """
+    return _metric(options, active_days=True)
+
+
+@_with_options(without=["cap", "missing"])
+def funnel(*steps: Mapping[str, object], **options: Unpack[MetricOptions]) -> Metric:
+    """The share of units whose events meet some filters in order of time. It needs `events`.
+
+    Args:
+        steps: A filter for each step, written like `where`.
+        ...
+
+    >>> import armwise
+    >>> len(armwise.funnel({"event": "view"}, {"event": "buy"}, events="log").steps)
+    2
+    """
+    return _metric(options, funnel=steps)
 
 
 @_with_options(without=["cap", "predictors"])

@@ -1,10 +1,12 @@
 """An event table's rows, typed and on the exposures' clock."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
+
+from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, HOUR, Instants, on_the_wall, wall_reading
@@ -14,15 +16,19 @@ from armwise.io.sources import Source
 from armwise.io.times import as_times, without_offset
 from armwise.metrics import Metric
 from armwise.reduce.activity import Activity, placed
-from armwise.reduce.filters import metric_filters
+from armwise.reduce.filters import metric_filters, named_filters
 from armwise.reduce.rows import Numbers, profile
-from armwise.spec.experiment import ExperimentSpec
+from armwise.reduce.sampling import row_number
+from armwise.spec.experiment import Data, ExperimentSpec
 from armwise.spec.times import zone_named
 from armwise.sql.expressions import (
     Expr,
+    all_of,
     any_of,
     as_text,
     call,
+    column,
+    count_distinct,
     count_rows,
     count_where,
     is_blank,
@@ -33,6 +39,9 @@ from armwise.sql.expressions import (
 )
 from armwise.sql.table import NO_ROWS, ColumnType, Projection, Table
 from armwise.text import BLANK_IDS, counted, quoted
+
+# Ids that this many units share are no ids of events, but labels or each unit's own counter.
+_MOST_SHARED, _FEWEST_SHARED = 0.05, 20
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,10 @@ class EventRows:
     activity: Activity
     values: Mapping[str, Numbers]  # by column
     filters: Mapping[str, Expr]  # by metric
+    steps: Mapping[str, Sequence[Expr]]  # by funnel
+    labels: Mapping[str, Expr]  # by metric: what it counts the different values of
+    calendar: ZoneInfo  # of active days
+    lookbacks: Mapping[str, Sequence[timedelta]]  # by metric: its before, and its ratios'
     notes: tuple[str, ...]
 
 
@@ -61,8 +74,11 @@ def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
     events = spec.events[name]
     unit_key = f"events.{name}.unit" + ("" if events.unit else ", by default data.unit,")
     named = [(events.unit or spec.data.unit, unit_key), (events.time, f"events.{name}.time")]
+    named += [(events.id, f"events.{name}.id")] if events.id else []
     for title, metric in _metrics_on(spec, name).items():
-        named += [(column, f"metrics.{title}") for column in metric.columns]
+        own = [*metric.columns, *filter(None, [metric.distinct_column])]
+        named += [(column, f"metrics.{title}") for column in own]
+        named += [(column, f"metrics.{title}.funnel") for step in metric.steps for column in step]
         named += [(column, f"metrics.{title}.where") for column in metric.where or ()]
     wanted: dict[str, str] = {}
     for column, key in named:
@@ -76,6 +92,10 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         raise ArmwiseError(NO_ROWS)
     zone, typed = zone_named(events.timezone or data.timezone), Projection("event")
     filters, notes = metric_filters(source, metrics, data, zone)
+    steps = _funnel_steps(source, metrics, data, zone, notes)
+    for title, own in steps.items():
+        steps[title] = [all_of([step, filters.get(title, exp.true())]) for step in own]
+        filters[title] = any_of(steps[title])
     time, table = source.columns[str(events.time)], source.table
     if len(filters) == len(metrics):
         # An order that was never paid has no time of payment, and no metric asks for one.
@@ -94,11 +114,29 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         for column in dict.fromkeys(column for item in metrics.values() for column in item.columns)
     }
     filters = {title: typed.add(condition) for title, condition in filters.items()}
-    table = typed.of(table).kept()
+    steps = {title: list(map(typed.add, own)) for title, own in steps.items()}
+    labels = {
+        title: typed.add(as_ids(source.columns[metric.distinct_column]))
+        for title, metric in metrics.items()
+        if metric.distinct_column
+    }
+    event_id = typed.add(as_ids(source.columns[events.id])) if events.id else None
+    table = typed.of(table)
 
-    is_anonymous = is_blank(unit)
-    if table.columns()[unit.name] is ColumnType.TEXT:
-        is_anonymous = any_of([is_anonymous, call("LOWER", unit).isin(*sorted(BLANK_IDS))])
+    is_anonymous = _is_no_id(table, unit)
+    if event_id is not None:
+        # Each filter has its own first row, since an order's id may also be on its refund.
+        chosen = [filters.get(title, exp.true()) for title in metrics if title not in steps]
+        chosen += [step for own in steps.values() for step in own]
+        order = [is_anonymous, times.seconds, unit, *values.values(), *labels.values()]
+        key = f"events.{name}.id"
+        table, first = _first_of_each_id(table, event_id, unit, chosen, order, key, notes)
+        steps = {title: [first[step] for step in own] for title, own in steps.items()}
+        filters = {
+            title: any_of(steps[title]) if title in steps else first[filters.get(title, exp.true())]
+            for title in metrics
+        }
+    table = table.kept()
     count, anonymous = table.summarize([count_rows(), count_where(is_anonymous)])
     if anonymous:
         notes.append(f"Left out: {counted(anonymous, 'row')} of events.{name} without a unit.")
@@ -118,8 +156,85 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         Activity.of(table, instants.seconds),
         profile(table, values, count),
         filters,
+        steps,
+        labels,
+        data.zone,
+        {title: _lookbacks(spec, title) for title in metrics},
         tuple(notes),
     )
+
+
+def _lookbacks(spec: ExperimentSpec, name: str) -> list[timedelta]:
+    users = (own for title, own in spec.metrics.items() if title == name or name in own.parts)
+    return sorted({metric.before for metric in users if metric.before})
+
+
+def _funnel_steps(
+    source: Source, metrics: Mapping[str, Metric], data: Data, zone: ZoneInfo, notes: list[str]
+) -> dict[str, list[Expr]]:
+    """Each funnel's conditions. A step that no row meets is refused."""
+    steps = {}
+    for title, metric in metrics.items():
+        if named := {
+            f"Step {at} of metrics.{title}.funnel": step for at, step in enumerate(metric.steps, 1)
+        }:
+            found, doubts = named_filters(source, named, data, zone)
+            steps[title] = list(found.values())
+            notes += doubts
+    return steps
+
+
+def _is_no_id(table: Table, value: Expr) -> Expr:
+    if table.columns()[value.name] is not ColumnType.TEXT:
+        return is_blank(value)
+    return any_of([is_blank(value), call("LOWER", value).isin(*sorted(BLANK_IDS))])
+
+
+def _first_of_each_id(
+    table: Table,
+    event_id: Expr,
+    unit: Expr,
+    filters: Sequence[Expr],
+    order: Sequence[Expr],
+    key: str,
+    notes: list[str],
+) -> tuple[Table, dict[Expr, Expr]]:
+    """The table, and for each filter a column that holds only in the first row of each id.
+
+    Only the rows of repeated ids are sorted, which spares a large table's memory.
+    """
+    has_no_id, ids = _is_no_id(table, event_id), Projection("repeated")
+    repeated, size = ids.add(event_id), ids.add(count_rows())
+    again = ids.of(table.where(exp.not_(has_no_id)), by=[event_id]).where(size > 1).kept()
+    copies = table.joined(again, event_id.eq(repeated)).kept()
+    others = table.joined(again, event_id.eq(repeated), "left").where(is_blank(repeated))
+
+    rows, without = table.summarize([count_rows(), count_where(has_no_id)])
+    owners = Projection("owners")
+    units, copied = owners.add(count_distinct(unit)), owners.add(count_rows())
+    measures = [count_where(units > 1), call("SUM", copied - 1)]
+    shared, surplus = owners.of(copies, by=[event_id]).summarize(measures)
+    surplus = int(surplus or 0)
+    if shared >= max(_FEWEST_SHARED, _MOST_SHARED * (rows - without - surplus)):
+        raise ArmwiseError(
+            f"{key} has {counted(shared, 'value')} that several units share, so it does not "
+            "identify an event, and real events would be lost. Name a column that does, or "
+            "remove it."
+        )
+    if surplus:
+        notes.append(f"{key} repeats in {counted(surplus, 'row')}. An id counts once in a metric.")
+    if without:
+        notes.append(f"{key} is blank in {counted(without, 'row')}, and each of those counts.")
+
+    first = {chosen: column(f"first{at}") for at, chosen in enumerate(dict.fromkeys(filters))}
+    flags = [chosen.as_(name.name, quoted=True) for chosen, name in first.items()]
+    ranked = [
+        all_of([chosen, row_number(order, among=[event_id, chosen]).eq(1)]).as_(name.name, quoted=True)
+        for chosen, name in first.items()
+    ]
+    columns = list(map(column, table.columns()))
+    queries = others.query([*columns, *flags]), copies.query([*columns, *ranked])
+    return Table(table.engine, exp.union(*queries, distinct=False).subquery("once")), first
 
 
 def _metrics_on(spec: ExperimentSpec, name: str) -> dict[str, Metric]:
