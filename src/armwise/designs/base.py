@@ -37,7 +37,7 @@ class ExperimentDesign:
     supports: ClassVar[frozenset[str]] = keys(
         data="source history where arm control time timezone strata categorical decimal dates",
         metrics="where cap covariates predictors missing better role mde relative_mde baseline "
-        "std_dev margin",
+        "std_dev margin relative_margin",
         analysis="alpha power as_of sequential planned_units path_points prior",
         planning="units_per_day start outages carryover carryover_share",
     ) | {"design", "name", "seed", "metrics:sums"}

@@ -197,7 +197,8 @@ class Metric(Section):
     def replace(self, **changes: Any) -> Self:
         """The metric with some keys changed, validated anew."""
         with explained(Metric, "metric"):
-            return type(self)(**dict(self) | changes)
+            changed = type(self)(**dict(self) | changes)
+        return changed.among(self.kind, self.parts) if self.parts else changed
 
     @classmethod
     def _own_keys(cls) -> list[str]:

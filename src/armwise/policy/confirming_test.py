@@ -45,7 +45,7 @@ def _settings(
     for metric in metrics.values():
         metric.setdefault("role", "secondary")
     target = metrics[result.metric]
-    for key in ("role", "margin"):
+    for key in ("role", "margin", "relative_margin"):
         target.pop(key, None)
     gain = next(item for item in result.gains if (item.rule, item.against) == (rule, control))
     if gain.finding == "better" and gain.estimate:

@@ -1,5 +1,6 @@
 """The value of each rule on each metric, and the gains between rules."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -75,13 +76,15 @@ def evaluate_rules(
                 metric=name,
                 role=metric.role,
                 better=metric.better,
-                margin=metric.margin,
+                margin=metric.margin_at(0.0),
                 rule=rule,
                 against=against,
                 leans_on_model=leans[rule] or leans[against],
                 note=note,
             )
-            gains.append(_gain(gain, evaluator, fit, logged.interim) if evaluator else gain)
+            if evaluator:
+                gain = _gain(gain, evaluator, fit, logged.interim, metric.relative_margin)
+            gains.append(gain)
     paybacks = {}
     if spec.payback:
         cost, margin = evaluators.get(spec.payback.cost), evaluators.get(spec.payback.margin)
@@ -145,16 +148,26 @@ def _agree(fit: CrossFit, rule: str, other: str) -> bool:
 
 
 def _gain(
-    blank: RuleGain, evaluator: OffPolicyEvaluator, fit: CrossFit, interim: InterimAnalysis
+    blank: RuleGain, evaluator: OffPolicyEvaluator, fit: CrossFit, interim: InterimAnalysis, relative_margin: float | None
 ) -> RuleGain:
     if _agree(fit, blank.rule, blank.against):
         note = "Rules that agree for every unit differ by exactly 0."
         return replace(blank, estimate=0.0, finding="constant", note=note)
     try:
         found: Difference = evaluator.doubly_robust({blank.rule: 1, blank.against: -1})
+        if relative_margin:
+            # The lift clears its margin where the rule beats this multiple of the other (Fieller).
+            level = evaluator.doubly_robust({blank.against: 1}).estimate
+            harm = as_effect(blank).direction * math.copysign(relative_margin, level)
+            lead = evaluator.doubly_robust({blank.rule: 1, blank.against: harm - 1})
     except NotEstimableError as error:
         return replace(blank, note=str(error))
     low, high = found.interval(interim.level)
     gain = replace(blank, estimate=found.estimate, std_error=found.std_error)
     gain = replace(gain, ci_low=low, ci_high=high, p_value=interim.p_value(found.p_value))
-    return replace(gain, finding=finding_of(as_effect(gain), interim.alpha))
+    judged = gain
+    if relative_margin:
+        gain = replace(gain, margin=relative_margin * abs(level))
+        low, high = (end - harm * level for end in lead.interval(interim.level))
+        judged = replace(gain, ci_low=low, ci_high=high)
+    return replace(gain, finding=finding_of(as_effect(judged), interim.alpha))

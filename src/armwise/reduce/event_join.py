@@ -9,8 +9,9 @@ from sqlglot import exp
 from armwise.errors import ArmwiseError
 from armwise.metrics import Metric
 from armwise.reduce.event_rows import EventRows, Timeline, ticks
+from armwise.reduce.event_totals import EventTotals, ExposedEvents
 from armwise.reduce.rows import blank_outcome
-from armwise.reduce.units import Outcome, RowValues, Units, aggregated, row_terms
+from armwise.reduce.units import Outcome, RowValues, Units
 from armwise.sql.expressions import (
     Expr,
     all_of,
@@ -160,10 +161,12 @@ class Joined:
     units: Units  # whose new outcomes can be read only after `with_totals`
     totals: Table
     on: Expr
-    earlier: dict[str, Outcome]  # of each metric with `before`
+    earlier: dict[tuple[str, timedelta], Outcome]  # by metric and length of `before`
     open_windows: dict[str, int]  # the units that each metric leaves out
     idle: list[str]  # metrics without a single event in any window
     traces: Traces
+    exposed: ExposedEvents
+    steps: dict[str, list[Outcome]]  # of each funnel: whether a unit gets that far
 
 
 @dataclass(frozen=True)
@@ -186,39 +189,40 @@ def join_events(
     assigned = exposures.of(units.table.where(is_known(units.arm)))
     rows = events.table.joined(assigned, match.event_key.eq(key))
 
+    exposed = ExposedEvents(events, line, rows, key, match.unit_key, start, end)
+
     def is_closed(start: Expr, metric: Metric) -> Expr:
         """Whether a unit's window has closed, which never depends on its events."""
-        has_ended = (start + ticks(metric.within) if metric.within else start) <= end
+        has_ended = (start + ticks(metric.wait) if metric.wait else start) <= end
         return (
             has_ended if cover.since is None else all_of([has_ended, start >= line.at(cover.since)])
         )
 
-    totals = Projection(f"events{len(units.outcomes) + len(units.row_values)}_")
-    total_key = totals.add(key)
+    totals = EventTotals(exposed, f"events{len(units.outcomes) + len(units.row_values)}_")
     outcomes, row_values, earlier, measures, opens = {}, {}, {}, [], []
-    leads, in_window, plain = {}, {}, {}
+    leads, in_window, plain, steps = {}, {}, {}, {}
     for name, metric in events.metrics.items():
-        chosen = all_of([events.filters.get(name, exp.true()), line.event <= end])
-        within = [chosen, line.event >= start, is_closed(start, metric)]
-        within += [line.event < start + ticks(metric.within)] if metric.within else []
-        values = [events.values[column].value for column in metric.columns]
-        usable = [] if metric.missing == "zero" else list(map(is_known, values))
-        counted, filled = all_of([*within, *usable]), tuple(map(or_zero, values))
+        chosen, values = exposed.chosen(name), exposed.values(name)
+        span = exposed.between(metric.after or timedelta(0), metric.within)
+        window = all_of([span, is_closed(start, metric)])
+        counted = exposed.counted(name, window)
         if metric.needs_rows:
-            row_values[name] = _row_values(rows.where(counted), unit, filled)
+            row_values[name] = _row_values(rows.where(counted), unit, tuple(map(or_zero, values)))
+        elif metric.steps:
+            steps[name] = totals.steps(name, window)
+            outcomes[name] = steps[name][-1]
         else:
-            outcomes[name] = _outcome(totals, metric, filled, counted)
-        if metric.before:
-            before = [chosen, line.event < start, line.event >= start - ticks(metric.before)]
-            earlier[name] = _outcome(totals, metric, filled, all_of([*before, *usable]))
+            outcomes[name] = totals.outcome(name, window)
+        for length in events.lookbacks[name]:
+            earlier[name, length] = totals.outcome(name, exposed.between(-length, timedelta(0)))
         lead = call("MIN", when(all_of([chosen, line.event < start]), start - line.event))
         leads[name] = totals.add(lead) / ticks(timedelta(seconds=1))
         in_window[name] = totals.add(count_where(counted))
         if events.anonymous:
-            plain[name] = _outcome(totals, metric, filled, counted)
+            plain[name] = outcomes.get(name) or totals.outcome(name, window)
         blank = any_of(map(is_blank, values if metric.missing is None else []))
         measures += [
-            call("SUM", totals.add(count_where(all_of([*within, blank])))),
+            call("SUM", totals.add(count_where(all_of([chosen, window, blank])))),
             call("SUM", in_window[name]),
         ]
         is_open = exp.not_(is_closed(line.exposure, metric))
@@ -226,7 +230,7 @@ def join_events(
     strays = None
     if cover.is_stray is not None:
         strays = totals.add(count_where(cover.is_stray)), totals.add(count_rows())
-    table = totals.of(rows, by=[key]).kept()
+    table = totals.table()
 
     found = table.summarize(measures)
     blanks, used, still_open = (
@@ -251,7 +255,8 @@ def join_events(
     )
     idle = [name for name in used if not used[name]]
     traces = Traces(leads, in_window, plain, strays)
-    return Joined(units, table, match.unit_key.eq(total_key), earlier, still_open, idle, traces)
+    on = match.unit_key.eq(totals.key)
+    return Joined(units, table, on, earlier, still_open, idle, traces, exposed, steps)
 
 
 def with_totals(units: Units, parts: Sequence[Joined]) -> Units:
@@ -267,15 +272,6 @@ def _row_values(rows: Table, unit: Expr, values: tuple[Expr, ...]) -> RowValues:
     kept = Projection("counted")
     unit, values = kept.add(unit), tuple(map(kept.add, values))
     return RowValues(kept.of(rows).kept(), unit, values)
-
-
-def _outcome(
-    totals: Projection, metric: Metric, values: tuple[Expr, ...], counted: Expr
-) -> Outcome:
-    def over_rows(function: str, value: Expr) -> Expr:
-        return or_zero(totals.add(call(function, when(counted, value))))
-
-    return aggregated(metric, *row_terms(metric, values), over_rows)
 
 
 def _require_values(events: EventRows, blanks: dict[str, int | None]) -> None:

@@ -16,7 +16,7 @@ from armwise.io.sources import Source
 from armwise.io.times import as_times, without_offset
 from armwise.metrics import Metric
 from armwise.reduce.activity import Activity, placed
-from armwise.reduce.filters import metric_filters, named_filters
+from armwise.reduce.filters import metric_filters, named_filters, trigger_filter
 from armwise.reduce.rows import Numbers, profile
 from armwise.reduce.sampling import row_number
 from armwise.spec.experiment import Data, ExperimentSpec
@@ -67,6 +67,7 @@ class EventRows:
     calendar: ZoneInfo  # of active days
     lookbacks: Mapping[str, Sequence[timedelta]]  # by metric: its before, and its ratios'
     notes: tuple[str, ...]
+    trigger: Expr | None = None  # whether a row meets a trigger that reads this table
 
 
 def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
@@ -80,6 +81,8 @@ def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
         named += [(column, f"metrics.{title}") for column in own]
         named += [(column, f"metrics.{title}.funnel") for step in metric.steps for column in step]
         named += [(column, f"metrics.{title}.where") for column in metric.where or ()]
+    if trigger := spec.trigger_on(name):
+        named += [(column, "trigger.where") for column in trigger.where or ()]
     wanted: dict[str, str] = {}
     for column, key in named:
         wanted.setdefault(str(column), key)
@@ -96,10 +99,15 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     for title, own in steps.items():
         steps[title] = [all_of([step, filters.get(title, exp.true())]) for step in own]
         filters[title] = any_of(steps[title])
+    meets = None
+    if trigger := spec.trigger_on(name):
+        meets, doubts = trigger_filter(source, trigger, data, zone)
+        notes += doubts
     time, table = source.columns[str(events.time)], source.table
     if len(filters) == len(metrics):
         # An order that was never paid has no time of payment, and no metric asks for one.
-        table = table.where(any_of([is_known(trimmed(as_text(time.value))), *filters.values()]))
+        asked = [*filters.values(), *filter(None, [meets])]
+        table = table.where(any_of([is_known(trimmed(as_text(time.value))), *asked]))
     times = as_times(table, time, data.dates)
     # Among times with an offset, the engine places one that has none, and it knows one zone.
     if zone.key != data.timezone and (local := without_offset(table, time, times)):
@@ -120,6 +128,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         for title, metric in metrics.items()
         if metric.distinct_column
     }
+    meets = meets and typed.add(meets)
     event_id = typed.add(as_ids(source.columns[events.id])) if events.id else None
     table = typed.of(table)
 
@@ -161,6 +170,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         data.zone,
         {title: _lookbacks(spec, title) for title in metrics},
         tuple(notes),
+        meets,
     )
 
 

@@ -119,23 +119,30 @@ def metric_filters(
 
     `zone` is that of the table's times, where it is not data.timezone.
     """
+    keys = {title: f"metrics.{title}.where" for title, metric in metrics.items() if metric.where}
+    stated = {key: metrics[title].where or {} for title, key in keys.items()}
+    filters, notes = named_filters(source, stated, data, zone or data.zone)
+    return {title: filters[key] for title, key in keys.items()}, notes
+
+
+def named_filters(
+    source: Source, stated: Mapping[str, Mapping[str, Condition]], data: Data, zone: ZoneInfo
+) -> tuple[dict[str, Expr], list[str]]:
+    """The same for any filters, each under the words that name it in a message."""
     known: dict[tuple[str, Condition], Expr] = {}
     notes: list[str] = []
-    filters, zone = {}, zone or data.zone
-    for title, metric in metrics.items():
-        if not metric.where:
-            continue
-        key = f"metrics.{title}.where"
-        for name, condition in metric.where.items():
+    filters = {}
+    for key, where in stated.items():
+        for name, condition in where.items():
             if (name, condition) not in known:
                 column = source.columns[name]
                 known[name, condition] = _condition(source, column, condition, data, zone, key, [])
                 notes += _doubts(source, column, condition, key)
-        filters[title] = all_of(known[item] for item in metric.where.items())
-        if len(metric.where) > 1 and not source.table.has(filters[title]):
+        filters[key] = all_of(known[item] for item in where.items())
+        if len(where) > 1 and not source.table.has(filters[key]):
             raise ArmwiseError(
                 f"{key} matches no row: some rows meet each of its conditions on "
-                f"{listed(metric.where)}, but none meets them all. Correct or remove one."
+                f"{listed(where)}, but none meets them all. Correct or remove one."
             )
     return filters, notes
 

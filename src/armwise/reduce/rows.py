@@ -101,7 +101,7 @@ def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, s
 
 def own_metrics(spec: ExperimentSpec) -> dict[str, Metric]:
     """The metrics that read the experiment's own rows, and no event table."""
-    return {name: metric for name, metric in spec.metrics.items() if not metric.events}
+    return {name: metric for name, metric in spec.metrics.items() if metric.reads_own_rows}
 
 
 def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -> Rows:

@@ -102,7 +102,7 @@ def read_units(
     With `by_rows`, each row stays a row, for a design that groups them itself: a row that a
     metric's filter leaves out is then absent from an average, and no row is an exposure.
     """
-    own = {name: metric for name, metric in metrics.items() if not metric.events}
+    own = {name: metric for name, metric in metrics.items() if metric.reads_own_rows}
     metrics = {name: metric for name, metric in own.items() if not metric.needs_rows}
     outcomes = {
         name: _filtered(_of_row(rows, metric), rows.filters.get(name), metric, by_rows)

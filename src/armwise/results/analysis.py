@@ -17,7 +17,7 @@ Status = Literal["pass", "warn", "fail"]
 Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
 Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
 ResultTable = Literal[
-    "effects", "checks", "arms", "decisions", "paths", "segments", "segment_tests", "phases"
+    "effects", "checks", "arms", "decisions", "paths", "steps", "since_exposure", "segments", "segment_tests", "phases"
 ]
 
 
@@ -60,6 +60,47 @@ class ScaledEffect:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FunnelStep:
+    """The share of all units that get as far as one step of a funnel, and the effect on it.
+
+    A `rate` is among the units that did the step before, and `rate_p_value` tests whether the arms
+    differ in it, allowing for the number of steps. `arms_part` marks the first where they do.
+    """
+
+    step: str
+    control_value: float | None
+    arm_value: float | None
+    estimate: float | None
+    ci_low: float | None
+    ci_high: float | None
+    lift: float | None
+    control_rate: float | None
+    arm_rate: float | None
+    rate_p_value: float | None
+    arms_part: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExposurePeriod:
+    """An effect on the events from `from_day` up to `to_day` after each unit's exposure.
+
+    Every period of an effect has the same `units`: those followed to the end of the last.
+    """
+
+    from_day: float
+    to_day: float
+    units: int
+    control_value: float | None
+    arm_value: float | None
+    estimate: float | None
+    ci_low: float | None
+    ci_high: float | None
+    lift: float | None
+    lift_low: float | None
+    lift_high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Effect:
     """One arm against the control on one metric. A number that cannot be computed is None.
 
@@ -73,7 +114,8 @@ class Effect:
     method: str
     role: Role
     better: Direction
-    margin: float | None = None
+    margin: float | None = None  # with a relative_margin, that share of `control_value`
+    relative_margin: float | None = None
     mde: float | None = None
     control_units: int
     arm_units: int
@@ -97,6 +139,9 @@ class Effect:
     overall: ScaledEffect | None = None  # with a trigger: spread over all units
     on_takers: ScaledEffect | None = None  # with data.received
     path: tuple[PathPoint, ...] = ()
+    steps: tuple[FunnelStep, ...] = ()
+    since_exposure: tuple[ExposurePeriod, ...] = ()
+    novelty_p_value: float | None = None  # whether the lift differs between those periods' halves
 
     @property
     def direction(self) -> int:
@@ -201,6 +246,8 @@ class Result(DesignResult):
         "arms": Rows("arms"),
         "decisions": Rows("decisions"),
         "paths": Rows("effects.path", "metric arm method"),
+        "steps": Rows("effects.steps", "metric arm method"),
+        "since_exposure": Rows("effects.since_exposure", "metric arm method"),
         "segments": Rows("segments.effects", "segment level:segment_level"),
         "segment_tests": Rows("segment_tests"),
         "phases": Rows("phases.effects", "start"),

@@ -56,6 +56,12 @@ def lift(effect: Effect, share: float) -> str:
     return percent(share, precision_of(effect) / abs(effect.control_value or 1), "+")
 
 
+def margin(effect: Effect) -> str:
+    """A guardrail's margin, as its metric states it."""
+    share = effect.relative_margin
+    return f"{100 * share:g}%" if share else f"{effect.margin:g}"
+
+
 def has_lift(effect: Effect) -> bool:
     """Whether a lift is worth showing: beside a control that may be zero it is only noise."""
     return effect.lift_low is not None and effect.lift_high is not None

@@ -21,7 +21,9 @@ def finding_of(effect: Effect, alpha: float) -> Finding:
         return "better"
     if effect.margin is None:
         return "worse" if clear else "unclear"
-    if _worst_case(effect)[0] * effect.direction > -effect.margin:
+    change, lift = _worst_case(effect)
+    worst, margin = (lift, effect.relative_margin) if effect.relative_margin else (change, effect.margin)
+    if worst is not None and worst * effect.direction > -margin:
         return "within_margin"
     # Harm that is real but looks smaller than the margin may yet pass with more data.
     return "worse" if clear and gain < -effect.margin else "unclear"
@@ -35,7 +37,7 @@ def sentence(effect: Effect, alpha: float) -> str:
         cause = cause if effect.estimate is None else "has no interval"
         blocks = "" if effect.margin is None else ", so no interval can meet its margin"
         return f"{name} {cause}{blocks}"
-    margin = "" if effect.margin is None else f"its margin of {effect.margin:g}"
+    margin = "" if effect.margin is None else f"its margin of {figures.margin(effect)}"
     if effect.finding in ("better", "worse"):
         verb = "improves" if effect.finding == "better" else "worsens"
         beyond = f", beyond {margin}" if margin and effect.finding == "worse" else ""

@@ -76,7 +76,7 @@ def open_questions(
     questions = [
         f"the margin of {one.metric}"
         for one, metric in zip(found, spec.metrics.values(), strict=True)
-        if metric.margin is not None and metric.role != "secondary" and one.finding not in CLEARED
+        if metric.has_margin and metric.role != "secondary" and one.finding not in CLEARED
     ]
     limit = spec.payback.limit if spec.payback else None
     is_late = bool(limit and not (payback and payback.is_within(limit)))

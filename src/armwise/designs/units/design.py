@@ -21,13 +21,13 @@ class UnitDesign(ExperimentDesign):
 
     supports = (
         ExperimentDesign.supports
-        | {"metrics:maxima"}
+        | {"metrics:maxima", "metrics:sequences", "metrics:parts"}
         | keys(
             data="unit units_per_row cluster segments received",
             trigger="events where share",
             assignment="traffic layer slice stratify",
-            events="source time unit timezone",
-            metrics="events within before",
+            events="source time unit timezone id",
+            metrics="events within after before",
             personalization="features metric models unlaunched always",
             factorial="features",
         )

@@ -77,7 +77,7 @@ def fetch_sample(
     metric = spec.metrics[name]
     if metric.function:
         raise NotEstimableError("the variance of a statistic of your own is not known")
-    if metric.within:
+    if metric.wait:
         units = _with_closed_windows(units, name)
     if metric.quantile_level is not None:
         fetched = _quantile(units, name, metric.quantile_level, covariates, spec.seed)

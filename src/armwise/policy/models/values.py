@@ -14,7 +14,7 @@ from armwise.stats.moments import ROUNDING, Floats
 
 _FEWEST_MATCHES = 10
 
-Contrast = Mapping[str, int]  # the sign of each rule in it
+Contrast = Mapping[str, float]  # the weight of each rule in it
 
 
 @dataclass(frozen=True)

@@ -187,9 +187,9 @@ def _notes(
         yield "To get the date of the end, set data.time to a column of times."
     if growing := [x.effect.metric for x in predicted if x.information.scale > 1.01]:
         yield f"Units return, so totals per unit keep growing: {listed(dict.fromkeys(growing))}."
-    if any(metric.within for metric in metrics.values()):
+    if any(metric.wait for metric in metrics.values()):
         yield "A metric with a window counts only the units whose window has closed by the end."
-    if open_ended := [name for name, x in metrics.items() if x.events and not x.within]:
+    if open_ended := [name for name, x in metrics.items() if x.is_open_ended]:
         yield f"Events still to come for today's units are not counted in {listed(open_ended)}."
     if final.is_sequential:
         yield "The interval at the end is a sequential one. Stopping sooner is not counted."

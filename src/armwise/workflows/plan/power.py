@@ -129,8 +129,14 @@ def _require_known(name: str, metric: Metric, measured: Noise | None, level: flo
             "a std_dev. Only a share of units (any, or the mean of a column of 0 and 1) needs just "
             "a baseline between 0 and 1."
         )
-    if level is None and metric.relative_mde:
-        raise ArmwiseError(f"metrics.{name} has a relative_mde, but no baseline. Give it one.")
+    if level is None and (metric.relative_mde or metric.relative_margin):
+        key = "relative_mde" if metric.relative_mde else "relative_margin"
+        raise ArmwiseError(f"metrics.{name} has a {key}, but no baseline. Give it one.")
+    if any(own.after and not own.within for own in metric.sources):
+        raise ArmwiseError(
+            f"The window of metrics.{name} has an after but no end, so a plan cannot tell how "
+            "long to wait for it. Add a within."
+        )
 
 
 def variance_by_duration(
@@ -152,7 +158,7 @@ def variance_by_duration(
 
 def wait_days(metric: Metric) -> int:
     """From the last exposure that counts until its window closes."""
-    return math.ceil(metric.within.total_seconds() / DAY) if metric.within else 0
+    return math.ceil(metric.wait.total_seconds() / DAY) if metric.wait else 0
 
 
 @dataclass(frozen=True)
@@ -193,7 +199,7 @@ class PowerProblem:
 
     @property
     def is_margin(self) -> bool:
-        return self.metric.margin is not None
+        return self.metric.has_margin
 
     @property
     def is_binding(self) -> bool:
@@ -221,20 +227,23 @@ class PowerProblem:
 
     def power_function(self, days: float | None) -> PowerFunction:
         noise = self.by_duration.at(days and days - self.wait)
+        contrast = self.comparison.contrast
+        if share := self.metric.relative_margin:
+            # The lift clears its margin where the arm beats this multiple of the control.
+            multiple = 1 - self.metric.direction * math.copysign(share, noise.level)
+            contrast = replace(contrast, control=contrast.control * multiple**2)
         if self.is_margin:
             # Passing a margin when nothing has changed is like detecting a shift the other way.
             noise = replace(
                 noise, growth="none", skewness=-noise.tilt(0) / math.sqrt(noise.variance)
             )
-        return PowerFunction(noise, self.comparison.contrast, self.level)
+        return PowerFunction(noise, contrast, self.level)
 
     def effect(self, days: float | None) -> float | None:
-        lift = self.stated_lift or self.metric.relative_mde or 0
-        own = (
-            self.margin
-            if self.is_margin
-            else self.mde or lift * self.power_function(days).noise.level
-        )
+        absolute, lift = self.mde, self.stated_lift or self.metric.relative_mde
+        if self.is_margin:
+            absolute, lift = self.margin, self.metric.relative_margin
+        own = absolute or (lift and lift * self.power_function(days).noise.level)
         size = self.stated_effect or own
         return self.direction * abs(size) if size else None
 
