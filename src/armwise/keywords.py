@@ -68,6 +68,8 @@ class EventsKeys(TypedDict, total=False):
     time: str
     unit: str
     timezone: str
+    id: str
+    region: str
 
 
 class TriggerKeys(TypedDict, total=False):

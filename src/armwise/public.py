@@ -10,7 +10,20 @@ from armwise.designs.switchback.result import Schedule, SwitchbackResult
 from armwise.designs.units.assignment_result import Assignments
 from armwise.errors import ArmwiseError
 from armwise.experiment import Experiment, load, parallel
-from armwise.metrics import Metric, active_days, any, count, distinct, funnel, mean, quantile, ratio, ratio_of, statistic, sum
+from armwise.metrics import (
+    Metric,
+    active_days,
+    any,
+    count,
+    distinct,
+    funnel,
+    mean,
+    quantile,
+    ratio,
+    ratio_of,
+    statistic,
+    sum,
+)
 from armwise.policy.result import Policy, Recommendations
 from armwise.results.analysis import Check, Effect, Result
 from armwise.results.forecast import Forecast

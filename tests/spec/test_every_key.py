@@ -83,13 +83,21 @@ CASES = {
     "assignment.stratify": Case(False, "assign", {"data.strata": ["grade"]}),
     "events.e.source": Case("half.parquet", given=EVENTS),
     "events.e.time": Case("at", given=EVENTS | {"metrics.m.within": "12h"}),
+    "events.e.region": Case("place", given=EVENTS),
     "events.e.unit": Case("grade", given=EVENTS),
     "events.e.timezone": Case("Etc/GMT+12", given=EVENTS | {"metrics.m.within": "30h"}),
     "data.received": Case("is_graded"),
     "trigger.events": Case("e", given=EVENTS | {"trigger.where": {"grade": 1}}),
     "trigger.where": Case({"grade": 1}),
     "trigger.share": Case(0.1, "plan", STATED | TRIGGERED | {"planning.units_per_day": 900}),
+    "events.e.id": Case("user", given=EVENTS | {"events.e.source": "twice.parquet"}),
     "metrics.m.mean": Case("distance"),
+    "metrics.m.distinct": Case("grade", given=EVENTS, also=NO_MEAN),
+    "metrics.m.active_days": Case(True, given=EVENTS, also=NO_MEAN),
+    "metrics.m.funnel": Case([{"grade": 1}, {"grade": 2}], given=EVENTS, also=NO_MEAN),
+    "metrics.m.ratio_of": Case(["c", "d"], given=COST, also=NO_MEAN),
+    "metrics.m.after": Case("2d", given=EVENTS),
+    "metrics.m.relative_margin": Case(0.3, given={"metrics.m.role": "guardrail"}),
     "metrics.m.sum": Case("distance", also=NO_MEAN),
     "metrics.m.count": Case(True, also=NO_MEAN),
     "metrics.m.any": Case(True, given={"metrics.m.where": {"grade": 1}}, also=NO_MEAN),
@@ -211,6 +219,7 @@ def _run(experiment, command):
 def write_tables(folder):
     ROWS.to_parquet(folder / "rows.parquet")
     ROWS[::2].to_parquet(folder / "half.parquet")
+    pd.concat([ROWS, ROWS[::2]]).to_parquet(folder / "twice.parquet")
     for prefix, arm in (("", "arm"), ("other_", "other")):
         windows = ROWS.assign(start=ROWS["at"].dt.floor("6h"), arm=ROWS[arm])
         windows = windows.drop_duplicates(["region", "start"])[["region", "start", "arm"]]

@@ -8,7 +8,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
 from armwise.errors import ArmwiseError
-from armwise.spec.fields import USUAL_SIZE, Amount, FrozenMap, Name, Names, Number, Positive, Section, Share
+from armwise.spec.fields import (
+    USUAL_SIZE,
+    Amount,
+    FrozenMap,
+    Name,
+    Names,
+    Number,
+    Positive,
+    Section,
+    Share,
+)
 from armwise.spec.filters import Where
 from armwise.spec.problems import explained
 from armwise.spec.times import Duration

@@ -148,7 +148,11 @@ def _agree(fit: CrossFit, rule: str, other: str) -> bool:
 
 
 def _gain(
-    blank: RuleGain, evaluator: OffPolicyEvaluator, fit: CrossFit, interim: InterimAnalysis, relative_margin: float | None
+    blank: RuleGain,
+    evaluator: OffPolicyEvaluator,
+    fit: CrossFit,
+    interim: InterimAnalysis,
+    relative_margin: float | None,
 ) -> RuleGain:
     if _agree(fit, blank.rule, blank.against):
         note = "Rules that agree for every unit differ by exactly 0."

@@ -1,7 +1,7 @@
 """An event table's rows, typed and on the exposures' clock."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, HOUR, Instants, on_the_wall, wall_reading
-from armwise.io.labels import as_ids
+from armwise.io.labels import as_categories, as_ids
 from armwise.io.numbers import as_numbers
 from armwise.io.sources import Source
 from armwise.io.times import as_times, without_offset
@@ -63,7 +63,8 @@ class EventRows:
     values: Mapping[str, Numbers]  # by column
     filters: Mapping[str, Expr]  # by metric
     steps: Mapping[str, Sequence[Expr]]  # by funnel
-    labels: Mapping[str, Expr]  # by metric: what it counts the different values of
+    distinct: Mapping[str, Expr]  # by metric: what it counts the different values of
+    labels: Mapping[str, Expr]  # by column, of those that were asked for
     calendar: ZoneInfo  # of active days
     lookbacks: Mapping[str, Sequence[timedelta]]  # by metric: its before, and its ratios'
     notes: tuple[str, ...]
@@ -84,12 +85,16 @@ def event_columns(spec: ExperimentSpec, name: str) -> dict[str, str]:
     if trigger := spec.trigger_on(name):
         named += [(column, "trigger.where") for column in trigger.where or ()]
     wanted: dict[str, str] = {}
-    for column, key in named:
-        wanted.setdefault(str(column), key)
+    for header, key in named:
+        if header:
+            wanted.setdefault(header, key)
     return wanted
 
 
-def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
+def read_events(
+    source: Source, spec: ExperimentSpec, name: str, labels: Collection[str] = ()
+) -> EventRows:
+    """Type an event table. `labels` are further columns to read, as categories."""
     data, events, metrics = spec.data, spec.events[name], _metrics_on(spec, name)
     if not source.table.summarize([count_rows()])[0]:
         raise ArmwiseError(NO_ROWS)
@@ -115,7 +120,8 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
             f"Column {quoted(time.name)} has times with an offset, and others like "
             f"{quoted(local)} without. Give them all one."
         )
-    unit = typed.add(as_ids(source.columns[str(events.unit or data.unit)]))
+    ids = events.unit or data.unit  # a design without units has none
+    unit = typed.add(as_ids(source.columns[ids]) if ids else number(0))
     times = replace(times, seconds=typed.add(times.seconds))
     values = {
         column: typed.add(as_numbers(source, source.columns[column], data.decimal))
@@ -123,7 +129,10 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
     }
     filters = {title: typed.add(condition) for title, condition in filters.items()}
     steps = {title: list(map(typed.add, own)) for title, own in steps.items()}
-    labels = {
+    categories = {
+        own: typed.add(as_categories(source.table, source.columns[own])) for own in labels
+    }
+    distinct = {
         title: typed.add(as_ids(source.columns[metric.distinct_column]))
         for title, metric in metrics.items()
         if metric.distinct_column
@@ -137,7 +146,7 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         # Each filter has its own first row, since an order's id may also be on its refund.
         chosen = [filters.get(title, exp.true()) for title in metrics if title not in steps]
         chosen += [step for own in steps.values() for step in own]
-        order = [is_anonymous, times.seconds, unit, *values.values(), *labels.values()]
+        order = [is_anonymous, times.seconds, unit, *values.values(), *distinct.values()]
         key = f"events.{name}.id"
         table, first = _first_of_each_id(table, event_id, unit, chosen, order, key, notes)
         steps = {title: [first[step] for step in own] for title, own in steps.items()}
@@ -166,7 +175,8 @@ def read_events(source: Source, spec: ExperimentSpec, name: str) -> EventRows:
         profile(table, values, count),
         filters,
         steps,
-        labels,
+        distinct,
+        categories,
         data.zone,
         {title: _lookbacks(spec, title) for title in metrics},
         tuple(notes),
@@ -239,7 +249,9 @@ def _first_of_each_id(
     first = {chosen: column(f"first{at}") for at, chosen in enumerate(dict.fromkeys(filters))}
     flags = [chosen.as_(name.name, quoted=True) for chosen, name in first.items()]
     ranked = [
-        all_of([chosen, row_number(order, among=[event_id, chosen]).eq(1)]).as_(name.name, quoted=True)
+        all_of([chosen, row_number(order, among=[event_id, chosen]).eq(1)]).as_(
+            name.name, quoted=True
+        )
         for chosen, name in first.items()
     ]
     columns = list(map(column, table.columns()))

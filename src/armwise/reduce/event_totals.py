@@ -43,7 +43,9 @@ class ExposedEvents:
     def between(self, first: timedelta, last: timedelta | None) -> Expr:
         """From this long after the exposure, up to but not including that long."""
         since = self.line.event >= self.start + ticks(first)
-        return since if last is None else all_of([since, self.line.event < self.start + ticks(last)])
+        return (
+            since if last is None else all_of([since, self.line.event < self.start + ticks(last)])
+        )
 
     def values(self, name: str) -> list[Expr]:
         return [self.events.values[column].value for column in self.events.metrics[name].columns]
@@ -79,13 +81,15 @@ class EventTotals:
         if metric.steps:
             return self.steps(name, window)[-1]
         if metric.counts_days or metric.distinct_column:
-            value = self._day() if metric.counts_days else exposed.events.labels[name]
+            value = self._day() if metric.counts_days else exposed.events.distinct[name]
             return Outcome(self._apart(exposed.rows.where(counted), count_distinct(value)))
 
         def over_rows(function: str, value: Expr) -> Expr:
             return or_zero(self.add(call(function, when(counted, value))))
 
-        return aggregated(metric, *row_terms(metric, [*map(or_zero, exposed.values(name))]), over_rows)
+        return aggregated(
+            metric, *row_terms(metric, [*map(or_zero, exposed.values(name))]), over_rows
+        )
 
     def steps(self, name: str, window: Expr) -> list[Outcome]:
         """Whether a unit gets as far as each step of a funnel.
@@ -103,7 +107,9 @@ class EventTotals:
             if reached:
                 rows = rows.joined(reached[0], exposed.key.eq(reached[1]))
             # Equal times count as in order, but one event is never two steps.
-            used = any_of(all_of([own, time.eq(at_time)]) for own, at_time in zip(steps, times, strict=False))
+            used = any_of(
+                all_of([own, time.eq(at_time)]) for own, at_time in zip(steps, times, strict=False)
+            )
             follows = all_of([step, time >= times[-1], exp.not_(used)]) if times else step
             own = Projection(f"{self._prefix}step{at}_")
             times = [own.add(call("MIN", value)) for value in (*times, when(follows, time))]

@@ -17,7 +17,16 @@ Status = Literal["pass", "warn", "fail"]
 Decision = Literal["ship", "do_not_ship", "no_clear_answer", "do_not_trust"]
 Finding = Literal["better", "worse", "within_margin", "unclear", "constant", "no_estimate"]
 ResultTable = Literal[
-    "effects", "checks", "arms", "decisions", "paths", "steps", "since_exposure", "segments", "segment_tests", "phases"
+    "effects",
+    "checks",
+    "arms",
+    "decisions",
+    "paths",
+    "steps",
+    "since_exposure",
+    "segments",
+    "segment_tests",
+    "phases",
 ]
 
 

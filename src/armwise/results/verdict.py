@@ -22,7 +22,9 @@ def finding_of(effect: Effect, alpha: float) -> Finding:
     if effect.margin is None:
         return "worse" if clear else "unclear"
     change, lift = _worst_case(effect)
-    worst, margin = (lift, effect.relative_margin) if effect.relative_margin else (change, effect.margin)
+    worst, margin = (
+        (lift, effect.relative_margin) if effect.relative_margin else (change, effect.margin)
+    )
     if worst is not None and worst * effect.direction > -margin:
         return "within_margin"
     # Harm that is real but looks smaller than the margin may yet pass with more data.

@@ -295,6 +295,10 @@ class Events(Section):
     """The column of ids. Default: the name in data.unit."""
     timezone: Zone | None = None
     """For this table's times without an offset. Default: data.timezone."""
+    id: Name | None = None
+    """The column of event ids. An id counts once, at its earliest time."""
+    region: Name | None = None
+    """A switchback's column of regions. Default: the name in data.region."""
 
 
 def check_events(events: Mapping[str, Events], metrics: Mapping[str, Metric]) -> None:

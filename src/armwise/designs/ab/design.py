@@ -58,7 +58,14 @@ class ABDesign(UnitDesign):
         return UnitPowerModel(self.simulator())
 
 
-_NEED_ROWS = {"phases", "metrics:sums", "metrics:maxima", "metrics:rows", "metrics:sequences", "metrics:parts"} | keys(
+_NEED_ROWS = {
+    "phases",
+    "metrics:sums",
+    "metrics:maxima",
+    "metrics:rows",
+    "metrics:sequences",
+    "metrics:parts",
+} | keys(
     trigger="events where share",
     data="received strata segments",
     analysis="as_of",

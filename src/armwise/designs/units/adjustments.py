@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from armwise.designs.units.checks import covariate_balance
 from armwise.reduce.caps import capped
@@ -11,30 +12,61 @@ from armwise.reduce.summaries import summarize
 from armwise.reduce.units import Outcome, Units
 from armwise.results.analysis import Check
 from armwise.spec.experiment import ExperimentSpec
-from armwise.sql.expressions import as_text, is_known, number
+from armwise.sql.expressions import all_of, as_text, is_known, number
 from armwise.sql.table import Projection
 from armwise.text import listed
 from armwise.workflows.checks import as_predictor_check
 
 
 def with_caps(units: Units, spec: ExperimentSpec) -> tuple[Units, list[str]]:
-    """Winsorise the metrics that have a cap, with a note for each."""
+    """Winsorise the metrics that have a cap, with a note for each; and divide each ratio_of."""
     table, outcomes, notes = units.table.where(is_known(units.arm)), dict(units.outcomes), []
-    uncapped = {name: item for name, item in outcomes.items() if spec.metrics[name].cap}
-    for name, outcome in uncapped.items():
-        outcomes[name], note = capped(table, outcome, name, spec.metrics[name], "unit")
-        notes.append(note)
-    return replace(units, outcomes=outcomes, uncapped=uncapped), notes
+    uncapped, closed = {}, dict(units.closed)
+    # A ratio of metrics comes last, since it divides their capped values.
+    for name in [*outcomes, *(name for name, metric in spec.metrics.items() if metric.parts)]:
+        metric = spec.metrics[name]
+        if metric.parts:
+            outcomes[name] = _divided(*(outcomes[part] for part in metric.parts))
+            if waiting := [closed[part] for part in metric.parts if part in closed]:
+                closed[name] = all_of(waiting)
+        if metric.cap:
+            uncapped[name] = outcomes[name]
+            outcomes[name], note = capped(table, outcomes[name], name, metric, "unit")
+            notes.append(note)
+    return replace(units, outcomes=outcomes, uncapped=uncapped, closed=closed), notes
 
 
-def with_earlier(units: Units, earlier: Mapping[str, Outcome], spec: ExperimentSpec) -> Units:
+def _divided(top: Outcome, bottom: Outcome) -> Outcome:
+    """One total over another, in the units that have both."""
+    ratio = Outcome(top.numerator, Numbers(bottom.numerator))
+    partial = [part for part in (top, bottom) if part.present is not None]
+    if not partial:
+        return ratio
+    why = ", or ".join(dict.fromkeys(part.left_out_as for part in partial))
+    return replace(ratio.only(all_of(part.presence_key for part in partial)), left_out_as=why)
+
+
+def with_earlier(
+    units: Units, earlier: Mapping[tuple[str, timedelta], Outcome], spec: ExperimentSpec
+) -> Units:
     """Add each metric's value before exposure as its covariate."""
     covariates, table = units.covariates, units.table.where(is_known(units.arm))
-    for name, outcome in earlier.items():
+
+    def past(name: str, length: timedelta | None) -> Outcome | None:
         metric = spec.metrics[name]
-        if metric.cap:
+        outcome = earlier.get((name, length)) if length else None
+        if known := [
+            x for part, own in metric.parts.items() if (x := past(part, length or own.before))
+        ]:
+            outcome = _divided(*known) if len(known) > 1 else known[0]
+        if outcome and metric.cap:
             # Left as it is, a whale's past would predict a value that the cap has removed.
             outcome, _ = capped(table, outcome, name, metric, "unit")
+        return outcome
+
+    for name, metric in spec.metrics.items():
+        if (outcome := past(name, metric.before)) is None:
+            continue
         parts = (Numbers(outcome.numerator), *filter(None, [outcome.denominator]))
         covariates = covariates.with_derived(metric, name, "before exposure", parts)
     return replace(units, covariates=covariates)
@@ -43,7 +75,9 @@ def with_earlier(units: Units, earlier: Mapping[str, Outcome], spec: ExperimentS
 def stored(units: Units, spec: ExperimentSpec) -> Units:
     """With derived values as plain columns, since every later query would repeat their formulas."""
     derived = [
-        name for name in units.outcomes if spec.metrics[name].events or name in units.uncapped
+        name
+        for name in units.outcomes
+        if not spec.metrics[name].reads_own_rows or name in units.uncapped
     ]
     if not derived:
         return units

@@ -54,7 +54,7 @@ class DatedRows:
 
 def follows_units(metric: Metric) -> bool:
     """Whether the metric has a value only for a unit as a whole."""
-    return bool(metric.events or metric.cap or metric.predictors)
+    return bool(not metric.reads_own_rows or metric.cap or metric.predictors)
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ def _event_outages(
     """Yield each metric that an outage of events reaches, the days that it spoils, and a note."""
     outages = event_outages(inputs)
     edges = np.array([midnight(days.date_of(day), days.zone) for day in range(len(days.rows) + 1)])
-    for name, metric in inputs.spec.metrics.items():
+    metrics = inputs.spec.metrics
+    for name, metric in ((title, own) for title in metrics for own in metrics[title].sources):
         if (outage := outages.get(metric.events or "")) is None:
             continue
         lost, title = outage.reaching(metric, days), f"events.{metric.events}"
@@ -246,7 +247,7 @@ def _by_exposure_day(metric: Metric, outcome: Outcome, dated: DatedRows, days: D
         if counted[valued[-1]] < 0.8 * usual * units[valued[-1]]:
             values[valued[-1]] = np.nan
     meaning = "its value for the units first exposed on that day"
-    if not metric.within and (metric.events or dated.rows.repeats):
+    if metric.is_open_ended or (dated.rows.repeats and not metric.wait):
         meaning += ", so far: later ones have had less time"
     return DailySeries(meaning, values, False, *_limits(table, outcome))
 
