@@ -14,12 +14,12 @@ from armwise.designs.units.analysis import UnitAnalysis, interim_of, logging_che
 from armwise.designs.units.checks import multiple_arms
 from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.enrolment import enrolment_of, steady_split
-from armwise.designs.units.events import require_closed_windows
 from armwise.designs.units.population import (
     Population,
     phase_number,
     phase_shares,
     phase_starts,
+    require_closed_windows,
     require_unit_totals,
     size_of,
 )
@@ -88,7 +88,7 @@ def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:
             'features = ["...", "..."] to columns that describe a unit before the test.'
         )
     with design.open_population() as opened:
-        require_closed_windows(opened.notes)
+        require_closed_windows(opened)
         launched = design.launched_arms(opened)
         population = opened if launched else _in_order_of_data(opened, metric)
         units, notes = population.units, list(population.notes)

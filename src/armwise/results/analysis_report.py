@@ -1,7 +1,7 @@
 """The document of an analysis."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from armwise.render.charts import (
@@ -11,6 +11,7 @@ from armwise.render.charts import (
 )
 from armwise.render.document import (
     Block,
+    Cell,
     Chart,
     Charts,
     Document,
@@ -51,7 +52,9 @@ class AnalysisReport:
     def document(self) -> Document:
         analysis = self.analysis
         size = counted(analysis.units, "unit")
-        if analysis.rows != analysis.units:
+        if analysis.exposed_units:
+            size = f"{counted(analysis.units, 'triggered unit')} of {analysis.exposed_units:,}"
+        elif analysis.rows != analysis.units:
             size += f" in {counted(analysis.rows, 'row')}"
         method = "all methods" if analysis.method == "all" else f"method {analysis.method}"
         method += ", sequential" * analysis.sequential
@@ -96,7 +99,8 @@ class AnalysisReport:
         charts = first_charts(ranked, self._metric_charts)
         for name, effects in self.by_metric.items():
             about = about_metric(effects[0].role, effects[0].better, effects[0].margin)
-            yield Section(name, list(self.metric_blocks(effects)), charts(name), about)
+            blocks = [*self.metric_blocks(effects), *_scaled_tables(effects, self.analysis.alpha)]
+            yield Section(name, blocks, charts(name), about)
 
     def metric_blocks(self, effects: Sequence[Effect]) -> Iterator[Block]:
         analysis, titles = self.analysis, effect_titles(self.analysis.alpha)
@@ -163,6 +167,11 @@ class AnalysisReport:
             if analysis.method == "all":
                 label = f"{effect.method}, {label}" if len(analysis.arms) > 2 else effect.method
             rows += self.chart_rows(label, effect)
+            for group, scaled in _scaled(effect).items():
+                if scaled.ci_low is not None:
+                    row = effect_row(f"{label}, on {group}", scaled)
+                    text = figures.change(scaled, row.value or 0.0)
+                    rows.append(replace(row, text=text, tone="muted", limit=None))
         yield effect_charts.effects_chart(rows, effects[0], analysis, *self.chart_wording(metric))
         yield from effect_charts.paths(effects, analysis)
         resampled = [effect for effect in effects if isinstance(effect, ResampledEffect)]
@@ -186,6 +195,11 @@ class AnalysisReport:
 
     def _notes(self) -> Iterator[str]:
         yield from self.analysis.notes
+        if any(effect.on_takers for effect in self.analysis.effects):
+            yield (
+                "The verdict is on the offer. The effect on takers holds only if the offer does "
+                "nothing for those who pass it up, and puts nobody off the treatment."
+            )
         if self.analysis.method == "all":
             yield "The verdict is the default method's. Choosing a method by its result is unsafe."
         if any(effect.p_adjusted != effect.p_value for effect in self.analysis.effects):
@@ -268,6 +282,32 @@ def _phases(analysis: Result) -> Iterator[Section]:
     )
     charts = first_charts(shown, lambda own: [own.chart(caption, "From ")])
     return (own.section("From", analysis.alpha, charts(own)) for own in shown)
+
+
+def _scaled(effect: Effect) -> dict[str, Effect]:
+    """The effect with its figures on everyone, and with those on takers, where it has them."""
+    found = {"everyone": effect.overall, "takers": effect.on_takers}
+    return {
+        group: replace(effect, **{k: v for k, v in vars(own).items() if k != "share"})
+        for group, own in found.items()
+        if own
+    }
+
+
+def _scaled_tables(effects: Sequence[Effect], alpha: float) -> Iterator[Block]:
+    def row(effect: Effect, group: str, share: float) -> list[str | Cell]:
+        change, interval, *_ = effect_cells(scaled := _scaled(effect)[group], with_lift=True)
+        is_open = scaled.ci_low is None
+        return [effect.arm, f"{share:z.1%}", change, "open" if is_open else interval]
+
+    titles = effect_titles(alpha)[:2]
+    if rows := [row(e, "everyone", e.overall.share) for e in effects if e.overall]:
+        yield Table(["On everyone", "Triggered", *titles], rows, stands_apart=True)
+    if rows := [row(e, "takers", e.on_takers.share) for e in effects if e.on_takers]:
+        yield Table(["On takers", "Extra takers", *titles], rows, stands_apart=True)
+        if any(e.on_takers and e.on_takers.ci_low is None for e in effects):
+            weak = "An open interval means that the arm does not clearly change who takes the "
+            yield from asides([f"{weak}treatment, so the effect on takers could be any size."])
 
 
 def _chances(effects: Sequence[Effect], analysis: Result) -> Iterator[str]:

@@ -167,10 +167,6 @@ class ExperimentSpec(Section):
             changes["analysis"] = self.analysis.model_copy(update={"as_of": as_of})
         return self.model_copy(update=changes)
 
-    def without_trigger(self) -> Self:
-        """The same experiment on all its units, to show what its trigger saves."""
-        return self.model_copy(update={"trigger": None})
-
     def trigger_on(self, events: str | None) -> Trigger | None:
         """The trigger, if it reads this event table; None stands for the experiment's own rows."""
         return self.trigger if self.trigger and self.trigger.events == events else None

@@ -60,7 +60,7 @@ def _stated_in(section: Section, title: str, path: str) -> Iterator[StatedKey]:
 
 def require_metrics_fit_rows(spec: ExperimentSpec) -> None:
     """Refuse, in a command that reads rows, a metric that would not count what it seems to."""
-    unread = set(spec.events) - {metric.events for metric in spec.metrics.values()}
+    unread = set(spec.events) - set(spec.events_in_use)
     for name, metric in spec.metrics.items():
         if metric.missing == "drop" and not metric.columns:
             raise ArmwiseError(

@@ -47,17 +47,20 @@ def sample_ratio(arms: Sequence[Arm], split_is_stated: bool, to_state: str = _ST
     return Check("sample_ratio", status, message, test.p_value, test.df)
 
 
-def covariate_check(tests: Sequence[tuple[str, float, int | None]]) -> Check:
+def covariate_check(
+    tests: Sequence[tuple[str, float, int | None]], segments: Sequence[str] = ()
+) -> Check:
     """Check covariate balance from each one's name, p-value and df. The least balanced decides."""
     if not tests:
         return Check("covariate_balance", "pass", "No covariate has enough variation to test.")
     name, smallest, df = min(tests, key=lambda test: test[1])
     p_value = bonferroni(smallest, len(tests))
     status, p = status_of(p_value), p_phrase(p_value)
-    message = f"The arms are alike in their covariates ({p})."
+    message = f"The arms are alike in their covariates{' and segments' * bool(segments)} ({p})."
     if status != "pass":
+        role = "segment" if name in segments else "covariate"
         message = (
-            f"The arms differ in the covariate {quoted(name)} by more than chance explains ({p}). "
+            f"The arms differ in the {role} {quoted(name)} by more than chance explains ({p}). "
             "Either assignment was not random, or the test itself changed that column."
         )
     return Check("covariate_balance", status, message, p_value, df)

@@ -8,13 +8,13 @@ from typing import ClassVar
 
 from sqlglot import exp
 
-from armwise.designs.units import checks
+from armwise.designs.units import checks, scaled_effects, trigger_checks
 from armwise.designs.units.enrolment import Enrolment, enrolment_of, steady_split
 from armwise.designs.units.population import Population, arms_of, measured_size, size_of
 from armwise.reduce.extremes import extreme_units
 from armwise.reduce.summaries import Summary, summarize
 from armwise.reduce.units import Outcome
-from armwise.results.analysis import Arm, Check, Result
+from armwise.results.analysis import Arm, Check, Effect, Result
 from armwise.spec.inputs import Inputs
 from armwise.sql.expressions import number
 from armwise.stats.balance import REFERENCE
@@ -79,10 +79,15 @@ class UnitAnalysis(DesignAnalysis[Population]):
 
     def checks(self, fitted: Fitted[Population]) -> Iterator[Check | None]:
         population, has_unit = fitted.data, self.spec.data.unit is not None
-        phases = self.by_phase(population) or {None: population}
+        everyone = population.everyone
+        phases, whole = (self.by_phase(own) or {None: own} for own in (population, everyone))
+        yield from worst_of({start: [self.sample_ratio(one)] for start, one in whole.items()})
+        if population.trigger:
+            yield trigger_checks.trigger_ratio(population)
+            yield trigger_checks.trigger_coverage(population.trigger, self._fit(fitted))
         yield from worst_of({start: self._balance_checks(one) for start, one in phases.items()})
-        yield steady_split(list(map(self._enrolment_of, phases.values())), self.if_split_changed)
-        yield checks.multiple_arms(population.units.crossing, size_of(population), has_unit)
+        yield steady_split(list(map(self._enrolment_of, whole.values())), self.if_split_changed)
+        yield checks.multiple_arms(everyone.units.crossing, size_of(everyone), has_unit)
         yield from logging_checks(population, self.arm_columns)
         yield self._outlier_check(fitted)
 
@@ -90,7 +95,22 @@ class UnitAnalysis(DesignAnalysis[Population]):
         return fitted.data.notes
 
     def conclude(self, fitted: Fitted[Population], result: Result) -> Result:
-        return replace(result, paths_by_exposure=True)
+        population, effects = fitted.data, result.effects
+        if population.trigger:
+            effects = tuple(scaled_effects.with_overall(population, effects, self._fit(fitted)))
+            result = replace(result, exposed_units=size_of(population.everyone))
+        if population.units.received is not None:
+            effects = tuple(scaled_effects.with_takers(population, effects, self._fit(fitted)))
+        return replace(result, effects=effects, paths_by_exposure=True)
+
+    def _fit(self, fitted: Fitted[Population]) -> scaled_effects.Fit:
+        """The analysis's own estimator, or a quick one in place of resampling."""
+        method, level = self.cumulative_method(fitted.method), fitted.interim.level
+
+        def fit(population: Population, metrics: Sequence[str]) -> Sequence[Effect]:
+            return effects_of(self, population, method, level, metrics)
+
+        return fit
 
     def _enrolment_of(self, population: Population) -> Enrolment | None:
         """A check and the paths both ask for it, and it takes a query."""
@@ -99,7 +119,7 @@ class UnitAnalysis(DesignAnalysis[Population]):
         return self._enrolment[1]
 
     def _balance_checks(self, population: Population) -> list[Check | None]:
-        """Whether the arms are alike in size, in covariates, and in the units left out."""
+        """Whether the arms are alike in covariates, in segments, and in the units left out."""
         spec, units = self.spec, population.units
         # A quantile has no summary, so its covariates are summarised beside a constant.
         names = {
@@ -107,14 +127,18 @@ class UnitAnalysis(DesignAnalysis[Population]):
             for name in units.row_values
             if (own := units.covariates.usable_for(spec.metrics[name], spec.data.strata))
         }
+        adjusted_for = {
+            name for own in (*population.covariates.values(), *names.values()) for name in own
+        }
+        segments = [name for name in spec.data.segments if name not in adjusted_for]
+        names |= {f"segment {name}": [name] for name in segments}
         constant = replace(units, outcomes=dict.fromkeys(names, Outcome(number(1))))
         summaries = [
             *self.summaries(population).values(),
             *summarize(constant, list(population.shares), names).values(),
         ]
         return [
-            self.sample_ratio(population),
-            checks.covariate_balance([summary.everyone for summary in summaries]),
+            checks.covariate_balance([summary.everyone for summary in summaries], segments),
             *checks.left_out(spec.metrics, units),
         ]
 
@@ -155,7 +179,7 @@ def interim_of(population: Population) -> InterimAnalysis:
 def logging_checks(population: Population, arm_columns: Sequence[str]) -> list[Check | None]:
     """The checks of how the rows and the events were logged."""
     spec, rows = population.spec, population.rows
-    copies = duplicates.among_rows(spec, rows, population.units, arm_columns)
+    copies = duplicates.among_rows(spec, rows, population.everyone.units, arm_columns)
     unit = checks.unstated_unit(spec, rows, arm_columns)
     return duplicates.combine([unit, copies, *population.checks])
 

@@ -43,8 +43,8 @@ def multiple_arms(crossing: int, analysed: int, has_unit: bool) -> Check:
     return Check("multiple_arms", "fail" if share > _MOST_CROSSING else "warn", message)
 
 
-def covariate_balance(cells: Sequence[Cells]) -> Check | None:
-    """One check of all covariates: the least balanced, corrected for their number."""
+def covariate_balance(cells: Sequence[Cells], segments: Sequence[str] = ()) -> Check | None:
+    """One check of all covariates and segments: the least balanced, corrected for their number."""
     if not any(metric.covariates for metric in cells):
         return None
     # Metrics that share a covariate would repeat its test.
@@ -53,7 +53,8 @@ def covariate_balance(cells: Sequence[Cells]) -> Check | None:
         for metric in cells
         for name, test in covariate_tests(metric)
     }
-    return covariate_check([(name, test.p_value, test.df) for (name, *_), test in tests.items()])
+    found = [(name, test.p_value, test.df) for (name, *_), test in tests.items()]
+    return covariate_check(found, segments)
 
 
 def left_out(metrics: Mapping[str, Metric], units: Units) -> list[Check | None]:

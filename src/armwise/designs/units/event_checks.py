@@ -114,6 +114,28 @@ def late_exposures(
     events: EventRows, traces: Traces, tally: ArmTally, tables: int
 ) -> Iterator[Doubt]:
     """Test whether the arms differ in events just before exposure, which no effect can cause."""
+    remedy = (
+        "If an arm's exposures are stamped late, the events that they caused are lost{}. Stamp "
+        "exposures at the same step, by the same clock, in every arm, or use the time of "
+        "assignment."
+    )
+    return _earlier_events(events, traces, tally, tables, "exposure", remedy)
+
+
+def effects_before_trigger(
+    events: EventRows, traces: Traces, tally: ArmTally, tables: int
+) -> Iterator[Doubt]:
+    """The same test of the triggered units, whose `traces` are measured from the trigger."""
+    remedy = (
+        "If the change acts before the trigger, or an arm reaches it later, the events that the "
+        "change caused are lost{}. Trigger on an earlier step, or remove [trigger]."
+    )
+    return _earlier_events(events, traces, tally, tables, "the trigger", remedy)
+
+
+def _earlier_events(
+    events: EventRows, traces: Traces, tally: ArmTally, tables: int, moment: str, remedy: str
+) -> Iterator[Doubt]:
     leads = list(dict.fromkeys(traces.lead.values()))
     tests = [(lead, words) for lead in leads for words in _LEADS]
     early = [count_where(lead <= number(_LEADS[words].total_seconds())) for lead, words in tests]
@@ -135,10 +157,8 @@ def late_exposures(
     if status != "pass":
         leak = f", and enter metrics.{leaks[0]}.before" if leaks else ""
         yield Doubt(
-            f"The arms differ in who has a row of events.{events.name} {words} before exposure: "
-            f"{worst.words(tally.arms)}. If an arm's exposures are stamped late, the events that "
-            f"they caused are lost{leak}. Stamp exposures at the same step, by the same clock, in "
-            "every arm, or use the time of assignment.",
+            f"The arms differ in who has a row of events.{events.name} {words} before {moment}: "
+            f"{worst.words(tally.arms)}. {remedy.format(leak)}",
             status,
         )
 

@@ -9,6 +9,7 @@ from armwise.designs.units.event_checks import (
     ArmTally,
     Doubt,
     anonymous_events,
+    effects_before_trigger,
     late_exposures,
     stopped_arm,
     wrong_event_clocks,
@@ -22,6 +23,7 @@ from armwise.reduce.event_join import Cover, Ids, Joined, Match, join_events, ma
 from armwise.reduce.event_rows import EventRows, Timeline, event_columns, read_events, timeline
 from armwise.reduce.filters import stated_as_of
 from armwise.reduce.rows import Rows
+from armwise.reduce.triggers import Triggers, triggers_in_events
 from armwise.reduce.units import Outcome, Units, instants_of
 from armwise.results.analysis import Check
 from armwise.spec.experiment import ExperimentSpec
@@ -34,7 +36,6 @@ from armwise.workflows import duplicates
 _DAY = timedelta(days=1)
 # Under this share of both tables' ids, matches may be coincidences between unrelated ids.
 _FEW_MATCHES = 0.01
-_NONE_CLOSED = "No unit's window has closed"
 _WAIT = "Wait for more data, shorten within, or set analysis.as_of to the time of the export."
 
 
@@ -44,6 +45,8 @@ class WithEvents:
     earlier: dict[str, Outcome]  # each metric with `before`, over that time
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
+    waiting: str | None = None  # the note that no unit's window has closed
+    before_trigger: tuple[Doubt, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,29 @@ class _Period:
     zone: ZoneInfo
 
 
-def with_events(
-    inputs: Inputs, source: Source, rows: Rows, units: Units, is_history: bool
-) -> WithEvents:
-    spec = inputs.spec
-    used = {metric.events for metric in spec.metrics.values()}
+@dataclass(frozen=True)
+class EventTables:
+    """The event tables in use, each with the keys that join it to the units."""
+
+    tables: Sequence[tuple[EventRows, Match]]
+    period: _Period | None  # None without a table
+    is_history: bool
+    notes: tuple[str, ...]
+
+    def triggers(self, units: Units) -> Triggers:
+        """For a trigger that reads one of these tables."""
+        assert self.period is not None
+        events, match = next(own for own in self.tables if own[0].trigger is not None)
+        line = timeline(events, self.period.exposed)
+        return triggers_in_events(units, events, match, line, _cover(events, self.period))
+
+
+def read_event_tables(inputs: Inputs, rows: Rows, units: Units, is_history: bool) -> EventTables:
+    spec, used = inputs.spec, inputs.spec.events_in_use
     notes = [f"No metric uses events.{name}." for name in spec.events if name not in used]
-    tables = [_read(inputs, source, name) for name in spec.events if name in used]
+    tables = [_read(inputs, rows.source, name) for name in used]
     if not tables:
-        return WithEvents(units, {}, (), tuple(notes))
+        return EventTables((), None, is_history, tuple(notes))
     exposures = _exposures(spec, rows, units)
     tables = [
         replace(events, activity=replace(events.activity, likely_end=exposures.end))
@@ -75,40 +92,67 @@ def with_events(
     period = _period(spec, units, exposures, tables, is_history)
     how = "" if period.is_stated else ", where the data end; set analysis.as_of to change that"
     notes.append(f"Events count up to {shown(period.as_of, period.zone)}{how}.")
+    assert units.id is not None
+    ids = Ids(units.table, units.id, "data.unit")
+    matches = [match_ids(ids, Ids(own.table, own.id, f"events.{own.name}")) for own in tables]
+    return EventTables(list(zip(tables, matches, strict=True)), period, is_history, tuple(notes))
+
+
+def with_events(
+    spec: ExperimentSpec, read: EventTables, units: Units, from_trigger: bool = False
+) -> WithEvents:
+    """Add the event metrics, with windows that start at `units.exposed`.
+
+    The logging is checked on all units. `from_trigger` says that these are the triggered ones, of
+    which it is only asked whether their arms differ before the trigger.
+    """
+    if read.period is None:
+        return WithEvents(units, {}, (), read.notes)
+    assert units.exposed is not None
+    period, notes = replace(read.period, exposed=units.exposed), list(read.notes)
     earlier: dict[str, Outcome] = {}
     doubts: list[Doubt] = []
-    parts, copies, empty = [], [], 0
-    for events in tables:
-        assert units.id is not None
-        title = f"events.{events.name}"
-        match = match_ids(
-            Ids(units.table, units.id, "data.unit"), Ids(events.table, events.id, title)
-        )
+    tables, parts, copies, empty = [], [], [], 0
+    for events, match in read.tables:
         line, cover = timeline(events, period.exposed), _cover(events, period)
-        _require_fitting_windows(events, line, period.exposed)
-        copies.append(duplicates.among_events(spec, events, match, units))
-        found = join_events(units, events, match, line, cover)
-        units, earlier = found.units, earlier | found.earlier
-        parts.append(found)
         notes += [*events.notes, *_on_times(events, line, period, cover.until)]
+        if not events.metrics:
+            continue
+        _require_fitting_windows(events, line, period.exposed)
+        found = join_events(units, events, match, line, cover)
+        if not from_trigger:
+            copies.append(duplicates.among_events(spec, events, match, units))
+            doubts += map(Doubt, _doubts(events, found, match, period, cover.until))
+            doubts += map(Doubt, _on_odd_times(events, line, period))
+        units, earlier = found.units, earlier | found.earlier
+        tables.append(events)
+        parts.append(found)
         notes += _on_windows(events, found, period)
-        doubts += map(Doubt, _doubts(events, found, match, period, cover.until))
-        doubts += map(Doubt, _on_odd_times(events, line, period))
         empty += list(found.open_windows.values()).count(sum(units.per_arm.values()))
+    if not parts:
+        return WithEvents(units, {}, (), tuple(notes))
+    waiting = None
     if empty == len(spec.metrics):
-        waiting = f"{_NONE_CLOSED}: the first exposure is at {shown(period.start, period.zone)}."
-        if is_history:
-            raise ArmwiseError(" ".join([waiting, *notes, _WAIT]))
-        notes.append(f"{waiting} {_WAIT}")
+        first = f"the first exposure is at {shown(period.start, period.zone)}"
+        cause = f"No {'triggered ' * from_trigger}unit's window has closed: {first}."
+        if read.is_history:
+            raise ArmwiseError(" ".join([cause, *notes, _WAIT]))
+        notes.append(waiting := f"{cause} {_WAIT}")
     units = with_totals(units, parts)
+    if from_trigger:
+        tally = _tally(spec, units, read.period)
+        for events, part in zip(tables, parts, strict=True):
+            doubts += effects_before_trigger(events, part.traces, tally, len(tables))
+        return WithEvents(units, earlier, (), tuple(notes), waiting, tuple(doubts))
     doubts += _by_arm(spec, units, tables, parts, period)
-    return WithEvents(units, earlier, (_check(doubts), *filter(None, copies)), tuple(notes))
+    checks = (_check(doubts), *filter(None, copies))
+    return WithEvents(units, earlier, checks, tuple(notes), waiting)
 
 
-def require_closed_windows(notes: Sequence[str]) -> None:
-    """For the commands that, unlike an analysis, have nothing to say without an outcome."""
-    if waiting := [note for note in notes if note.startswith(_NONE_CLOSED)]:
-        raise ArmwiseError(*waiting)
+def _tally(spec: ExperimentSpec, units: Units, period: _Period) -> ArmTally:
+    starts = [in_zone(phase.start, period.zone).timestamp() for phase in spec.phases]
+    has_begun = [period.exposed.seconds >= number(at) for at in starts]
+    return ArmTally(units, sorted(units.per_arm), has_begun)
 
 
 def _check(doubts: list[Doubt]) -> Check:
@@ -126,8 +170,7 @@ def _by_arm(
     period: _Period,
 ) -> Iterator[Doubt]:
     exposed, first = period.exposed.seconds, period.exposures.span[0]
-    starts = [in_zone(phase.start, period.zone).timestamp() for phase in spec.phases]
-    tally = ArmTally(units, sorted(units.per_arm), [exposed >= number(at) for at in starts])
+    tally = _tally(spec, units, period)
     last = max(period.as_of, period.exposures.end)
     if period.exposures.first[0] < first or period.exposures.last[-1] > last:
         is_wrong = any_of([exposed < number(first), exposed > number(last)])
@@ -159,7 +202,7 @@ def _cover(events: EventRows, period: _Period) -> Cover:
 
 def _earliest(events: EventRows, period: _Period) -> float:
     """The time before which an event has a wrong clock."""
-    reach = max(metric.before or timedelta(0) for metric in events.metrics.values())
+    reach = max(filter(None, (own.before for own in events.metrics.values())), default=timedelta(0))
     return min(events.activity.span[0], period.start - reach.total_seconds() - DAY)
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from sqlglot import exp
 
 from armwise.designs.units.design import UnitDesign
-from armwise.designs.units.events import require_closed_windows
-from armwise.designs.units.population import open_history
+from armwise.designs.units.population import open_history, require_closed_windows
 from armwise.io.clock import DAY, Instants
 from armwise.metrics import Metric
 from armwise.reduce.daily import Days, midnight, row_instants, totals_by_day, visit_gaps
@@ -51,6 +50,10 @@ from armwise.workflows.forecast.timeline import (
 )
 
 _FEWEST_WHOLE_DAYS = 3  # that show how fast new units thin out
+_ON_TRIGGER = (
+    "Traffic and daily values are those of all units. The share of them that meets the trigger is "
+    "taken to stay as it is."
+)
 _SAME_RETURNS = 1.3  # the ratio of new units within which a test is like its history
 
 
@@ -180,14 +183,15 @@ class UnitForecastModel(ForecastModel):
         is_running = where.key == "data.source" and self.has_arms
         opening = design.open_population() if is_running else open_history(design.inputs, where)
         with opening as population:
-            require_closed_windows(population.notes)
+            require_closed_windows(population)
+            notes = population.on_where + (_ON_TRIGGER,) * bool(population.trigger)
+            population = population.everyone
             rows = population.rows
             by_row = {name: item for name, item in spec.metrics.items() if not follows_units(item)}
             single = read_units(replace(rows, repeats=False), spec.data, by_row)
             # A running test whose times only count steps can still be projected by its units.
             is_dated = population.units.exposed is not None or not is_running
             instants = row_instants(rows, spec.data) if is_dated else None
-            notes = tuple(note for note in population.notes if note.startswith("data.where"))
             yield DatedRows(rows, instants, single, population.units, notes)
 
     def with_history(self, history: DatedRows, days: Days) -> ForecastModel:

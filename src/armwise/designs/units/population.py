@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlglot import exp
 
@@ -17,7 +17,8 @@ from armwise.designs.units.adjustments import (
     with_earlier,
     with_predicted,
 )
-from armwise.designs.units.events import with_events
+from armwise.designs.units.event_checks import Doubt
+from armwise.designs.units.events import WithEvents, read_event_tables, with_events
 from armwise.errors import ArmwiseError
 from armwise.io.sources import Column, Source
 from armwise.reduce.arms import match_label, planned_shares
@@ -26,8 +27,10 @@ from armwise.reduce.moments import TooManyGroupsError
 from armwise.reduce.partition import KeyValues, Partition
 from armwise.reduce.rows import Rows, read_rows, wanted_columns
 from armwise.reduce.summaries import Summary, summarize, summarize_parts
+from armwise.reduce.triggers import Triggers, triggered_units, triggers_in_rows
 from armwise.reduce.units import Units, read_units
 from armwise.results.analysis import Arm, Check
+from armwise.results.figures import percent
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs, TableLocation, require_exposures, require_metrics, required
 from armwise.spec.support import require_metrics_fit_rows
@@ -44,10 +47,26 @@ from armwise.sql.expressions import (
     when,
 )
 from armwise.sql.table import ColumnType, Projection, Table
-from armwise.text import listed, natural_order
+from armwise.text import counted, joined, listed, natural_order
 
 EVERYONE = "all"  # the one arm of a history
 _MOST_COUNTS = 20_000_000
+
+
+class SourceNotes(NamedTuple):
+    """Which of a table's rows were set aside."""
+
+    on_where: tuple[str, ...]
+    on_as_of: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Triggered:
+    """What the population of a triggered analysis was chosen from."""
+
+    everyone: "Population"  # with windows from the exposure
+    met: Triggers
+    doubts: tuple[Doubt, ...]  # of arms that differ before the trigger
 
 
 @dataclass(frozen=True)
@@ -61,9 +80,17 @@ class Population:
     covariates: Mapping[str, list[str]]  # of each metric in `units.outcomes`
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
+    on_where: tuple[str, ...] = ()  # the notes that concern data.where
+    waiting: str | None = None  # the note that no unit's window has closed
+    trigger: Triggered | None = None  # with one, `units.exposed` is each unit's first trigger
 
     # `replace` drops this, so a changed population never shows the figures of the original.
     _part: "_Part | None" = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def everyone(self) -> "Population":
+        """All units, whether or not they met a trigger."""
+        return self.trigger.everyone if self.trigger else self
 
     @cached_property
     def summaries(self) -> Mapping[str, Summary]:
@@ -223,7 +250,7 @@ def open_history(inputs: Inputs, where: TableLocation | None = None) -> Iterator
 @contextmanager
 def open_source(
     inputs: Inputs, arm_columns: Mapping[str, str], where: TableLocation | None = None
-) -> Iterator[tuple[Source, tuple[str, ...]]]:
+) -> Iterator[tuple[Source, SourceNotes]]:
     """Open a table, with notes. `arm_columns` maps each to the key that names it."""
     spec, where = inputs.spec, where or inputs.source
     source, wanted = required(where.source, where.key), wanted_columns(spec, arm_columns)
@@ -234,14 +261,20 @@ def open_source(
         opened, on_as_of = (
             (chosen, ()) if where.key == "data.history" else up_to_as_of(chosen, spec)
         )
-        yield opened, (*notes, *on_as_of)
+        yield opened, SourceNotes(notes, on_as_of)
 
 
 def read_population(
-    inputs: Inputs, source: Source, arm: Column, shares: Mapping[str, float], notes: Sequence[str]
+    inputs: Inputs, source: Source, arm: Column, shares: Mapping[str, float], notes: SourceNotes
 ) -> Population:
     """Reduce an open table to its units, once a design has read their arms and shares."""
     return _population(inputs, read_rows(source, inputs.spec, arm), shares, notes)
+
+
+def require_closed_windows(population: Population) -> None:
+    """For the commands that, unlike an analysis, have nothing to say without an outcome."""
+    if population.waiting:
+        raise ArmwiseError(population.waiting)
 
 
 def require_unit_totals(units: Units, names: Sequence[str]) -> None:
@@ -258,13 +291,53 @@ def _population(
     inputs: Inputs,
     rows: Rows,
     shares: Mapping[str, float],
-    notes: Sequence[str],
+    notes: SourceNotes,
     is_history: bool = False,
 ) -> Population:
-    spec = inputs.spec
-    events = with_events(
-        inputs, rows.source, rows, read_units(rows, spec.data, spec.metrics), is_history
+    spec, units = inputs.spec, read_units(rows, inputs.spec.data, inputs.spec.metrics)
+    tables = read_event_tables(inputs, rows, units, is_history)
+    if spec.trigger is None:
+        return _adjusted(spec, rows, with_events(spec, tables, units), shares, notes)
+    met = (
+        tables.triggers(units) if spec.trigger.events else triggers_in_rows(rows, units, spec.data)
     )
+    if not met.units.table.has(all_of([met.is_triggered, is_known(units.arm)])):
+        where = (
+            f"events.{spec.trigger.events} from its exposure on"
+            if spec.trigger.events
+            else "its own"
+        )
+        raise ArmwiseError(
+            f"No unit met the trigger: none has a matching row of {where}. Check trigger.where, "
+            "and that the ids and the times are those of this experiment."
+        )
+    logged = with_events(spec, tables, met.units)
+    everyone = _adjusted(spec, rows, logged, shares, notes)
+    events = with_events(spec, tables, triggered_units(met, rows, spec.data, spec.metrics), True)
+    found = _adjusted(spec, rows, replace(events, checks=logged.checks), shares, notes)
+    trigger = Triggered(everyone, met, events.before_trigger)
+    return replace(found, notes=(*_on_trigger(found, everyone), *found.notes), trigger=trigger)
+
+
+def _on_trigger(triggered: Population, everyone: Population) -> Iterator[str]:
+    rows, count, share = triggered.rows, size_of(triggered), size_of(triggered) / size_of(everyone)
+    yield (
+        f"Only the units that met the trigger count: {count:,} of "
+        f"{counted(size_of(everyone), 'unit')} ({percent(share, share)})."
+    )
+    own = [name for name, metric in triggered.spec.metrics.items() if not metric.events]
+    if own and rows.repeats and (rows.trigger is None or rows.time is None):
+        yield f"In {joined(own)}, a triggered unit's rows from before the trigger count too."
+
+
+def _adjusted(
+    spec: ExperimentSpec,
+    rows: Rows,
+    events: WithEvents,
+    shares: Mapping[str, float],
+    on_source: SourceNotes,
+) -> Population:
+    """The units with their caps and their derived covariates."""
     units, on_caps = with_caps(events.units, spec)
     units = stored(with_earlier(units, events.earlier, spec), spec)
     units, on_models = with_predicted(units, spec)
@@ -273,9 +346,12 @@ def _population(
         name: units.covariates.usable_for(spec.metrics[name], spec.data.strata) for name in outcomes
     }
     checks = (*events.checks, *filter(None, [predictor_balance(units, list(shares), spec)]))
-    notes = (*notes, *rows.notes, *units.covariates.notes, *events.notes, *on_caps, *on_models)
+    notes = (*on_source.on_where, *on_source.on_as_of, *rows.notes, *units.covariates.notes)
+    notes += (*events.notes, *on_caps, *on_models)
     units = replace(units, outcomes=outcomes)
-    return Population(spec, rows, units, shares, covariates, checks, notes)
+    return Population(
+        spec, rows, units, shares, covariates, checks, notes, on_source.on_where, events.waiting
+    )
 
 
 def size_of(population: Population) -> int:
@@ -307,8 +383,8 @@ def phase_starts(spec: ExperimentSpec) -> list[datetime | None]:
 
 
 def phase_number(spec: ExperimentSpec, population: Population) -> Expr:
-    """Each unit's phase, counted from 0."""
-    phase, exposed = exp.convert(0), population.units.exposed
+    """Each unit's phase, counted from 0. Its exposure decides that, even with a trigger."""
+    phase, exposed = exp.convert(0), population.everyone.units.exposed
     for index, start in enumerate(filter(None, phase_starts(spec)), 1):
         if exposed is None:
             raise ArmwiseError("[[phases]] need each unit's date. Set data.time to that column.")
