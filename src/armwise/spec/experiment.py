@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Never, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from armwise.errors import ArmwiseError
-from armwise.metrics.base import Metric, MetricField
+from armwise.metrics.base import Metric, MetricField, with_parts
 from armwise.spec.factorial import Factorial, Levels
 from armwise.spec.fields import FrozenMap, Label, Location, Name, Names, Section, Share, Table
 from armwise.spec.filters import Where
@@ -123,7 +123,9 @@ class ExperimentSpec(Section):
     """Event tables by name, joined to each unit's first exposure."""
     trigger: Trigger | None = None
     """Count only the units that reached the change, from the first time that they did."""
-    metrics: Annotated[Table[MetricField], at_most(MOST_METRICS, "metrics")] = FrozenMap({})
+    metrics: Annotated[
+        Table[MetricField], at_most(MOST_METRICS, "metrics"), AfterValidator(with_parts)
+    ] = FrozenMap({})
     """Metrics by name. Each has exactly one kind."""
     switchback: Switchback = Field(default_factory=Switchback)
     """A switchback's windows and schedule."""
@@ -159,7 +161,8 @@ class ExperimentSpec(Section):
 
         The limits on a user's file do not bind it, so it is not validated again.
         """
-        changes: dict[str, object] = {"metrics": FrozenMap(metrics)}
+        parts = {name: part for own in metrics.values() for name, part in own.parts.items()}
+        changes: dict[str, object] = {"metrics": FrozenMap({**parts, **metrics})}
         if features is not None:
             own = {"features": tuple(features)}
             changes["personalization"] = self.personalization.model_copy(update=own)

@@ -42,7 +42,7 @@ _WAIT = "Wait for more data, shorten within, or set analysis.as_of to the time o
 @dataclass(frozen=True)
 class WithEvents:
     units: Units
-    earlier: dict[str, Outcome]  # each metric with `before`, over that time
+    earlier: dict[tuple[str, timedelta], Outcome]  # each metric with `before`, over that time
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     waiting: str | None = None  # the note that no unit's window has closed
@@ -110,7 +110,7 @@ def with_events(
         return WithEvents(units, {}, (), read.notes)
     assert units.exposed is not None
     period, notes = replace(read.period, exposed=units.exposed), list(read.notes)
-    earlier: dict[str, Outcome] = {}
+    earlier: dict[tuple[str, timedelta], Outcome] = {}
     doubts: list[Doubt] = []
     tables, parts, copies, empty = [], [], [], 0
     for events, match in read.tables:

@@ -325,7 +325,7 @@ def _on_trigger(triggered: Population, everyone: Population) -> Iterator[str]:
         f"Only the units that met the trigger count: {count:,} of "
         f"{counted(size_of(everyone), 'unit')} ({percent(share, share)})."
     )
-    own = [name for name, metric in triggered.spec.metrics.items() if not metric.events]
+    own = [name for name, metric in triggered.spec.metrics.items() if metric.reads_own_rows]
     if own and rows.repeats and (rows.trigger is None or rows.time is None):
         yield f"In {joined(own)}, a triggered unit's rows from before the trigger count too."
 

@@ -175,7 +175,7 @@ def _triggered(population: Population, name: str) -> tuple[int, int]:
         units = own.units
         present = units.outcomes[name].present
         # A unit whose window is still open has triggered all the same.
-        if present is None or own.spec.metrics[name].events:
+        if present is None or not own.spec.metrics[name].reads_own_rows:
             return size_of(own)
         return int(units.table.summarize([count_where(all_of([is_known(units.arm), present]))])[0])
 
