@@ -151,7 +151,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     profiles = profile(table, outcomes | covariates, count, ranges)
     stated_arms = per_arm if arm_column and arm_column.is_delimited else {}
     require_no_total(source, table, outcomes | covariates, stated_arms, data.decimal)
-    _require_outcomes(table, metrics, profiles, filters)
+    require_outcomes(table, metrics, profiles, filters)
     _require_few_in_all(spec, require_few_levels(table, categories, data))
     repeats = unit is not None and _repeats(table, unit, count, data)
     outcome_profiles = {name: profiles[name] for name in outcomes}
@@ -267,7 +267,7 @@ def profile(
     return profiles
 
 
-def _require_outcomes(
+def require_outcomes(
     table: Table,
     metrics: Mapping[str, Metric],
     profiles: Mapping[str, Numbers],
