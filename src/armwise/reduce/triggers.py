@@ -16,7 +16,7 @@ from armwise.spec.experiment import Data
 from armwise.sql.expressions import Expr, all_of, call, column, is_known, number
 from armwise.sql.table import Projection, Table
 
-_UNIT, FIRST_TIME = "trigger_unit", "trigger_time"
+_UNIT, _TIME = "trigger_unit", "trigger_time"
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class Triggers:
     is_triggered: Expr
     time: Instants | None  # of each unit's first trigger; None without calendar times
     firsts: Table | None = None  # the same times by id, unless each row is a unit and its trigger
+
+    def before(self, moment: float) -> Table | None:
+        """Those of `firsts` that come before a moment; None if there is none."""
+        early = column(_TIME) < number(moment)
+        return self.firsts.where(early) if self.firsts and self.firsts.has(early) else None
 
 
 def triggers_in_rows(rows: Rows, units: Units, data: Data) -> Triggers:
@@ -95,7 +100,7 @@ def units_of_rows(firsts: Table, rows: Rows, data: Data, metrics: Mapping[str, M
     table = rows.table.joined(firsts, rows.id.eq(column(_UNIT)))
     filters = dict(rows.filters)
     if rows.trigger is not None and rows.time is not None:
-        is_later = _order(rows, data) >= column(FIRST_TIME)
+        is_later = _order(rows, data) >= column(_TIME)
         filters = {name: all_of([filters.get(name, exp.true()), is_later]) for name in metrics}
     return read_units(replace(rows, table=table, filters=filters), data, metrics)
 
@@ -108,10 +113,10 @@ def _order(rows: Rows, data: Data) -> Expr:
 
 
 def _marked(units: Units, rows: Table, unit: Expr, first: Expr, time: Instants | None) -> Triggers:
-    named = [unit.as_(_UNIT, quoted=True), first.as_(FIRST_TIME, quoted=True)]
+    named = [unit.as_(_UNIT, quoted=True), first.as_(_TIME, quoted=True)]
     firsts = rows.derive(rows.query(named, by=[unit])).kept()
     marked = units.over(_with_firsts(units, firsts, "left"))
-    time = time and replace(time, seconds=column(FIRST_TIME))
+    time = time and replace(time, seconds=column(_TIME))
     return Triggers(marked, is_known(column(_UNIT)), time, firsts)
 
 

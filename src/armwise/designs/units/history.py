@@ -1,13 +1,15 @@
 """What the plan of an A/B or factorial test measures in the history: noise and traffic."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+import numpy as np
 from sqlglot import exp
 
 from armwise.designs.units.alternatives import alternatives_of
-from armwise.designs.units.population import EVERYONE, open_history
+from armwise.designs.units.population import EVERYONE, Population, open_history, size_of
 from armwise.designs.units.samples import (
     MetricSample,
     fetch_sample,
@@ -16,14 +18,15 @@ from armwise.designs.units.samples import (
 )
 from armwise.errors import ArmwiseError
 from armwise.io.clock import Instants, local
-from armwise.reduce.daily import midnight, row_instants
+from armwise.reduce.daily import midnight, row_instants, totals_by_day
 from armwise.reduce.event_outages import event_outages
 from armwise.reduce.rows import Rows
+from armwise.reduce.triggers import units_of_rows
 from armwise.reduce.units import Units, read_units
 from armwise.results.plan import History
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
-from armwise.sql.expressions import any_of, number
+from armwise.sql.expressions import any_of, count_rows, number
 from armwise.sql.table import ColumnType, Projection
 from armwise.stats.durations import Lengths, Span, by_traffic, by_trend
 from armwise.stats.inference import NotEstimableError
@@ -46,6 +49,7 @@ from armwise.workflows.plan.power import (
 from armwise.workflows.plan.traffic import (
     LONGEST,
     Calendar,
+    Traffic,
     calendar_of,
     forecast_traffic,
     require_usable,
@@ -57,6 +61,9 @@ from armwise.workflows.plan.traffic import (
 class UnitBasis(PlanBasis):
     samples: Mapping[str, MetricSample] = field(default_factory=dict)
     alternatives: Mapping[str, Alternatives] = field(default_factory=dict)
+    trigger_share: float | None = None
+    # By metric: how many times the units a test would need without its trigger.
+    dilution: Mapping[str, float] = field(default_factory=dict)
 
 
 def stated_basis(
@@ -78,6 +85,15 @@ def stated_basis(
             "For any other mean, state its std_dev."
         )
     traffic = stated_traffic(spec)
+    if spec.trigger:
+        notes.append("Sizes, baselines and effects are those of the units that meet the trigger.")
+    if spec.trigger and traffic:
+        if spec.trigger.share is None:
+            raise ArmwiseError(
+                "planning.units_per_day counts all units, and only those that meet the trigger "
+                "count toward the plan. Under [trigger], set their share, such as share = 0.15."
+            )
+        traffic = replace(traffic, reach=traffic.reach * spec.trigger.share)
     problems = power_problems(spec, layout, variances, traffic, effect)
     return UnitBasis(
         problems=problems, size=size, start=traffic.start if traffic else None, notes=notes
@@ -92,6 +108,7 @@ def measured_basis(
         rows, notes = population.rows, list(population.notes)
         only: dict[str, Units] = {}
         history = History(rows=rows.count, units=population.units.per_arm[EVERYONE])
+        calendar = None
         instants = population.units.exposed and row_instants(rows, spec.data)
         if instants:
             rows, instants = _with_seconds(rows, instants)
@@ -101,15 +118,23 @@ def measured_basis(
             only, on_outages = _without_outages(inputs, population.units, calendar)
             notes += on_outages
         samples, reasons = fetch_samples(spec, population, only)
-        if instants and traffic is None:
+        if calendar and traffic is None:
             try:
                 require_usable(spec, calendar)
                 traffic, steady = forecast_traffic(spec, rows, calendar)
-                lengths = _lengths_of_rows(spec, rows, calendar, steady)
+                lengths = _lengths_of_rows(population, rows, calendar, steady)
             except ArmwiseError as error:
                 if size.units is None:
                     raise
                 notes.append(f"There is no duration. {error.args[0]}")
+        share, dilution = None, {}
+        if spec.trigger:
+            share = spec.trigger.share or size_of(population) / size_of(population.everyone)
+            dilution = _dilution(population, samples, share)
+            traffic = traffic and _triggered_traffic(traffic, population, calendar, share)
+            notes.append(
+                "Sizes, baselines and effects are those of the units that meet the trigger."
+            )
     measured: dict[str, Noise] = {}
     for name, own in samples.items():
         try:
@@ -118,7 +143,7 @@ def measured_basis(
             measured[name] = replace(noise_of(own.sample, own.cells), step=step)
         except NotEstimableError as error:
             reasons[name] = str(error)
-    if instants and traffic and spec.planning.units_per_day is None:
+    if calendar and traffic and spec.planning.units_per_day is None:
         lengths |= _lengths_of_events(inputs, calendar, measured)
     variances = {
         name: variance_by_duration(name, metric, measured.get(name), lengths.get(name))
@@ -151,7 +176,47 @@ def measured_basis(
         notes=[*notes, *_assumptions(spec, variances, rows.repeats)],
         samples=samples,
         alternatives=alternatives,
+        trigger_share=share,
+        dilution=dilution,
     )
+
+
+def _triggered_traffic(
+    traffic: Traffic, population: Population, calendar: Calendar | None, share: float
+) -> Traffic:
+    """The units that meet the trigger. A short test has fewer, since some meet it days later."""
+    trigger = population.spec.trigger
+    if calendar is None or (trigger and trigger.share) or not calendar.whole_days:
+        return replace(traffic, reach=traffic.reach * share)
+    met, exposed = (
+        totals_by_day(own.table, own.exposed, calendar.days, [count_rows()])[0].cumsum()
+        for own in (population.units, population.everyone.units)
+        if own.exposed
+    )
+    shares = (met / np.maximum(exposed, 1))[calendar.span]
+    by_length = np.interp(np.arange(len(traffic.reach)), np.arange(len(shares)) + 1, shares)
+    return replace(traffic, reach=np.maximum.accumulate(traffic.reach * by_length))
+
+
+def _dilution(
+    population: Population, samples: Mapping[str, MetricSample], share: float
+) -> dict[str, float]:
+    """On all units the effect shrinks to the triggered ones' part, and the variance is another."""
+    everyone, found = population.everyone, {}
+    if share != size_of(population) / size_of(everyone):
+        return {}  # the history's other units are not those of the test
+    for name in everyone.units.outcomes.keys() & samples.keys():
+        with suppress(NotEstimableError):
+            own = samples[name].sample
+            whole = fetch_sample(
+                everyone.units, name, everyone.spec, everyone.covariates[name]
+            ).sample
+            rows, all_rows = (np.average(x.denominator, weights=x.weights) for x in (own, whole))
+            part = share * rows / all_rows
+            found[name] = float(
+                noise_of(whole).variance * share / (noise_of(own).variance * part**2)
+            )
+    return found
 
 
 def _with_seconds(rows: Rows, instants: Instants) -> tuple[Rows, Instants]:
@@ -219,25 +284,29 @@ def _without_outages(
 
 
 def _lengths_of_rows(
-    spec: ExperimentSpec, rows: Rows, calendar: Calendar, reach: Floats
+    population: Population, rows: Rows, calendar: Calendar, reach: Floats
 ) -> dict[str, Lengths]:
     """Level and variance by the test's length, for metrics that grow as a unit returns."""
+    spec, trigger = population.spec, population.trigger
     metrics = {name: item for name, item in spec.metrics.items() if not item.events}
     if not (metrics and rows.repeats):
         return {}
     own, start = spec.variant(metrics=metrics), _moment(calendar, 0)
 
     def spans(days: int) -> dict[str, Span]:
-        table = rows.table.where(calendar.instants.between(start, _moment(calendar, days)))
+        end = _moment(calendar, days)
+        so_far = replace(rows, table=rows.table.where(calendar.instants.between(start, end)))
+        if trigger is None:
+            return _spans(own, read_units(so_far, spec.data, metrics), _covered(calendar, days))
+        if (firsts := trigger.met.before(end)) is None:
+            return {}
         return _spans(
-            own,
-            read_units(replace(rows, table=table), spec.data, metrics),
-            _covered(calendar, days),
+            own, units_of_rows(firsts, so_far, spec.data, metrics), _covered(calendar, days)
         )
 
     return {
-        name: by_trend(found, LONGEST, is_rate=True)
-        if metrics[name].is_indicator
+        name: by_trend(found, LONGEST, is_rate=metrics[name].is_indicator)
+        if metrics[name].is_indicator or trigger
         else by_traffic(found, reach, is_total=metrics[name].is_total)
         for name, found in _by_metric([spans(days) for days in _cuts(calendar)]).items()
     }

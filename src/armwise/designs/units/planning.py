@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from armwise.designs.units.history import UnitBasis, measured_basis, stated_basis
 from armwise.designs.units.simulation import UnitRedraws, UnitSimulator
+from armwise.results.figures import percent
 from armwise.results.plan import Plan
 from armwise.stats.power import noise_of, variance_error
 from armwise.text import counted
@@ -56,7 +57,10 @@ class UnitPowerModel(PowerModel[UnitBasis]):
             return problem.with_variance(noise.variance / present, noise.slopes, noise.skewness)
 
         tried = basis.alternatives.get(problem.name, Alternatives())
-        return usual_choices(problem, sample.covariates, self.spec.data.strata, without, tried)
+        if basis.trigger_share and (factor := basis.dilution.get(problem.name)):
+            detail = f"{percent(basis.trigger_share, basis.trigger_share)} of units"
+            yield VarianceChoice("trigger", detail, True, problem.with_variance(factor))
+        yield from usual_choices(problem, sample.covariates, self.spec.data.strata, without, tried)
 
     def aa_test(self, basis: UnitBasis, solved: SolvedSize) -> AATest:
         units, comparison = min(solved.units, _MOST_UNITS), solved.lead.comparison
