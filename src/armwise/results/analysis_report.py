@@ -22,7 +22,7 @@ from armwise.render.document import (
     Verdict,
     asides,
 )
-from armwise.results import effect_charts, figures
+from armwise.results import breakdown_report, effect_charts, figures
 from armwise.results.analysis import Effect, ResampledEffect, Result
 from armwise.results.effect_charts import effect_row, importance
 from armwise.results.report_parts import (
@@ -98,8 +98,13 @@ class AnalysisReport:
         ranked = sorted(self.by_metric, key=lambda name: min(map(importance, self.by_metric[name])))
         charts = first_charts(ranked, self._metric_charts)
         for name, effects in self.by_metric.items():
-            about = about_metric(effects[0].role, effects[0].better, effects[0].margin)
+            about = about_metric(
+                effects[0].role,
+                effects[0].better,
+                figures.margin(effects[0].margin, effects[0].relative_margin),
+            )
             blocks = [*self.metric_blocks(effects), *_scaled_tables(effects, self.analysis.alpha)]
+            blocks += breakdown_report.blocks(effects, self.analysis)
             yield Section(name, blocks, charts(name), about)
 
     def metric_blocks(self, effects: Sequence[Effect]) -> Iterator[Block]:
@@ -173,6 +178,7 @@ class AnalysisReport:
                     text = figures.change(scaled, row.value or 0.0)
                     rows.append(replace(row, text=text, tone="muted", limit=None))
         yield effect_charts.effects_chart(rows, effects[0], analysis, *self.chart_wording(metric))
+        yield from breakdown_report.charts(effects, analysis)
         yield from effect_charts.paths(effects, analysis)
         resampled = [effect for effect in effects if isinstance(effect, ResampledEffect)]
         yield from map(effect_charts.bootstrap, resampled[:MOST_SERIES])

@@ -56,10 +56,9 @@ def lift(effect: Effect, share: float) -> str:
     return percent(share, precision_of(effect) / abs(effect.control_value or 1), "+")
 
 
-def margin(effect: Effect) -> str:
-    """A guardrail's margin, as its metric states it."""
-    share = effect.relative_margin
-    return f"{100 * share:g}%" if share else f"{effect.margin:g}"
+def margin(absolute: float | None, share: float | None = None) -> str:
+    """A guardrail's margin, as its metric states it; empty without one."""
+    return f"{100 * share:g}%" if share else "" if absolute is None else f"{absolute:g}"
 
 
 def has_lift(effect: Effect) -> bool:

@@ -59,8 +59,8 @@ def change_in(metric: str) -> str:
     return f"Change in {metric}, in its own units"
 
 
-def about_metric(role: str, better: str, margin: float | None) -> str:
-    return f"{role}, {better} is better" + ("" if margin is None else f", margin {margin:g}")
+def about_metric(role: str, better: str, margin: str) -> str:
+    return f"{role}, {better} is better" + f", margin {margin}" * bool(margin)
 
 
 def effect_titles(alpha: float) -> list[str]:

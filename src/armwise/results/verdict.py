@@ -39,7 +39,8 @@ def sentence(effect: Effect, alpha: float) -> str:
         cause = cause if effect.estimate is None else "has no interval"
         blocks = "" if effect.margin is None else ", so no interval can meet its margin"
         return f"{name} {cause}{blocks}"
-    margin = "" if effect.margin is None else f"its margin of {figures.margin(effect)}"
+    margin = figures.margin(effect.margin, effect.relative_margin)
+    margin = margin and f"its margin of {margin}"
     if effect.finding in ("better", "worse"):
         verb = "improves" if effect.finding == "better" else "worsens"
         beyond = f", beyond {margin}" if margin and effect.finding == "worse" else ""

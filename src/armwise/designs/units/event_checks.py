@@ -150,7 +150,7 @@ def _earlier_events(
     (lead, words), worst = min(imbalances.items(), key=lambda item: item[1].p_value)
     status = status_of(worst.p_value)
     leaks = [name for name, own in traces.lead.items() if own == lead]
-    leaks = [name for name in leaks if events.metrics[name].before]
+    leaks = [name for name in leaks if events.lookbacks[name]]
     clear = [own for own in imbalances.values() if status_of(own.p_value) == status]
     if not leaks and not any(own.matters(active, _MATTERS) for own in clear):
         status = "warn" if status == "fail" else "pass"

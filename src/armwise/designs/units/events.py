@@ -47,6 +47,7 @@ class WithEvents:
     notes: tuple[str, ...] = ()
     waiting: str | None = None  # the note that no unit's window has closed
     before_trigger: tuple[Doubt, ...] = ()
+    joined: tuple[Joined, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def with_events(
     if not parts:
         return WithEvents(units, {}, (), tuple(notes))
     waiting = None
-    if empty == len(spec.metrics):
+    if empty == sum(not metric.parts for metric in spec.metrics.values()):
         first = f"the first exposure is at {shown(period.start, period.zone)}"
         cause = f"No {'triggered ' * from_trigger}unit's window has closed: {first}."
         if read.is_history:
@@ -143,10 +144,10 @@ def with_events(
         tally = _tally(spec, units, read.period)
         for events, part in zip(tables, parts, strict=True):
             doubts += effects_before_trigger(events, part.traces, tally, len(tables))
-        return WithEvents(units, earlier, (), tuple(notes), waiting, tuple(doubts))
+        return WithEvents(units, earlier, (), tuple(notes), waiting, tuple(doubts), tuple(parts))
     doubts += _by_arm(spec, units, tables, parts, period)
     checks = (_check(doubts), *filter(None, copies))
-    return WithEvents(units, earlier, checks, tuple(notes), waiting)
+    return WithEvents(units, earlier, checks, tuple(notes), waiting, (), tuple(parts))
 
 
 def _tally(spec: ExperimentSpec, units: Units, period: _Period) -> ArmTally:
@@ -202,7 +203,7 @@ def _cover(events: EventRows, period: _Period) -> Cover:
 
 def _earliest(events: EventRows, period: _Period) -> float:
     """The time before which an event has a wrong clock."""
-    reach = max(filter(None, (own.before for own in events.metrics.values())), default=timedelta(0))
+    reach = max((x for own in events.lookbacks.values() for x in own), default=timedelta(0))
     return min(events.activity.span[0], period.start - reach.total_seconds() - DAY)
 
 
@@ -252,17 +253,18 @@ def _period(
 
 def _require_fitting_windows(events: EventRows, line: Timeline, exposed: Instants) -> None:
     for name, metric in events.metrics.items():
-        for key, length in (("within", metric.within), ("before", metric.before)):
+        lookbacks = (("before", length) for length in events.lookbacks[name])
+        for key, length in (("within", metric.within), ("after", metric.after), *lookbacks):
             if length and line.calendar and length % _DAY:
                 raise ArmwiseError(
                     f"events.{events.name} has dates without times, so metrics.{name}.{key} "
                     "must be whole days. Change it, or use a column with times."
                 )
-        if metric.within and metric.within < _DAY and exposed.dates_only:
-            raise ArmwiseError(
-                f"data.time has dates without times, so metrics.{name}.within must be a day or "
-                "more. Change it, or use a column with times."
-            )
+            if length and key != "before" and length < _DAY and exposed.dates_only:
+                raise ArmwiseError(
+                    f"data.time has dates without times, so metrics.{name}.{key} must be a day or "
+                    "more. Change it, or use a column with times."
+                )
 
 
 def _on_times(events: EventRows, line: Timeline, period: _Period, until: float) -> Iterator[str]:
@@ -333,7 +335,7 @@ def _doubts(
             f"{title} begins at {shown(activity.start, period.zone)}, after the exposure of "
             f"{early}. If it lacks earlier events, effects look too small: export those too."
         )
-    lengths = [metric.within or timedelta(0) for metric in events.metrics.values()]
+    lengths = [metric.wait or timedelta(0) for metric in events.metrics.values()]
     if until < min(period.as_of, period.exposures.end + max(lengths).total_seconds()):
         yield (
             f"{title} ends early, at {shown(until, period.zone)}, so its windows must close by "

@@ -114,7 +114,7 @@ class UnitAccrual:
         if returning:
             active = _coming(timeline, UNITS, returning.active[-1], days)
             new = active * returning.new_shares(self.new, days, len(active))
-        waits = {n: x.within.total_seconds() / DAY for n, x in self.metrics.items() if x.within}
+        waits = {n: x.wait.total_seconds() / DAY for n, x in self.metrics.items() if x.wait}
         deciding = [wait for name, wait in waits.items() if self.metrics[name].role != "secondary"]
         if self._has_stopped(waits):
             rows = new = np.zeros(len(rows))
@@ -155,7 +155,7 @@ class UnitAccrual:
                 units = returning.units, returning.units * unit_ratio
                 ratios = row_ratio, row_ratio**returning.pair_power
                 yield name, Information.with_returns(squares, metric.is_total, units, *ratios)
-            elif metric.events:
+            elif not metric.reads_own_rows:
                 yield name, Information.by_size(unit_ratio, row_ratio, is_total=False)
 
     def _has_stopped(self, waits: Mapping[str, float]) -> bool:
@@ -208,7 +208,7 @@ class UnitForecastModel(ForecastModel):
             source.instants,
             self.spec.metrics,
         )
-        windowed = [name for name, metric in metrics.items() if metric.within]
+        windowed = [name for name, metric in metrics.items() if metric.wait]
         conditions = ([is_known(units.arm), units.closed.get(x, exp.true())] for x in windowed)
         counts = units.table.summarize([count_where(all_of(own)) for own in conditions])
         size = sum(units.per_arm.values())
