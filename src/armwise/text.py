@@ -3,8 +3,9 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 # What a missing id becomes in text, in lower case. NA is left out: it is also North America.
 BLANK_IDS = frozenset(
@@ -17,8 +18,9 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 # A path keeps only one of the two slashes.
 _USER = r"""\w\w:[/\\]{1,2}[^/\\:"\n\[]*:"""
 _KEY = r"\b(?:ssl|pg|db_?|mysql_)?(?:password|passwd|pwd)"
+_SECRET = r"passw(?:or)?d|pwd|secret|token|passcode|passphrase|credentials?|(?<!ssl)key"
 # Every option of a Spark Connect address may be sent as a header, and so be a key.
-_URL_OPTION = r"[?&;][\w.-]*(?:password|passwd|pwd|secret|token)\s*=\s*|\bsc:/+[^\s;]*;|; +pwd="
+_URL_OPTION = rf"[?&;][\w.-]*(?:{_SECRET})\s*=\s*|\bsc:/+[^\s;]*;|; +pwd="
 _IN_QUOTES = (
     r"""''[^'\s](?:(?!'').)*+''|'(?:\\++.|''|[^'\n])*+'?|\{(?:\}\}|[^}\n])*+\}"""
     r"""|\\"(?:(?!\\").)*+\\"|"(?![,})\]\s])(?:\\.|""|[^"\n])*+\""""
@@ -46,6 +48,8 @@ def _password_patterns(character: str, space: str) -> list[re.Pattern[str]]:
 # Any character may be a password's, so in longer text it runs to the quote that ends its string.
 _IN_TEXT = _password_patterns(r"""(?:\\++["']|(?!["']+[,.:})\]]*(?:\s|$)).)""", "(?!)")
 _IN_VALUE = _password_patterns(r"[\s\S]", r"\s(?!\s*\w+\s*=)")
+VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_LOGIN = re.compile(r"^((?:[\w+]+://)?+[^:/]*:)(?![/\\]).*@", re.S)
 
 
 def printable(text: str) -> str:
@@ -69,10 +73,29 @@ def without_passwords(text: str, *, is_one_value: bool = False) -> str:
 def masked(value: Any) -> Any:
     """A setting, or a table of settings, without passwords."""
     if isinstance(value, dict):
-        return {key: masked(own) for key, own in value.items()}
+        shown = {key: masked(own) for key, own in value.items()}
+        # Each driver has its own names for secrets, so no option's value is shown.
+        if isinstance(value.get("options"), dict) and value.keys() & {"adbc", "delta"}:
+            options = value["options"].items()
+            shown["options"] = {k: v if VARIABLE.fullmatch(str(v)) else "***" for k, v in options}
+        if isinstance(value.get("uri"), str):
+            shown["uri"] = masked(_LOGIN.sub(r"\1***@", value["uri"]))
+        return shown
     if isinstance(value, list | tuple):
         return [masked(own) for own in value]
     return without_passwords(value, is_one_value=True) if isinstance(value, str) else value
+
+
+def without_secrets(message: str, settings: Mapping[str, str]) -> str:
+    """A driver's message without its options' values, or any piece of its address's secrets."""
+    uri = settings.get("uri", "")
+    found = [value for key, value in settings.items() if key != "uri"]
+    found += [hit[0][len(hit[1]) :] for own in (*_IN_VALUE, _LOGIN) for hit in own.finditer(uri)]
+    # A driver that misreads an address quotes it in parts.
+    pieces = {part for own in found for part in (own, *re.split(r"[\s@/:?&=#;'\"]", own))}
+    for piece in sorted({*pieces, *map(unquote, pieces)} - {""}, key=len, reverse=True):
+        message = re.sub(rf"(?<![^\W_]){re.escape(piece)}(?![^\W_])", "***", message)
+    return message
 
 
 def quoted(value: object, longest: int = 200) -> str:

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
@@ -36,6 +36,7 @@ _WORKBOOKS, _JSON = (".xlsx", ".xlsm"), (".jsonl", ".ndjson", ".json")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
 _UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".feather", ".pkl", *_OTHER_WORKBOOKS, *PARQUET)
 _MOST_OTHER_KEYS = 500  # of JSON records, beside those in use
+_GUESSED = r'(?:\b(?:UUID|JSON|TIME|DATE|TIMESTAMP[A-Z ]*)|"NULL")(?=[,)[]|$)'  # types of JSON text
 _FILE = "armwise: path of the file"  # a column that the readers add
 
 
@@ -78,6 +79,28 @@ def read_files(
         return _delimited(engine, paths, wanted, tidy=False)
     except UnreadableError:
         return _delimited(engine, paths, wanted, tidy=True)
+
+
+def read_nested(
+    engine: DuckDB, paths: list[Path], choose: Callable[[list[str]], list[str]]
+) -> tuple[Table, list[str]] | None:
+    """Some keys of JSON files, with their lists and objects, and their names. None for others."""
+    if not all(_format(path) in _JSON for path in paths):
+        return None
+    for path in paths:
+        delimited.require_intact(path)
+    # Every record and key counts, and no text fits these formats, so none is taken for a date.
+    whole = {"sample_size": -1, "maximum_sample_files": -1, "union_by_name": True}
+    whole |= {"map_inference_threshold": -1, "field_appearance_threshold": 0}
+    undated = dict.fromkeys(("dateformat", "timestampformat"), "\x01%Y")
+    found = engine.types(_read(engine, "read_json", paths, **whole, **undated).query([exp.Star()]))
+    folders = _unstored(paths[0], found)
+    names = choose([*found, *folders])
+    stored = [name for name in names if name in found] or list(found)[:1]
+    types = {name: re.sub(_GUESSED, "VARCHAR", found[name]) for name in stored}
+    table = _read(engine, "read_json", paths, columns=_typed(types), filename=_FILE)
+    values = (column(name) if name in found else _partition(name) for name in names)
+    return table.derive(table.query([own.as_(f"s{i}") for i, own in enumerate(values)])), names
 
 
 def as_delimited(engine: DuckDB, path: Path, wanted: Collection[str]) -> Path:
@@ -128,7 +151,9 @@ def _json_as_csv(
     present = set(map(loose, [*names, *folders]))
     absent = {loose(name): name for name in optional if loose(name) not in present}
     values += [text("").as_(name, quoted=True) for name in absent.values()]
-    table = _read_json(engine, "read_json", path, columns=_typed(names, "JSON"), filename=_FILE)
+    table = _read_json(
+        engine, "read_json", path, columns=_typed(dict.fromkeys(names, "JSON")), filename=_FILE
+    )
     engine.write(table.query(values), copy := _copy_of(engine, path), as_parquet=False)
     return copy
 
@@ -171,10 +196,10 @@ def _partition(name: str) -> Expr:
     return call("NULLIF", value, "__HIVE_DEFAULT_PARTITION__")
 
 
-def _typed(names: Iterable[str], kind: str) -> Expr:
+def _typed(kinds: Mapping[str, str]) -> Expr:
     types = (
         exp.PropertyEQ(this=exp.to_identifier(name, quoted=True), expression=text(kind))
-        for name in names
+        for name, kind in kinds.items()
     )
     return exp.Struct(expressions=list(types))
 
@@ -253,7 +278,7 @@ def _delimited(
             # Were an empty cell null, a row with one too many would pass, its cells shifted.
             nullstr="\x01",
             compression=layout.compression,
-            columns=_typed((f"f{i}" for i in range(len(layout.header))), "VARCHAR"),
+            columns=_typed({f"f{i}": "VARCHAR" for i in range(len(layout.header))}),
         )
         parts.append(_data_rows(table, wanted, layout, files))
     layouts = {file: layout for layout, files in by_layout.items() for file in files}

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from sqlglot import exp
@@ -28,9 +28,14 @@ class _ArrowStream:
 def read_frame(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[Table, set[str]]:
     """The wanted columns in order, and those of them that the frame types as categories."""
     table, categories = _registered(engine, frame, wanted)
-    types = engine.types(table.query([exp.Star()]))
+    return portable(table), categories
+
+
+def portable(table: Table) -> Table:
+    """A table of the embedded engine, with each value as its writer meant it."""
+    types = cast(DuckDB, table.engine).types(table.query([exp.Star()]))
     values = [as_portable(column(name), kind).as_(name) for name, kind in types.items()]
-    return table.derive(table.query(values)), categories
+    return table.derive(table.query(values))
 
 
 def _registered(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[Table, set[str]]:

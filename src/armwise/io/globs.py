@@ -11,6 +11,8 @@ from armwise.text import quoted
 PARQUET = (".parquet", ".pq", ".parq")
 # These keep replaced and deleted rows on disk, and only their log tells which files count.
 _TABLE_LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json*"}
+_READ_BY_LOG = 'Read it by its log, with source = { delta = "FOLDER" }.'
+_EXPORT = "Export its current rows to Parquet elsewhere, pass them as a frame, or read it on Spark."
 
 
 def paths_of(pattern: str, folder: Path, key: str) -> list[Path]:
@@ -103,8 +105,8 @@ def _require_plain_folders(folders: Iterable[Path]) -> None:
     for folder in sorted({above for own in real for above in (own, *own.parents)}):
         for name, log in _TABLE_LOGS.items():
             if any(folder.glob(log)):
+                remedy = _READ_BY_LOG if name == "Delta" else _EXPORT
                 raise ArmwiseError(
                     f"{quoted(folder)} holds a table in the {name} format, whose files include "
-                    "replaced and deleted rows. Export its current rows to Parquet in another "
-                    "folder, pass them as a frame, or name the table on Spark."
+                    f"replaced and deleted rows. {remedy}"
                 )

@@ -9,10 +9,13 @@ from os import PathLike
 from pathlib import Path
 
 from armwise.errors import ArmwiseError
+from armwise.io.queries import files_of
 from armwise.io.sources import column_names
+from armwise.io.streams import local_files
 from armwise.io.writing import SUFFIXES, drafted, require_writable, sole_writer
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.fields import refuse_addresses
+from armwise.spec.remote import stated_rows
 from armwise.text import joined, listed, loose, quoted
 
 _PAGE_MARK, _PAGE_HEAD = b'<meta name="generator" content="armwise">', 200
@@ -93,14 +96,23 @@ def output_path(
         stated["switchback.schedule"] = spec.switchback.schedule
         stated["factorial.table"] = spec.factorial.table
     read = [(key, home, name) for key, name in stated.items()]
-    for key, folder, name in read + [("an input", Path(), name) for name in inputs]:
-        if isinstance(name, str | PathLike) and _reads(folder, Path(name).expanduser(), path):
+    read += [("an input", Path(), name) for name in inputs]
+    for key, folder, name in (file for source in read for file in _files(*source)):
+        if _reads(folder, Path(name).expanduser(), path):
             raise ArmwiseError(
                 f"{quoted(path)} holds the experiment's data, or would be read as such: "
                 f"{quoted(name)} is {key}. Choose another name."
             )
     require_replaceable(path, output, force)
     return path
+
+
+def _files(key: str, folder: Path, source: object) -> list[tuple[str, Path, str]]:
+    """Each path or glob that a source reads, with its role and the folder that it starts from."""
+    if stated := stated_rows(source, folder, key):
+        names = local_files(stated) if stated.rows.place else files_of(stated.rows.query or "")
+        return [(f"read by {key}", stated.folder, name) for name in names]
+    return [(key, folder, os.fspath(source))] if isinstance(source, str | PathLike) else []
 
 
 def is_same_file(one: Path, other: Path) -> bool:

@@ -13,10 +13,14 @@ from typing import Any, cast
 
 from armwise.errors import ArmwiseError
 from armwise.io import delimited
-from armwise.io.files import TextFiles, as_delimited, read_files
-from armwise.io.frames import read_frame
+from armwise.io.files import TextFiles, as_delimited, read_files, read_nested
+from armwise.io.frames import portable, read_frame
 from armwise.io.globs import PARQUET, paths_of
-from armwise.sql.connections import Warehouse, one_session, placed
+from armwise.io.queries import FileQuery, files_of
+from armwise.io.streams import open_stream
+from armwise.spec.remote import PLACES, Remote, StatedRows, stated_rows
+from armwise.sql.column_names import locate, pick
+from armwise.sql.connections import RemoteSource, Warehouse, one_session, placed
 from armwise.sql.duck import DuckDB, embedded
 from armwise.sql.expressions import Expr, all_of, column
 from armwise.sql.table import ColumnType, Table
@@ -25,9 +29,16 @@ from armwise.text import loose, quoted
 
 def column_names(source: Any, known: Collection[str], folder: Path, key: str) -> list[str]:
     """`known` are columns that mark a file's header, if any. A bare stream tells no names."""
+    source = stated_rows(source, folder, key) or source
     if remote := placed(source, key):
         with one_session() as session:
             return remote.engine(session).header(remote.rows, key)
+    if isinstance(source, StatedRows):
+        with embedded("UTC") as engine:
+            if not source.rows.place:
+                return list(_queried(engine, source, key)[1].columns())
+            with open_stream(engine, source, key) as streamed:
+                return streamed.header
     if isinstance(source, str | PathLike):
         path = paths_of(str(source), folder, key)[0]
         with embedded("UTC") as engine:
@@ -68,6 +79,7 @@ class Source:
     text: TextFiles | None
     read_others: "Callable[[], Source | None] | None" = None
     conditions: tuple[Expr, ...] = ()  # which its rows were chosen by
+    database: StatedRows | None = None  # that its rows were copied from
 
     def only(self, condition: Expr) -> "Source":
         """The rows that meet a condition on its columns."""
@@ -98,13 +110,14 @@ def open_source(
 
     `key` is the setting that gave the source.
     """
+    source = stated_rows(source, folder, key) or source
     if remote := placed(source, key):
         with one_session() as session:
             warehouse = remote.engine(session)
             warehouse.timezone = timezone
             yield _read_there(warehouse, remote.rows, wanted, key)
     else:
-        with embedded(timezone) as engine:
+        with one_session(), embedded(timezone) as engine:
             yield _read_here(engine, source, wanted, folder, key)
 
 
@@ -112,27 +125,47 @@ def read_beside(
     beside: Source, source: object, wanted: Mapping[str, str], folder: Path, key: str
 ) -> Source:
     """Another source in the same engine, so that the two can be joined."""
-    engine, remote = beside.table.engine, placed(source, key)
+    engine, stated = beside.table.engine, stated_rows(source, folder, key)
+    remote = placed(source := stated or source, key)
+    if stated and not stated.rows.place and not files_of(stated.rows.query or ""):
+        # Without an address or a file, the rows are where the experiment's are.
+        if beside.database:
+            source, remote = _in_database(beside.database, stated.rows), None
+        elif not isinstance(engine, DuckDB):
+            remote = RemoteSource(stated.rows, None, None, key)
     if isinstance(engine, DuckDB):
         if remote is None:
             return _read_here(engine, source, wanted, folder, key)
         raise ArmwiseError(
-            f"{key} is in a database, but the experiment's rows are a file or a frame, so the two "
-            "cannot be joined. Put both in one database, or export both to files."
+            f"{key} is in a database, but the experiment's rows are read here, so the two cannot "
+            f"be joined. {_MIXING.format(key)}"
         )
     warehouse = cast(Warehouse, engine)
     if remote and remote.is_in(warehouse):
         return _read_there(warehouse, remote.rows, wanted, key)
     raise ArmwiseError(
-        f"{key} is {'at another address' if remote else 'a file or a frame'}, but the experiment's "
-        f"rows are on {warehouse.name}, so the two cannot be joined. Put the events there too, "
-        'and name them with source = { table = "name" }.'
+        f"{key} is {'at another address' if remote else 'read here'}, but the experiment's rows "
+        f"are on {warehouse.name}, so the two cannot be joined. {_MIXING.format('both')}"
     )
+
+
+_MIXING = (
+    'Put both in one database, or read {} through a driver, as in {{ adbc = "postgresql", '
+    'uri = "ADDRESS", table = "name" }}.'
+)
+
+
+def _in_database(database: StatedRows, rows: Remote) -> StatedRows:
+    address = database.rows.model_dump(include={*PLACES, "uri", "options"})
+    return replace(database, rows=Remote(**address, table=rows.table, query=rows.query))
 
 
 def _read_here(
     engine: DuckDB, source: object, wanted: Mapping[str, str], folder: Path, key: str
 ) -> Source:
+    if isinstance(source, StatedRows):
+        return (_read_streamed if source.rows.place else _read_query)(engine, source, wanted, key)
+
     def read(names: Mapping[str, str]) -> Source:
         if isinstance(source, str | PathLike):
             table, text = read_files(engine, str(source), folder, names, key)
@@ -141,6 +174,61 @@ def _read_here(
         return _described(table, names, categories)
 
     return _opened(read, partial(column_names, source, wanted, folder, key), wanted)
+
+
+def _read_streamed(
+    engine: DuckDB, stated: StatedRows, wanted: Mapping[str, str], key: str, most: int | None = None
+) -> Source:
+    header: list[str] = []
+
+    def read(names: Mapping[str, str]) -> Source:
+        with open_stream(engine, stated, key, most) as streamed:
+            header[:] = streamed.header
+            stored = [header[at] for at in locate(names, header, f"the table of {key}")]
+            with streamed.stream(list(dict.fromkeys(stored))) as batches:
+                return _described(read_frame(engine, batches, names)[0], names)
+
+    found = _opened(read, header.copy, wanted)
+    return found if stated.rows.delta else replace(found, database=stated)
+
+
+def _read_query(engine: DuckDB, stated: StatedRows, wanted: Mapping[str, str], key: str) -> Source:
+    query, table, text = _queried(engine, stated, key)
+    header = list(table.columns())
+
+    def read(names: Mapping[str, str]) -> Source:
+        with query.explained():
+            rows = table.derive(pick(table, names, header, f"the result of {key}.query"))
+            return _described(portable(rows).kept(), names, text=text)
+
+    return _opened(read, header.copy, wanted)
+
+
+def _queried(
+    engine: DuckDB, stated: StatedRows, key: str
+) -> tuple[FileQuery, Table, TextFiles | None]:
+    """A query's rows, not yet computed, and how its text files separate their cells."""
+    from armwise.io.query_files import as_queried  # which reads a Source's values
+
+    query, delimiters = FileQuery(str(stated.rows.query), key), set[str]()
+
+    def read(pattern: str) -> Table:
+        paths, text = paths_of(pattern, stated.folder, f"{key}.query"), None
+        if nested := read_nested(engine, paths, query.columns.among):
+            table, names = nested
+        else:
+            header = all_names(pattern, stated.folder, key, query.columns.names)
+            names = query.columns.among(header)
+            used = dict.fromkeys(names, f"{key}.query")
+            table, text = read_files(engine, pattern, stated.folder, used, key)
+            delimiters.update([text.delimiter] if text else [])
+        file = _described(table, dict.fromkeys(names, key), text=text)
+        return as_queried(file, pattern, query.columns.is_computed, stated)
+
+    table = query.view(engine, read)
+    # Any separator but the comma, which sorts first here, makes decimal commas likely.
+    text = TextFiles(max(delimiters, key=lambda own: own != ","), {}) if delimiters else None
+    return query, table, text
 
 
 def _read_there(warehouse: Warehouse, rows: object, wanted: Mapping[str, str], key: str) -> Source:
@@ -185,13 +273,17 @@ def _described(
 KEY = "the table's path"
 
 
-def all_names(pattern: str) -> list[str]:
+def all_names(
+    pattern: str, folder: Path = Path(), key: str = KEY, known: Collection[str] = ()
+) -> list[str]:
     """The names by which an experiment could ask for a column: none blank or repeated."""
-    path = paths_of(pattern, Path(), KEY)[0]
-    names = [name.strip() for name in column_names(pattern, (), Path(), KEY)]
+    path = paths_of(pattern, folder, key)[0]
+    names = [name.strip() for name in column_names(pattern, known, folder, key)]
     if path.suffix.lower() in PARQUET:
         folders = [part.split("=")[0] for part in path.parent.parts if "=" in part]
-        names += [name for name in folders if name not in names and not Path(pattern).is_file()]
+        names += [
+            name for name in folders if name not in names and not (folder / pattern).is_file()
+        ]
     else:
         if 2 * sum(bool(re.fullmatch(r"[-+]?[\d.,]+", name)) for name in names) > len(names):
             raise ArmwiseError(

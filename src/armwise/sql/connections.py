@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armwise.errors import ArmwiseError
-from armwise.spec.problems import explained
-from armwise.spec.remote import Remote
+from armwise.spec.remote import StatedRows
 from armwise.sql.table import ColumnType, Engine, Table
+from armwise.text import VARIABLE, quoted
 
 _DTYPES = {ColumnType.INTEGER: np.int64, ColumnType.FLOAT: np.float64, ColumnType.BOOLEAN: np.bool_}
 _OF_DTYPE = {
@@ -47,6 +47,17 @@ class Warehouse(Engine, Protocol):
 def enclosed(query: str) -> str:
     """A user's query as a subquery, where it can only read. It may end in a comment."""
     return f"(\n{query.strip().rstrip(';')}\n)"
+
+
+def table_name(name: str, key: str) -> str:
+    """A table's name as the user spelled it, if it can be nothing else."""
+    part = r'(?:"(?:[^"]|"")+"|`[^`]+`|[^\W\d][\w$]*)'
+    if not re.fullmatch(rf"{part}(?:\.{part}){{0,2}}", name):
+        raise ArmwiseError(
+            f"{key}.table = {quoted(name)} is not a table's name. Write it as in SQL, like "
+            "shop.orders or 'shop.\"Odd name\"'; a query goes under query."
+        )
+    return name
 
 
 def names_event_ids(key: str) -> bool:
@@ -120,9 +131,6 @@ def one_session() -> Iterator[Session]:
             raise session.failure
 
 
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
-
-
 @dataclass(frozen=True)
 class RemoteSource:
     """Rows in a warehouse."""
@@ -140,43 +148,43 @@ class RemoteSource:
     def engine(self, session: Session) -> Warehouse:
         if self.extra is None:
             raise ArmwiseError(
-                f'{self.key} does not say where its rows are. Add postgres = "ADDRESS" or '
-                'spark = "ADDRESS" to it.'
+                f"{self.key} does not say where its rows are. Add postgres, spark, adbc or "
+                'duckdb = "..." to it.'
             )
         return session.engine((self.extra, self.address), self._connect)
 
     def _connect(self) -> AbstractContextManager[Warehouse]:
-        try:
-            module = import_module(f"armwise.sql.{self.extra}")
-        except ImportError as error:
-            raise ArmwiseError(
-                f"{self.key} needs the extra {self.extra}, as {error.name or 'its driver'} cannot "
-                f'be imported. In a clone of armwise, run: pip install ".[{self.extra}]"'
-            ) from None
+        module = imported(f"armwise.sql.{self.extra}", str(self.extra), self.key)
         connection: AbstractContextManager[Warehouse] = module.connected(self.address)
         return connection
 
 
+def imported(module: str, extra: str, key: str) -> Any:
+    """A module that needs one of the package's extras."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ArmwiseError(
+            f"{key} needs the extra {extra}, as {error.name or 'its driver'} cannot "
+            f'be imported. In a clone of armwise, run: pip install ".[{extra}]"'
+        ) from None
+
+
 def placed(source: object, key: str) -> RemoteSource | None:
-    """The source as rows in a warehouse; None for a file, or a table in this process."""
+    """A frame or `StatedRows` as rows in a warehouse; None if they are read in this process."""
     if _is_of_spark(source, "DataFrame"):
         return RemoteSource(source, "spark", getattr(source, "sparkSession"), key)  # noqa: B009
     if _is_of_spark(source, "SparkSession"):
         raise ArmwiseError('A session is no table. Pass {"spark": session, "table": "name"}.')
-    session = None
-    if isinstance(source, Mapping) and any(
-        isinstance(source.get(name), str) for name in Remote.model_fields
-    ):
-        if _is_of_spark(source.get("spark"), "SparkSession"):
-            session, source = source["spark"], {**source, "spark": "active"}
-        with explained(Remote, key):
-            source = Remote.model_validate(source)
-    if not isinstance(source, Remote):
+    if hasattr(type(source), "adbc_get_info"):
+        raise ArmwiseError('A connection is no table. Pass {"adbc": connection, "table": "name"}.')
+    if not isinstance(source, StatedRows):
         return None
-    for extra, address in (("postgres", source.postgres), ("spark", source.spark)):
-        if address:
-            return RemoteSource(source, extra, session or _resolved(address, f"{key}.{extra}"), key)
-    return RemoteSource(source, None, None, key)
+    rows, extra = source.rows, source.rows.place
+    if extra in ("postgres", "spark"):
+        address = source.connection or from_environment(getattr(rows, extra), f"{key}.{extra}")
+        return RemoteSource(rows, extra, address, key)
+    return RemoteSource(rows, None, None, key) if rows.table and not extra else None
 
 
 def _is_of_spark(value: object, name: str) -> bool:
@@ -185,13 +193,13 @@ def _is_of_spark(value: object, name: str) -> bool:
     return any(k.__name__ == name and k.__module__.startswith("pyspark.sql") for k in kinds)
 
 
-def _resolved(address: str, key: str) -> str:
-    """Expand an environment variable. It must be the whole address: a password may hold a $."""
-    if not (variable := _VARIABLE.fullmatch(address)):
-        return address
+def from_environment(value: str, key: str) -> str:
+    """Expand an environment variable. It must be the whole value: a password may hold a $."""
+    if not (variable := VARIABLE.fullmatch(value)):
+        return value
     name = variable[1] or variable[2]
     if not os.environ.get(name):
         raise ArmwiseError(
-            f"{key} names the environment variable {name}, which is not set. Set it to the address."
+            f"{key} names the environment variable {name}, which is not set. Set it."
         )
     return os.environ[name]

@@ -1,6 +1,7 @@
 """The embedded engine."""
 
 import errno
+import json
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import TemporaryDirectory, gettempdir, mkdtemp
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -64,21 +65,24 @@ _SETTINGS: dict[str, Any] = {
     "preserve_insertion_order": False,
     "python_enable_replacements": False,
 }
+_AS_SQL = "SELECT json_deserialize_sql(?)"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class UnreadableError(ArmwiseError):
     """A source could not be read as it was first taken to be."""
 
+    cause = ""  # in the engine's words
+
 
 class DuckDB:
     """An in-memory database that spills to `scratch`."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, timezone: str) -> None:
         self._connection = connection
         self._numbers = count()
         self._versions: dict[Path, tuple[int, ...] | None] = {}
-        self.scratch = scratch
+        self.scratch, self.timezone = scratch, timezone
 
     def describe(self, query: exp.Select) -> dict[str, ColumnType]:
         return {name: _kind_of(type_name) for name, type_name in self.types(query).items()}
@@ -106,6 +110,18 @@ class DuckDB:
         table = self._new_table()
         self._run(exp.Create(this=table.copy(), kind="TABLE", expression=query.copy()))
         return table
+
+    def view(self, query: exp.Select | Mapping[str, Any]) -> exp.Table:
+        """A name for a query, or for one that `syntax_tree` gave. Nothing is read yet."""
+        view = self._new_table()
+        with self.unchanged(), _reported():
+            if isinstance(query, Mapping):
+                found = self._connection.execute(_AS_SQL, [json.dumps(query)]).fetchall()
+                sql = found[0][0]
+            else:
+                sql = query.sql("duckdb", identify=True)
+            self._connection.execute(shown(f"CREATE VIEW {view.name} AS {sql}")).fetchall()
+        return view
 
     def upload(self, columns: Mapping[str, NDArray[Any]]) -> Expr:
         arrays = self.register(dict(columns))
@@ -189,7 +205,7 @@ def embedded(timezone: str) -> Iterator[DuckDB]:
             with _reported():
                 connection.execute("SET enable_progress_bar = false")
                 connection.execute(f"SET TimeZone = {text(timezone).sql('duckdb')}")
-            engine = DuckDB(connection, Path(scratch))
+            engine = DuckDB(connection, Path(scratch), timezone)
             with engine.unchanged():  # even if an optional step has swallowed the failure
                 yield engine
     except OSError as error:
@@ -201,6 +217,37 @@ def embedded(timezone: str) -> Iterator[DuckDB]:
         ) from None
 
 
+@contextmanager
+def database_file(path: Path, beside: DuckDB, key: str) -> Iterator[Callable[[str], Any]]:
+    """Yields a function from a query to its rows. A query can reach nothing but that database."""
+    settings = _SETTINGS | {"temp_directory": mkdtemp(dir=beside.scratch)}
+    try:
+        with duckdb.connect(path, read_only=True, config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            connection.execute(f"SET TimeZone = {text(beside.timezone).sql('duckdb')}")
+            connection.execute("SET enable_external_access = false")
+
+            def run(sql: str) -> Any:
+                if len(connection.extract_statements(sql)) > 1:
+                    raise ArmwiseError(f"{key}.query is not one SELECT. Give one.")
+                return connection.sql(shown(sql))
+
+            yield run
+    except duckdb.Error as error:
+        raise ArmwiseError(
+            f"Cannot read {key} from {quoted(path.name)}: {_cause(error)}. Check the table or the "
+            "query. If a connection has the file open, close it, or pass connection.table(name)."
+        ) from None
+
+
+def syntax_tree(sql: str) -> dict[str, Any]:
+    """DuckDB's own parse of a SELECT, or its error. Nothing is run."""
+    with _reported(), duckdb.connect(config=_SETTINGS | {"threads": 1}) as connection:
+        found = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+    tree: dict[str, Any] = json.loads(found[0][0])
+    return tree
+
+
 def is_out_of_room(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _NO_ROOM
 
@@ -210,6 +257,8 @@ def as_portable(value: Expr, type_name: str) -> Expr:
     if type_name == "INT96":  # Spark's instants, which DuckDB takes for local times
         micros = exp.Anonymous(this="EPOCH_US", expressions=[value])
         return exp.Anonymous(this="MAKE_TIMESTAMPTZ", expressions=[micros])
+    if type_name == "JSON":
+        return exp.JSONExtractScalar(this=value, expression=text("$"))
     if type_name == "BLOB":
         return uuid_or(call("LOWER", call("HEX", value)), as_text(value))
     return value
@@ -251,15 +300,22 @@ def _reported() -> Iterator[None]:
         for code in _NO_ROOM if isinstance(error, duckdb.IOException) else ():
             if os.strerror(code) in str(error):
                 raise OSError(code, os.strerror(code)) from None
-        # DuckDB goes on to suggest its own options, which a user cannot set.
-        cause = re.split(r"Possible (?:fix|solution)|\n\s*LINE \d|\n\n", str(error), flags=re.I)[0]
-        cause = ". ".join(line.rstrip(". ")[:300] for line in cause.splitlines() if line.strip())
-        if file := re.search(r"^\s*file = (.*)$", str(error), re.M):
-            cause += f", in {Path(file[1]).name}"
+        cause = _cause(error)
         remedy = "Check the table's types, or save it as CSV or Parquet."
         if "CSV" in cause:
             remedy = (
                 "Mend that line: put quotes around cells that hold the separator, and remove "
                 "notes from below the table."
             )
-        raise UnreadableError(f"Cannot read the table: {cause}. {remedy}") from None
+        failure = UnreadableError(f"Cannot read the table: {cause}. {remedy}")
+        failure.cause = cause
+        raise failure from None
+
+
+def _cause(error: duckdb.Error) -> str:
+    # DuckDB goes on to suggest its own options, which a user cannot set.
+    cause = re.split(r"Possible (?:fix|solution)|\n\s*LINE \d|\n\n", str(error), flags=re.I)[0]
+    cause = ". ".join(line.rstrip(". ")[:300] for line in cause.splitlines() if line.strip())
+    if file := re.search(r"^\s*file = (.*)$", str(error), re.M):
+        cause += f", in {Path(file[1]).name}"
+    return cause

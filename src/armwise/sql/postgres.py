@@ -15,12 +15,18 @@ from sqlglot import exp
 from armwise.errors import ArmwiseError
 from armwise.spec.remote import Remote
 from armwise.sql.column_names import locate
-from armwise.sql.connections import EngineError, as_array, enclosed, kind_of_array, names_event_ids
+from armwise.sql.connections import (
+    EngineError,
+    as_array,
+    enclosed,
+    kind_of_array,
+    names_event_ids,
+    table_name,
+)
 from armwise.sql.dialects import TYPES, PostgresRewriter, bytewise, function
 from armwise.sql.expressions import Expr, column, text, uuid_or
 from armwise.sql.show import shown
 from armwise.sql.table import ColumnType, Table, concatenated
-from armwise.text import quoted
 
 _DEFAULTS: dict[str, Any] = {
     "connect_timeout": 15,
@@ -123,7 +129,6 @@ def _cause(error: psycopg.Error) -> str:
 _ROWS_AT_ONCE = 20_000
 _MOST_UPLOADED = 20_000_000  # values; they travel with each query that uses them
 _LONGEST_NAME = 63  # bytes
-_PART = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _KINDS = {
     **dict.fromkeys(("int2", "int4", "int8"), ColumnType.INTEGER),
     **dict.fromkeys(("float4", "float8", "numeric"), ColumnType.FLOAT),
@@ -366,14 +371,7 @@ def connected(address: str) -> Iterator[Postgres]:
 
 
 def _relation(rows: Remote, key: str) -> str:
-    if rows.query:
-        return f"{enclosed(rows.query)} AS source"
-    if not re.fullmatch(rf"{_PART}(?:\.{_PART}){{0,2}}", str(rows.table)):
-        raise ArmwiseError(
-            f"{key}.table = {quoted(rows.table)} is not a table's name. Write it as in SQL, like "
-            "shop.orders or 'shop.\"Odd name\"'; a query goes under query."
-        )
-    return str(rows.table)
+    return f"{enclosed(rows.query)} AS source" if rows.query else table_name(str(rows.table), key)
 
 
 def _names_in(query: exp.Select) -> tuple[str, ...]:
