@@ -33,6 +33,7 @@ from armwise.spec.experiment import Data, ExperimentSpec, Trigger
 from armwise.spec.factorial import Factorial
 from armwise.spec.fields import refuse_addresses
 from armwise.spec.file import read_settings
+from armwise.spec.includes import with_includes
 from armwise.spec.inputs import ExperimentFile, Inputs
 from armwise.text import quoted, suggestion
 from armwise.workflows.assign import DesignAssignment, assign
@@ -63,6 +64,7 @@ def _command(
             from armwise.sql.connections import one_session
 
             refuse_addresses(*arguments, *options.values())
+            subject = arguments[0] if arguments else None
             try:
                 with one_session():
                     result = function(*arguments, **options)
@@ -71,6 +73,10 @@ def _command(
                     f"There is not enough memory to {name} this experiment. Use fewer metrics, "
                     "covariates or labels at once, or allow more memory."
                 ) from None
+            except ArmwiseError as error:
+                if isinstance(subject, Experiment):
+                    error.args = tuple(map(subject._stated.included.traced, error.args))
+                raise
             (_, subject), *rest = expected.bind(*arguments, **options).arguments.items()
             given = {
                 key: value
@@ -107,6 +113,7 @@ class Experiment:
         design: "ab", "switchback", "factorial", or the name of a registered design.
         name: The title. It salts the draw, so assigning needs one that no other test has.
         seed: Seeds everything that is random.
+        include: Files of shared `data`, `events` and `metrics`. The keys given here win.
         data: The tables, and the columns of the unit, the arm and the time.
         metrics: What to measure, by name; from `armwise.mean`, `armwise.ratio` and the like.
         split: Each arm's planned share. By default, they are equal.
@@ -136,6 +143,7 @@ class Experiment:
     design: str
     name: str
     seed: int
+    include: tuple[str, ...]
     data: Data
     metrics: Mapping[str, Metric]
     split: Mapping[str, float] | None
@@ -161,6 +169,7 @@ class Experiment:
         design: DesignName,
         name: str | None = None,
         seed: int = 0,
+        include: Sequence[FilePath] | None = None,
         data: keywords.DataKeys | None = None,
         metrics: Mapping[str, Metric | Mapping[str, object]] | None = None,
         split: Mapping[str, float] | None = None,
@@ -178,7 +187,7 @@ class Experiment:
         planning: keywords.PlanningKeys | None = None,
     ) -> None:
         given = {k: v for k, v in locals().items() if k != "self" and v is not None}
-        self.__setstate__(Inputs(_validated(given), Path()))
+        self.__setstate__(_validated(given))
 
     @_command("plan")
     def plan(
@@ -473,16 +482,11 @@ def load(path: FilePath) -> Experiment:
     refuse_addresses(path)
     file = Path(path).expanduser()
     settings = read_settings(file)
-    try:
-        spec = _validated({"name": file.stem} | settings)
-    except ArmwiseError as error:
-        raise ArmwiseError(*(f"In {quoted(file.name)}, {item}" for item in error.args)) from None
+    stated = _validated({"name": file.stem} | settings, file)
     if "name" not in settings:
-        spec.model_fields_set.remove("name")  # the stem is a title, and salts no draw
-    experiment, stored = object.__new__(Experiment), file.read_text("utf-8-sig")
-    experiment.__setstate__(
-        Inputs(spec, file.absolute().parent, file=ExperimentFile(file.name, stored))
-    )
+        stated.spec.model_fields_set.remove("name")  # the stem is a title, and salts no draw
+    experiment = object.__new__(Experiment)
+    experiment.__setstate__(stated)
     return experiment
 
 
@@ -539,9 +543,17 @@ def parallel(
     return found
 
 
-def _validated(settings: Mapping[str, Any]) -> ExperimentSpec:
-    validate(spec := ExperimentSpec(**settings))
-    return spec
+def _validated(settings: Mapping[str, Any], file: Path | None = None) -> Inputs:
+    """The settings with what they include. An error names the file that is at fault."""
+    home = file.absolute().parent if file else Path()
+    merged, included = with_includes(settings, home, file)
+    try:
+        validate(spec := ExperimentSpec(**merged))
+    except ArmwiseError as error:
+        own = file.name if file else ""
+        raise ArmwiseError(*(included.traced(problem, own) for problem in error.args)) from None
+    stored = ExperimentFile(file.name, file.read_text("utf-8-sig")) if file else None
+    return Inputs(spec, home, file=stored, included=included)
 
 
 def _names(methods: object) -> list[str]:

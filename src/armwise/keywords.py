@@ -14,12 +14,18 @@ Duration = str | timedelta
 
 
 class RemoteKeys(TypedDict, total=False):
-    """A table or a query on PostgreSQL or Spark."""
+    """A query over files, or a table or a query in a database or a lake."""
 
     postgres: str
     spark: str
+    adbc: str
+    uri: str
+    options: Mapping[str, str]
+    duckdb: FilePath
+    delta: FilePath
     table: str
     query: str
+    folder: FilePath
 
 
 class DataKeys(TypedDict, total=False):

@@ -57,6 +57,7 @@ class Case(NamedTuple):
 CASES = {
     "name": Case("another"),
     "seed": Case(1, "assign"),
+    "include": Case(["shared.toml"]),
     "split": Case({"control": 1, "new": 2}),
     "phases": Case([{"start": DAY_3, "split": {"control": 1, "new": 2}}]),
     "factors": Case({"a": ["hi", "lo"], "b": ["lo", "hi"]}),
@@ -217,6 +218,7 @@ def _run(experiment, command):
 
 
 def write_tables(folder):
+    (folder / "shared.toml").write_text('[metrics.m]\nbetter = "lower"')
     ROWS.to_parquet(folder / "rows.parquet")
     ROWS[::2].to_parquet(folder / "half.parquet")
     pd.concat([ROWS, ROWS[::2]]).to_parquet(folder / "twice.parquet")

@@ -40,7 +40,7 @@ class ExperimentDesign:
         "std_dev margin relative_margin",
         analysis="alpha power as_of sequential planned_units path_points prior",
         planning="units_per_day start outages carryover carryover_share",
-    ) | {"design", "name", "seed", "metrics:sums"}
+    ) | {"design", "name", "seed", "include", "metrics:sums"}
     # By pattern, where the usual refusal would not help. With key a.b, {section} is a; {name} is b.
     refusals: ClassVar[Mapping[str, str]] = {}
 

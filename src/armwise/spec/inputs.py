@@ -1,14 +1,15 @@
 """The tables that a command was given, and the settings that it requires."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import TypeVar
 
 from armwise.errors import ArmwiseError
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.remote import Remote
+from armwise.spec.includes import Included
+from armwise.spec.remote import Remote, stated_rows
 from armwise.text import listed, quoted, suggestion
 
 
@@ -24,7 +25,7 @@ class ExperimentFile:
 class TableLocation:
     """Where one table is read from."""
 
-    source: object  # a path, a frame, rows in a warehouse, or None if there are none
+    source: object  # a path, a frame, StatedRows, or None if there are none
     folder: Path  # at which a relative path starts
     key: str  # the setting that names it
 
@@ -37,6 +38,7 @@ class Inputs:
     home: Path  # the experiment file's folder
     given: Mapping[str, object] = field(default_factory=dict)  # by key, such as "data.source"
     file: ExperimentFile | None = None  # None for an experiment that is written in Python
+    included: Included = field(default_factory=Included)
 
     def other_files(self, *tables: object) -> tuple[object, ...]:
         """What no output may replace, besides the tables that the settings name."""
@@ -60,12 +62,11 @@ class Inputs:
         return self._located(f"events.{name}.source", self.spec.events[name].source)
 
     def _located(self, key: str, stated: str | Remote | None) -> TableLocation:
-        given = self.given.get(key)
-        return (
-            TableLocation(stated, self.home, key)
-            if given is None
-            else TableLocation(given, Path(), key)
-        )
+        given, data = self.given.get(key), self.spec.data
+        source, folder = (stated, self.home) if given is None else (given, Path())
+        if rows := stated_rows(source, folder, key):
+            source = replace(rows, decimal=data.decimal, dates=data.dates)
+        return TableLocation(source, folder, key)
 
 
 Value = TypeVar("Value")

@@ -18,6 +18,7 @@ _EXPECTED = {
     "string_too_short": "a name that is not empty",
     "float_type": "a number without quotes",
     "int_type": "a whole number without quotes",
+    "string_pattern_mismatch": "a plain name, of letters, digits and underscores",
     "bool_type": "true or false",
     "finite_number": "a finite number",
     "tuple_type": _LIST,

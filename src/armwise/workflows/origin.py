@@ -46,13 +46,18 @@ class CallOrigin:
 
     @property
     def files(self) -> list[tuple[str, str]]:
-        """Each experiment file's name and text."""
-        return list(map(_file, self.experiments))
+        """Each experiment file's name and text; then what they use of the files that they include."""
+        shared = (
+            (name, f"# The definitions in use.\n{as_toml(masked(settings))}")
+            for own in self.experiments
+            for name, settings in own.included.by_file().items()
+        )
+        return [*map(_file, self.experiments), *dict.fromkeys(shared)]
 
     @property
     def call(self) -> str:
         """The command line that gives the result again."""
-        words = ["armwise", self.command, *(name for name, _ in self.files), *self.options]
+        words = ["armwise", self.command, *(_file(own)[0] for own in self.experiments), *self.options]
         return "\n".join([shlex.join(words), *(f"# {remark}" for remark in self.remarks)])
 
     def page_path(self, path: str | PathLike[str]) -> Path:
@@ -92,7 +97,7 @@ def _file(experiment: Inputs) -> tuple[str, str]:
     spec, file = experiment.spec, experiment.file
     if file and (shown := _as_written(file.text)):
         return file.name, shown
-    settings = {"design": spec.design, "name": spec.name} | spec.model_dump(exclude_defaults=True)
+    settings = {"design": spec.design, "name": spec.name} | spec.model_dump(exclude_defaults=True, exclude={"include"})
     text = f"# The experiment's settings, written out by armwise.\n{as_toml(masked(settings))}"
     return f"{spec.name}.toml", text
 
