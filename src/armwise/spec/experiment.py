@@ -39,7 +39,7 @@ DateOrder = Literal["day-first", "month-first"]
 
 class Data(Section):
     source: Stored | None = None
-    """The experiment's rows: a file or glob relative to this file, or a remote table."""
+    """The experiment's rows: a file or glob relative to this file, a query, or a remote table."""
     history: Stored | None = None
     """The same columns from before the test, for planning. It needs no arm."""
     summary: Location | None = None
@@ -111,6 +111,8 @@ class ExperimentSpec(Section):
     """The result's title. It salts the draw, so assigning units or a schedule needs it."""
     seed: Annotated[int, Field(strict=True, ge=0)] = 0
     """Fixes schedules, resamples and simulations."""
+    include: tuple[Location, ...] = ()
+    """Files of shared [data], [events] and [metrics]. This file's own keys win."""
     data: Data = Field(default_factory=Data)
     """The tables, and what their columns mean."""
     split: Split | None = None

@@ -90,7 +90,6 @@ def _included_by(
 ) -> dict[Key, Definition]:
     """The keys of the files that these settings include. `start` is their folder, from `home`."""
     names = settings.get("include", ())
-    names = [names] if isinstance(names, str | PathLike) else names
     where = f"In {quoted(chain[-1].name)}, " * chain[-1].is_file()
     if not isinstance(names, list | tuple) or not all(isinstance(n, str | PathLike) for n in names):
         raise ArmwiseError(f'{where}include must list files, as in ["../team/metrics.toml"].')
@@ -126,7 +125,9 @@ def _require_definitions(shared: Mapping[str, Any], title: str) -> None:
                 f"In {quoted(title)}, {name} cannot be shared. An included file holds [data], "
                 "[events.NAME], [metrics.NAME] and include. Move the rest to the experiment's file."
             )
-        entries = [section] if _DEPTHS.get(name) != 2 or not _is_table(section) else section.values()
+        entries = (
+            [section] if _DEPTHS.get(name) != 2 or not _is_table(section) else section.values()
+        )
         if name != "include" and not all(map(_is_table, entries)):
             form = "[data]" if name == "data" else f"[{name}.NAME]"
             raise ArmwiseError(f"In {quoted(title)}, the keys of {name} belong under {form}.")

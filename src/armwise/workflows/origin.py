@@ -46,7 +46,7 @@ class CallOrigin:
 
     @property
     def files(self) -> list[tuple[str, str]]:
-        """Each experiment file's name and text; then what they use of the files that they include."""
+        """Each experiment file's name and text; then the included definitions in use."""
         shared = (
             (name, f"# The definitions in use.\n{as_toml(masked(settings))}")
             for own in self.experiments
@@ -57,7 +57,12 @@ class CallOrigin:
     @property
     def call(self) -> str:
         """The command line that gives the result again."""
-        words = ["armwise", self.command, *(_file(own)[0] for own in self.experiments), *self.options]
+        words = [
+            "armwise",
+            self.command,
+            *(_file(own)[0] for own in self.experiments),
+            *self.options,
+        ]
         return "\n".join([shlex.join(words), *(f"# {remark}" for remark in self.remarks)])
 
     def page_path(self, path: str | PathLike[str]) -> Path:
@@ -97,7 +102,9 @@ def _file(experiment: Inputs) -> tuple[str, str]:
     spec, file = experiment.spec, experiment.file
     if file and (shown := _as_written(file.text)):
         return file.name, shown
-    settings = {"design": spec.design, "name": spec.name} | spec.model_dump(exclude_defaults=True, exclude={"include"})
+    settings = {"design": spec.design, "name": spec.name} | spec.model_dump(
+        exclude_defaults=True, exclude={"include"}
+    )
     text = f"# The experiment's settings, written out by armwise.\n{as_toml(masked(settings))}"
     return f"{spec.name}.toml", text
 
