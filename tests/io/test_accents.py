@@ -58,7 +58,7 @@ def test_written_tables_are_recognised_and_extended(tmp_path):
         )
     assert assigned.units == len(pd.read_csv(out)) == 20
     for days in (1, 2):
-        settings = {"window": "2h", "start": date(2026, 3, 2), "days": days, "regions": [TWO]}
+        settings = {"window": "2h", "start": date(2086, 3, 2), "days": days, "regions": [TWO]}
         experiment = armwise.Experiment(
             design="switchback",
             name="experiment",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -114,14 +115,15 @@ def test_regions_come_from_history(tmp_path):
 @pytest.mark.parametrize("name", ["schedule.csv", "schedule.parquet"])
 def test_a_stored_schedule_is_extended_but_not_replaced(name, tmp_path):
     path, regions = tmp_path / name, ["=SUM(A1)", "'-x", "007"]
-    planned(regions=regions).assign(out=path)
-    planned(regions=regions, days=9).assign(out=path)
+    coming = partial(planned, regions=regions, start="2086-05-04")
+    coming().assign(out=path)
+    coming(days=9).assign(out=path)
     stored = path.read_bytes()
     for change in ({"seed": 1, "days": 9}, {"days": 8}):
         with pytest.raises(armwise.ArmwiseError, match="does not just extend"):
-            planned(regions=regions, **change).assign(out=path)
+            coming(**change).assign(out=path)
     assert path.read_bytes() == stored
-    planned(regions=regions, seed=1).assign(out=path, force=True)
+    coming(seed=1).assign(out=path, force=True)
     assert path.read_bytes() != stored
     assert list(tmp_path.iterdir()) == [path]
 

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-from datetime import datetime, timedelta, timezone
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from armwise.designs.switchback.grid import Grid
+from armwise.designs.switchback.design import require_random
+from armwise.designs.switchback.grid import Grid, join_times
 from armwise.designs.switchback.result import Schedule, Window
 from armwise.designs.switchback.schedule_file import ONE_REGION, read_schedule, write_schedule
 from armwise.designs.switchback.stats.randomizer import Randomizer
@@ -27,7 +29,7 @@ from armwise.spec.limits import MOST_REGIONS
 from armwise.spec.sections import Balance
 from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
-from armwise.text import composed, loose, quoted
+from armwise.text import composed, folded, listed, loose, quoted
 from armwise.workflows.assign import DesignAssignment
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
@@ -51,9 +53,15 @@ class SwitchbackAssignment(DesignAssignment):
         if path is None and name and is_taken(folder / Path(name).expanduser()):
             return self.stored_schedule()
         self.require_name()
+        require_random(self.spec, "assign")
         schedule = _draw_schedule(self.spec, folder)
+        if path and is_taken(path) and not force:
+            schedule = _extension(schedule, self.spec, path, datetime.now(UTC).timestamp())
         if path:
-            _save(schedule, self.spec, path, force)
+            windows = schedule.schedule
+            write_schedule(
+                [(w.region, w.start.isoformat(), w.end.isoformat(), w.arm) for w in windows], path
+            )
         return schedule
 
     def arm_for(self, unit: object, first_exposed: object) -> str | None:
@@ -72,8 +80,16 @@ def _draw_schedule(spec: ExperimentSpec, folder: Path) -> Schedule:
     settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
     origin = in_zone(required(settings.start, "switchback.start"), zone)
-    regions = sorted(_regions(spec, folder))
+    joins, regions = join_times(spec), _regions(spec, folder)
+    regions = sorted(regions + [name for name in joins if folded(name) not in map(folded, regions)])
     grid = Grid.regular(regions, origin, window, required(settings.days, "switchback.days"))
+    grid = grid.with_joins(joins)
+    has_joined = grid.has_joined
+    if late := [name for name, moment in joins.items() if moment > grid.start.max()]:
+        raise ArmwiseError(
+            f"switchback.joins has {listed(late)} join after the last window starts. Raise "
+            "switchback.days, or correct the time."
+        )
     # Sorted, so that the order of [split] is no part of the draw.
     labels, weights = zip(*sorted(planned_weights(spec).items()), strict=True)
     balance = settings.balance or DEFAULT_BALANCE
@@ -88,6 +104,7 @@ def _draw_schedule(spec: ExperimentSpec, folder: Path) -> Schedule:
             regions[grid.region[i]], moments[grid.start[i]], moments[grid.end[i]], labels[arms[i]]
         )
         for i in np.argsort(grid.start, kind="stable")
+        if has_joined[i]
     )
     return Schedule(name=spec.name, timezone=zone.key, balance=balance, schedule=tuple(windows))
 
@@ -113,27 +130,41 @@ def _read_stored(spec: ExperimentSpec, folder: Path) -> Schedule:
     return Schedule(name=spec.name, timezone=zone.key, balance="as stored", schedule=tuple(windows))
 
 
-def _save(windows: Schedule, spec: ExperimentSpec, path: Path, force: bool) -> None:
-    """Write the schedule, unless that would change windows that are already scheduled."""
-    if is_taken(path) and not force and not _extends(windows, path, spec):
-        raise ArmwiseError(
-            f"{quoted(path)} exists, and the new schedule does not just extend it. "
-            "Choose another name, or use --force if no test has run on it."
-        )
-    rows = [(w.region, w.start.isoformat(), w.end.isoformat(), w.arm) for w in windows.schedule]
-    write_schedule(rows, path)
-
-
-def _extends(windows: Schedule, path: Path, spec: ExperimentSpec) -> bool:
+def _extension(drawn: Schedule, spec: ExperimentSpec, path: Path, now: float) -> Schedule:
+    """The stored windows, and the new ones that have not begun: no arm was served in the others."""
+    remedy = "another name, or use --force if no test has run on it."
     try:
-        stored = read_schedule(path, Path(), spec.data, regional=True)
+        stored = read_schedule(path, Path(), spec.data, regional=True).entries()
     except ArmwiseError:
-        return False
-    new = {
+        stored = set()
+    keys = [
         (composed(w.region), w.start.timestamp(), w.end.timestamp(), composed(w.arm))
-        for w in windows.schedule
-    }
-    return stored.entries() <= new
+        for w in drawn.schedule
+    ]
+    known = {folded(name) for name in (*spec.switchback.joins, *(key[0] for key in stored))}
+    unstated = sorted({key[0] for key in keys if folded(key[0]) not in known})
+    extends = bool(stored) and stored <= set(keys)
+    if stored and unstated and (keys[0][1] < now or not extends):
+        raise ArmwiseError(
+            f"{quoted(path)} exists, and lacks {listed(unstated)}. To extend it, say under "
+            f"[switchback] when a new region enters: joins = {{ {quoted(unstated[0])} = TIME }}. "
+            f"Otherwise, choose {remedy}"
+        )
+    if not extends:
+        raise ArmwiseError(
+            f"{quoted(path)} exists, and the new schedule does not just extend it. Choose {remedy}"
+        )
+    kept = [
+        w for w, key in zip(drawn.schedule, keys, strict=True) if key in stored or key[1] >= now
+    ]
+    if len(kept) == len(keys):
+        return drawn
+    if len(kept) == len(stored):
+        raise ArmwiseError(
+            f"Every window that {quoted(path)} lacks has passed, so its arm can no longer be "
+            f"served. Raise switchback.days to reach the days to come. Otherwise, choose {remedy}"
+        )
+    return replace(drawn, schedule=tuple(kept))
 
 
 def _regions(spec: ExperimentSpec, folder: Path) -> list[str]:

@@ -9,7 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from armwise.designs.switchback.grid import Grid, day_starts, days_until, midnight_before
+from armwise.designs.switchback.grid import (
+    Grid,
+    day_starts,
+    days_until,
+    join_times,
+    midnight_before,
+)
 from armwise.designs.switchback.reduction import MetricMoments, UnitSummaries, summarize_units
 from armwise.designs.switchback.schedule_file import StoredSchedule, read_schedule
 from armwise.designs.switchback.stats import randomizer as patterns
@@ -111,10 +117,9 @@ def read_switchback(inputs: Inputs) -> SwitchbackData:
     place = np.where(arms >= 0, np.argsort(arm_order)[arms], -1)
     summaries, unit = summaries.merged(summaries.ranks(summaries.grid.region, place))
     arms, grid = arms[np.argsort(unit)], summaries.grid
-    balance = _balance(
-        spec.switchback.balance, grid, arms, Randomizer(weights, grid.blocks("none"), arm_order)
-    )
-    randomizer = Randomizer(weights, grid.blocks(balance), arm_order).conditioned_on(arms)
+    flips = Randomizer(weights, grid.blocks("none"), arm_order)
+    balance, randomizer = _balance(spec.switchback.balance, grid, arms, flips)
+    randomizer = randomizer.conditioned_on(arms)
     period = patterns.period_of(grid.layout, arms, len(shares))
     return SwitchbackData(
         summaries, shares, arms, mismatches, balance, randomizer, period, spec.seed
@@ -127,11 +132,12 @@ def _as_logged(
     settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
     column = required(spec.data.arm, "data.arm")
-    with open_timed_rows(spec, where, column) as table:
+    joins = join_times(spec)
+    with open_timed_rows(spec, where, column, joins) as table:
         origin = in_zone(settings.start or midnight_before(table.instants.first, zone), zone)
         days = max(min(days_until(origin, table.instants.last), settings.days or np.inf), 1)
         grid = Grid.regular(regions_of(spec, table.labels), origin, window, int(days))
-        summaries = summarize_units(spec, table, grid).without_outages(spec)
+        summaries = summarize_units(spec, table, grid.with_joins(joins)).without_outages(spec)
     seen = [
         label
         for label, rows in zip(summaries.labels, summaries.logged.sum(axis=0), strict=True)
@@ -163,8 +169,12 @@ def _as_scheduled(
     stored = read_schedule(spec.switchback.schedule or "", home, data, regional=bool(data.region))
     shares = planned_shares(spec, set(stored.arm), "arm")
     grid, arms = _grid_of(stored, list(shares), spec)
-    with open_timed_rows(spec, where, data.arm) as table:
+    joins = join_times(spec)
+    grid = grid.with_joins(joins)
+    with open_timed_rows(spec, where, data.arm, _first_windows(grid, joins)) as table:
         summaries = summarize_units(spec, table, grid).without_outages(spec)
+    # A stored schedule may show the fallback that was served there, and not what was drawn.
+    arms = np.where(grid.left_out(spec), -1, arms)
     if not data.arm:
         return summaries, shares, arms, 0
     number = {label: index for index, label in enumerate(shares)}
@@ -172,6 +182,15 @@ def _as_scheduled(
         [number.get(match_label(x or "", number) or "", -1) for x in summaries.labels]
     )
     return summaries, shares, arms, int(summaries.logged[arms[:, None] != logged].sum())
+
+
+def _first_windows(grid: Grid, joins: Mapping[str, float]) -> dict[str, float]:
+    """When each late region's first window starts, which may be some time after it joins."""
+    number, starts = {folded(name): at for at, name in enumerate(grid.regions)}, {}
+    for name, moment in joins.items():
+        own = grid.start[grid.has_joined & (grid.region == number.get(folded(name), -1))]
+        starts[name] = float(own[0]) if own.size else moment
+    return starts
 
 
 def _grid_of(
@@ -269,15 +288,19 @@ def _require_units(summaries: UnitSummaries, shares: dict[str, float], arms: Ind
             )
 
 
-def _balance(stated: Balance | None, grid: Grid, arms: Indices, flips: Randomizer) -> Balance:
+def _balance(
+    stated: Balance | None, grid: Grid, arms: Indices, flips: Randomizer
+) -> tuple[Balance, Randomizer]:
     """Infer how the arms were balanced, since standard errors depend on it."""
-    options: list[Balance] = ["window", "region-day"]
-    for balance in sorted(options, key=lambda option: option != stated):
-        randomizer = replace(flips, block=grid.blocks(balance))
+    options: list[tuple[Balance, Grid]] = [("window", grid), ("region-day", grid)]
+    if grid.joins is not None:  # another program may have balanced late regions with the rest
+        options += [(balance, replace(grid, joins=None)) for balance, _ in options]
+    for balance, layout in sorted(options, key=lambda option: option[0] != stated):
+        randomizer = replace(flips, block=layout.blocks(balance))
         if not randomizer.could_give(arms[None])[0]:
             continue
         # What the file states needs no evidence; what it denies needs strong evidence.
         doubt = {balance: 1.0, None: 0.05}.get(stated, 0.002)
         if patterns.chance_of_balance(randomizer, grid.layout, arms) <= doubt:
-            return balance
-    return "none"
+            return balance, randomizer
+    return "none", flips

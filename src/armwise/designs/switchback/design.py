@@ -45,6 +45,11 @@ class SwitchbackDesign(ExperimentDesign):
 
     @classmethod
     def check(cls, spec: ExperimentSpec) -> None:
+        if spec.switchback.joins and not (spec.data.region or spec.switchback.regions):
+            raise ArmwiseError(
+                "switchback.joins names regions, but the test has only one. Under [data], set "
+                'region = "..." to their column.'
+            )
         for name, metric in spec.metrics.items():
             if metric.is_count and (metric.cap or metric.predictors):
                 raise ArmwiseError(
@@ -60,11 +65,13 @@ class SwitchbackDesign(ExperimentDesign):
     def simulator(self) -> "Simulator":
         from armwise.designs.switchback.simulation import SwitchbackSimulator
 
+        require_random(self.inputs.spec, "simulate")
         return SwitchbackSimulator(self.inputs)
 
     def power_model(self) -> "PowerModel[Any]":
         from armwise.designs.switchback.planning.plan import SwitchbackPowerModel
 
+        require_random(self.inputs.spec, "plan")
         return SwitchbackPowerModel(self.inputs)
 
     def forecast_model(self) -> "ForecastModel":
@@ -76,6 +83,14 @@ class SwitchbackDesign(ExperimentDesign):
         from armwise.designs.switchback.assignment import SwitchbackAssignment
 
         return SwitchbackAssignment(self.inputs)
+
+
+def require_random(spec: ExperimentSpec, command: str) -> None:
+    if spec.switchback.alternating:
+        raise ArmwiseError(
+            "switchback.alternating is for analysing a schedule that was not random, and "
+            f"{command} draws random ones. Remove it for a new test."
+        )
 
 
 def require_readable(spec: ExperimentSpec) -> None:

@@ -1,7 +1,7 @@
 """The units of a switchback, laid out in regions and time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from functools import cached_property
 from typing import Self
@@ -13,9 +13,12 @@ from armwise.designs.switchback.schedule_file import MOST_UNITS
 from armwise.designs.switchback.stats.panel import UnitLayout
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, local
+from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.inputs import required
 from armwise.spec.sections import Balance
-from armwise.stats.moments import Floats, Indices, numbered
-from armwise.text import counted
+from armwise.spec.times import Span, in_zone
+from armwise.stats.moments import Floats, Indices, Mask, numbered
+from armwise.text import counted, folded
 
 _SHORTEST_SLOT = 1_800
 # People write a window that ends at 02:00 as ending at 01:59.
@@ -38,6 +41,16 @@ def days_until(origin: datetime, instant: float) -> int:
     return int(np.searchsorted(starts, instant, side="right"))
 
 
+def join_times(spec: ExperimentSpec, origin: datetime | None = None) -> dict[str, float]:
+    """The instant at which each late region joins; in a test that starts at `origin`, if given."""
+    zone, settings = spec.data.zone, spec.switchback
+    moments = {name.strip(): in_zone(moment, zone) for name, moment in settings.joins.items()}
+    if moments and origin:
+        start = in_zone(required(settings.start, "switchback.start"), zone)
+        moments = {name: origin + (moment - start) for name, moment in moments.items()}
+    return {name: moment.timestamp() for name, moment in moments.items()}
+
+
 @dataclass(frozen=True)
 class Grid:
     """Every array has an entry per unit, in order of region and then of time."""
@@ -47,6 +60,7 @@ class Grid:
     start: Floats
     end: Floats
     origin: datetime  # days count from here
+    joins: Floats | None = None  # of each region; -inf for one that is there from the start
 
     @classmethod
     def regular(
@@ -68,6 +82,28 @@ class Grid:
         region = np.repeat(np.arange(len(regions)), len(edges) - 1)
         start, end = np.tile(edges[:-1], len(regions)), np.tile(edges[1:], len(regions))
         return cls(tuple(regions), region, start, end, origin)
+
+    def with_joins(self, joins: Mapping[str, float]) -> Self:
+        """The grid in which these regions enter late, each with the first window from its time."""
+        times = {folded(name): moment for name, moment in joins.items()}
+        each = np.array([times.get(folded(name), -np.inf) for name in self.regions])
+        return replace(self, joins=each) if joins else self
+
+    @property
+    def has_joined(self) -> Mask:
+        return self.start >= (-np.inf if self.joins is None else self.joins[self.region])
+
+    def overlapping(self, spans: Sequence[Span]) -> Mask:
+        """The units that share some of their time with any of the spans."""
+        found, names = np.zeros(len(self.start), dtype=bool), list(map(folded, self.regions))
+        for start, end, regions in spans:
+            named = np.isin(names, names if regions is None else list(map(folded, regions)))
+            found |= named[self.region] & (self.start < end) & (self.end > start)
+        return found
+
+    def left_out(self, spec: ExperimentSpec) -> Mask:
+        """The units that an outage reaches, and those from before their region joined."""
+        return self.overlapping(spec.planning.outage_spans(spec.data.zone)) | ~self.has_joined
 
     @cached_property
     def span(self) -> Indices:
@@ -101,9 +137,12 @@ class Grid:
     def blocks(self, balance: Balance) -> Indices:
         """The sets of units within which the arms are balanced."""
         if balance == "window":
-            return self.span
+            # Regions are balanced among those that join with them, so that no other's arm moves.
+            cohort = 0 if self.joins is None else numbered(self.joins)[self.region]
+            return numbered(self.span * len(self.regions) + cohort)
         if balance == "region-day":
-            return numbered(self.region * (self.layout.day.max() + 1) + self.layout.day)
+            day = self.region * (self.layout.day.max() + 1) + self.layout.day
+            return numbered(2 * day + self.has_joined)
         return np.arange(len(self.region))
 
     def merged(self, group: Indices) -> tuple["Grid", Indices]:
@@ -112,4 +151,8 @@ class Grid:
         _, member, unit = np.unique(key, return_index=True, return_inverse=True)
         names = tuple(self.regions[first] for first in np.unique(group, return_index=True)[1])
         region = group[self.region[member]]
-        return Grid(names, region, self.start[member], self.end[member], self.origin), unit
+        joins = None
+        if self.joins is not None:
+            joins = np.full(len(names), np.inf)
+            np.minimum.at(joins, group, self.joins)
+        return Grid(names, region, self.start[member], self.end[member], self.origin, joins), unit

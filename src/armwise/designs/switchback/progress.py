@@ -26,10 +26,14 @@ def interim_analysis(spec: ExperimentSpec, summaries: UnitSummaries) -> InterimA
     grid, units = summaries.grid, int(summaries.active.sum())
     if (end := planned_end(spec, grid)) is None:
         return InterimAnalysis.at(spec, units)
-    has_ended, origin = _reaches(spec, summaries.activity, grid, end), grid.origin.timestamp()
+    # No rows are due in an outage that lasts until the end.
+    last = end
+    for span in sorted(spec.planning.outage_spans(spec.data.zone), key=lambda one: -one.end):
+        last = span.start if span.regions is None and span.start < last <= span.end else last
+    has_ended, origin = _reaches(spec, summaries.activity, grid, last), grid.origin.timestamp()
     if spec.analysis.planned_units:
         return InterimAnalysis.at(spec, units, has_ended=has_ended)
-    now = min(grid.end[summaries.active].max(), end)
+    now = end if has_ended and last < end else min(grid.end[summaries.active].max(), end)
     if not has_ended:  # the window that holds the last row may have only begun
         now = min(now, max(np.ceil(summaries.activity.end / HOUR) * HOUR, origin + HOUR))
     return InterimAnalysis.at(spec, (now - origin) / DAY, (end - origin) / DAY, has_ended)

@@ -1,10 +1,11 @@
 """An open table of rows, with the times and regions that it spans."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from armwise.designs.switchback.design import require_readable
+from armwise.designs.switchback.exclusions import without_exclusions
 from armwise.designs.switchback.schedule_file import ONE_REGION
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, Instants, as_instants, require_afternoons
@@ -67,8 +68,10 @@ def regions_of(spec: ExperimentSpec, labels: Iterable[str]) -> list[str]:
 
 
 def known_regions(spec: ExperimentSpec, history: TimedRows) -> list[str]:
-    """The regions of the test, each of which the history must speak for."""
-    regions, seen = regions_of(spec, history.labels), set(map(folded, history.labels))
+    """The regions of the test, which the history must speak for unless they join late."""
+    seen = set(map(folded, history.labels))
+    new = set(map(folded, spec.switchback.joins)) - seen
+    regions = [name for name in regions_of(spec, history.labels) if folded(name) not in new]
     for region in regions:
         if folded(region) not in seen:
             raise ArmwiseError(
@@ -78,11 +81,25 @@ def known_regions(spec: ExperimentSpec, history: TimedRows) -> list[str]:
     return regions
 
 
+def new_region_notes(spec: ExperimentSpec, regions: Collection[str]) -> list[str]:
+    """A note on the late regions that are not among the history's `regions`."""
+    new = [name for name in spec.switchback.joins if folded(name) not in map(folded, regions)]
+    if not new:
+        return []
+    return [f"The history has no rows in {listed(new)}, so the power counts no windows there."]
+
+
 @contextmanager
 def open_timed_rows(
-    spec: ExperimentSpec, where: TableLocation, arm_column: str | None = None
+    spec: ExperimentSpec,
+    where: TableLocation,
+    arm_column: str | None = None,
+    joins: Mapping[str, float] | None = None,
 ) -> Iterator[TimedRows]:
-    """Open a table, apply the experiment's filters, and parse its times and regions."""
+    """Open a table, apply the experiment's filters, and parse its times and regions.
+
+    The rows of outages are dropped, and those of a region from before its instant in `joins`.
+    """
     data, wanted = spec.data, wanted_columns(spec, {arm_column: "data.arm"} if arm_column else {})
     key = where.key
     source, time_column = required(where.source, key), required(data.time, "data.time")
@@ -91,6 +108,7 @@ def open_timed_rows(
     with open_chosen(source, wanted, data, where.folder, key) as (chosen, on_filter):
         timely, on_clocks = without_wrong_clocks(chosen, spec.data)
         opened, on_as_of = (timely, ()) if key == "data.history" else up_to_as_of(timely, spec)
+        opened, on_exclusions, activity = without_exclusions(opened, spec, joins or {})
         rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
         column = required(rows.time, "data.time")
         times = as_times(rows.table, column, data.dates)
@@ -101,8 +119,8 @@ def open_timed_rows(
                 rows_per_label(rows.table, rows.region, "region", data.region, MOST_REGIONS)
             )
         instants = as_instants(rows.table, times, data.zone, time_column)
-        activity = Activity.of(rows.table, instants.seconds)
-        notes = (*on_filter, *on_clocks, *on_as_of)
+        activity = activity or Activity.of(rows.table, instants.seconds)
+        notes = (*on_filter, *on_clocks, *on_as_of, *on_exclusions)
         yield _without_strays(TimedRows(rows, instants, activity, labels, 0, notes))
 
 
