@@ -132,7 +132,7 @@ class Planning(Section):
     outages: tuple[Annotated[Moment | Outage, WrapValidator(_day_or_span)], ...] = ()
     """Days, or spans with a start, an end and perhaps regions, whose rows are left out."""
     carryover: Duration | None = None
-    """How late a part of the effect arrives after a switch, such as 30m."""
+    """The longest that an arm acts after its window, such as 30m. The analysis allows for it."""
     carryover_share: Annotated[Number, Field(gt=0, le=1)] = _USUAL_SHARE
     """The share of the effect that arrives that late."""
 
@@ -184,6 +184,8 @@ class Switchback(Section):
     """Time at the end of every window whose rows are left out."""
     schedule: Location | None = None
     """A table of region, start, end and arm to analyse by."""
+    neighbours: Location | None = None
+    """A table of region and neighbour: pairs that can affect each other, both ways."""
     arm_variances: Flag = False
     """Whether the multilevel model gives each arm its own variances."""
     region_effects: Flag = False

@@ -16,7 +16,6 @@ from armwise.designs.switchback.estimators import SwitchbackEstimator, switchbac
 from armwise.designs.switchback.progress import interim_analysis
 from armwise.designs.switchback.result import SwitchbackEffect, SwitchbackResult
 from armwise.results.analysis import Arm, Check, Effect, Result
-from armwise.results.verdict import Verdict, decide
 from armwise.spec.inputs import require_choice
 from armwise.stats.moments import Mask
 from armwise.text import counted, listed
@@ -25,10 +24,9 @@ from armwise.workflows.analyze import (
     Fitted,
     effects_of,
     evenly,
-    with_verdict,
 )
 from armwise.workflows.effects import DEFAULT, Estimate
-from armwise.workflows.interim import InterimAnalysis, adjust_p_values
+from armwise.workflows.interim import InterimAnalysis
 
 _ALL = "all"  # every method side by side
 # Each point refits the model, so there is a path only where it is of use: under sequential looks.
@@ -89,12 +87,13 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
         models, scheduled = _estimated(data), data.summaries.active & (data.arms >= 0)
         yield checks.unit_ratio(data, _arms_among(data, scheduled), spec.split is not None)
         yield checks.schedule(data, settings.balance, bool(settings.schedule and spec.data.arm))
-        # The test for carryover rests on the default, whichever method is shown.
-        yield checks.carryover(data, models, self._default_effects(fitted))
+        # These two rest on the default, whichever method is shown.
+        yield checks.carryover(data, models)
+        yield checks.spillover(data, models)
         yield checks.repeated_rows(data)
         if data.period:
             return
-        yield checks.volume(data)
+        yield checks.volume(data, models)
         yield checks.selection(data, spec.metrics)
         yield checks.covariate_balance(data, models) if spec.covariates else None
         yield checks.predictor_balance(data)
@@ -122,9 +121,6 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
         if carryover is None and _estimated(data):
             untested = "There are too few adjacent units to test for carryover."
             result = replace(result, notes=(*self.notes(fitted), untested, *interim.notes))
-        if carryover and carryover.status != "pass":
-            defaults = self._default_effects(fitted)
-            result = with_verdict(result, _with_carryover(defaults, result.checks, interim.alpha))
         common = {field.name: getattr(result, field.name) for field in fields(result)}
         return SwitchbackResult(**common, seen=chart_data(data, self.spec.data.timezone))
 
@@ -133,11 +129,6 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
     ) -> list[SwitchbackEffect]:
         effects = interim.adjust_p_values(effects_of(self, data, method, interim.level))
         return _with_sequential_totals(effects, interim)
-
-    def _default_effects(self, fitted: Fitted[SwitchbackData]) -> list[SwitchbackEffect]:
-        if fitted.method == DEFAULT:
-            return _with_sequential_totals(fitted.effects, fitted.interim)
-        return self._effects(fitted.interim, DEFAULT, fitted.data)
 
 
 def _estimated(data: SwitchbackData) -> dict[str, OutcomeModel]:
@@ -165,17 +156,3 @@ def _with_sequential_totals(
         total = total and replace(total, p_value=interim.p_value(total.p_value))
         done.append(replace(effect, with_carryover=total))
     return done
-
-
-def _with_carryover(
-    defaults: Sequence[SwitchbackEffect], health: Sequence[Check], alpha: float
-) -> Verdict:
-    """The verdict on the effects with carryover added, which is what a launch would bring."""
-    totals = adjust_p_values([effect.as_total() for effect in defaults], alpha)
-    verdict = decide(totals, health, alpha)
-    if verdict.decision != "do_not_trust":
-        return replace(verdict, words=f"{verdict.words} The changes here include carryover.")
-    on_totals = decide(totals, [check for check in health if check.name != "carryover"], alpha)
-    if on_totals.decision == "do_not_trust":
-        return verdict
-    return replace(verdict, words=f"{verdict.words} Judged with carryover added: {on_totals.words}")

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 
 from armwise.designs.switchback.data import OutcomeModel, SwitchbackData
-from armwise.designs.switchback.result import SwitchbackEffect
 from armwise.designs.switchback.stats import randomizer
 from armwise.designs.switchback.stats.design_based import DesignBasedModel
 from armwise.designs.switchback.stats.panel import per_unit
 from armwise.metrics import Metric
 from armwise.reduce.arms import match_label
-from armwise.results import figures
 from armwise.results.analysis import Arm, Check, Effect, Status, status_of
 from armwise.results.figures import p_phrase, percent
 from armwise.spec.sections import Balance
+from armwise.spec.times import written
 from armwise.stats.balance import REFERENCE, count_extreme
 from armwise.stats.copies import Copies
 from armwise.stats.inference import NotEstimableError
@@ -34,7 +34,7 @@ from armwise.workflows.checks import (
 Problem = tuple[Status, str]
 
 _MOST_MISMATCHED = 0.01
-_UNLIKE_CHANCE = 1e-4
+_UNLIKE_CHANCE, _CLEAR_MIX = 1e-4, 0.005
 _DRAWS = {
     "none": "coin flips",
     "window": "a draw balanced within windows",
@@ -129,49 +129,97 @@ def _problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
         yield "warn", f"No row comes from {listed(silent, 'or')}."
 
 
-def carryover(
-    data: SwitchbackData, models: Mapping[str, OutcomeModel], defaults: Sequence[SwitchbackEffect]
-) -> Check | None:
-    """Whether an arm still acts in the window after its own."""
-    labels, tests = list(data.shares)[1:], []
-    totals = {(effect.metric, effect.arm): effect for effect in defaults if effect.with_carryover}
-    for name, model in models.items():
-        if model.adjusted.sees_carryover:
-            fits = model.adjusted.carryover(data.run(model), data.seed)
-            for label, fit in zip(labels, fits, strict=True):
-                if (name, label) in totals and np.isfinite(p_value := fit.p_value()[0]):
-                    tests.append((float(p_value), float(fit.value[0]), totals[name, label]))
+def carryover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check | None:
+    """Whether an arm still acts after the carryover that the default allows for."""
+    tests = [
+        (float(p_value), float(fit.value[0]), name, label)
+        for name, model in models.items()
+        if model.adjusted.sees_carryover
+        for label, fit in zip(
+            list(data.shares)[1:], model.adjusted.beyond(data.run(model), data.seed), strict=True
+        )
+        if np.isfinite(p_value := fit.p_value()[0])
+    ]
     if not tests:
         return None
-    smallest, size, effect = min(tests, key=lambda test: test[0])
-    p_value = bonferroni(smallest, len(tests))
+    smallest, size, name, label = min(tests)
+    p_value, adjusted = bonferroni(smallest, len(tests)), models[name].adjusted
     status, p = status_of(p_value), p_phrase(p_value)
+    allowed, longer = (
+        written(timedelta(seconds=round(x))) for x in (adjusted.carryover, adjusted.longer)
+    )
+    when = f"more than {allowed} after" if adjusted.carryover else "after"
     if status == "pass":
-        return Check("carryover", status, f"No arm clearly acts on the next window ({p}).", p_value)
-    total = effect.as_total()
+        return Check("carryover", status, f"No arm clearly acts {when} its window ({p}).", p_value)
+    remedy = f'Under [planning], set carryover = "{longer}", or use longer windows.'
+    if not adjusted.has_slices:
+        remedy = "Go by the effect with carryover, or give the table a row per event."
     message = (
-        f"{quoted(effect.arm)} changes {effect.metric} by {figures.change(effect, size)} in the "
-        f"window after its own ({p}). With that added, its effect is "
-        f"{figures.with_interval(total)}. Longer windows or a burn_in would keep the arms apart."
+        f"{quoted(label)} still acts {when} its window ({p}): allowing for {longer} moves its "
+        f"effect on {name} by {size:+.3g}. {remedy}"
     )
     return Check("carryover", status, message, p_value)
 
 
-def volume(data: SwitchbackData) -> Check:
+def spillover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check | None:
+    """Whether other regions move with a region's arm, where no neighbours are stated."""
+    regions = data.summaries.grid.regions
+    if len(regions) < 2 or len(data.summaries.reach.neighbours) or not models:
+        return None
+    tests = [
+        (test, name, label)
+        for name, model in models.items()
+        for label, test in zip(
+            list(data.shares)[1:], model.adjusted.spillover(data.run(model)), strict=True
+        )
+    ]
+    test, name, label = min(tests)
+    p_value = bonferroni(test.p_value, len(tests))
+    status, p = status_of(p_value), p_phrase(p_value)
+    if status == "pass":
+        return Check(
+            "spillover", status, f"No region clearly moves with another's arm ({p}).", p_value
+        )
+    message = (
+        f"When a region gets {quoted(label)}, {name} moves in other regions too ({p}); most "
+        f"clearly in {quoted(regions[test.target])} with the arm of "
+        f"{quoted(regions[test.source])}. The estimate leaves that out. List the regions that "
+        "affect each other in switchback.neighbours."
+    )
+    return Check("spillover", status, message, p_value)
+
+
+def volume(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check:
     """Whether an arm changes the number of rows. That is a finding, so it only warns."""
     found = _change_in_rows(data, data.summaries.rows)
     if found is None:
         return Check("volume", "pass", "Every unit has the same number of rows.")
     p_value, arm, change = found
+    in_extremes = _mix_in_extremes(data, models)
     if status_of(p_value) == "pass":
         message = f"The arms have about as many rows per unit ({p_phrase(p_value)})."
-        return Check("volume", "pass", message, p_value)
+        return Check("volume", "warn" if in_extremes else "pass", message + in_extremes, p_value)
     message = (
         f"{quoted(list(data.shares)[arm])} changes the rows per unit by "
         f"{percent(change, sign='+')} ({p_phrase(p_value)}). An effect per row includes that "
-        "change in the mix of rows."
+        f"change in the mix of rows.{in_extremes}"
     )
     return Check("volume", "warn", message, p_value)
+
+
+def _mix_in_extremes(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> str:
+    """A sentence, if an arm moves rows in extreme shocks, which the default weighs down."""
+    for name, model in models.items():
+        run = data.run(model)
+        fits = zip(model.adjusted.mix_left_out(run), model.adjusted.effects(run, None), strict=True)
+        for label, (left, effect) in zip(list(data.shares)[1:], fits, strict=True):
+            if left.p_value()[0] < _CLEAR_MIX and abs(left.value[0]) > effect.std_error[0] / 2:
+                return (
+                    f" In the windows where {name} is extreme, {quoted(label)} changes the rows "
+                    f"unlike elsewhere. Counted in full, that would add {left.value[0]:+.3g} to "
+                    "its effect."
+                )
+    return ""
 
 
 def selection(data: SwitchbackData, metrics: Mapping[str, Metric]) -> Check | None:
@@ -225,8 +273,10 @@ def _change_in_rows(data: SwitchbackData, rows: Floats) -> tuple[float, int, flo
         )
     except NotEstimableError:
         return None
-    test = DesignBasedModel(outcome, known, data.randomizer, without=("window", "neighbours"))
-    fits = test.effects(outcome.with_arms(data.arms[None], len(data.shares)), data.seed)
+    test = DesignBasedModel(outcome, known, data.randomizer)
+    fits = test.effects(
+        outcome.with_arms(data.arms[None], len(data.shares)), data.seed, is_check=True
+    )
     p_values = np.nan_to_num([fit.p_value()[0] for fit in fits], nan=1.0)
     worst = int(p_values.argmin())
     usual = rows[summaries.active & (data.arms == 0)].mean() or 1.0
@@ -260,10 +310,10 @@ def _balance_p_values(
         return []
     outcome, panel = model.outcome, model.outcome.panel
     bare = replace(outcome, panel=replace(panel, size=size).with_covariates(chosen & False))
-    test = DesignBasedModel(bare, model.known, data.randomizer, without=None)
+    test = DesignBasedModel(bare, model.known, data.randomizer, predicts=False)
     runs = outcome.with_arms(np.tile(data.arms, (chosen.sum(), 1)), len(data.shares))
     runs = replace(runs, total=panel.covariates.T[chosen] * size)
-    return [fit.p_value() for fit in test.effects(runs, data.seed)]
+    return [fit.p_value() for fit in test.effects(runs, data.seed, is_check=True)]
 
 
 def outliers(

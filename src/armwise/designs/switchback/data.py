@@ -50,7 +50,7 @@ class OutcomeModel:
 
     @cached_property
     def unadjusted(self) -> DesignBasedModel:
-        return DesignBasedModel(self.outcome, self.known, self.randomizer, without=None)
+        return DesignBasedModel(self.outcome, self.known, self.randomizer, predicts=False)
 
     @cached_property
     def fixed_effects(self) -> UnitAdjusted:
@@ -110,6 +110,7 @@ def read_switchback(inputs: Inputs) -> SwitchbackData:
         summaries, shares, arms, mismatches = _as_scheduled(spec, inputs.source, inputs.home)
     else:
         (summaries, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
+    summaries = summaries.with_neighbours(spec, inputs.home)
     weights = np.array(list(shares.values()))
     summaries, arms = _with_joint_regions_merged(summaries, arms, float(weights @ weights))
     _require_units(summaries, shares, arms)

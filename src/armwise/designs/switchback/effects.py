@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from armwise.designs.switchback.result import SwitchbackEffect, Total
+from armwise.designs.switchback.result import Allowance, SwitchbackEffect, Total
 from armwise.designs.switchback.stats.estimates import Estimates
 from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
 from armwise.metrics import Metric
@@ -45,13 +45,16 @@ BY_PRECISION = Weighting(
 class SwitchbackEstimate(Estimate):
     weighting: Weighting
     with_carryover: Inference | None = None
+    allowances: Sequence[tuple[float, Inference]] = ()  # by their minutes of carryover
+    scope: str = ""  # what the estimand takes in beyond a unit, in words
     details: Mapping[str, Any] = field(default_factory=dict)  # further fields of the effect
 
     def effect(self, name: str, metric: Metric, method: str, alpha: float) -> SwitchbackEffect:
         total = self.with_carryover
         return SwitchbackEffect(
             **{**vars(super().effect(name, metric, method, alpha)), **self.details},
-            estimand=self.weighting.estimand(metric),
+            estimand=self.weighting.estimand(metric) + self.scope,
+            allowances=tuple(_allowance(*own, alpha) for own in self.allowances),
             with_carryover=Total(**figures_of(total, alpha)) if total else None,
         )
 
@@ -59,6 +62,11 @@ class SwitchbackEstimate(Estimate):
         if figures["ci_low"] is None:
             return ("The interval is open: so few schedules were possible that none is rare.",)
         return ()
+
+
+def _allowance(minutes: float, inference: Inference, alpha: float) -> Allowance:
+    low, high = (end if math.isfinite(end) else None for end in inference.interval(alpha))
+    return Allowance(minutes, inference.estimate, inference.std_error, low, high)
 
 
 def with_plain_values(
@@ -137,11 +145,17 @@ def inferences(
     control = float(outcome.level + mean - shares @ effects)
     day, window = panel.layout.day[panel.filled], panel.layout.window[panel.filled]
     period = numbered(day if len(np.unique(day)) >= _FEWEST_DAYS else window)
-    error, df = _clustered_error(means - in_arm @ effects, weights, period)
-    found = (
-        SwitchbackInference(fit, control, error, df, float(share))
-        for fit, share in zip(fits, shares, strict=True)
-    )
+    left = means - in_arm @ effects
+    pooled = (control, *_clustered_error(left, weights, period))
+    found = []
+    for arm, (fit, share) in enumerate(zip(fits, shares, strict=True)):
+        own = weights * (in_arm.sum(axis=1) == in_arm[:, arm])
+        baseline = pooled
+        # A third arm tells of the control too, unless it holds values so extreme that it hinders.
+        if len(fits) > 1 and (pair := _clustered_error(left, own, period))[0] < pooled[1] / 1.5:
+            baseline = (outcome.level + float(np.average(left, weights=own)), *pair)
+            share = own @ in_arm[:, arm] / own.sum()
+        found.append(SwitchbackInference(fit, *baseline, float(share)))
     return [
         one if np.isfinite([one.estimate, one.std_error, one.p_value]).all() else None
         for one in found

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass, replace
+from datetime import timedelta
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
 from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS
 from armwise.errors import ArmwiseError
 from armwise.metrics import Metric
+from armwise.spec.times import written
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import ROUNDING
 from armwise.text import counted
@@ -110,7 +112,7 @@ def _finite(value: float) -> float | None:
 
 
 class Adjusted(SwitchbackEstimator):
-    """The default: a multilevel prediction is subtracted, and inference is design-based."""
+    """The default: a launch's effect, from blocks of slices less their predictions."""
 
     name = "adjusted"
 
@@ -118,20 +120,45 @@ class Adjusted(SwitchbackEstimator):
         return model.adjusted.effects(runs, seed)
 
     def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
-        """With the variance removed from the plain difference, and the effect with carryover."""
+        """With the variance removed from the plain difference, and under other allowances."""
         fits, panel = super()._fit_in_detail(model, run, seed), model.outcome.with_every_total
         bare = panel.with_covariates(np.zeros(panel.covariates.shape[1], dtype=bool))
         for (fit, extra), plain in zip(fits, regression.wls(bare, run), strict=True):
             extra["variance_removed"] = _finite(1 - (fit.std_error[0] / plain.std_error[0]) ** 2)
-        if model.adjusted.sees_carryover:
-            totals = inferences(model.adjusted.totals(run, seed), model.outcome, run, BY_ROW)
-            for (_, extra), total in zip(fits, totals, strict=True):
-                extra["with_carryover"] = total
+        adjusted = model.adjusted
+        for _, extra in fits:
+            extra["details"] = {"carryover_minutes": adjusted.carryover / 60}
+            extra["scope"] = _scope(model)
+        if not adjusted.sees_carryover:
+            return fits
+        totals = inferences(adjusted.totals(run, seed), model.outcome, run, BY_ROW)
+        for (_, extra), total in zip(fits, totals, strict=True):
+            extra["with_carryover"] = total
+        for seconds in adjusted.allowances if adjusted.has_slices else ():
+            is_own = seconds == adjusted.carryover
+            others = [fit for fit, _ in fits] if is_own else adjusted.effects(run, None, seconds)
+            for (_, extra), found in zip(
+                fits, inferences(others, model.outcome, run, BY_ROW), strict=True
+            ):
+                extra.setdefault("allowances", []).extend([(seconds / 60, found)] if found else [])
         return fits
 
 
+def _scope(model: OutcomeModel) -> str:
+    """What the default's estimate takes in beyond a unit, to follow its estimand."""
+    reach = model.outcome.reach
+    words = ", with that in neighbouring regions" if len(reach.neighbours) else ""
+    if not model.adjusted.has_slices:
+        return f"{words}, in an arm's own window alone, since the table has one row per window"
+    if not reach.carryover:
+        return f"{words}, allowing for no carryover" + " beyond the burn-in" * bool(reach.burn_in)
+    return (
+        f"{words}, allowing for {written(timedelta(seconds=round(reach.carryover)))} of carryover"
+    )
+
+
 class AdjustedWithCarryover(SwitchbackEstimator):
-    """The default's effect on a window and the next together."""
+    """The default, allowing for at least one whole window of carryover."""
 
     name = "adjusted+carryover"
 

@@ -1,6 +1,6 @@
 """Projecting a running switchback, which gains windows as time passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,7 +9,6 @@ from armwise.designs.switchback.timed_rows import open_timed_rows, regions_of
 from armwise.io.clock import DAY, local
 from armwise.reduce.daily import Days, midnight
 from armwise.reduce.units import read_units
-from armwise.results.analysis import Effect, Result
 from armwise.spec.inputs import TableLocation
 from armwise.spec.times import in_zone
 from armwise.workflows.forecast.model import (
@@ -83,9 +82,3 @@ class SwitchbackForecastModel(ForecastModel):
         if sample.days:
             return InterimAnalysis.at(self.spec, sample.days, self.spec.switchback.days)
         return super().final_analysis(sample, units)
-
-    def effects(self, result: Result) -> Sequence[Effect]:
-        """Total effects where the arms carry over, as the verdict would use."""
-        if any(check.name == "carryover" and check.status != "pass" for check in result.checks):
-            return [effect.as_total() for effect in result.effects]
-        return result.effects

@@ -12,7 +12,7 @@ import numpy as np
 from armwise.designs.switchback.schedule_file import MOST_UNITS
 from armwise.designs.switchback.stats.panel import UnitLayout
 from armwise.errors import ArmwiseError
-from armwise.io.clock import DAY, local
+from armwise.io.clock import DAY, HOUR, local
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import required
 from armwise.spec.sections import Balance
@@ -132,7 +132,11 @@ class Grid:
             window = numbered(((self.start + self.end) / 2 - days[0]) // typical)
         follows = (self.region[1:] == self.region[:-1]) & (self.start[1:] <= self.end[:-1] + _SLACK)
         previous = np.append(-1, np.where(follows, np.arange(len(follows)), -1))
-        return UnitLayout(self.region, window, day, numbered(slot), previous)
+        origin = self.origin
+        since_monday = origin.weekday() * DAY + origin.hour * HOUR + origin.minute * 60
+        clock = since_monday + day * DAY + self.start - days[day]
+        places = self.region, window, day, numbered(slot), previous
+        return UnitLayout(*places, self.start, self.end, clock)
 
     def blocks(self, balance: Balance) -> Indices:
         """The sets of units within which the arms are balanced."""

@@ -48,11 +48,18 @@ class Intervals:
 class Placement:
     """The rows joined to their intervals, and the keys by which a reduction groups them.
 
-    A request may add further keys after these. Burns are in seconds.
+    A request may add further keys after these. Burns are in seconds, and each window is cut into
+    `parts` equal slices.
     """
 
     def __init__(
-        self, source: TimedRows, grid: Grid, by_region: bool, burn_in: float, burn_out: float
+        self,
+        source: TimedRows,
+        grid: Grid,
+        by_region: bool,
+        burn_in: float,
+        burn_out: float,
+        parts: int = 1,
     ) -> None:
         rows, number_of = source.rows, {folded(name): at for at, name in enumerate(grid.regions)}
         labels = source.labels_of(grid.regions) if by_region else []
@@ -63,17 +70,31 @@ class Placement:
         in_test = all_of([rows.region.isin(*map(text, labels))] if labels else [])
         self.table = _joined(rows, source.instants, self._intervals)
         self.is_measured = all_of([in_test, fate.eq(MEASURED)])
-        self.keys = (column("interval"), rows.region, fate)
+        opens, closes = column("opens"), column("closes")
+        part = call("FLOOR", (source.instants.seconds - opens) * number(parts) / (closes - opens))
+        self.keys = (column("interval"), rows.region, fate, part)
+        length = (grid.end - grid.start)[:, None]
+        edges = np.clip(length * np.arange(parts + 1) / parts, burn_in, length - burn_out)
+        # (units, parts): the time that is measured in each slice, as a share of its window's
+        self.exposure = np.diff(edges) / np.maximum(length - burn_in - burn_out, 1e-9)
         self.folding = Folding(column("fold"), column("interval"))
 
     def locate(self, grouped: Grouped) -> tuple[Indices, Indices]:
         """Each group's unit, and what became of its rows."""
-        interval, label, fate = grouped.keys[: len(self.keys)]
+        interval, label, fate = grouped.keys[:3]
         region = label.per_group(lambda name: self.region_of.get(name, -1))
         unit = self._intervals.unit[interval.per_group(lambda value: value or 0)]
         if self._intervals.region is None:
             unit = unit + region * (len(self._grid.region) // len(self._grid.regions))
         return unit, np.where(region < 0, OUTSIDE, fate.per_group(int))
+
+    def by_slice(self, grouped: Grouped, unit: Indices, values: Floats) -> Floats:
+        """(units, parts, ...) sums of the groups' values."""
+        last = self.exposure.shape[1] - 1
+        part = grouped.keys[3].per_group(lambda value: min(int(value or 0), last))
+        sums = np.zeros(self.exposure.shape + values.shape[1:])
+        np.add.at(sums, (unit, part), values)
+        return sums
 
 
 def _folds(intervals: Intervals, instants: Instants) -> Indices:

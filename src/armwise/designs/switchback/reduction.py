@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 
 from armwise.designs.switchback.grid import Grid
+from armwise.designs.switchback.neighbours import read_neighbours
 from armwise.designs.switchback.placement import AMBIGUOUS, BURNT, MEASURED, OUTSIDE, Placement
-from armwise.designs.switchback.stats.panel import PanelOutcome, per_row, per_unit
+from armwise.designs.switchback.stats.panel import PanelOutcome, Reach, SliceSums, per_row, per_unit
+from armwise.designs.switchback.stats.slices import default_carryover, slices_per_window
 from armwise.designs.switchback.timed_rows import TimedRows
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY
@@ -41,6 +44,7 @@ class MetricMoments:
     offset: float
     covariates: tuple[str, ...]  # the name behind each covariate variable
     is_total: bool  # a sum or a count per unit, not a ratio over rows
+    slices: SliceSums | None = None  # None where a unit's rows are not spread over its window
 
     @property
     def is_binary(self) -> bool:
@@ -53,7 +57,12 @@ class MetricMoments:
     def only(self, units: Mask) -> "MetricMoments":
         """The moments with the other units emptied."""
         moments = self.moments.take(units).pool(np.flatnonzero(units), len(units))
-        return replace(self, moments=moments)
+        return replace(self, moments=moments, slices=self.slices and self.slices.only(units))
+
+    def pooled(self, unit: Indices) -> "MetricMoments":
+        """Add up the units that share a new number."""
+        slices = self.slices and self.slices.pooled(unit)
+        return replace(self, moments=self.moments.pool(unit), slices=slices)
 
 
 @dataclass(frozen=True)
@@ -72,12 +81,14 @@ class UnitSummaries:
     activity: Activity  # of the whole table, in the test or not
     predictors: Mapping[str, MetricMoments] = field(default_factory=dict)  # for their balance check
     copies: tuple[WindowCopies, ...] = ()
+    reach: Reach = field(default_factory=Reach)
 
     def outcome(self, metric: str, known: Mask) -> PanelOutcome:
         """A metric's outcome in every unit. `known` marks the units whose arm is known."""
         item, layout, active = self.metrics[metric], self.grid.layout, self.active
         if not item.is_total:
-            return per_row(item.moments, item.offset, layout, active)
+            outcome = per_row(item.moments, item.offset, layout, active, item.slices)
+            return replace(outcome, reach=self.reach)
         # Windows that are always empty, such as nights, do no harm; those empty by chance do.
         place = layout.region * (layout.slot.max() + 1) + layout.slot
         unknown = np.count_nonzero(active & (np.bincount(place, known)[place] > 0) & ~known)
@@ -88,7 +99,8 @@ class UnitSummaries:
             )
         # A unit whose every outcome was dropped is unknown, not zero.
         included = active & known & ((item.moments.count > 0) | (self.rows == 0))
-        return per_unit(item.moments, item.offset, layout, active, included)
+        outcome = per_unit(item.moments, item.offset, layout, active, included, item.slices)
+        return replace(outcome, reach=self.reach)
 
     def merged(self, group: Indices) -> tuple["UnitSummaries", Indices]:
         """Pool each group of regions into one. Also gives each old unit's new number."""
@@ -96,14 +108,15 @@ class UnitSummaries:
         logged = np.zeros((len(grid.start), len(self.labels)))
         np.add.at(logged, unit, self.logged)
         metrics, predictors = (
-            {name: replace(item, moments=item.moments.pool(unit)) for name, item in each.items()}
+            {name: item.pooled(unit) for name, item in each.items()}
             for each in (self.metrics, self.predictors)
         )
         active = np.bincount(unit, self.active) > 0
         changes = {"active": active, "rows": logged.sum(axis=1), "logged": logged}
         copies = tuple(own.pooled(unit) for own in self.copies)
         merged = replace(self, grid=grid, metrics=metrics, predictors=predictors, copies=copies)
-        return replace(merged, **changes), unit
+        reach = replace(self.reach, neighbours=group[self.reach.neighbours])
+        return replace(merged, reach=reach, **changes), unit
 
     def only(self, units: Mask) -> "UnitSummaries":
         """The summaries as if the other units had not been run."""
@@ -128,6 +141,13 @@ class UnitSummaries:
         note = f"Left out: {counted(out.sum(), 'unit')} in planning.outages."
         return replace(self.only(~out), notes=(*self.notes, note))
 
+    def with_neighbours(self, spec: ExperimentSpec, home: Path) -> "UnitSummaries":
+        """Let each arm reach the regions that switchback.neighbours pairs with its own."""
+        if not spec.switchback.neighbours:
+            return self
+        pairs = read_neighbours(spec.switchback.neighbours, home, spec.data, self.grid.regions)
+        return replace(self, reach=replace(self.reach, neighbours=pairs))
+
     def with_regions_ranked(self, together: bool) -> "UnitSummaries":
         """Order the regions by their data, or pool them if they switch `together`."""
         region = self.grid.region
@@ -143,6 +163,13 @@ class UnitSummaries:
         return np.argsort(sorted(range(len(own)), key=lambda i: (own[i].T.tolist(), spread[i])))
 
 
+def reach_of(spec: ExperimentSpec, window: float) -> Reach:
+    """The carryover to allow for after windows of so many seconds."""
+    stated, burn_in = spec.planning.carryover, spec.switchback.burn_in.total_seconds()
+    usual = 0.0 if burn_in else default_carryover(window)
+    return Reach(usual if stated is None else stated.total_seconds(), burn_in)
+
+
 def summarize_units(
     spec: ExperimentSpec, table: TimedRows, grid: Grid, *, whole_windows: bool = False
 ) -> UnitSummaries:
@@ -156,9 +183,10 @@ def summarize_units(
             "placed in windows shorter than a day. Set data.time to a column with times."
         )
     burns = (spec.switchback.burn_in.total_seconds(), spec.switchback.burn_out.total_seconds())
-    placement = Placement(
-        table, grid, bool(spec.data.region), *((0, 0) if whole_windows else burns)
-    )
+    window = float(np.median(grid.end - grid.start))
+    parts = slices_per_window(window, len(grid.start))
+    cuts = (0, 0, 1) if whole_windows else (*burns, parts)
+    placement = Placement(table, grid, bool(spec.data.region), *cuts)
     counts, metrics, predictors, notes = _reduce(spec, table.rows, placement, len(grid.start))
     (unit, fate), region_of = placement.locate(counts), placement.region_of
     size, arm, used = counts.moments.count, counts.keys[-1], fate == MEASURED
@@ -167,6 +195,10 @@ def summarize_units(
     logged = np.zeros((len(grid.start), len(arm.levels)))
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
+    by_slice = placement.by_slice(counts.take(used), unit[used], size[used])
+    # A table with a row per window dates them all alike, and tells nothing of the time within.
+    if np.count_nonzero(by_slice.any(axis=0)) == 1:
+        metrics = {name: replace(item, slices=None) for name, item in metrics.items()}
 
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
@@ -189,6 +221,7 @@ def summarize_units(
         activity=table.activity,
         copies=copies,
         predictors=predictors,
+        reach=reach_of(spec, window),
     )
 
 
@@ -227,9 +260,14 @@ def _reduce(
         grouped = next(answers)
         unit, fate = placement.locate(grouped)
         kept = (fate == MEASURED) & (grouped.keys[-1].per_group() > 0)
-        moments = grouped.moments.take(kept).pool(unit[kept], count)
-        names = tuple(name for name, _ in plan.numeric)
-        return MetricMoments(moments, plan.offset, names, spec.metrics[metric].is_total)
+        grouped, unit = grouped.take(kept), unit[kept]
+        rows, means = grouped.moments.count, grouped.moments.mean
+        sums = (placement.by_slice(grouped, unit, x) for x in (rows, rows[:, None] * means))
+        slices = SliceSums(next(sums), next(sums), placement.exposure)
+        names, is_total = tuple(name for name, _ in plan.numeric), spec.metrics[metric].is_total
+        return MetricMoments(
+            grouped.moments.pool(unit, count), plan.offset, names, is_total, slices
+        )
 
     counts = next(answers)
     metrics = {name: pooled(plan, name) for name, plan in of_metrics.items()}

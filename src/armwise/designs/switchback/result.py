@@ -32,6 +32,17 @@ class Total:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """A switchback arm's effect, if it acts for no longer than this after its window."""
+
+    carryover_minutes: float
+    estimate: float
+    std_error: float
+    ci_low: float | None
+    ci_high: float | None
+
+
+@dataclass(frozen=True)
 class ModelComparison:
     """A multilevel model, and its likelihood-ratio test against the one before it."""
 
@@ -43,9 +54,11 @@ class ModelComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class SwitchbackEffect(Effect):
-    """An effect within a window, with its carryover and, from a multilevel model, variances."""
+    """An effect, with the carryover that it allows for and, from `mlm`, variances."""
 
     estimand: str
+    carryover_minutes: float | None = None
+    allowances: tuple[Allowance, ...] = ()
     with_carryover: Total | None = None
     unit_variance: float | None = None
     row_variance: float | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 
@@ -44,20 +45,25 @@ def inject(
 ) -> Runs:
     """Give every arm but the control the effect. `rows` is each unit's load."""
     panel, treated = outcome.panel, (runs.arms > 0).astype(float)
-    size = panel.size
+    size, parts = panel.size, outcome.slices.size
+
+    def added(runs: Runs, per_row: Floats) -> Runs:
+        slices = runs.slices + per_row[..., None] * parts
+        return replace(runs, total=runs.total + per_row * size, slices=slices)
+
     if shape == "relative":
         if not outcome.level:
             raise NotEstimableError("A relative effect needs a metric whose value is not zero.")
         factor = 1 + effect / outcome.level * treated
-        total = factor * runs.total + effect * treated * size
-        products = factor[:, :, None] * runs.products
-        return replace(runs, total=total, squares=factor**2 * runs.squares, products=products)
+        products, slices = (factor[..., None] * x for x in (runs.products, runs.slices))
+        runs = replace(runs, total=factor * runs.total, squares=factor**2 * runs.squares)
+        return added(replace(runs, products=products, slices=slices), effect * treated)
     if shape == "load":
         treated *= rows * size.sum() / (rows @ size)
     if shape == "carryover":
         previous = panel.layout.previous
         treated = (treated + treated[:, previous] * (previous >= 0)) / 2
-    runs = replace(runs, total=runs.total + effect * treated * size)
+    runs = added(runs, effect * treated)
     if shape != "normal":
         return runs
     # Each row's effect has the standard deviation |effect|. These are its exact sums per unit.
@@ -69,7 +75,8 @@ def inject(
         * 2
         * rng.gamma(np.maximum(panel.within_df - 1, 0) / 2, size=treated.shape)
     )
-    return replace(runs, total=runs.total + noise[0] * np.sqrt(size), squares=along**2 + across)
+    per_row = noise[0] / np.sqrt(np.where(size > 0, size, np.inf))
+    return added(replace(runs, squares=along**2 + across), per_row)
 
 
 class SwitchbackSimulator(Simulator):
@@ -86,7 +93,7 @@ class SwitchbackSimulator(Simulator):
         if units is not None:
             raise ArmwiseError("units does not apply to a switchback. Set switchback.days instead.")
         spec, shares = self.spec, planned_split(self.spec)
-        summaries, notes = _history(spec, self.inputs.history)
+        summaries, notes = _history(spec, self.inputs.history, self.inputs.home)
         alpha = spec.analysis.alpha
         if spec.analysis.sequential:
             alpha = interim_analysis(spec, summaries).level
@@ -160,7 +167,8 @@ class ScheduleRedraws(BatchRedraws):
     ) -> Iterator[tuple[int, list[ScheduleBatch]]]:
         outcome, randomizer = self.model.outcome, self.model.randomizer
         terms = len(randomizer.shares) + outcome.panel.covariates.shape[1]
-        batch = int(np.clip(_NUMBERS_AT_ONCE // (len(self.rows) * terms**2), 1, _RUNS_AT_ONCE))
+        numbers = len(self.rows) * max(terms**2, 4 * outcome.slices.parts)
+        batch = int(np.clip(_NUMBERS_AT_ONCE // numbers, 1, _RUNS_AT_ONCE))
         schedules, noise = (np.random.default_rng([self.seed, stream]) for stream in (3, 4))
         for start in range(0, runs, batch):
             size = min(batch, runs - start)
@@ -177,7 +185,9 @@ class ScheduleRedraws(BatchRedraws):
             yield size, [ScheduleBatch(self.model, own, seed) for own in scenarios]
 
 
-def _history(spec: ExperimentSpec, where: TableLocation) -> tuple[UnitSummaries, tuple[str, ...]]:
+def _history(
+    spec: ExperimentSpec, where: TableLocation, home: Path
+) -> tuple[UnitSummaries, tuple[str, ...]]:
     """The history in the configured windows; its latest `days`, if it is longer than those."""
     settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
@@ -193,7 +203,7 @@ def _history(spec: ExperimentSpec, where: TableLocation) -> tuple[UnitSummaries,
         summaries = summarize_units(spec, table, Grid.regular(regions, origin, window, days))
     whole, summaries = summaries, summaries.without_outages(spec)
     notes = [*table.notes, *summaries.notes[len(whole.notes) :]]
-    summaries = summaries.with_regions_ranked(settings.together)
+    summaries = summaries.with_neighbours(spec, home).with_regions_ranked(settings.together)
     if days < available:
         notes.append(f"The latest {days} of the history's {available} days are used.")
     if settings.days and days < settings.days:

@@ -51,7 +51,7 @@ class PrecisionSimulator:
         errors = self._fit(self._runs, with_carryover).std_error
         if not np.isfinite(errors).any():
             raise NotEstimableError("the arms cannot be told apart from the method's other terms")
-        separates = bool(self._estimator.separates_carryover)
+        separates = bool(self._estimator.has_slices)
         # Residuals lack what was fitted: a level, and one or two terms for each other arm.
         terms = 1 + (self._runs.arm_count - 1) * (1 + (separates or with_carryover))
         kept = max(1 - terms / self._effective, 0.5)
@@ -65,7 +65,13 @@ class PrecisionSimulator:
         The estimate is linear in the totals, so the history's noise plays no part in this.
         """
         total = (exposure @ (self._runs.arms == self._arm).T.astype(float)).T
-        return float(np.nanmean(self._fit(replace(self._runs, total=total), with_carryover).value))
+        return float(
+            np.nanmean(
+                self._fit(
+                    replace(self._runs, total=total, slices=total[..., None]), with_carryover
+                ).value
+            )
+        )
 
     def _fit(self, runs: Runs, with_carryover: bool) -> Estimates:
         solve = self._estimator.totals if with_carryover else self._estimator.effects

@@ -1,16 +1,27 @@
-"""Design-based estimation: predict with a multilevel model, infer from the randomisation."""
+"""Design-based estimation: predict from outside each block, infer from the randomisation."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.special import ndtr
 
 from armwise.designs.switchback.stats.estimates import Estimates, RedrawnEstimates, each_arm
-from armwise.designs.switchback.stats.panel import PanelOutcome, Runs, effective_count, inverse
+from armwise.designs.switchback.stats.panel import (
+    PanelOutcome,
+    Reach,
+    Runs,
+    UnitLayout,
+    effective_count,
+    inverse,
+)
 from armwise.designs.switchback.stats.randomizer import Randomizer
-from armwise.designs.switchback.stats.residuals import Residuals, expected_size, outcome_predictor
-from armwise.stats.moments import Floats, Indices, Mask
+from armwise.designs.switchback.stats.residuals import Residuals, SliceModel
+from armwise.designs.switchback.stats.slices import default_carryover
+from armwise.stats.moments import Floats, Indices, Mask, numbered
 from armwise.stats.tails import of_two_arms
 
 
@@ -30,151 +41,223 @@ def tail_errors(value: float, std_error: float, contrast: Floats, residuals: Flo
     return np.array(of_two_arms(value, skewness, units, parts, variance=variance, pooled=pooled))
 
 
+class Spillover(NamedTuple):
+    """A test that no region moves with another's arm, and the pair that does so most clearly."""
+
+    p_value: float
+    source: int
+    target: int
+
+
+def spillover_test(layout: UnitLayout, contrast: Floats, residuals: Floats) -> Spillover:
+    """Test all other regions together, and every pair of regions, with Bonferroni's correction."""
+    places = layout.region, layout.window
+    drawn, moved = (sparse.coo_array((x, places)).toarray() for x in (contrast, residuals))
+    # A rare arm's own squares would understate how far chance can go.
+    usual = np.outer((drawn**2).mean(axis=1), (moved**2).sum(axis=1))
+    variances = np.maximum(drawn**2 @ moved.T**2, usual)
+    scores = np.abs(drawn @ moved.T) / np.sqrt(np.where(variances > 0, variances, np.inf))
+    np.fill_diagonal(scores, 0)
+    together = (drawn * (moved.sum(axis=0) - moved)).sum(axis=0)
+    overall = abs(together.sum()) / (np.linalg.norm(together) or 1)
+    source, target = np.unravel_index(scores.argmax(), scores.shape)
+    pairs = scores.size - len(scores)
+    p_value = 4 * min(ndtr(-overall), pairs * ndtr(-scores[source, target]))
+    return Spillover(min(float(p_value), 1.0), int(source), int(target))
+
+
 REDRAWS = 1_999
-# Units in the smallest arm that are needed to estimate carryover at all, and to rely on it.
-_FOR_CARRYOVER, _TO_SEPARATE = 15, 50
+# A check stops redrawing after so many, if its p-values are then above this.
+_FIRST_REDRAWS, _SETTLED = 99, 0.2
+# Units in the smallest arm that are needed to look beyond the allowance for carryover.
+_FOR_CARRYOVER = 15
 # With this many effective units in the smallest arm, a t-test does as well as redrawing.
 FOR_T_TEST = 1_000
 # And with this many, the arm holds its share of the busy units.
 _FOR_EVEN_LOAD = 50
 # The power of its load that a unit's effect may grow with. Congestion grows faster than load.
 _STEEPEST = 1.5
-_CELLS_AT_ONCE = 4_000_000
+_CELLS_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
 class _Solution:
-    """The estimating equations, solved for each arm's effect and perhaps its carryover."""
+    """One arm's estimate, and its error as a sum over the units' own draws."""
 
-    contrasts: Floats  # (runs, arms - 1, units), of each unit's own arm
-    regressors: Floats  # (runs, terms, units)
-    inverse: Floats  # (runs, terms, terms)
-    effects: Floats  # (runs, terms)
-    residuals: Floats  # (runs, units)
+    value: Floats  # (runs,)
+    # (runs, arms - 1, units): what each contrast multiplies, at the estimate and for each step
+    # that the effect is lower
+    at_estimate: Floats
+    slope: Floats
 
 
 class DesignBasedModel:
     """Estimates effects from residuals, and judges them by how the schedule was drawn.
 
-    `without` names what the predictor leaves out. None leaves out all of it, which is the plain
-    randomisation test.
+    Unless it `predicts`, it compares whole windows as they are: the plain randomisation test.
     """
 
     def __init__(
-        self,
-        outcome: PanelOutcome,
-        known: Mask,
-        randomizer: Randomizer,
-        without: Collection[str] | None = (),
+        self, outcome: PanelOutcome, known: Mask, randomizer: Randomizer, predicts: bool = True
     ) -> None:
+        self._outcome = outcome = outcome if predicts else outcome.in_whole_windows()
         self._panel = panel = outcome.panel
-        self._known, self._randomizer = known, randomizer
-        self._drawn: dict[int, list[Indices]] = {}
-        previous = panel.layout.previous
-        self._followers = np.flatnonzero((previous >= 0) & known[previous] & known & panel.active)
-        smallest = randomizer.shares.min()
-        informative = smallest * np.count_nonzero(panel.size[self._followers])
-        self.sees_carryover = informative >= _FOR_CARRYOVER
-        self.separates_carryover = without is not None and informative >= _TO_SEPARATE
-        self._outcome, self._expected = outcome, panel.size
-        if without is not None or panel.covariates.size:
-            self._expected = expected_size(panel, known, randomizer)
-        self._predictor = None
-        if without is not None:
-            # The next unit is a good hint, but holds this one's carryover unless that is removed.
-            left_out = without if self.separates_carryover else (*without, "neighbours")
-            self._predictor = outcome_predictor(outcome, left_out)
-        effective = effective_count(panel.size**2)
-        self._df = max(effective - 1, 1)
-        shares = randomizer.shares
-        self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
-        self.redraws = smallest * effective < FOR_T_TEST
-        busy = smallest * effective_count(outcome.load**2)
-        self._allows_for_load = without is not None and busy < _FOR_EVEN_LOAD
-
-    def effects(self, runs: Runs, seed: int) -> list[Estimates]:
-        """Each arm's effect within its own window."""
-        return self._estimates(
-            self._solve(runs, self._with_neighbours, self.separates_carryover), 1, 0, seed
+        self._known, self._randomizer, self._predicts = known, randomizer, predicts
+        self._drawn: dict[int, tuple[list[Indices], np.random.Generator]] = {}
+        self._residuals: dict[float, Residuals] = {}
+        previous, shares = panel.layout.previous, randomizer.shares
+        followers = (previous >= 0) & known[previous] & known & panel.active
+        self.sees_carryover = (
+            shares.min() * np.count_nonzero(panel.size[followers]) >= _FOR_CARRYOVER
         )
 
-    def carryover(self, runs: Runs, seed: int) -> list[Estimates]:
-        """Each arm's effect on the next window."""
-        return self._estimates(self._solve(runs, self._without_neighbours, True), 0, 1, seed)
+        self._reach = reach = outcome.reach if predicts else Reach()
+        window = float(np.median(panel.layout.end - panel.layout.start))
+        self.has_slices = outcome.slices.parts > 1
+        # Whole windows cannot hold a part of the next, so their estimate is of the own window.
+        self.carryover = reach.carryover if self.has_slices else 0.0
+        self._unused = reach.carryover if self.sees_carryover else 0.0
+        self.next_window = max(window, reach.carryover)
+        step = default_carryover(window) if self.has_slices else self.next_window
+        self.longer = max(self.carryover, reach.burn_in) + step if self.has_slices else step
+        widest = replace(reach, carryover=max(self.longer, self.next_window))
+        # The allowances that a result shows, each a whole number of slices or the model's own.
+        length = window / outcome.slices.parts
+        shown = {0.0, self.carryover / 2 // length * length, self.carryover, self.longer}
+        self.allowances = sorted(
+            x for x in shown if x == self.carryover or not 0 < x <= reach.burn_in
+        )
+        self._model = SliceModel(outcome, known, randomizer, widest)
 
-    def totals(self, runs: Runs, seed: int) -> list[Estimates]:
-        """Each arm's effect on its own window and the next together, as a launch would have."""
-        return self._estimates(self._solve(runs, self._without_neighbours, True), 1, 1, seed)
+        effective = effective_count(panel.size**2)
+        self._df = max(effective - 1, 1)
+        self._rarest = float(np.exp(len(panel.filled) * shares @ np.log(shares)))
+        self.redraws = shares.min() * effective < FOR_T_TEST
+        busy = shares.min() * effective_count(outcome.load**2)
+        self._allows_for_load = self._predicts and busy < _FOR_EVEN_LOAD
+
+    def effects(
+        self, runs: Runs, seed: int | None, carryover: float | None = None, is_check: bool = False
+    ) -> list[Estimates]:
+        """Each arm's launch effect, allowing for `carryover`; by default, for the model's own.
+
+        Without a `seed` no schedule is redrawn, and inference is by the t-test.
+        """
+        solutions = self._solve(runs, self.carryover if carryover is None else carryover)
+        return [self._infer(runs, own, arm, seed, is_check) for arm, own in enumerate(solutions, 1)]
+
+    def totals(self, runs: Runs, seed: int | None) -> list[Estimates]:
+        """Each arm's effect, allowing for at least one whole window of carryover."""
+        return self.effects(runs, seed, self.next_window)
+
+    def beyond(self, runs: Runs, seed: int) -> list[Estimates]:
+        """What the `longer` allowance adds to each arm's effect."""
+        pairs = zip(self._solve(runs, self.longer), self._solve(runs, self.carryover), strict=True)
+        added = (
+            _Solution(long.value - own.value, long.at_estimate - own.at_estimate, long.slope)
+            for long, own in pairs
+        )
+        return [self._infer(runs, own, arm, seed, True) for arm, own in enumerate(added, 1)]
+
+    def influence(self, run: Runs) -> list[tuple[float, Floats, Floats]]:
+        """For each arm in one run: its estimate, each unit's term in the error of that, and how
+        the term changes for each step that the effect is lower."""
+        contrasts = self._contrasts(run)[0]
+        return [
+            (
+                float(own.value[0]),
+                *((contrasts * x[0]).sum(axis=0) for x in (own.at_estimate, own.slope)),
+            )
+            for own in self._solve(run, self.carryover)
+        ]
+
+    def mix_left_out(self, run: Runs) -> list[Estimates]:
+        """What each arm's effect would gain if rows moved in extreme shocks counted in full."""
+        left = self._residuals_at(self.carryover).mix_left_out(run.slices)
+        terms = self._contrasts(run) * left[:, None] / self._panel.size.sum()
+        return each_arm(terms.sum(axis=2), (terms**2).sum(axis=2), self._df)
 
     @property
     def unexplained(self) -> Floats:
         """What the other units and the covariates leave of each unit's total."""
-        return np.asarray(self._with_neighbours(self._outcome.total[None])[0])
+        return np.asarray(self._residuals_at(0.0)(self._outcome.slices.total[None])[0])
 
-    @cached_property
-    def _with_neighbours(self) -> Residuals:
-        return self._residuals(hints=True)
+    def spillover(self, run: Runs) -> list[Spillover]:
+        """For each arm, whether other regions move with a region's arm."""
+        blocks, slices = self._model.timeline.blocks(Reach()), self._outcome.slices
+        treated = slices.size * (np.arange(1, run.arm_count) == run.arms.T).T[..., None]
+        # Predictions from other regions would carry those regions' own effects.
+        residuals = Residuals(self._model, blocks, others=False)
+        left, *terms = residuals(np.concatenate([[slices.total - slices.excess], treated]))
+        contrasts, counted = self._contrasts(run)[0] * self._model.counted, self._model.counted
+        # Each region's own effects go, or a balanced draw would pass them off as its neighbours'.
+        for own in np.split(np.arange(len(left)), np.flatnonzero(np.diff(blocks.region)) + 1):
+            columns = np.array([counted[own], *(term[own] for term in terms)]).T
+            rows = np.vstack([counted[own], contrasts[:, own]])
+            left[own] -= columns @ np.linalg.lstsq(rows @ columns, rows @ left[own])[0]
+        return [spillover_test(self._panel.layout, contrast, left) for contrast in contrasts]
 
-    @cached_property
-    def _without_neighbours(self) -> Residuals:
-        """Residuals for carryover, which a prediction from the previous unit would imitate."""
-        return self._residuals(hints=False)
+    def _residuals_at(self, carryover: float) -> Residuals:
+        if carryover not in self._residuals:
+            blocks, reach = None, replace(self._reach, carryover=carryover)
+            if self._predicts:
+                blocks = self._model.timeline.blocks(
+                    reach, 0.0 if self.has_slices else self._unused
+                )
+            self._residuals[carryover] = Residuals(self._model, blocks)
+        return self._residuals[carryover]
 
-    def _residuals(self, hints: bool) -> Residuals:
-        predict = (
-            np.zeros_like if self._predictor is None else partial(self._predictor, hints=hints)
-        )
-        return Residuals(self._outcome, self._expected, self._randomizer, predict)
+    def _contrasts(self, runs: Runs) -> Floats:
+        """(runs, arms - 1, units)."""
+        arms = range(1, runs.arm_count)
+        return np.stack([self._randomizer.contrast(runs.arms, arm) for arm in arms], axis=1)
 
-    def _lagged(self, values: Floats, unknown: float) -> Floats:
-        lagged = np.full(values.shape, unknown)
-        lagged[:, self._followers] = values[:, self._panel.layout.previous[self._followers]]
-        return lagged
+    def _solve(self, runs: Runs, carryover: float) -> Iterator[_Solution]:
+        """Solve sum(contrast * residual(outcome - effects)) = 0, for each arm in turn."""
+        residuals_of, contrasts = self._residuals_at(carryover), self._contrasts(runs)
+        slices, arms = self._outcome.slices, range(1, runs.arm_count)
+        totals = runs.slices if self._predicts else runs.total[..., None]
+        treated = (slices.size * (runs.arms == arm)[..., None] for arm in arms)
+        regressors = np.stack(list(map(residuals_of, treated)), axis=1)
+        inverted = inverse(contrasts @ regressors.mT)
+        # An extreme value in a third arm would reach this one through blocks and predictions.
+        clips = self._predicts and len(arms) > 1 and slices.excess.any()
+        residual = None if clips else residuals_of(totals)
+        for arm in arms:
+            if clips or residual is None:
+                third = (runs.arms > 0) & (runs.arms != arm)
+                residual = residuals_of(totals - slices.excess * third[..., None])
+            effects = (inverted @ (contrasts @ residual[:, :, None]))[:, :, 0]
+            left = residual - (effects[:, None, :] @ regressors)[:, 0]
+            mixing = inverted[:, arm - 1, :, None] * self._known
+            slope = mixing * regressors[:, None, arm - 1]
+            yield _Solution(effects[:, arm - 1], mixing * left[:, None], slope)
 
-    def _solve(self, runs: Runs, residuals_of: Residuals, with_carryover: bool) -> _Solution:
-        arms, shares = range(1, runs.arm_count), self._randomizer.shares
-        contrasts = [self._randomizer.contrast(runs.arms, arm) for arm in arms]
-        treated = [(runs.arms == arm).astype(float) for arm in arms]
-        instruments = list(contrasts)
-        if with_carryover:
-            instruments += [self._lagged(contrast, 0.0) for contrast in contrasts]
-            treated += [self._lagged(treated[arm - 1], shares[arm]) for arm in arms]
-        residual = residuals_of(runs.total)
-        regressors = np.stack([residuals_of(self._panel.size * item) for item in treated], axis=1)
-        stacked = np.stack(instruments, axis=1)
-        inverted = inverse(stacked @ regressors.mT)
-        effects = (inverted @ (stacked @ residual[:, :, None]))[:, :, 0]
-        residuals = residual - (effects[:, None, :] @ regressors)[:, 0]
-        return _Solution(np.stack(contrasts, axis=1), regressors, inverted, effects, residuals)
-
-    def _estimates(self, solution: _Solution, own: int, later: int, seed: int) -> list[Estimates]:
-        others, terms = solution.contrasts.shape[1], solution.effects.shape[1]
-        weights = np.hstack([own * np.eye(others), later * np.eye(others)])[:, :terms]
-        return [self._infer(solution, arm, row, seed) for arm, row in enumerate(weights, 1)]
-
-    def _infer(self, solution: _Solution, arm: int, weights: Floats, seed: int) -> Estimates:
-        """The sum of `weights` * effects, whose error is a sum over the units' own draws."""
-        mixing = weights @ solution.inverse
-        per_gap = weights / (weights @ weights) @ solution.regressors
-        # Residuals at the estimate, and their change for each step that the effect is lower.
-        loads = [self._loads(mixing, values) for values in (solution.residuals, per_gap)]
-        at_estimate, slope = ((solution.contrasts * load).sum(axis=1) for load in loads)
+    def _infer(
+        self, runs: Runs, solution: _Solution, arm: int, seed: int | None, is_check: bool
+    ) -> Estimates:
+        contrasts, loads = self._contrasts(runs), (solution.at_estimate, solution.slope)
+        at_estimate, slope = ((contrasts * load).sum(axis=1) for load in loads)
         own = [load[:, arm - 1] for load in loads]
         squares = (at_estimate**2).sum(axis=1)
         with np.errstate(invalid="ignore"):
             variance = squares * self._randomizer.balance_factor(own[0], arm)
-        (plain,) = each_arm((solution.effects @ weights)[:, None], variance[:, None], self._df)
-        if not self.redraws:
+        (plain,) = each_arm(solution.value[:, None], variance[:, None], self._df)
+        if seed is None or not self.redraws:
             return plain
         observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
-        score, spread = self._redrawn(arm, own[0], own[1], seed)
-        contrast = solution.contrasts[:, arm - 1]
+        contrast = contrasts[:, arm - 1]
         load, tails = self._relative_load(contrast, arm), self._tail_errors(plain, contrast, own[0])
-        estimate = plain.value, plain.std_error, plain.df
-        return RedrawnEstimates(*estimate, observed, score, spread, self._rarest, load, tails)
+        for draws in (_FIRST_REDRAWS, REDRAWS) if is_check else (REDRAWS,):
+            score, spread = self._redrawn(arm, own[0], own[1], self._schedules(seed, draws))
+            estimate = plain.value, plain.std_error, plain.df
+            found = RedrawnEstimates(*estimate, observed, score, spread, self._rarest, load, tails)
+            if draws < REDRAWS and not (found.p_value() <= _SETTLED).any():
+                break
+        return found
 
     def _tail_errors(self, plain: Estimates, contrast: Floats, residuals: Floats) -> Floats:
-        if self._predictor is None:
+        if not self._predicts:
             return np.zeros((2, len(contrast)))
         filled = self._panel.filled
         runs = plain.value, plain.std_error, contrast[:, filled], residuals[:, filled]
@@ -197,30 +280,38 @@ class DesignBasedModel:
         most = np.exp(min(3 * np.sqrt(odds) * np.linalg.norm(weights * (effect - 1)), 100))
         return np.asarray(np.clip(own, 1 / most, most))
 
-    def _loads(self, mixing: Floats, values: Floats) -> Floats:
-        """(runs, arms - 1, units): what a contrast multiplies, in its window and the next."""
-        others = len(self._randomizer.shares) - 1
-        loads = mixing[:, :others, None] * values[:, None, :]
-        if mixing.shape[1] > others:
-            leaders = self._panel.layout.previous[self._followers]
-            loads[:, :, leaders] += mixing[:, others:, None] * values[:, None, self._followers]
-        return np.asarray(loads * self._known)
-
-    def _redrawn(self, arm: int, level: Floats, slope: Floats, seed: int) -> tuple[Floats, Floats]:
-        linear, quadratic = np.stack([level, slope]), np.stack([level**2, level * slope, slope**2])
+    def _redrawn(
+        self, arm: int, level: Floats, slope: Floats, schedules: list[Indices]
+    ) -> tuple[Floats, Floats]:
+        level, slope = level[:, self._drawn_units], slope[:, self._drawn_units]
+        linear, quadratic = (
+            np.vstack([level, slope]),
+            np.vstack([level**2, level * slope, slope**2]),
+        )
+        contrast_of = self._randomizer.contrast(np.arange(len(self._randomizer.shares)), arm)
         scores, spreads = [], []
-        for arms in self._schedules(seed):
-            contrast = self._randomizer.contrast(arms, arm).T
+        for arms in schedules:
+            contrast = contrast_of.take(arms).T
             scores.append(linear @ contrast)
             spreads.append(quadratic @ contrast**2)
-        return np.concatenate(scores, axis=2), np.concatenate(spreads, axis=2)
+        shape = -1, len(level), sum(map(len, schedules))
+        return np.hstack(scores).reshape(shape), np.hstack(spreads).reshape(shape)
 
-    def _schedules(self, seed: int) -> list[Indices]:
+    @cached_property
+    def _drawn_units(self) -> Indices:
+        """The units that count, and those that are drawn together with them."""
+        block = self._randomizer.block
+        return np.flatnonzero(np.isin(block, block[self._model.counted]))
+
+    def _schedules(self, seed: int, draws: int) -> list[Indices]:
         """The redraws, in batches. Like the real schedule, each has enough units in every arm."""
         if seed not in self._drawn:
-            rng, filled = np.random.default_rng([seed, 1]), self._panel.filled
-            batch = max(_CELLS_AT_ONCE // len(self._known), 1)
-            sizes = np.diff([*range(0, REDRAWS, batch), REDRAWS])
-            draws = (self._randomizer.draw_analysable(rng, size, filled) for size in sizes)
-            self._drawn = {seed: [arms.astype(np.int16) for arms in draws]}
-        return self._drawn[seed]
+            self._drawn = {seed: ([], np.random.default_rng([seed, 1]))}
+        (drawn, rng), units = self._drawn[seed], self._drawn_units
+        randomizer = replace(self._randomizer, block=numbered(self._randomizer.block[units]))
+        filled = np.flatnonzero(self._panel.size[units] > 0)
+        batch = max(_CELLS_AT_ONCE // len(units), _FIRST_REDRAWS)
+        sizes = np.diff([0, *range(_FIRST_REDRAWS, draws, batch), draws])
+        for size in sizes[len(drawn) :]:
+            drawn.append(randomizer.draw_analysable(rng, size, filled).astype(np.int16))
+        return drawn[: len(sizes)]

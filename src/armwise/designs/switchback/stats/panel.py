@@ -1,9 +1,10 @@
 """A switchback's units: where they lie, what was measured in them, and their arms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from armwise.stats.cells import DENOMINATOR, FIRST_COVARIATE, NUMERATOR
 from armwise.stats.comparison import ConstantError, restored
@@ -23,6 +24,18 @@ class UnitLayout:
     day: Indices
     slot: Indices  # the time of day; for windows of whole days, the day of the week
     previous: Indices  # the unit that ends in the same region as this one starts, or -1
+    start: Floats  # in seconds since 1970
+    end: Floats
+    clock: Floats  # the start on the local clock, in seconds from a Monday's midnight
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far an arm is allowed to act beyond its own unit."""
+
+    carryover: float = 0.0  # seconds after the window's end
+    burn_in: float = 0.0  # seconds of those in which no row is measured
+    neighbours: Indices = field(default_factory=lambda: np.zeros((0, 2), dtype=np.intp))  # pairs
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,39 @@ class Panel:
 
 
 @dataclass(frozen=True)
+class Slices:
+    """One metric in the equal parts of every window. Each unit's slices sum to its own figures."""
+
+    size: Floats  # (units, parts)
+    total: Floats  # (units, parts)
+    covariates: Floats  # (k, units, parts): size * the centred mean
+    exposure: Floats  # (units, parts): the time measured, as a share of a window's
+    is_total: bool  # a sum or a count, whose sizes are exposures and not rows
+
+    @property
+    def parts(self) -> int:
+        return self.size.shape[1]
+
+    @cached_property
+    def excess(self) -> Floats:
+        """(units, parts): the part of each total that is extreme."""
+        seen = self.size > 0
+        totals = self.total - np.median(self.total[seen] / self.size[seen]) * self.size
+        return np.asarray(totals * (1 - 1 / beyond_usual(totals, self.size, 0.005, 1.5)))
+
+
+def beyond_usual(totals: Floats, size: Floats, share: float, times: float) -> Floats:
+    """How many times further from the median each mean is than ordinary ones get; at least 1."""
+    seen = size > 0
+    distance = np.zeros(size.shape)
+    means = totals[seen] / size[seen]
+    distance[seen] = np.abs(means - np.median(means)) * np.sqrt(size[seen])
+    rank = min(max(int(share * len(means)), 5), len(means) // 4)
+    usual = times * np.sort(distance[seen])[-1 - rank]
+    return np.maximum(distance / usual, 1) if usual else np.ones(size.shape)
+
+
+@dataclass(frozen=True)
 class Runs:
     """The arms and outcomes of one real experiment, or of many simulated ones."""
 
@@ -68,6 +114,7 @@ class Runs:
     total: Floats  # (runs, units): size * (the unit's mean - the overall mean)
     squares: Floats  # (runs or 1, units): the outcome's centred squares within the unit
     products: Floats  # (runs or 1, units, k): and its centred products with the covariates
+    slices: Floats  # (runs or 1, units, parts): `total`, by slice
 
     def means(self, panel: Panel) -> Floats:
         """(runs, filled units)."""
@@ -81,8 +128,8 @@ class Runs:
         def row(values: Floats) -> Floats:
             return values if len(values) == 1 else values[run : run + 1]
 
-        arms = self.arms[run : run + 1]
-        return Runs(arms, self.arm_count, row(self.total), row(self.squares), row(self.products))
+        outcomes = map(row, (self.total, self.squares, self.products, self.slices))
+        return Runs(self.arms[run : run + 1], self.arm_count, *outcomes)
 
 
 def effective_count(weights: Floats) -> float:
@@ -114,6 +161,15 @@ class PanelOutcome:
     products: Floats
     kept: Mask  # which of the covariates are in the panel
     load: Floats  # how busy each unit is: its size, or for a total its rows and one more
+    slices: Slices
+    reach: Reach = field(default_factory=Reach)
+
+    def in_whole_windows(self) -> "PanelOutcome":
+        """The outcome with one slice for each unit."""
+        size, active = self.panel.size[:, None], self.panel.active[:, None] * 1.0
+        covariates = self.panel.covariates.T[..., None] * size
+        slices = Slices(size, self.total[:, None], covariates, active, self.slices.is_total)
+        return replace(self, slices=slices)
 
     @cached_property
     def with_every_total(self) -> Panel:
@@ -124,10 +180,41 @@ class PanelOutcome:
     def with_arms(self, arms: Indices, arm_count: int) -> Runs:
         """The same outcomes under each of (runs, units) schedules."""
         total = np.broadcast_to(self.total, arms.shape)
-        return Runs(arms, arm_count, total, self.squares[None], self.products[None])
+        rest = self.squares[None], self.products[None], self.slices.total[None]
+        return Runs(arms, arm_count, total, *rest)
 
 
-def per_row(moments: Moments, offset: float, layout: UnitLayout, active: Mask) -> PanelOutcome:
+@dataclass(frozen=True)
+class SliceSums:
+    """One metric's rows in the equal parts of every window."""
+
+    count: Floats  # (units, parts)
+    sums: Floats  # (units, parts, variables): of the variables of the units' moments
+    exposure: Floats  # (units, parts): the time measured, as a share of a window's
+
+    @classmethod
+    def of_whole(cls, moments: Moments) -> "SliceSums":
+        count = moments.count[:, None]
+        return cls(count, (count * moments.mean)[:, None], np.ones(count.shape))
+
+    def pooled(self, unit: Indices) -> "SliceSums":
+        """Add up the units that share a new number."""
+        adds = sparse.csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))
+        sums = (adds @ self.sums.reshape(len(unit), -1)).reshape(-1, *self.sums.shape[1:])
+        return SliceSums(adds @ self.count, sums, adds @ self.exposure / np.bincount(unit)[:, None])
+
+    def only(self, units: Mask) -> "SliceSums":
+        kept = units[:, None]
+        return replace(self, count=self.count * kept, sums=self.sums * kept[..., None])
+
+
+def per_row(
+    moments: Moments,
+    offset: float,
+    layout: UnitLayout,
+    active: Mask,
+    fine: SliceSums | None = None,
+) -> PanelOutcome:
     """A ratio of totals over rows; a mean is the ratio whose denominator is 1 on every row."""
     rows, overall = moments.count, moments.pool()
     typical = overall.mean[0, DENOMINATOR]
@@ -152,11 +239,28 @@ def per_row(moments: Moments, offset: float, layout: UnitLayout, active: Mask) -
     within = moments.cross[:, FIRST_COVARIATE:, FIRST_COVARIATE:]
     panel = Panel(layout, active, size, np.maximum(rows - 1, 0), _covariates(moments, size), within)
     level = restored(ratio, offset)
-    return _standardized(panel, level, total, squares, products[:, FIRST_COVARIATE:], overall, size)
+    fine = fine or SliceSums.of_whole(moments)
+    sizes = fine.sums[..., DENOMINATOR] / typical
+    sizes *= np.abs(fine.sums[..., DENOMINATOR]) > noise * fine.count
+    totals = fine.sums[..., NUMERATOR] / typical - ratio * sizes
+    # A refund can leave a slice with a negative denominator. Its window is then taken as even.
+    even = (sizes < 0).any(axis=1)
+    sizes[even], totals[even] = (x[even, None] * fine.exposure[even] for x in (size, total))
+    means = fine.sums[..., FIRST_COVARIATE:] / np.maximum(fine.count, 1)[..., None]
+    means[even] = moments.mean[even, None, FIRST_COVARIATE:]
+    covariates = np.moveaxis(means - size @ moments.mean[:, FIRST_COVARIATE:] / size.sum(), 2, 0)
+    slices = Slices(sizes, totals, covariates * sizes, fine.exposure * active[:, None], False)
+    products = products[:, FIRST_COVARIATE:]
+    return _standardized(panel, level, total, squares, products, overall, size, slices)
 
 
 def per_unit(
-    moments: Moments, offset: float, layout: UnitLayout, active: Mask, counted: Mask
+    moments: Moments,
+    offset: float,
+    layout: UnitLayout,
+    active: Mask,
+    counted: Mask,
+    fine: SliceSums | None = None,
 ) -> PanelOutcome:
     """Each unit's total. A `counted` unit without rows is a zero."""
     if not moments.count[counted].any():
@@ -168,7 +272,12 @@ def per_unit(
     zeros = np.zeros((len(size), covariates.shape[1], covariates.shape[1]))
     panel = Panel(layout, active, size, 0 * size, covariates, zeros)
     total, load = (totals - level) * size, (moments.count + 1) * size
-    return _standardized(panel, level, total, 0 * size, 0 * covariates, moments.pool(), load)
+    fine = fine or SliceSums.of_whole(moments)
+    sizes = fine.exposure * size[:, None]
+    parts = (fine.sums[..., NUMERATOR] + fine.count * offset) * size[:, None] - level * sizes
+    slices = Slices(sizes, parts, covariates.T[..., None] * sizes, sizes, True)
+    overall = moments.pool()
+    return _standardized(panel, level, total, 0 * size, 0 * covariates, overall, load, slices)
 
 
 def _covariates(moments: Moments, weights: Floats) -> Floats:
@@ -184,6 +293,7 @@ def _standardized(
     products: Floats,
     overall: Moments,
     load: Floats,
+    slices: Slices,
 ) -> PanelOutcome:
     """Drop the covariates that add nothing, and put the rest on one scale."""
     if total @ total <= rounding_squares(panel.size @ panel.size, 100 * level):
@@ -197,4 +307,5 @@ def _standardized(
     panel = replace(
         panel, covariates=panel.covariates / scale, within=panel.within / np.outer(scale, scale)
     )
-    return PanelOutcome(panel, level, total, squares, products[:, kept] / scale, kept, load)
+    slices = replace(slices, covariates=slices.covariates[kept] / scale[:, None, None])
+    return PanelOutcome(panel, level, total, squares, products[:, kept] / scale, kept, load, slices)

@@ -1,0 +1,117 @@
+"""Fine slices of time, and the block of them that a unit's arm can reach."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from armwise.designs.switchback.stats.panel import Reach, UnitLayout
+from armwise.stats.moments import Floats, Indices
+
+_HOUR, _DAY = 3_600, 86_400
+_MOST_PER_WINDOW, _MOST_SLICES, _MOST_SLOTS = 24, 600_000, 144
+
+
+def slices_per_window(window: float, units: int) -> int:
+    """Quarters of an hour or of a window, if shorter; fewer where those would be too many."""
+    wanted = min(4 * math.ceil(window / _HOUR), _MOST_PER_WINDOW)
+    most = min(wanted, max(_MOST_SLICES // units, 1))
+    return max(parts for parts in range(1, most + 1) if wanted % parts == 0)
+
+
+def default_carryover(window: float) -> float:
+    """An hour, or a quarter of the window if that is longer, and at most one window."""
+    return min(max(_HOUR, window / 4), window)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """For each unit, a span of time steps in its region and the neighbouring ones."""
+
+    region: Indices
+    first: Indices
+    own_stop: Indices  # where its window ends
+    stop: Indices
+    clear: Indices  # from here on, steps may predict it; never before `stop`
+    members: sparse.csr_array  # (regions, regions): each with itself and its neighbours
+    steps: int  # in all
+
+    def totals(self, cells: Floats) -> Floats:
+        """(units, runs) sums of (regions, steps, runs) values."""
+        return np.asarray(self._sums @ self.pooled(cells).reshape(-1, cells.shape[2]))
+
+    def pooled(self, cells: Floats) -> Floats:
+        """Each region's values plus those of its neighbours."""
+        if self.members.nnz == len(cells):
+            return cells
+        return np.asarray(self.members @ cells.reshape(len(cells), -1)).reshape(cells.shape)
+
+    @cached_property
+    def _sums(self) -> sparse.csr_array:
+        lengths = self.stop - self.first
+        starts = np.append(0, np.cumsum(lengths))
+        offsets = np.repeat(self.region * self.steps + self.first - starts[:-1], lengths)
+        parts = np.ones(starts[-1]), offsets + np.arange(starts[-1]), starts
+        return sparse.csr_array(parts, shape=(len(lengths), self.members.shape[0] * self.steps))
+
+
+class Timeline:
+    """Equal steps of time that all regions share. A cell is a region in a step.
+
+    Each window is cut into `parts` equal slices, and a slice belongs to the step of its middle.
+    Under a regular schedule, slices and cells are the same.
+    """
+
+    def __init__(self, layout: UnitLayout, parts: int) -> None:
+        self.regions, self._layout = int(layout.region.max()) + 1, layout
+        lengths, origin = layout.end - layout.start, layout.start.min()
+        shortest = float(np.quantile(lengths, 0.05, method="higher"))
+        coarsest = (layout.end.max() - origin) * self.regions / (2 * _MOST_SLICES)
+        self.step = max(shortest / parts, coarsest)
+        edges = layout.start[:, None] + lengths[:, None] * np.arange(parts + 1) / parts
+        self._opens, self._closes = edges[:, :-1], edges[:, 1:]
+        self._time = (((self._opens + self._closes) / 2 - origin) // self.step).astype(np.intp)
+        self.steps = int(self._time.max()) + 1
+        cell = (layout.region[:, None] * self.steps + self._time).ravel()
+        shape = self.regions * self.steps, len(cell)
+        self._gather = sparse.csr_array((np.ones(len(cell)), (cell, np.arange(len(cell)))), shape)
+
+        middle, order = origin + (np.arange(self.steps) + 0.5) * self.step, np.argsort(layout.start)
+        latest = order[np.searchsorted(layout.start[order], middle, side="right") - 1]
+        day, seconds = np.divmod(middle + (layout.clock - layout.start)[latest], _DAY)
+        self.slots = int(np.clip(round(_DAY / self.step), 1, _MOST_SLOTS))
+        self.slot = (seconds * self.slots // _DAY).astype(np.intp)  # the time of day
+        weekday = day.astype(np.intp) % 7
+        # Monday to Friday are taken as alike, unless days are all that there is to tell apart.
+        self.day_type = weekday if self.slots == 1 else np.maximum(weekday - 4, 0)
+
+    def cells(self, slices: Floats) -> Floats:
+        """(regions, steps, runs) sums of (runs, units, parts) values."""
+        summed = self._gather @ slices.reshape(len(slices), -1).T
+        return np.asarray(summed).reshape(self.regions, self.steps, len(slices))
+
+    def blocks(self, reach: Reach, unused: float = 0.0) -> Blocks:
+        """Each unit's block. Until `unused` seconds after its window, nothing predicts it."""
+        pairs = np.vstack([reach.neighbours, reach.neighbours[:, ::-1]])
+        pairs = np.unique(np.vstack([pairs, np.arange(self.regions)[:, None] * [1, 1]]), axis=0)
+        members = sparse.csr_array((np.ones(len(pairs)), pairs.T), shape=(self.regions,) * 2)
+        after = reach.carryover if reach.carryover > reach.burn_in else 0.0
+        first, own_stop = self._time[:, 0].copy(), self._time[:, -1] + 1
+        stops = np.tile(own_stop, (3, 1))
+        bounds = np.searchsorted(self._layout.region, np.arange(self.regions + 1))
+        for region, other in pairs:
+            own, theirs = (slice(*bounds[at : at + 2]) for at in (region, other))
+            opens, closes = self._opens[theirs].ravel(), self._closes[theirs].ravel()
+            time = self._time[theirs].ravel()
+            # A millisecond keeps rounding from adding a slice that only touches the span.
+            since = np.searchsorted(closes, self._layout.start[own] + 1e-3)
+            ends = self._layout.end[own] + np.array([[0], [after], [max(after, unused)]])
+            until = np.searchsorted(opens, ends - 1e-3)
+            earliest = np.where(until[2] > since, time.take(since, mode="clip"), self.steps)
+            first[own] = np.minimum(first[own], earliest)
+            stops[:, own] = np.maximum(
+                stops[:, own], np.where(until > since, time[until - 1] + 1, 0)
+            )
+        return Blocks(self._layout.region, first, *stops, members, self.steps)
