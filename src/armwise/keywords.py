@@ -100,6 +100,7 @@ class SwitchbackKeys(TypedDict, total=False):
     burn_in: Duration
     burn_out: Duration
     schedule: FilePath
+    neighbours: FilePath
     arm_variances: bool
     region_effects: bool
 

@@ -135,6 +135,7 @@ CASES = {
     "switchback.burn_in": Case("1h"),
     "switchback.burn_out": Case("1h"),
     "switchback.schedule": Case("other_schedule.csv"),
+    "switchback.neighbours": Case("neighbours.csv"),
     "switchback.arm_variances": Case(True, "mlm"),
     "switchback.region_effects": Case(True, "mlm"),
     "factorial.arms": Case(8, "assign"),
@@ -219,6 +220,7 @@ def _run(experiment, command):
 
 def write_tables(folder):
     (folder / "shared.toml").write_text('[metrics.m]\nbetter = "lower"')
+    (folder / "neighbours.csv").write_text("region,neighbour\nr1,r2\n")
     ROWS.to_parquet(folder / "rows.parquet")
     ROWS[::2].to_parquet(folder / "half.parquet")
     pd.concat([ROWS, ROWS[::2]]).to_parquet(folder / "twice.parquet")

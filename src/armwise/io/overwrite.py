@@ -92,6 +92,7 @@ def output_path(
         )
     stated = {f"data.{key}": getattr(spec.data, key) for key in ("source", "history", "summary")}
     stated |= {f"events.{name}.source": events.source for name, events in spec.events.items()}
+    stated["switchback.neighbours"] = spec.switchback.neighbours
     if not output.is_design:
         stated["switchback.schedule"] = spec.switchback.schedule
         stated["factorial.table"] = spec.factorial.table

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 
 import numpy as np
 
@@ -125,7 +126,8 @@ def _problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
             f"Left out: {some(summaries.unscheduled)} in no window of their region.{where}",
         )
     per_region = np.bincount(summaries.grid.region, summaries.rows)
-    if silent := [summaries.grid.regions[index] for index in np.flatnonzero(per_region == 0)]:
+    is_due = np.bincount(summaries.grid.region, summaries.active) > 0
+    if silent := list(compress(summaries.grid.regions, is_due & (per_region == 0))):
         yield "warn", f"No row comes from {listed(silent, 'or')}."
 
 

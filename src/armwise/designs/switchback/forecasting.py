@@ -1,16 +1,21 @@
 """Projecting a running switchback, which gains windows as time passes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+import numpy as np
+
+from armwise.designs.switchback.grid import join_times
 from armwise.designs.switchback.timed_rows import open_timed_rows, regions_of
 from armwise.io.clock import DAY, local
 from armwise.reduce.daily import Days, midnight
 from armwise.reduce.units import read_units
 from armwise.spec.inputs import TableLocation
-from armwise.spec.times import in_zone
+from armwise.spec.limits import MOST_REGIONS
+from armwise.spec.times import Span, in_zone
+from armwise.text import folded
 from armwise.workflows.forecast.model import (
     MOST_DAYS_AHEAD,
     FinalSample,
@@ -30,6 +35,19 @@ class WindowAccrual:
     latest: float  # the instant of the last row
     start: datetime | None
     planned_days: float | None
+    idle: Sequence[Span]  # outages, and the time before a region joins
+    regions: set[str]  # folded
+
+    def time_run(self, start: float, end: float) -> float:
+        """The seconds in which windows run, summed over the regions."""
+        total = 0.0
+        for region in self.regions:
+            total, reached = total + end - start, start
+            for span in sorted(self.idle, key=lambda one: one.start):
+                if span.regions is None or region in map(folded, span.regions):
+                    total -= max(min(span.end, end) - max(span.start, reached), 0)
+                    reached = max(reached, span.end)
+        return total
 
     def final_sample(self, end: PlannedEnd, timeline: DailyTimeline) -> FinalSample:
         days, zone = self.days, self.days.zone
@@ -47,9 +65,7 @@ class WindowAccrual:
             stop = start + end.unit_ratio * (now - start)
         if stop - now > MOST_DAYS_AHEAD * DAY:
             raise NoProjectionError(f"{end.key} lies over a year ahead. Lower it, or pass --until.")
-        # An outage gave no windows, although its time has passed.
-        lost = DAY * days.missing[max((first - days.first).days, 0) :].sum()
-        ratio = (stop - start - lost) / (now - start - lost)
+        ratio = self.time_run(start, stop) / self.time_run(start, now)
         return FinalSample(local(stop - 1, zone).date(), ratio, ratio, days=(stop - start) / DAY)
 
 
@@ -67,8 +83,16 @@ class SwitchbackForecastModel(ForecastModel):
 
     def accrual(self, source: DatedRows, days: Days) -> WindowAccrual:
         assert source.instants is not None
-        settings = self.spec.switchback
-        return WindowAccrual(days, source.instants.last, settings.start, settings.days)
+        spec, settings, rows = self.spec, self.spec.switchback, source.rows
+        idle = spec.planning.outage_spans(days.zone)
+        for day in np.flatnonzero(days.missing & ~days.in_outages(spec.planning)).tolist():
+            start, end = (midnight(days.date_of(at), days.zone) for at in (day, day + 1))
+            idle.append(Span(start, end))
+        idle += [Span(0, moment, (name,)) for name, moment in join_times(spec).items()]
+        labels = [label or "" for label in rows.table.tally(rows.region, most=MOST_REGIONS)]
+        regions = set(map(folded, [*labels, *settings.joins]))
+        last = source.instants.last
+        return WindowAccrual(days, last, settings.start, settings.days, idle, regions)
 
     @property
     def has_arms(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +18,11 @@ from armwise.io.clock import DAY
 from armwise.reduce.activity import Activity
 from armwise.reduce.caps import capped
 from armwise.reduce.covariates import Covariates, level_indicators
-from armwise.reduce.daily import midnight
 from armwise.reduce.moments import Grouped, MetricVariables, Request, plans_for, reduce_to_moments
 from armwise.reduce.predictions import Folding, Task, every_column, with_predictions
 from armwise.reduce.rows import Numbers, Rows
 from armwise.reduce.units import Units, read_units
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.times import in_zone
 from armwise.sql.expressions import Expr, call, is_blank, number, text, when
 from armwise.stats.cells import NUMERATOR
 from armwise.stats.inference import NotEstimableError
@@ -128,18 +126,15 @@ class UnitSummaries:
         return replace(kept, active=self.active & units, metrics=metrics, predictors=predictors)
 
     def without_outages(self, spec: ExperimentSpec) -> "UnitSummaries":
-        """Drop the windows that lie mostly in planning.outages, whose rows are unknown."""
-        grid, zone, lost = self.grid, spec.data.zone, np.zeros(len(self.rows))
-        for day in {in_zone(moment, zone).date() for moment in spec.planning.outages}:
-            start, end = midnight(day, zone), midnight(day + timedelta(days=1), zone)
-            lost += np.maximum(np.minimum(grid.end, end) - np.maximum(grid.start, start), 0)
-        out = self.active & (2 * lost >= grid.end - grid.start)
-        if not out.any():
+        """Drop the windows that an outage reaches, and those from before their region joined."""
+        out = self.grid.left_out(spec)
+        if not (self.active & out).any():
             return self
         if not self.rows[~out].any():
-            raise ArmwiseError("planning.outages covers every window with rows. Correct it.")
-        note = f"Left out: {counted(out.sum(), 'unit')} in planning.outages."
-        return replace(self.only(~out), notes=(*self.notes, note))
+            raise ArmwiseError("planning.outages reaches every window with rows. Correct it.")
+        lost = (self.active & out & self.grid.has_joined).sum()
+        notes = [f"Left out: {counted(lost, 'unit')} in planning.outages."] if lost else []
+        return replace(self.only(~out), notes=(*self.notes, *notes))
 
     def with_neighbours(self, spec: ExperimentSpec, home: Path) -> "UnitSummaries":
         """Let each arm reach the regions that switchback.neighbours pairs with its own."""

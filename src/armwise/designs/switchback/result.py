@@ -96,6 +96,7 @@ class Schedule(BaseResult):
     timezone: str
     balance: str
     schedule: tuple[Window, ...]  # in order of time
+    notes: tuple[str, ...] = field(default=(), metadata=NOT_IN_JSON)
 
     _tables: ClassVar[Tables] = {"schedule": Rows("schedule")}
 

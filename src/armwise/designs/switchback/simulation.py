@@ -15,12 +15,12 @@ from armwise.designs.switchback.estimators import (
     SwitchbackEstimator,
     switchback_estimators,
 )
-from armwise.designs.switchback.grid import Grid, days_until, midnight_before
+from armwise.designs.switchback.grid import Grid, days_until, join_times, midnight_before
 from armwise.designs.switchback.progress import interim_analysis
 from armwise.designs.switchback.reduction import UnitSummaries, summarize_units
 from armwise.designs.switchback.stats.panel import PanelOutcome, Runs
 from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
-from armwise.designs.switchback.timed_rows import known_regions, open_timed_rows
+from armwise.designs.switchback.timed_rows import known_regions, new_region_notes, open_timed_rows
 from armwise.errors import ArmwiseError
 from armwise.reduce.arms import planned_split
 from armwise.spec.experiment import ExperimentSpec
@@ -200,9 +200,10 @@ def _history(
         days = min(available, settings.days or available)
         origin += timedelta(days=available - days)
         regions = known_regions(spec, table)
-        summaries = summarize_units(spec, table, Grid.regular(regions, origin, window, days))
+        grid = Grid.regular(regions, origin, window, days).with_joins(join_times(spec, origin))
+        summaries = summarize_units(spec, table, grid)
     whole, summaries = summaries, summaries.without_outages(spec)
-    notes = [*table.notes, *summaries.notes[len(whole.notes) :]]
+    notes = [*table.notes, *summaries.notes[len(whole.notes) :], *new_region_notes(spec, regions)]
     summaries = summaries.with_neighbours(spec, home).with_regions_ranked(settings.together)
     if days < available:
         notes.append(f"The latest {days} of the history's {available} days are used.")
