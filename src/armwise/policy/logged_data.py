@@ -23,6 +23,7 @@ from armwise.designs.units.population import (
     require_unit_totals,
     size_of,
 )
+from armwise.designs.units.support import require_independent_units
 from armwise.errors import ArmwiseError
 from armwise.reduce.features import Raw, features_in
 from armwise.reduce.sampling import Sampling
@@ -80,6 +81,7 @@ class LoggedData:
 def read_logged_data(design: UnitDesign, metric: str) -> LoggedData:
     """Read the units, with the features to personalise `metric` by."""
     spec = design.inputs.spec
+    require_independent_units(spec, "policy")
     own = spec.metrics[metric]
     stated = spec.features or tuple(dict.fromkeys(spec.covariates_of(own) + own.predictors))
     if not stated:

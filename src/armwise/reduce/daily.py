@@ -16,7 +16,7 @@ from armwise.io.times import as_times
 from armwise.reduce.rows import Rows
 from armwise.spec.experiment import Data
 from armwise.spec.sections import Planning
-from armwise.sql.expressions import Expr, call, count_rows, count_where, number, or_zero
+from armwise.sql.expressions import Expr, call, count_rows, count_units, number, or_zero
 from armwise.sql.table import Projection, Table
 from armwise.stats.moments import Floats, Mask
 from armwise.stats.series.anomalies import WEEK
@@ -89,12 +89,12 @@ def midnight(day: date, zone: ZoneInfo) -> float:
     return datetime.combine(day, time(), zone).timestamp()
 
 
-def read_days(table: Table, instants: Instants, zone: ZoneInfo) -> Days:
-    """Count each day's rows, and find the days that are partial or missing."""
+def read_days(table: Table, instants: Instants, zone: ZoneInfo, weight: Expr | None = None) -> Days:
+    """Count each day's rows, each `weight` times, and find the days that are partial or missing."""
     seconds = instants.seconds
     first, last = (local(moment, zone).date() for moment in (instants.first, instants.last))
     size = (last - first).days + 1
-    measures = [count_rows(), call("MIN", seconds), call("MAX", seconds)]
+    measures = [count_units(weight), call("MIN", seconds), call("MAX", seconds)]
     rows, opens, closes = _by_day(table, instants, zone, first, size, measures)
     rows = np.nan_to_num(rows)
     filled = np.flatnonzero(rows)
@@ -108,7 +108,9 @@ def read_days(table: Table, instants: Instants, zone: ZoneInfo) -> Days:
     clock = _wall_seconds(instants, zone, first, len(rows)) - index * number(DAY)
     opening = opens[kept][0] - midnight(first, zone)
     closing = closes[kept][-1] - midnight(first + timedelta(days=len(rows) - 1), zone)
-    unseen = [count_where(clock < number(opening)), count_where(clock > number(closing))]
+    unseen = [
+        count_units(weight, own) for own in (clock < number(opening), clock > number(closing))
+    ]
     early, late = np.nan_to_num(_by_day(table, instants, zone, first, len(rows), unseen))
     partial = np.zeros(len(rows), dtype=bool)
     partial[0] = _is_cut(rows, early)

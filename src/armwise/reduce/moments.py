@@ -18,7 +18,7 @@ from armwise.sql.expressions import (
     all_of,
     call,
     column,
-    count_rows,
+    count_units,
     is_blank,
     is_known,
     number,
@@ -107,9 +107,12 @@ class Grouped:
 
 
 def reduce_to_moments(
-    table: Table, requests: Sequence[Request], most: int | None = None
+    table: Table, requests: Sequence[Request], most: int | None = None, weight: Expr | None = None
 ) -> list[Grouped]:
-    """Group by every request's keys at once, then pool each back to its own keys."""
+    """Group by every request's keys at once, then pool each back to its own keys.
+
+    A row stands for `weight` identical units.
+    """
     if not requests:
         return []
     most = most or MOST_GROUPS
@@ -120,17 +123,17 @@ def reduce_to_moments(
     products = [_products(request, position) for request in requests]
     terms = list(dict.fromkeys(term for each in products for term in each.values()))
     centred = [variable.centred for variable in variables]
-    labels, count, sums = _sums(table, by, centred, terms, most + 1)
+    labels, count, sums = _sums(table, by, centred, terms, most + 1, weight)
     if len(count) > most:
         if len(requests) > 1:
-            return [reduce_to_moments(table, [request], most)[0] for request in requests]
+            return [reduce_to_moments(table, [request], most, weight)[0] for request in requests]
         raise TooManyGroupsError(
             f"The strata and categorical covariates form more than {most:,} combinations. "
             "Use fewer of them, or group their labels."
         )
     keys = dict(zip(by, map(_as_key, labels), strict=True))
     centre = np.array([variable.centre for variable in variables])
-    again = partial(_sums_about, table, keys, variables, terms)
+    again = partial(_sums_about, table, weight, keys, variables, terms)
     centres, sums = centre_groups(count, centre, sums, terms, again)
     sum_of = dict(zip(terms, sums.T, strict=True))
     constant = Key([True], np.zeros(len(count), dtype=np.intp))
@@ -163,14 +166,21 @@ def _products(request: Request, position: Mapping[Variable, int]) -> dict[Term, 
 
 
 def _sums(
-    table: Table, by: Sequence[Expr], values: Sequence[Expr | None], terms: list[Term], most: int
+    table: Table,
+    by: Sequence[Expr],
+    values: Sequence[Expr | None],
+    terms: list[Term],
+    most: int,
+    weight: Expr | None,
 ) -> tuple[list[NDArray[Any]], Floats, Floats]:
-    """Each group's keys, its rows, and its sum of each product of the values."""
+    """Each group's keys, its units, and its sum of each product of the values."""
     inputs = Projection("input")
     keys = [inputs.add(key) for key in by]
     name = {at: inputs.add(value).name for at, value in enumerate(values) if value is not None}
-    sums = [exp.Sum(this=reduce(_times, (column(name[at]) for at in term))) for term in terms]
-    found = inputs.of(table).fetch([count_rows(), *sums], by=keys, most=most)
+    weight = weight and inputs.add(weight)
+    factors = ([name[at] for at in term] + ([weight.name] if weight else []) for term in terms)
+    sums = [exp.Sum(this=reduce(_times, map(column, own))) for own in factors]
+    found = inputs.of(table).fetch([count_units(weight), *sums], by=keys, most=most)
     if not keys:  # an empty table has no group, as it would with keys
         found = [array[found[0] > 0] for array in found]
     totals = np.array([np.ma.filled(array, 0) for array in found[len(keys) :]], dtype=float)
@@ -184,6 +194,7 @@ def _times(left: Expr, right: Expr) -> Expr:
 
 def _sums_about(
     table: Table,
+    weight: Expr | None,
     keys: Mapping[Expr, Key],
     variables: Sequence[Variable],
     terms: list[Term],
@@ -212,8 +223,9 @@ def _sums_about(
         if np.ptp(centre):
             sent[f"centre{index}"], about = centre.copy(), column(f"centre{index}")
         values.append(None if variable.value is None else rows.add(variable.filled) - about)
+    weight = weight and rows.add(weight)
     joined = rows.of(table).joined(Table.uploaded(table.engine, [sent]), all_of(on))
-    (group,), _, sums = _sums(joined, [column("group")], values, terms, len(groups))
+    (group,), _, sums = _sums(joined, [column("group")], values, terms, len(groups), weight)
     if len(group) < len(groups):
         raise ArmwiseError("The table changed while it was read. Analyse a copy that stays put.")
     return sums[np.argsort(group)]

@@ -1,7 +1,7 @@
 """An experiment's rows: typed, and checked for what no analysis could use."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -69,6 +69,9 @@ class Rows:
     notes: tuple[str, ...] = ()
     trigger: Expr | None = None  # whether a row meets a trigger that reads these rows
     received: Expr | None = None  # 1 where a row says that its unit took the treatment, else 0
+    weight: Expr | None = None  # how many units a row stands for; None for one
+    cluster: Expr | None = None
+    levels: tuple[Expr, ...] = ()  # of each factor, where the combinations are too many to be arms
 
 
 def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, str]:
@@ -78,7 +81,8 @@ def wanted_columns(spec: ExperimentSpec, arms: Mapping[str, str]) -> dict[str, s
     """
     data = spec.data
     named = [*arms.items(), (data.unit, "data.unit"), (data.time, "data.time")]
-    named += [(data.region, "data.region")]
+    named += [(data.region, "data.region"), (data.cluster, "data.cluster")]
+    named += [(data.units_per_row, "data.units_per_row")]
     named += [(name, "data.strata") for name in data.strata]
     named += [(name, "data.segments") for name in data.segments]
     named += [(name, "features") for name in spec.features]
@@ -104,7 +108,9 @@ def own_metrics(spec: ExperimentSpec) -> dict[str, Metric]:
     return {name: metric for name, metric in spec.metrics.items() if metric.reads_own_rows}
 
 
-def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -> Rows:
+def read_rows(
+    source: Source, spec: ExperimentSpec, arm_column: Column | None, levels: Sequence[Expr] = ()
+) -> Rows:
     """Type the columns that the experiment names, and refuse values that cannot be analysed."""
     data, columns, typed = spec.data, source.columns, Projection("row")
     arm, region = (
@@ -112,6 +118,8 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         for column in (arm_column, columns.get(data.region or ""))
     )
     unit = typed.add(as_ids(columns[data.unit])) if data.unit else None
+    cluster = typed.add(as_ids(columns[data.cluster])) if data.cluster else None
+    levels = tuple(map(typed.add, levels))
     time = columns[data.time] if data.time else None
     time = time and replace(time, value=typed.add(time.value))
     metrics = own_metrics(spec)
@@ -124,6 +132,7 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
     if data.received in columns:
         received = typed.add(_as_received(source, columns[data.received], data, notes))
     measured = dict.fromkeys(name for item in metrics.values() for name in item.columns)
+    measured |= {data.units_per_row: None} if data.units_per_row else {}
     unlabelled = [name for name in spec.descriptors if not _is_labelled(columns[name], data)]
     ranges = stored_ranges(source, [*measured, *unlabelled])
     # A column with a stored range holds no NaN, so its rows need no test for one.
@@ -173,6 +182,8 @@ def read_rows(source: Source, spec: ExperimentSpec, arm_column: Column | None) -
         tuple(notes),
         trigger=meets,
         received=received,
+        cluster=cluster,
+        levels=levels,
     )
 
 

@@ -98,7 +98,7 @@ def summarize_parts(
 ) -> list[dict[str, Summary]]:
     """The same for each part, with as many queries as for one."""
     plans = {name: _Plan(**vars(plan)) for name, plan in plans_for(units, covariates).items()}
-    reduction = _Reduction(units.arm, arms, partition)
+    reduction = _Reduction(units.arm, arms, partition, units.weight)
     cells: dict[str, list[Cells]] = {}
     everyone: dict[str, list[Cells]] = {}
 
@@ -132,10 +132,11 @@ class _Reduction:
     arm: Expr
     arms: Sequence[str]
     partition: Partition
+    weight: Expr | None
 
     def scan(self, table: Table, plans: Mapping[str, _Plan]) -> dict[str, Iterator[Grouped]]:
         requests = [plan.request(self.arm, self.partition) for plan in plans.values()]
-        found = map(self.partition.split, reduce_to_moments(table, requests))
+        found = map(self.partition.split, reduce_to_moments(table, requests, weight=self.weight))
         return dict(zip(plans, found, strict=True))
 
     def cells(self, plan: _Plan, parts: Iterable[Grouped], with_blank: bool = False) -> list[Cells]:

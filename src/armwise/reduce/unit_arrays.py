@@ -44,7 +44,7 @@ class UnitArrays:
     categories: Mapping[str, Labels]
     id: NDArray[Any] | None
     extra: tuple[NDArray[Any], ...]
-    copies: Indices | None  # of a sample: how many units each one stands for
+    copies: Indices | None  # of a sample, or of counts: how many units each one stands for
 
 
 def fetch_units(
@@ -106,7 +106,7 @@ class _UnitQuery:
         values += [position_among(labels[name], own) for name, own in self._levels.items()]
         for outcome in (units.outcomes[name] for name in self.metrics):
             values += [outcome.numerator, outcome.bottom, outcome.presence_key]
-        values += [*self.extra, *([sampling.stratum] if sampling else [])]
+        values += [*self.extra, *filter(None, [units.weight, sampling and sampling.stratum])]
         table, order = _renamed(units.table.where(is_known(arm)), "field", values, units.id)
         values, identity = order[: len(values)], order[-1]
         if units.id is not None:
@@ -135,7 +135,9 @@ class _UnitQuery:
         }
         outcomes = {name: Values(floats(), floats(), floats() > 0) for name in self.metrics}
         extra = tuple(next(found) for _ in self.extra)
-        copies = self.sampling.copies(floats()) if self.sampling else None
+        copies = np.asarray(next(found), np.intp) if self.units.weight else None
+        if self.sampling:
+            copies = self.sampling.copies(floats()) * (1 if copies is None else copies)
         return UnitArrays(arm, outcomes, numbers, labels, next(found, None), extra, copies)
 
 

@@ -80,6 +80,9 @@ class Units:
     uncapped: Mapping[str, Outcome] = field(default_factory=dict)  # of the metrics with a cap
     closed: Mapping[str, Expr] = field(default_factory=dict)  # of those with windows still open
     received: Expr | None = None  # 1 for a unit that took the treatment, else 0
+    weight: Expr | None = None  # how many units a row stands for; None for one
+    cluster: Expr | None = None
+    levels: tuple[Expr, ...] = ()  # of each factor, where the combinations are too many to be arms
 
     def left_out_as(self, metric: str) -> str:
         """Why a metric leaves units out, in words that follow "Left out: 3 units"."""
@@ -128,11 +131,16 @@ def read_units(
             row_values,
             covariates,
             received=rows.received,
+            weight=rows.weight,
+            cluster=rows.cluster,
+            levels=rows.levels,
         )
     totals = Projection("unit")
     unit = totals.add(rows.id)
-    first_arm, last_arm = call("MIN", rows.arm), call("MAX", rows.arm)
-    arm = totals.add(when(first_arm.eq(last_arm), first_arm))
+    is_steady = all_of(call("MIN", own).eq(call("MAX", own)) for own in (rows.arm, *rows.levels))
+    arm = totals.add(when(is_steady, call("MIN", rows.arm)))
+    levels = tuple(totals.add(call("MIN", level)) for level in rows.levels)
+    cluster = rows.cluster and totals.add(call("MIN", rows.cluster))
     if exposed:
         # A row from years before the others has a wrong clock, and is not the first exposure.
         plausible = when(exposed.seconds >= number(exposed.first - DAY), exposed.seconds)
@@ -166,6 +174,8 @@ def read_units(
         row_values,
         covariates,
         received=received,
+        cluster=cluster,
+        levels=levels,
     )
 
 

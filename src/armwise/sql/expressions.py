@@ -69,6 +69,14 @@ def count_where(condition: Expr) -> Expr:
     return call("COUNT", when(condition, exp.Literal.number(1)))
 
 
+def count_units(weight: Expr | None, condition: Expr | None = None) -> Expr:
+    """Count the units of all rows, or of some, where a row stands for `weight` or for one."""
+    if weight is None:
+        return count_rows() if condition is None else count_where(condition)
+    total = call("SUM", weight if condition is None else when(condition, weight))
+    return exp.Cast(this=or_zero(total), to=exp.DataType.build("BIGINT"))
+
+
 def count_distinct(value: Expr) -> Expr:
     return exp.Count(this=exp.Distinct(expressions=[value.copy()]))
 

@@ -25,6 +25,7 @@ from armwise.stats.moments import (
 from armwise.stats.regression import prediction_slopes
 
 _NUMBERS_AT_ONCE = 20_000_000
+_GROUPS = 5_000
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class Sample:
             numeric={name: parts for name, parts in self.numeric.items() if name in names},
             categories={name: level for name, level in self.categories.items() if name in names},
         )
+
+    def in_small_groups(self) -> "Sample":
+        """The same units with few copies each, since a simulated effect treats copies alike."""
+        parts = -(-self.weights // -(-self.units // _GROUPS))
+        units = np.repeat(np.arange(len(self)), parts)
+        rank = np.arange(len(units)) - (parts.cumsum() - parts)[units]
+        each, left = np.divmod(self.weights[units], parts[units])
+        return self.take(units, each + (rank < left))
 
     def take(self, units: Indices, copies: Indices | None = None) -> "Sample":
         return Sample(

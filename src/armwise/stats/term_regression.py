@@ -6,6 +6,7 @@ terms and covariates. With a denominator of one that is OLS, and for a mean over
 the rows with CR2 errors.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -262,7 +263,7 @@ class ContrastErrors:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(ABC):
     """The terms' coefficients, with their robust covariance."""
 
     coefficients: Floats
@@ -271,6 +272,19 @@ class Fit:
     residual_df: float
     dropped: tuple[tuple[str, str], ...]  # a covariate, and why it was left out
     is_adjusted: bool
+
+    @abstractmethod
+    def spread(self, combinations: Floats) -> ContrastErrors:
+        """The uncertainty of each row's combination of the coefficients."""
+
+    def unseen(self, combination: Floats, reference: Floats, is_difference: bool) -> UnseenUnits:
+        return UnseenUnits()
+
+
+@dataclass(frozen=True)
+class CellsFit(Fit):
+    """A fit to the cells of arms, which allows for skew and for units of high leverage."""
+
     _weights: Floats  # (arms, terms): what a unit's residual adds to each coefficient
     _sums: Floats  # (powers, 2, arms): see `TermRegression.working_sums`
     _skewness: float
@@ -329,6 +343,14 @@ def fit(
     )
 
 
+def variance_removed(adjusted: Fit, plain: Fit, changes: Floats) -> list[float | None]:
+    """The share of each contrast's variance that covariates took away, where any are in use."""
+    if not adjusted.is_adjusted:
+        return [None] * len(changes)
+    pairs = zip(adjusted.spread(changes).variance, plain.spread(changes).variance, strict=True)
+    return [float(1 - after / before) if before else None for after, before in pairs]
+
+
 def _result(regression: TermRegression, with_cubes: TermRegression) -> Fit:
     count, size = regression.cells.moments.count, regression.terms.shape[1]
     influence = regression.basis @ regression.inverse[:size].T
@@ -350,7 +372,7 @@ def _result(regression: TermRegression, with_cubes: TermRegression) -> Fit:
     with_mean = np.outer(products @ weights, moved) / units.sum()
     slopes = 1 + np.clip(products / (squares + 1e-9 * squares.sum() + 1e-300), -1, 1)
     unexplained = np.maximum(noise - (slopes - 1) * products, 0)
-    return Fit(
+    return CellsFit(
         regression.solution[:size] + regression.cells.offset * constant,
         own + of_mean + with_mean + with_mean.T,
         shared + of_mean,

@@ -5,13 +5,28 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+import numpy as np
+
 from armwise.designs.ab import resampled
-from armwise.designs.ab.estimators import METHODS, RESAMPLING, WITHOUT_COVARIATES, estimates_from
+from armwise.designs.ab.estimators import (
+    METHODS,
+    RESAMPLING,
+    WITHOUT_COVARIATES,
+    estimates_from,
+    unadjusted_values,
+)
+from armwise.designs.units import clusters
 from armwise.designs.units.analysis import UnitAnalysis, left_out_note
 from armwise.designs.units.population import Population, arms_of, open_experiment, size_of
+from armwise.errors import ArmwiseError
 from armwise.results.analysis import Arm
+from armwise.stats.comparison import ArmComparison
+from armwise.stats.contrasts import contrasts
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.term_regression import variance_removed
+from armwise.text import listed
 from armwise.workflows.analyze import Fitted
-from armwise.workflows.effects import DEFAULT, Estimate
+from armwise.workflows.effects import DEFAULT, Estimate, Estimator
 
 
 @dataclass(frozen=True)
@@ -34,13 +49,51 @@ class ABEstimator:
         return estimates_from(summary, list(population.shares), self.method, strata)
 
 
+@dataclass(frozen=True)
+class ClusteredEstimator:
+    """One regression on the arms and any covariates, with cluster-robust errors."""
+
+    def fit(self, population: Population, name: str) -> Sequence[Estimate]:
+        arms, cells = list(population.shares), population.summaries[name].cells
+        blanks = [unadjusted_values(cells, arms, arm) for arm in range(1, len(arms))]
+        changes = np.eye(len(arms))
+        terms = np.maximum(changes, changes[0])
+        try:
+            model = clusters.fit_arms(population, name, terms)
+            plain = model
+            if model.is_adjusted:
+                plain = clusters.fit_arms(clusters.unadjusted(population), name, terms)
+        except NotEstimableError as error:
+            return [blank.declined(error) for blank in blanks]
+        found = contrasts(model, changes[1:], terms[0])
+        removed = variance_removed(model, plain, changes[1:])
+        return [
+            blank.with_comparison(ArmComparison(own, share, model.dropped))
+            if own
+            else blank.with_notes(clusters.TOO_FEW)
+            for blank, own, share in zip(blanks, found, removed, strict=True)
+        ]
+
+
 class ABAnalysis(UnitAnalysis):
     method_kind = "an A/B method"
     if_split_changed = "If that was meant, give each split its start under [[phases]]."
 
     @property
-    def estimators(self) -> Mapping[str, ABEstimator]:
-        return {method: ABEstimator(method) for method in (*METHODS, *RESAMPLING)}
+    def estimators(self) -> Mapping[str, Estimator[Population]]:
+        if self.spec.data.cluster:
+            return {DEFAULT: ClusteredEstimator()}
+        resampling = () if self.spec.data.units_per_row else RESAMPLING
+        return {method: ABEstimator(method) for method in (*METHODS, *resampling)}
+
+    def deciding_method(self, method: str) -> str:
+        if method in (*METHODS, *RESAMPLING) and method not in self.estimators:
+            key = "data.cluster" if self.spec.data.cluster else "data.units_per_row"
+            raise ArmwiseError(
+                f"The method {method} takes each row to be one independent unit, so it cannot go "
+                f"with {key}. Use {listed(self.estimators, 'or')}."
+            )
+        return super().deciding_method(method)
 
     @property
     def arm_columns(self) -> Sequence[str]:

@@ -109,10 +109,7 @@ def run_of(
     The control's cells hold its label. They may be blank if the row's arm or the file names it.
     """
     control = spelling(spec.data.control_name)
-    found = [
-        cell and (match_label(cell, levels) or match_label(_with_point(cell), levels))
-        for cell, levels in zip(cells, spec.factors.values(), strict=True)
-    ]
+    found = list(map(level_of, cells, spec.factors.values()))
     labels = {spelling(cell) for cell in cells if cell}
     is_named = spelling(arm) == control if arm else spec.data.control is not None
     if not all(found) and (labels == {control} or (not labels and is_named)):
@@ -133,6 +130,11 @@ def run_of(
             )
         run.append(levels.index(level))
     return tuple(run)
+
+
+def level_of(cell: str | None, levels: Sequence[str]) -> str | None:
+    """The level that a cell names, perhaps spelled otherwise."""
+    return cell and (match_label(cell, levels) or match_label(_with_point(cell), levels))
 
 
 def _with_point(level: str) -> str:

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.designs.units.design import UnitDesign
+from armwise.designs.units.support import require_independent_units
 from armwise.results.base import DesignWording
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.factorial import check_factorial
@@ -71,6 +72,7 @@ class FactorialDesign(UnitDesign):
     def forecast_model(self) -> "ForecastModel":
         from armwise.designs.factorial.forecasting import FactorialForecastModel
 
+        require_independent_units(self.inputs.spec, "forecast")
         return FactorialForecastModel(self)
 
     def assignment(self) -> "DesignAssignment":

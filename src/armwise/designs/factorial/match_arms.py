@@ -1,13 +1,13 @@
 """Matching a factorial experiment's rows to its arms."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from armwise.designs.factorial.arms import PolicyArm, Run, levels_of, read_arms, run_of
+from armwise.designs.factorial.levels import TOO_MANY, read_levels
 from armwise.designs.units.population import Population, open_source, read_population
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
@@ -17,19 +17,20 @@ from armwise.reduce.rows import rows_per_label
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
 from armwise.spec.limits import MOST_ARMS
-from armwise.sql.expressions import Expr, all_of, as_text, call, column, count_rows
+from armwise.sql.expressions import Expr, all_of, as_text, call, column
 from armwise.sql.table import NO_ROWS, ColumnType, Table
 from armwise.text import listed, quoted, suggestion
 
 _NAME = "launched_arm"
-# Each combination of cells in the data, its arm's name, and its rows.
-_Found = list[tuple[tuple[str | None, ...], str, int]]
+# Each combination of cells in the data, and its arm's name.
+_Found = list[tuple[tuple[str | None, ...], str]]
 
 
 @dataclass(frozen=True)
 class Launched:
     arms: tuple[PolicyArm, ...]  # the control first, if there is one
     unplanned: tuple[str, ...] = ()  # arms whose share is only what was observed
+    by_level: bool = False  # whether one arm stands for all policies; see `Units.levels`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +38,45 @@ class FactorialPopulation(Population):
     launched: Launched
 
 
+class TooManyArmsError(ArmwiseError):
+    """The data hold more combinations of levels than there may be arms."""
+
+
 @contextmanager
-def open_factorial(inputs: Inputs) -> Iterator[FactorialPopulation]:
-    """Open the experiment's rows, each matched to the arm that it got."""
-    with open_source(inputs, arm_columns(inputs.spec)) as (source, notes):
-        launched, source, arm = launched_arms(source, inputs)
+def open_factorial(inputs: Inputs, by_level: bool = False) -> Iterator[FactorialPopulation]:
+    """Open the experiment's rows, each matched to the arm that it got.
+
+    `by_level` allows for too many combinations, and then gives each unit's levels instead.
+    """
+    spec = inputs.spec
+    with open_source(inputs, arm_columns(spec)) as (source, notes):
+        try:
+            (arms, source, arm), levels = launched_arms(source, inputs), []
+        except TooManyArmsError:
+            if not by_level or spec.factorial.table:
+                raise
+            arms, source, arm, levels = read_levels(source, spec)
+        shares = {one.name: one.share for one in arms}
+        population = read_population(inputs, source, arm, shares, notes, levels)
+        launched = _with_control_share(spec, arms, population.rows.per_arm, bool(levels))
         shares = {one.name: one.share for one in launched.arms}
-        population = read_population(inputs, source, arm, shares, notes)
-        yield FactorialPopulation(**vars(population), launched=launched)
+        own = {**vars(population), "shares": shares}
+        if trigger := population.trigger:
+            own["trigger"] = replace(trigger, everyone=replace(trigger.everyone, shares=shares))
+        yield FactorialPopulation(**own, launched=launched)
+
+
+def _with_control_share(
+    spec: ExperimentSpec, arms: list[PolicyArm], rows: Mapping[str, int], by_level: bool
+) -> Launched:
+    """A control that no arms table lists has its stated share, or else the one observed."""
+    if arms[0].share:
+        return Launched(tuple(arms), (), by_level)
+    share = spec.factorial.control_share or rows.get(arms[0].name, 0) / sum(rows.values())
+    unplanned = () if spec.factorial.control_share else (arms[0].name,)
+    rest = (1 - share) / (sum(arm.share for arm in arms[1:]) or 1)
+    scaled = (replace(arm, share=arm.share * rest if arm.run else share) for arm in arms)
+    return Launched(tuple(scaled), unplanned, by_level)
 
 
 def arm_columns(spec: ExperimentSpec) -> dict[str, str]:
@@ -55,33 +87,24 @@ def arm_columns(spec: ExperimentSpec) -> dict[str, str]:
     return dict.fromkeys(spec.factors, key)
 
 
-def launched_arms(source: Source, inputs: Inputs) -> tuple[Launched, Source, Column]:
+def launched_arms(source: Source, inputs: Inputs) -> tuple[list[PolicyArm], Source, Column]:
     """The arms; and the source with a column that gives each row's arm by its name in those."""
     spec, table = inputs.spec, inputs.spec.factorial.table
     planned = read_arms(spec, table, inputs.home) if table else []
     by_name = spec.data.arm and table
     labels = [as_labels(source.columns[name]) for name in arm_columns(spec)]
     arms, found = (_by_name if by_name else _by_levels)(spec, source.table, labels, planned)
-    rows: Counter[str] = Counter()
-    for _, name, count in found:
-        rows[name] += count
     named = replace(source, table=_with_names(source.table, labels, found))
     arms.sort(key=lambda arm: arm.run is not None)
-    unplanned: tuple[str, ...] = ()
-    if arms[0].run is None and arms[0] not in planned:
-        share = spec.factorial.control_share or rows[arms[0].name] / sum(rows.values())
-        unplanned = () if spec.factorial.control_share else (arms[0].name,)
-        rest = (1 - share) / (sum(arm.share for arm in arms[1:]) or 1)
-        arms = [replace(a, share=share if a.run is None else a.share * rest) for a in arms]
-    return Launched(tuple(arms), unplanned), named, Column("arm", column(_NAME), ColumnType.TEXT)
+    return arms, named, Column("arm", column(_NAME), ColumnType.TEXT)
 
 
 def _with_names(table: Table, labels: list[Expr], found: _Found) -> Table:
     if not found:
         raise ArmwiseError(NO_ROWS)
-    cells = np.array([[cell or "" for cell in own] for own, *_ in found], dtype=object).T.copy()
+    cells = np.array([[cell or "" for cell in own] for own, _ in found], dtype=object).T.copy()
     keys = {f"launched{index}": own for index, own in enumerate(cells)}
-    names = np.array([name for _, name, _ in found], dtype=object)
+    names = np.array([name for _, name in found], dtype=object)
     arms = Table(table.engine, table.engine.upload({**keys, _NAME: names}))
     pairs = zip(labels, keys, strict=True)
     same = all_of(call("COALESCE", label, "").eq(as_text(column(key))) for label, key in pairs)
@@ -93,9 +116,7 @@ def _by_name(
 ) -> tuple[list[PolicyArm], _Found]:
     arms, control = {arm.name: arm for arm in planned}, spec.data.control_name
     found: _Found = []
-    for seen, count in rows_per_label(
-        table, labels[0], "arm", str(spec.data.arm), MOST_ARMS
-    ).items():
+    for seen in rows_per_label(table, labels[0], "arm", str(spec.data.arm), MOST_ARMS):
         name = match_label(seen, arms)
         if name is None and match_label(seen, [control]) and all(arm.run for arm in planned):
             name = arms.setdefault(control, PolicyArm(control, None, 0.0)).name
@@ -105,24 +126,24 @@ def _by_name(
                 f"{listed(arms)}.{suggestion(seen, arms)} If it is a group without any "
                 f"treatment, set control = {quoted(seen)} under [data]."
             )
-        found.append(((seen,), name, count))
+        found.append(((seen,), name))
     return list(arms.values()), found
 
 
 def _by_levels(
     spec: ExperimentSpec, table: Table, labels: list[Expr], planned: list[PolicyArm]
 ) -> tuple[list[PolicyArm], _Found]:
-    *columns, counts = table.fetch([count_rows()], by=labels, most=MOST_ARMS + 1)
+    columns = table.fetch([], by=labels, most=MOST_ARMS + 1)
     combinations = list(zip(*(own.tolist() for own in columns), strict=True))
     runs = [run_of(spec, cells, "the data") for cells in combinations]
     if len(runs) > MOST_ARMS:
-        raise ArmwiseError(
-            f"The data hold more than {MOST_ARMS:,} combinations of levels, the most that an "
-            "analysis takes. Leave out some factors."
+        raise TooManyArmsError(
+            f"{TOO_MANY}, which only armwise analyze takes, and only without factorial.table. "
+            "Leave out some factors."
         )
     arms = _one_per_run(spec, planned, set(runs))
     names = (arms[run].name for run in runs)
-    return list(arms.values()), list(zip(combinations, names, counts.tolist(), strict=True))
+    return list(arms.values()), list(zip(combinations, names, strict=True))
 
 
 def _one_per_run(

@@ -187,7 +187,7 @@ def ranked(evidence: Evidence, interim: InterimAnalysis) -> list[Candidate]:
     }
     runs = _listed(terms, sign * fits[leader].coefficients, guarded.values())
     rows = terms.of_runs(runs)
-    changes, launched = rows - terms.reference, {arm.run: arm.name for arm in terms.arms[::-1]}
+    changes, launched = rows - terms.reference, terms.launched
     names = [policy_name(levels_of(spec, run)) for run in runs]
     found = {
         name: _predicted(name, fits.get(name), terms, rows, names, interim) for name in spec.metrics

@@ -53,6 +53,11 @@ class FactorialReport(AnalysisReport):
 
     def about_arms(self) -> str:
         arms = [arm for arm in self.analysis.arms if isinstance(arm, LaunchedArm)]
+        if any(arm.levels == {} for arm in arms):
+            control_too = " and a control" * (len(arms) > 1)
+            return (
+                f"Levels drawn by factor{control_too}, for {self.analysis.policy_count:,} policies"
+            )
         held_out, control = sum(arm.held_out for arm in arms), sum(not arm.levels for arm in arms)
         kinds = [f"{counted(len(arms) - held_out - control, 'arm')} in the fit"]
         kinds += [f"{held_out} held out"] * bool(held_out) + ["a control"] * control

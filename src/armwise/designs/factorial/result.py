@@ -11,7 +11,7 @@ from armwise.results.payback import Payback
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchedArm(Arm):
-    levels: dict[str, str] | None  # None for the control
+    levels: dict[str, str] | None  # None for the control; empty for all policies as one
     held_out: bool
 
 

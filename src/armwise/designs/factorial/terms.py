@@ -84,6 +84,14 @@ class Terms:
         control = next((arm.name for arm in self.arms if arm.run is None), None)
         return control or policy_name(levels_of(self.spec, self.space.baseline))
 
+    @property
+    def launched(self) -> dict[tuple[int, ...] | None, str]:
+        """The first arm of each policy that has one."""
+        return {arm.run: arm.name for arm in self.arms[::-1]}
+
+    def levels_of(self, arm: PolicyArm) -> dict[str, str] | None:
+        return levels_of(self.spec, arm.run) if arm.run else None
+
     def of_runs(self, runs: Indices) -> Floats:
         return np.pad(self.space.terms(runs), ((0, 0), (0, int(self.is_control.any()))))
 

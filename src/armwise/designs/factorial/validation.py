@@ -204,7 +204,8 @@ def by_features(
     spec = terms.spec
     names = spec.features or (spec.covariates if terms.held_out.any() else ())
     metrics = [name for name in metrics if spec.metrics[name].role == "primary"] or metrics[:1]
-    if not names or not metrics:
+    # These tests take each row for one independent unit.
+    if not names or not metrics or population.units.weight or population.units.cluster:
         return FeatureChecks(tuple(tests))
     arrays = _units(population, metrics, names, spec.seed)
     features = features_in(arrays)

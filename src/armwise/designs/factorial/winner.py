@@ -45,7 +45,7 @@ def verdict_on(
         "do_not_ship": f"Do not ship. Even the best policy, {name}, falls short: {reason}.",
         "no_clear_answer": f"No clear answer. The best policy so far is {name}: {reason}.",
     }[decision]
-    remarks = _on_shipping(winner, candidates, terms.spec) if decision == "ship" else []
+    remarks = _on_shipping(winner, candidates, terms) if decision == "ship" else []
     words = " ".join([words, *remarks, *warnings_of(checks)])
     return Verdict(decision, words, (ArmDecision(name, decision, reason),))
 
@@ -83,9 +83,8 @@ def open_questions(
     return questions + [_LIMIT] * is_late
 
 
-def _on_shipping(
-    winner: Winner, candidates: Sequence[Candidate], spec: ExperimentSpec
-) -> list[str]:
+def _on_shipping(winner: Winner, candidates: Sequence[Candidate], terms: Terms) -> list[str]:
+    spec = terms.spec
     remarks, higher = [], [one.record for one in candidates[: winner.rank - 1]]
     if leader := next((one for one in higher if one.viable and not one.is_reference), None):
         # A payback that looks settled here was opened by the winner's curse.
@@ -99,7 +98,8 @@ def _on_shipping(
     if winner.close_calls:
         remarks.append(f"Another level of {joined(winner.close_calls, 'or')} may do as well.")
     if winner.arm is None:
-        remarks.append("It was not launched, so its value rests on the model.")
+        few = "It was not launched" if terms.launched else "Few units got just these levels"
+        remarks.append(f"{few}, so its value rests on the model.")
     return remarks
 
 

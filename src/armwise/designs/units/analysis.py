@@ -8,7 +8,8 @@ from typing import ClassVar
 
 from sqlglot import exp
 
-from armwise.designs.units import checks, scaled_effects, trigger_checks
+from armwise.designs.units import checks, clusters, counts, scaled_effects, trigger_checks
+from armwise.designs.units.breakdowns import with_breakdowns
 from armwise.designs.units.enrolment import Enrolment, enrolment_of, steady_split
 from armwise.designs.units.population import Population, arms_of, measured_size, size_of
 from armwise.reduce.extremes import extreme_units
@@ -16,9 +17,9 @@ from armwise.reduce.summaries import Summary, summarize
 from armwise.reduce.units import Outcome
 from armwise.results.analysis import Arm, Check, Effect, Result
 from armwise.spec.inputs import Inputs
-from armwise.sql.expressions import number
+from armwise.sql.expressions import Expr, number
 from armwise.stats.balance import REFERENCE
-from armwise.text import counted
+from armwise.text import counted, joined
 from armwise.workflows import duplicates
 from armwise.workflows.analyze import DesignAnalysis, Fitted, default_points, effects_of, evenly
 from armwise.workflows.checks import outlier_check, sample_ratio, worst_of
@@ -72,6 +73,8 @@ class UnitAnalysis(DesignAnalysis[Population]):
             return
         if points is None:
             most = min(_UNITS_IN_ALL // size_of(population), _POINTS)
+            # A regression on the rows scans them again for every point.
+            most = 0 if population.units.cluster or population.units.levels else most
             points = default_points(most, len(fitted.effects))
         if days := evenly(enrolment.days, points):
             for day, so_far in population.cumulative(days).items():
@@ -81,21 +84,30 @@ class UnitAnalysis(DesignAnalysis[Population]):
         population, has_unit = fitted.data, self.spec.data.unit is not None
         everyone = population.everyone
         phases, whole = (self.by_phase(own) or {None: own} for own in (population, everyone))
-        yield from worst_of({start: [self.sample_ratio(one)] for start, one in whole.items()})
+        ratios = worst_of({start: [self.sample_ratio(one)] for start, one in whole.items()})
+        unstated = counts.unstated_counts(
+            self.spec, everyone.rows, arms_of(everyone), self.arm_columns
+        )
+        yield from [unstated] if unstated else ratios
         if population.trigger:
             yield trigger_checks.trigger_ratio(population)
             yield trigger_checks.trigger_coverage(population.trigger, self._fit(fitted))
         yield from worst_of({start: self._balance_checks(one) for start, one in phases.items()})
         yield steady_split(list(map(self._enrolment_of, whole.values())), self.if_split_changed)
-        yield checks.multiple_arms(everyone.units.crossing, size_of(everyone), has_unit)
+        if not everyone.units.weight:  # counts cannot show it
+            yield checks.multiple_arms(everyone.units.crossing, size_of(everyone), has_unit)
         yield from logging_checks(population, self.arm_columns)
         yield self._outlier_check(fitted)
 
     def notes(self, fitted: Fitted[Population]) -> Iterable[str]:
-        return fitted.data.notes
+        return (*fitted.data.notes, *clusters.notes_on(fitted.data, self.drawn(fitted.data)))
+
+    def drawn(self, population: Population) -> Mapping[str, Expr]:
+        """What each unit drew at random, by the name of its column."""
+        return {joined(self.arm_columns): population.units.arm}
 
     def conclude(self, fitted: Fitted[Population], result: Result) -> Result:
-        population, effects = fitted.data, result.effects
+        population, effects = fitted.data, with_breakdowns(self, fitted, result.effects)
         if population.trigger:
             effects = tuple(scaled_effects.with_overall(population, effects, self._fit(fitted)))
             result = replace(result, exposed_units=size_of(population.everyone))
@@ -151,7 +163,7 @@ class UnitAnalysis(DesignAnalysis[Population]):
             for name, outcome in units.outcomes.items()
             if name in estimated and not self.spec.metrics[name].is_indicator
         }
-        if not outcomes or size_of(population) < REFERENCE:
+        if not outcomes or size_of(population) < REFERENCE or units.weight:
             return None
         at_hand = {} if self.spec.phases else self.summaries(population)
         cells = {name: summary.cells for name, summary in at_hand.items()}
@@ -179,6 +191,8 @@ def interim_of(population: Population) -> InterimAnalysis:
 def logging_checks(population: Population, arm_columns: Sequence[str]) -> list[Check | None]:
     """The checks of how the rows and the events were logged."""
     spec, rows = population.spec, population.rows
+    if rows.weight:
+        return [counts.repeated_counts(spec, rows)]
     copies = duplicates.among_rows(spec, rows, population.everyone.units, arm_columns)
     unit = checks.unstated_unit(spec, rows, arm_columns)
     return duplicates.combine([unit, copies, *population.checks])

@@ -18,7 +18,7 @@ from armwise.results.figures import p_phrase, percent
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
 from armwise.sql.duck import UnreadableError
-from armwise.sql.expressions import Expr, all_of, column, count_where, is_known, number
+from armwise.sql.expressions import Expr, all_of, column, count_units, is_known, number
 from armwise.sql.table import ColumnType
 from armwise.stats.balance import covariate_tests, independence
 from armwise.stats.cells import Cells
@@ -89,7 +89,7 @@ def _units_behind(units: Units, name: str) -> dict[str, tuple[int, int]]:
             ids = rows.table.derive(rows.table.query([rows.id.as_("has_rows")], by=[rows.id]))
             table = table.joined(ids, units.id.eq(column("has_rows")), "left")
             does = is_known(column("has_rows"))
-    counts = [count_where(all_of([could, does])), count_where(could)]
+    counts = [count_units(units.weight, own) for own in (all_of([could, does]), could)]
     arms, some, of = table.where(is_known(units.arm)).fetch(counts, [units.arm], MOST_ARMS)
     return dict(
         sorted(zip(arms.tolist(), zip(some.tolist(), of.tolist(), strict=True), strict=True))

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.designs.base import ExperimentDesign, keys
+from armwise.designs.units.support import require_independent_units
 
 if TYPE_CHECKING:
     from armwise.designs.units.population import Population
@@ -51,6 +52,7 @@ class UnitDesign(ExperimentDesign):
     def forecast_model(self) -> "ForecastModel":
         from armwise.designs.units.forecasting import UnitForecastModel
 
+        require_independent_units(self.inputs.spec, "forecast")
         return UnitForecastModel(self)
 
     def assignment(self) -> "DesignAssignment":

@@ -13,7 +13,7 @@ from armwise.reduce.unit_arrays import position_among
 from armwise.results.analysis import Check, status_of
 from armwise.results.figures import p_phrase
 from armwise.spec.times import zone_named
-from armwise.sql.expressions import call, count_rows, number
+from armwise.sql.expressions import call, count_units, number
 from armwise.stats.balance import ChiSquared, independence
 from armwise.stats.moments import Floats
 from armwise.workflows.checks import bonferroni
@@ -37,7 +37,9 @@ def enrolment_of(population: Population, timezone: str) -> Enrolment | None:
         return None
     quarter = call("FLOOR", units.exposed.seconds / number(_QUARTER_HOUR))
     arm = position_among(units.arm, list(population.shares))
-    quarters, arms, counts = units.table.fetch([count_rows()], [quarter, arm], _MOST_GROUPS)
+    quarters, arms, counts = units.table.fetch(
+        [count_units(units.weight)], [quarter, arm], _MOST_GROUPS
+    )
     known = ~np.ma.getmaskarray(arms)
     times = np.asarray(quarters, dtype=float) * _QUARTER_HOUR
     order = np.argsort(times)

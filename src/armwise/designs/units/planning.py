@@ -73,6 +73,11 @@ class UnitPowerModel(PowerModel[UnitBasis]):
         return AATest(redraws, runs, counted(units, "unit"), "use more units")
 
     def notes(self, basis: UnitBasis, solved: SolvedSize) -> Iterator[str]:
+        if self.spec.data.cluster:
+            yield (
+                "Sizes count rows, and hold if the effect is alike in all clusters. One that "
+                "varies among them, or rows that come from a few, need more."
+            )
         if (error := self.variance_error(basis, solved)) > _UNSURE_VARIANCE:
             yield (
                 f"A few units hold most of the variance of {solved.lead.name}, so the history pins "

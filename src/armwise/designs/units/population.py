@@ -19,9 +19,12 @@ from armwise.designs.units.adjustments import (
 )
 from armwise.designs.units.event_checks import Doubt
 from armwise.designs.units.events import WithEvents, read_event_tables, with_events
+from armwise.designs.units.support import require_rows_suffice
 from armwise.errors import ArmwiseError
 from armwise.io.sources import Column, Source
 from armwise.reduce.arms import match_label, planned_shares
+from armwise.reduce.counts import as_weighted
+from armwise.reduce.event_join import Joined
 from armwise.reduce.filters import open_chosen, up_to_as_of
 from armwise.reduce.moments import TooManyGroupsError
 from armwise.reduce.partition import KeyValues, Partition
@@ -38,7 +41,7 @@ from armwise.spec.times import in_zone
 from armwise.sql.expressions import (
     Expr,
     all_of,
-    count_rows,
+    count_units,
     count_where,
     is_blank,
     is_known,
@@ -83,6 +86,7 @@ class Population:
     on_where: tuple[str, ...] = ()  # the notes that concern data.where
     waiting: str | None = None  # the note that no unit's window has closed
     trigger: Triggered | None = None  # with one, `units.exposed` is each unit's first trigger
+    joined: tuple[Joined, ...] = ()  # the event tables, for an effect's breakdowns
 
     # `replace` drops this, so a changed population never shows the figures of the original.
     _part: "_Part | None" = field(default=None, init=False, repr=False, compare=False)
@@ -162,7 +166,7 @@ class _KeyedReduction:
         self._keys = tuple(columns.add(own) for own in (self._phase, key) if own is not None)
         self._table = columns.of(table)
         self._parts: list[list[KeyValues]] = []
-        measures = [count_rows(), *map(count_where, units.closed.values())]
+        measures = [count_units(units.weight), *map(count_where, units.closed.values())]
         found = self._table.fetch(measures, [units.arm, *self._keys], _MOST_COUNTS)
         # For each combination of the keys: by arm, the units and those with each window closed.
         self._counts: dict[KeyValues, dict[str | None, list[int]]] = {}
@@ -255,6 +259,7 @@ def open_source(
     spec, where = inputs.spec, where or inputs.source
     source, wanted = required(where.source, where.key), wanted_columns(spec, arm_columns)
     require_metrics(spec)
+    require_rows_suffice(spec)
     require_exposures(spec)
     require_metrics_fit_rows(spec)
     with open_chosen(source, wanted, spec.data, where.folder, where.key) as (chosen, notes):
@@ -265,10 +270,15 @@ def open_source(
 
 
 def read_population(
-    inputs: Inputs, source: Source, arm: Column, shares: Mapping[str, float], notes: SourceNotes
+    inputs: Inputs,
+    source: Source,
+    arm: Column,
+    shares: Mapping[str, float],
+    notes: SourceNotes,
+    levels: Sequence[Expr] = (),
 ) -> Population:
     """Reduce an open table to its units, once a design has read their arms and shares."""
-    return _population(inputs, read_rows(source, inputs.spec, arm), shares, notes)
+    return _population(inputs, read_rows(source, inputs.spec, arm, levels), shares, notes)
 
 
 def require_closed_windows(population: Population) -> None:
@@ -294,7 +304,8 @@ def _population(
     notes: SourceNotes,
     is_history: bool = False,
 ) -> Population:
-    spec, units = inputs.spec, read_units(rows, inputs.spec.data, inputs.spec.metrics)
+    spec, rows = inputs.spec, as_weighted(rows, inputs.spec)
+    units = read_units(rows, spec.data, spec.metrics)
     tables = read_event_tables(inputs, rows, units, is_history)
     if spec.trigger is None:
         return _adjusted(spec, rows, with_events(spec, tables, units), shares, notes)
@@ -350,7 +361,7 @@ def _adjusted(
     notes += (*events.notes, *on_caps, *on_models)
     units = replace(units, outcomes=outcomes)
     return Population(
-        spec, rows, units, shares, covariates, checks, notes, on_source.on_where, events.waiting
+        spec, rows, units, shares, covariates, checks, notes, on_source.on_where, events.waiting, joined=events.joined
     )
 
 

@@ -35,6 +35,7 @@ class MetricSample:
     # Of all units, where `sample` holds only some:
     cells: Cells | None = None
     largest: float | None = None
+    is_whole: bool = False  # whether `sample` has copies only since the rows are counts
 
     @property
     def copies(self) -> Indices:
@@ -102,7 +103,11 @@ def _ratio(units: Units, name: str, covariates: Sequence[str], seed: int) -> Met
     own = arrays.outcomes[name]
     top, bottom = (np.where(own.present, part, 0.0) for part in (own.numerator, own.denominator))
     sample = replace(_described(arrays), numerator=top, denominator=bottom, present=own.present)
-    return MetricSample(sample, top[bottom != 0] / bottom[bottom != 0])
+    if units.weight:
+        sample = sample.in_small_groups()
+        top, bottom = sample.numerator, sample.denominator
+    is_whole = bool(units.weight) and drawn is None
+    return MetricSample(sample, top[bottom != 0] / bottom[bottom != 0], is_whole=is_whole)
 
 
 def notes_on_samples(fetched: Mapping[str, MetricSample]) -> list[str]:
@@ -110,7 +115,7 @@ def notes_on_samples(fetched: Mapping[str, MetricSample]) -> list[str]:
         f"For {name}, a sample of {len(own.sample):,} units stands for the history's "
         f"{own.sample.units:,}. It holds the extreme ones, and each counts as often as its kind."
         for name, own in fetched.items()
-        if own.sample.copies is not None
+        if own.sample.copies is not None and not own.is_whole
     ]
 
 

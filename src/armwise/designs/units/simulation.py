@@ -89,6 +89,11 @@ class UnitSimulator(Simulator):
     def prepare(self, shape: str, units: int | None) -> SimulationSetup:
         units = None if units is None else whole_number("units", units, 2, _MOST_UNITS)
         spec, layout = self.spec, self.layout
+        if spec.data.cluster:
+            raise ArmwiseError(
+                "armwise simulate has no cluster-robust methods to score. Remove data.cluster: "
+                "an effect that is the same in every cluster needs none."
+            )
         with open_history(self.inputs) as population:
             samples, problems = fetch_samples(spec, population)
             available, notes = population.units.per_arm[EVERYONE], list(population.notes)

@@ -69,7 +69,7 @@ class Calendar:
 
 
 def calendar_of(spec: ExperimentSpec, rows: Rows, instants: Instants) -> Calendar:
-    days = read_days(rows.table, instants, spec.data.zone)
+    days = read_days(rows.table, instants, spec.data.zone, rows.weight)
     active = days.rows
     if rows.id is not None and rows.repeats:
         (active,) = totals_by_day(rows.table, instants, days, [count_distinct(rows.id)])
