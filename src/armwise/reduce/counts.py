@@ -66,7 +66,7 @@ def as_weighted(rows: Rows, spec: ExperimentSpec) -> Rows:
 
 def _counted_columns(spec: ExperimentSpec, size: str) -> list[str]:
     """The columns that count a row's units with a yes."""
-    found = []
+    found: list[str] = []
     for title, metric in spec.metrics.items():
         if metric.is_ratio and metric.denominator != size:
             raise ArmwiseError(

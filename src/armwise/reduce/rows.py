@@ -129,7 +129,7 @@ def read_rows(
     if trigger := spec.trigger_on(None):
         condition, doubts = trigger_filter(source, trigger, data, data.zone)
         meets, notes = typed.add(condition), notes + doubts
-    if data.received in columns:
+    if data.received and data.received in columns:
         received = typed.add(_as_received(source, columns[data.received], data, notes))
     measured = dict.fromkeys(name for item in metrics.values() for name in item.columns)
     measured |= {data.units_per_row: None} if data.units_per_row else {}

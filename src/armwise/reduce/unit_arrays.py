@@ -106,7 +106,10 @@ class _UnitQuery:
         values += [position_among(labels[name], own) for name, own in self._levels.items()]
         for outcome in (units.outcomes[name] for name in self.metrics):
             values += [outcome.numerator, outcome.bottom, outcome.presence_key]
-        values += [*self.extra, *filter(None, [units.weight, sampling and sampling.stratum])]
+        values += [
+            *self.extra,
+            *filter(None, [units.weight, sampling.stratum if sampling else None]),
+        ]
         table, order = _renamed(units.table.where(is_known(arm)), "field", values, units.id)
         values, identity = order[: len(values)], order[-1]
         if units.id is not None:

@@ -50,8 +50,9 @@ def open_factorial(inputs: Inputs, by_level: bool = False) -> Iterator[Factorial
     """
     spec = inputs.spec
     with open_source(inputs, arm_columns(spec)) as (source, notes):
+        levels: list[Expr] = []
         try:
-            (arms, source, arm), levels = launched_arms(source, inputs), []
+            arms, source, arm = launched_arms(source, inputs)
         except TooManyArmsError:
             if not by_level or spec.factorial.table:
                 raise

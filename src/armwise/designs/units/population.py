@@ -361,7 +361,16 @@ def _adjusted(
     notes += (*events.notes, *on_caps, *on_models)
     units = replace(units, outcomes=outcomes)
     return Population(
-        spec, rows, units, shares, covariates, checks, notes, on_source.on_where, events.waiting, joined=events.joined
+        spec,
+        rows,
+        units,
+        shares,
+        covariates,
+        checks,
+        notes,
+        on_source.on_where,
+        events.waiting,
+        joined=events.joined,
     )
 
 
