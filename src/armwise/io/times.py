@@ -187,7 +187,13 @@ def _from_numbers(table: Table, column: Column, value: Expr) -> Times:
             moment = try_cast(replaced(padded, parts, r"\1-\2-\3 \4:\5:\6"), "TIMESTAMPNTZ")
             return _only_reading(table, column, [epoch(moment)], on_the_wall=True)
     # Epoch numbers may count thousandths, millionths or billionths of a second.
-    scale = next((scale for scale in (1, 1e3, 1e6) if last < 1e11 * scale), 1e9)
+    # Most rows decide, since a placeholder like the year 9999 would pass for a finer unit.
+    scales = [scale for scale in (1, 1e3, 1e6) if first < 1e11 * scale]
+    if scales and last >= 1e11 * scales[0]:
+        below = [count_where(value < number(1e11 * scale)) for scale in scales]
+        rows, *counts = table.summarize([count_rows(), *below])
+        scales = [scale for scale, own in zip(scales, counts, strict=True) if 2 * own > rows]
+    scale = scales[0] if scales else 1e9
     return found if scale == 1 else Times(value / number(scale), False, first / scale, last / scale)
 
 

@@ -24,6 +24,7 @@ _MOST_WRONG = 0.1
 # Nearer rows may be a pilot before the launch, or the last outcomes of the last exposures.
 _FAR, _YEAR, _SHORTEST_TRICKLE = 30 * DAY, 365 * DAY, 3 * HOUR
 _TIMES_BLUR = 2  # a trickle outlasts the time of the last 30 rows this many times
+_LAST_ROWS, _TIMES_SLOWER = 10, 8  # a flow tapers off if its last rows come that much slower
 # A small table has stopped if its silence is this unlikely, and no weekend explains it.
 _CHANCE_SILENCE, _LONG_WEEKEND = 0.003, 4 * DAY
 
@@ -105,7 +106,15 @@ class Activity:
         after = self.rows.sum() - np.cumsum(self.rows)[:-1]
         few = (after <= _FEW_STRAYS) | (silence > _LONG_SILENCE)
         hours = map(int, np.flatnonzero(few & (silence > HOUR)))
-        endings = (hour for hour in hours if self._is_an_ending(hour, silence[hour], after[hour]))
+        # After a long silence, as many rows as wrong clocks can be are no part of the record.
+        is_few = (silence > _LONG_SILENCE) & (after <= _MOST_WRONG * self.rows.sum())
+        needed = np.where(is_few, np.minimum(after, _FEW_STRAYS), after)
+        endings = (
+            hour
+            for hour in hours
+            if self._is_an_ending(hour, silence[hour], needed[hour])
+            and (after[hour] > _FEW_STRAYS or not self._tapers_off(hour))
+        )
         return self._between(-np.inf, self.last[next(endings, -1)])
 
     def _before_trickle(self) -> "Activity":
@@ -148,6 +157,14 @@ class Activity:
         rate = np.median((usual / ahead)[is_cliff]) / 3
         best = np.argmax((total[hours] - rate * cut)[is_cliff])
         return self._between(-np.inf, self.last[hours[is_cliff][best]])
+
+    def _tapers_off(self, hour: int) -> bool:
+        """Whether the rows up to that hour thin out, as long delays do, so stragglers are due."""
+        total = np.cumsum(self.rows[: hour + 1])
+        marks = np.searchsorted(total, [total[-1] - _LAST_ROWS, total[-1] / 4, total[-1] * 3 / 4])
+        lately, early, late = self.last[marks]
+        usual = _LAST_ROWS * (late - early) / (total[-1] / 2)
+        return bool(self.last[hour] - lately > max(_TIMES_SLOWER * usual, DAY))
 
     def _is_an_ending(self, hour: int, silence: float, rows_after: float) -> bool:
         since = np.searchsorted(self.last, self.last[hour] - silence)

@@ -249,3 +249,25 @@ def test_arms_that_are_alike_before_exposure_seldom_differ(shares):
         tests = [imbalance_of(own[None], units[None], len(spans)) for own in found]
         p_values.append(min(test.p_value for test in tests if test))
     assert np.mean(np.array(p_values) < 0.01) < 0.015
+
+
+@pytest.mark.parametrize("delay", [12, 24])
+def test_the_stragglers_of_long_delays_are_seldom_wrong_clocks(delay):
+    rng = np.random.default_rng(0)
+    runs = rng.uniform(0, 14 * 24, (200, 1_000)) + delay * rng.lognormal(0, 1, (200, 1_000))
+    assert np.mean([activity(hours).end < hours.max() * 3_600 for hours in runs]) < 0.07
+
+
+def test_clocks_of_one_arm_that_run_weeks_ahead_fail():
+    orders = EXPORTED[EXPORTED["at"] >= START]
+    wrong = in_arm(orders, "control") & some(orders, 0.15)
+    result = joined(SEEN, moved(orders, "at", wrong, orders["at"] + 30 * DAY))
+    assert result.decision == "do_not_trust"
+    assert "Events count up to 2026-03-15" in notes(result)
+
+
+@pytest.mark.parametrize("per_second", [1, 1_000])
+def test_the_year_9999_among_epoch_numbers_changes_nothing_else(per_second):
+    lost, seconds = some(EXPORTED, 0.01), (EXPORTED["at"] - pd.Timestamp(0)) // SECOND
+    orders = EXPORTED.assign(at=seconds.mask(lost, 253_402_300_799) * per_second)
+    same_figures(joined(SEEN, orders).effects[0], joined(SEEN, EXPORTED[~lost]).effects[0])
