@@ -17,6 +17,8 @@ _UNITS_PER_SKEW = 25
 _SKEW_SHOWN = 0.5
 # Cornish and Fisher: skewness g moves a 95% t interval's end by (2 z^2 + 1) g / 6, or 0.75 g z.
 _STRETCH_PER_SKEW = 0.75
+# A Pareto tail overstates a lognormal one without limit. This much was enough up to sigma 2.
+_MOST_GROWTH = 3.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class UnseenUnits:
     deviation: float = 0.0  # the arms' standard deviations, weighted as in the estimate
     control_deviation: float = 0.0
     is_difference: bool = True  # and not a value
+    # Of a statistic: the Pareto index of the units' pulls, and the largest, as a share of the value.
+    tail_index: float = 0.0
+    largest_pull: float = 0.0
 
     def widened(self, low: float, high: float, error: float, alpha: float) -> tuple[float, float]:
         """An interval with room for them. `error` is the estimate's."""
@@ -64,7 +69,8 @@ class UnseenUnits:
         if self.is_difference:
             # Were it zero, they would move both arms alike. So no end crosses zero.
             below, above = min(below, max(-low, 0)), min(above, max(high, 0))
-        return low - below, high + above
+        low, high, growth = low - below, high + above, 1 + self._growth(alpha)
+        return min(low, low * growth), max(high, high * growth)
 
     def lift(self, bound: float, control: float, alpha: float) -> float:
         """A lift, had both arms held them. That of an effect that multiplies stays as it is."""
@@ -73,6 +79,14 @@ class UnseenUnits:
         change = math.copysign(1, bound) * weight * self.deviation / abs(control)
         growth = max(weight * self.control_deviation / control, 0)
         return (bound + math.copysign(min(max(change, 0), abs(bound)), bound)) / (1 + growth)
+
+    def _growth(self, alpha: float) -> float:
+        """The share by which they may raise both arms' values, where pulls seem to have no mean.
+
+        A unit k times as rare as the largest pulls k ** index times as hard, in one sample of k.
+        """
+        exponent = min(max(self.tail_index - 1, 0) * math.log(2 / alpha), 100)
+        return min(self.largest_pull * math.expm1(exponent), _MOST_GROWTH)
 
     def _weight(self, alpha: float) -> float:
         """How far they move a mean, in standard deviations.

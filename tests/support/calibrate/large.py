@@ -58,9 +58,6 @@ def _statistic_run(spread, rng, has_effect):
     resampler = Resampler(200, (rng.integers(2**32),))
     bootstrap = partial(statistic_bootstrap, arms, [resampler.branch(arm) for arm in (1, 0)])
     deviation = np.sqrt(np.exp(spread**2) * np.expm1(spread**2))
-    if spread > 1:
-        # Half of this population's variance lies in units rarer than one in 30,000.
-        deviation = np.std(values)
     return {LARGE: judged(bootstrap, lift * deviation, lift)}
 
 

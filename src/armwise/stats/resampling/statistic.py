@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -109,7 +109,7 @@ def statistic_bootstrap(
         df=satterthwaite(variances, dfs),
         skewness=float(np.clip(skewness, -1, 1)),
         pooled_error=pooled_error,
-        unseen=_unseen(pulls, variances),
+        unseen=_with_tail(_unseen(pulls, variances), pulls, (treated.value, control.value)),
     )
     return Bootstrap(guard, *draws)
 
@@ -123,6 +123,21 @@ def _unseen(pulls: list[Floats], variances: tuple[float, float]) -> UnseenUnits:
     skewness = float(np.mean(values**3) / np.mean(values**2) ** 1.5)
     treated, control = (math.sqrt(len(x) * v) for x, v in zip(pulls, variances, strict=True))
     return UnseenUnits(skewness, len(values), treated - control, control)
+
+
+def _with_tail(
+    unseen: UnseenUnits, pulls: list[Floats], values: tuple[float, float]
+) -> UnseenUnits:
+    """Add Hill's estimate of the tail index of the top fifth of pulls, plus its standard error."""
+    if not (all(values) and all(map(len, pulls))):
+        return unseen
+    shares = [(own - np.median(own)) / value for own, value in zip(pulls, values, strict=True)]
+    falling = np.sort(np.concatenate(shares))[::-1]
+    top = len(falling) // 5
+    if not top or falling[top] <= 1e-9 * falling[0]:  # ties have no tail
+        return unseen
+    index = float(np.mean(np.log(falling[:top] / falling[top]))) * (1 + top**-0.5)
+    return replace(unseen, tail_index=index, largest_pull=min(float(falling[0]), 1))
 
 
 def _df(units: int, pulls: Floats) -> float:
