@@ -1,7 +1,7 @@
 """Finding the few units that lie far beyond all the others."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from armwise.sql.expressions import (
     all_of,
     call,
     count_rows,
+    is_blank,
     is_known,
     number,
     or_zero,
@@ -34,6 +35,7 @@ _SMALL_ARM = 20
 _NEGLIGIBLE = 30
 # Covariates that leave more of the squares than this hide no unit.
 _UNEXPLAINED = 0.8
+_MOST_LEVELS = 2_000  # more than a column may have
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,46 @@ def extreme_units(
     plain, found = np.zeros(len(parts)), None
     if _ranges_allow(rows, outcome, cells, parts, plain):
         found = _extremes(units, outcome, outcome.numerator)
-    if found or not parts:
+    labels = _telling_labels(units, cells)
+    if found or not (parts or labels):
         return found
-    slopes = prediction_slopes(cells)
+    slopes = prediction_slopes(cells) if parts else plain
     explains = _squares(cells, slopes) < _UNEXPLAINED * _squares(cells, plain)
-    if not (explains.any() and _ranges_allow(rows, outcome, cells, parts, slopes)):
+    if not (labels or (explains.any() and _ranges_allow(rows, outcome, cells, parts, slopes))):
         return None
     left, means = outcome.numerator, cells.overall.mean[0, FIRST_COVARIATE:]
     for part, slope, mean in zip(parts, slopes, means, strict=True):
         left = left - number(slope) * or_zero(part.value - number(mean))
+    for label in labels:
+        left = left - _level_means(units, outcome, left, label) * outcome.bottom
     return _extremes(units, outcome, left)
+
+
+def _telling_labels(units: Units, cells: Cells) -> list[Expr]:
+    """The strata and categorical covariates that explain enough of some arm to hide a unit."""
+    plain, found = np.zeros(len(cells.numeric)), []
+    for item in (item for item in cells.categories if not item.marks_blanks):
+        count = item.level.max() + 1
+        within = replace(cells.moments, third=None).pool(cells.arm * count + item.level)
+        arm = np.arange(len(within.count)) // count
+        weights = np.column_stack([np.ones(len(arm)), -_ratios(cells)[arm]])
+        cross = within.cross[:, :FIRST_COVARIATE, :FIRST_COVARIATE]
+        squares = np.bincount(arm, np.einsum("gij,gi,gj->g", cross, weights, weights))
+        # In small levels, as in matched pairs, a unit drags its level's mean along.
+        is_large = cells.overall.count[0] >= REFERENCE * count
+        if is_large and np.any(squares < _UNEXPLAINED * _squares(cells, plain)):
+            found.append(units.covariates.categories[item.name])
+    return found
+
+
+def _level_means(units: Units, outcome: Outcome, top: Expr, label: Expr) -> Expr:
+    table = units.table.where(all_of([is_known(units.arm), outcome.presence_key]))
+    found = table.fetch([call("SUM", top), call("SUM", outcome.bottom)], [label], _MOST_LEVELS)
+    case = exp.case()
+    for level, total, size in zip(*(own.tolist() for own in found), strict=True):
+        is_level = is_blank(label) if level is None else label.eq(exp.convert(level))
+        case = case.when(is_level, number(total / size if size else 0), copy=False)
+    return or_zero(case)
 
 
 def _ratios(cells: Cells) -> Floats:

@@ -177,3 +177,12 @@ def test_a_switchbacks_rare_events_are_no_outliers(metric):
     rows = deliveries()
     rows["late"] = rows.index.isin(rows.index[rows.arm == "new"][::300])
     assert check(switchback(metric).analyze(rows), "outliers").status == "pass"
+
+
+@pytest.mark.parametrize(("added", "status"), [(2_500, "warn"), (0, "pass")])
+def test_a_unit_that_is_extreme_only_within_its_stratum(added, status):
+    users = shoppers(2_000)
+    users["tier"] = (users["user"] // 2 % 4).astype(str).mask(users["user"] % 25 == 7)
+    users["spend"] = users["before"] + 3_000 * users["tier"].astype(float).fillna(5)
+    users.loc[1, "spend"] += added
+    assert check(analyze(users, strata=["tier"]), "outliers").status == status
