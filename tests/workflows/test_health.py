@@ -83,6 +83,33 @@ class TestDuplicates:
         rows.assign(order=np.arange(len(rows))).to_csv(tmp_path / "a.csv", index=False)
         assert status(analyze(tmp_path / "a.csv", {"sum": "amount"}, unit="user")) == "pass"
 
+    @pytest.mark.parametrize(
+        ("name", "expected"), [("row_number", "fail"), ("loaded_at", "fail"), ("token", "warn")]
+    )
+    def test_copies_that_differ_in_one_unused_column(self, name, expected):
+        users = people()
+        log = twice(orders(users), 0, 0.2)
+        log[name] = np.arange(len(log))
+        assert status(with_events(users, log, {"sum": "amount"})) == expected
+
+    def test_an_order_that_is_sent_again_later_fails(self):
+        users = people()
+        log = twice(orders(users), 0.15).rename(columns={"order": "order_id"})
+        log["at"] += pd.to_timedelta(log.index.duplicated() * 3, "s")
+        assert status(with_events(users, log)) == "fail"
+
+    def test_an_arm_with_more_rows_in_each_order_passes(self):
+        users = people()
+        log = orders(users, (2, 6)).assign(order=lambda own: own.user).drop(columns="clicked")
+        assert status(with_events(users, log)) == "pass"
+
+    @pytest.mark.parametrize(("share", "expected"), [(0.3, "fail"), (0, "pass")])
+    def test_a_large_table_without_a_unit_is_sampled(self, monkeypatch, share, expected):
+        monkeypatch.setattr(duplicates, "MOST_COMPARED", 2_000)
+        rows = orders(people(4_000), (0, 0), least=1)[["arm", "at", "clicked"]]
+        rows = pd.concat([rows[rows.clicked == 0], twice(rows[rows.clicked == 1], share)])
+        assert status(analyze(rows, {"mean": "clicked"})) == expected
+
     def test_an_unused_id_shows_copies_among_zeros_and_ones(self):
         rows = twice(orders(people(), least=1))[["user", "arm", "order", "clicked"]]
         assert status(analyze(rows, CLICKS, unit="user")) == "fail"

@@ -1,8 +1,9 @@
 """The `duplicates` check: rows or events that are logged again more often in one arm."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 from zoneinfo import ZoneInfo
 
@@ -11,7 +12,8 @@ from sqlglot import exp
 
 from armwise.io.clock import Instants
 from armwise.io.labels import as_ids, as_labels
-from armwise.io.sources import Source
+from armwise.io.sources import Column, Source
+from armwise.io.times import epoch
 from armwise.metrics import Metric
 from armwise.reduce.event_join import Match
 from armwise.reduce.event_rows import EventRows
@@ -24,8 +26,17 @@ from armwise.results.analysis import Check, Status, status_of
 from armwise.results.figures import p_phrase, percent
 from armwise.spec.experiment import ExperimentSpec
 from armwise.sql.duck import UnreadableError
-from armwise.sql.expressions import Expr, as_text, call, is_known, number
-from armwise.sql.table import Projection, Table
+from armwise.sql.expressions import (
+    Expr,
+    all_of,
+    as_double,
+    as_text,
+    call,
+    count_distinct,
+    is_known,
+    number,
+)
+from armwise.sql.table import ColumnType, Projection, Table
 from armwise.stats.copies import Copies, Detail, surplus
 from armwise.stats.moments import Floats, Indices
 from armwise.text import quoted
@@ -36,6 +47,27 @@ _FEWEST_COPIES = 5  # fewer can show nothing
 # A large table's other columns are read only if those in use differ by arm at this level.
 _WORTH_READING = 0.1
 _ALIKE = "No arm repeats rows more often than its activity explains."
+_REMEDY = (
+    "Rows that are logged twice pass for an effect: remove the copies. If each is real, add a "
+    "column that tells them apart, such as an order id."
+)
+_TIMES = (ColumnType.TIME, ColumnType.INSTANT)
+# Unused columns that a pipeline fills in as it stores a row, and so anew for each copy.
+_BOOKKEEPING = re.compile(
+    r"load|ingest|insert|receiv|sync|etl|import|export|extract|process|arriv|written|logged|"
+    r"server|collect|batch|offset|partition|file|unnamed|^_|"
+    r"^(?:row|line|record)[\W_]?(?:n|no|nr|num|number|index)?$|^(?:i|rn|idx|index|seq|column0+)$",
+    re.I,
+)
+# Unused columns that name an event, and so stay as they are when a client sends it again.
+_EVENT_ID = re.compile(
+    r"(?:event|order|purchase|payment|transaction|txn|booking|invoice|message)[\W_]?"
+    r"(?:id|uuid|no|number)?|id|uuid",
+    re.I,
+)
+_MOST_REPEATS_OF_AN_ID = 0.05  # in the arm with the fewest; more, and it names a group of rows
+_SCREENED_ROWS, _VALUES_TO_SAMPLE_BY = 20_000, 1_000
+_GOLDEN = 61.803398875  # its multiples' fractions spread evenly
 
 # From a source's table to its rows that are compared, and whose each is: the arm, then the unit.
 Keyed = Callable[[Source], tuple[Table, list[Expr]]]
@@ -59,12 +91,10 @@ def among_rows(
     """The check of an experiment's own table, whose `arm_columns` together give a row's arm."""
     metrics, unit = own_metrics(spec), spec.data.unit
     if unit is None:
-        # In a table this large, the copies that could matter upset the sample ratio.
-        if rows.count > MOST_COMPARED:
-            return None
-        return _check(
+        whole = rows.source if rows.count <= MOST_COMPARED else _sampled(rows.source, rows.count)
+        return whole and _check(
             "the table",
-            rows.source,
+            whole,
             _filters(rows.source, metrics, spec),
             lambda source: (source.table, [arm_in(source, arm_columns)]),
             arm_columns,
@@ -78,14 +108,15 @@ def among_rows(
         return assigned(source.table, as_ids(source.columns[unit]))
 
     filters = _filters(rows.source, metrics, spec)
-    return _check("the table", rows.source, filters, keyed, [unit, *arm_columns], rows.count)
+    skipped = [unit, *arm_columns]
+    return _check("the table", rows.source, filters, keyed, skipped, rows.count, spec.data.time)
 
 
 def among_events(
     spec: ExperimentSpec, events: EventRows, match: Match, units: Units
 ) -> Check | None:
     """The check of an event table, whose rows take their unit's arm."""
-    if len(units.per_arm) < 2:
+    if len(units.per_arm) < 2 or spec.events[events.name].id:
         return None
     unit = str(spec.events[events.name].unit or spec.data.unit)
     assigned = _assigned(units, match.unit_key, events.count)
@@ -95,7 +126,13 @@ def among_events(
         return assigned(table, match.event_key)
 
     filters = _filters(events.source, events.metrics, spec, events.zone)
-    return _check(f"events.{events.name}", events.source, filters, keyed, [unit], events.count)
+    title = f"events.{events.name}"
+    time = spec.events[events.name].time
+    check = _check(title, events.source, filters, keyed, [unit], events.count, time)
+    if check is None or check.status == "pass":
+        return check
+    remedy = f" With such a column as {title}.id, each event counts once."
+    return replace(check, message=check.message + remedy)
 
 
 def among_windows(
@@ -154,8 +191,7 @@ def check_of(title: str, copies: Copies | None, arms: Sequence[str]) -> Check:
     message = (
         f"In {title}, {percent(most, most)} of the different rows of {quoted(arms[high])} come "
         f"more than once, against {percent(fewest, most)} in {quoted(arms[low])} "
-        f"({p_phrase(found.p_doubt)}). Rows that are logged twice pass for an effect: remove the "
-        "copies. If each is real, add a column that tells them apart, such as an order id."
+        f"({p_phrase(found.p_doubt)}). {_REMEDY}"
     )
     return Check(NAME, status, message, found.p_doubt)
 
@@ -190,17 +226,82 @@ def _check(
     keyed: Keyed,
     skipped: Collection[str],
     rows: int = 0,
+    time: str | None = None,
 ) -> Check | None:
     checks = []
     for chosen in filters:
-        copies, arms = None, []
+        steps = []
         for distinct in _widening(source, chosen, keyed, skipped):
             copies, arms = _copies(distinct) if distinct else (None, [])
+            steps.append((check_of(title, copies, arms), copies and copies.detail))
             found = copies and surplus(copies)
             if rows > MOST_COMPARED and not (found and found.p_equal < _WORTH_READING):
                 break
-        checks.append(check_of(title, copies, arms))
+        (narrow, detail), (check, _) = steps[0], steps[-1]
+        if check.status == "pass" and time and rows <= MOST_COMPARED:
+            check = _resent(title, source, chosen, keyed, [*skipped, time]) or check
+        # Real rows seldom share their unit, time and values, whatever else tells them apart.
+        if check.status == "pass" and time and (narrow.status, detail) == ("fail", Detail.FINE):
+            caveat = "They differ only in columns that no metric uses."
+            message = f"{narrow.message.removesuffix(_REMEDY)}{caveat} Check that each is real."
+            check = replace(narrow, status="warn", message=message)
+        checks.append(check)
     return combine(checks)[0] if checks else None
+
+
+def _resent(
+    title: str, source: Source, chosen: Expr, keyed: Keyed, skipped: Collection[str]
+) -> Check | None:
+    """A fault among rows that share an event's id and its values, at whatever times."""
+    wide = source.widened()
+    names = [
+        name
+        for name, item in wide.columns.items()
+        if name not in skipped and item.kind not in _TIMES and not _is_bookkeeping(name, source)
+    ]
+    ids = [name for name in names if name not in source.columns and _EVENT_ID.fullmatch(name)]
+    if not ids:
+        return None
+    table, keys = keyed(wide)
+    table = table.where(all_of([chosen, is_known(wide.columns[ids[0]].value)]))
+    with suppress(UnreadableError):  # in a column that nobody asked for
+        distinct = DistinctRows.of(table, keys, [wide.columns[name].value for name in names], [])
+        if distinct.copies >= _FEWEST_COPIES:
+            copies, arms = _copies(distinct)
+            found, check = surplus(copies), check_of(f"{title}, times aside", copies, arms)
+            if found and found.shares[1] < _MOST_REPEATS_OF_AN_ID and check.status != "pass":
+                return check
+    return None
+
+
+def _is_bookkeeping(name: str, in_use: Source) -> bool:
+    return name not in in_use.columns and bool(_BOOKKEEPING.search(name))
+
+
+def _sampled(source: Source, rows: int) -> Source | None:
+    """A sample by a detailed column, so that copies stay together. None if all are coarse."""
+    wide = source.widened()
+    columns = [item for name, item in wide.columns.items() if not _is_bookkeeping(name, source)]
+    with suppress(UnreadableError):  # in a column that nobody asked for
+        counts = [count_distinct(item.value) for item in columns]
+        values = dict(zip(columns, wide.table.head(_SCREENED_ROWS).summarize(counts), strict=True))
+        if fine := [item for item in columns if values[item] >= _VALUES_TO_SAMPLE_BY]:
+            by = max(fine, key=lambda item: (item.kind is not ColumnType.TEXT, values[item]))
+            table = wide.table.head(2 * MOST_COMPARED, _drawn(by, rows)).kept()
+            wide = replace(wide, table=table, conditions=())
+            return replace(source, table=table, read_others=lambda: wide, conditions=())
+    return None
+
+
+def _drawn(item: Column, rows: int) -> Expr:
+    """Whether a value is in the sample. Hashing numbers would take longer than the analysis."""
+    if item.kind is ColumnType.TEXT:
+        sampling = Sampling(number(0), {0.0: rows}, MOST_COMPARED, seed=0)
+        return all_of([is_known(item.value), sampling.keeps(item.value, number(0))])
+    scattered = as_double(epoch(item.value) if item.kind in _TIMES else item.value) * number(
+        _GOLDEN
+    )
+    return scattered - call("FLOOR", scattered) < number(MOST_COMPARED / rows)
 
 
 def _widening(
@@ -210,7 +311,11 @@ def _widening(
 
     def distinct(own: Source) -> DistinctRows | None:
         table, keys = keyed(own)
-        values = {name: item.value for name, item in own.columns.items() if name not in skipped}
+        values = {
+            name: item.value
+            for name, item in own.columns.items()
+            if name not in skipped and not _is_bookkeeping(name, source)
+        }
         used = [value for name, value in values.items() if name in source.columns]
         unused = [value for name, value in values.items() if name not in source.columns]
         found = DistinctRows.of(table.where(chosen), keys, used, unused)
@@ -240,7 +345,7 @@ def _filters(
     zone: ZoneInfo | None = None,
 ) -> list[Expr]:
     """Each different choice of rows, among the metrics that a copy could change."""
-    metrics = {name: metric for name, metric in metrics.items() if not metric.is_indicator}
+    metrics = {name: own for name, own in metrics.items() if own.reduction in ("sums", "rows")}
     conditions, _ = metric_filters(source, metrics, spec.data, zone)
     return list(dict.fromkeys(conditions.get(name, exp.true()) for name in metrics))
 
