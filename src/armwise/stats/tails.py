@@ -56,7 +56,7 @@ class UnseenUnits:
     deviation: float = 0.0  # the arms' standard deviations, weighted as in the estimate
     control_deviation: float = 0.0
     is_difference: bool = True  # and not a value
-    # Of a statistic: the Pareto index of the units' pulls, and the largest, as a share of the value.
+    # Of a statistic: the Pareto index of its pulls, and the largest as a share of the value.
     tail_index: float = 0.0
     largest_pull: float = 0.0
 
