@@ -7,6 +7,7 @@ import armwise
 from armwise.reduce import repeats
 from armwise.workflows import duplicates
 
+from support.logs import DAY, START, joined, shop
 from support.markets import deliveries, switchback
 
 
@@ -56,3 +57,19 @@ def test_duplicates_in_a_switchback(agreed):
     rows = pd.concat([rows, rows[rows.arm == "new"][::3]], ignore_index=True)
     found = agreed(lambda put: switchback(data={"source": put(rows)}).analyze())
     assert statuses(found)["duplicates"] == "fail"
+
+
+def test_duplicates_in_a_sample_without_a_unit(agreed, monkeypatch):
+    monkeypatch.setattr(duplicates, "MOST_COMPARED", 800)
+    monkeypatch.setattr(duplicates, "_VALUES_TO_SAMPLE_BY", 500)
+    found = statuses(agreed(lambda put: analyzed(put(orders()), {"mean": "items"})))
+    assert found["duplicates"] == "fail"
+
+
+def test_an_outage_and_a_placeholder_id_among_events(agreed):
+    seen, log = shop(1_500)
+    in_control = log["user"].isin(seen.loc[seen["arm"] == "control", "user"])
+    log = log.assign(user=log["user"].mask(in_control & (log["at"] > START + 20 * DAY), -1))
+    document = agreed(lambda put: joined(put(seen), put(log)))
+    assert statuses(document)["events"] == "fail"
+    assert any('with the id "-1"' in note for note in document["notes"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import armwise
@@ -231,6 +232,11 @@ class TestUnstatedUnit:
         result = analyze(tmp_path / "a.csv", {"mean": "amount"})
         assert result.decision == "do_not_trust"
         assert f'unit = "{name}"' in check(result, "unit").message
+
+    def test_a_stream_that_is_read_once_shows_its_unused_columns(self):
+        rows = orders(people(300), least=1)
+        stream = pa.table(rows.assign(tags=[[1]] * len(rows))).to_reader()
+        assert status(analyze(stream, {"mean": "amount"}), "unit") == "fail"
 
     def test_a_few_stores_fail_even_as_a_covariate(self):
         rows = orders(people(12), (50, 50)).rename(columns={"user": "store"})

@@ -31,6 +31,11 @@ def read_frame(engine: DuckDB, frame: Any, wanted: Mapping[str, str]) -> tuple[T
     return portable(table), categories
 
 
+def keep_stream(engine: DuckDB, reader: Any) -> Table:
+    """All columns of a stream that can be read only once, since the checks need unused ones."""
+    return Table(engine, engine.register(_ArrowStream(reader))).kept()
+
+
 def portable(table: Table) -> Table:
     """A table of the embedded engine, with each value as its writer meant it."""
     types = cast(DuckDB, table.engine).types(table.query([exp.Star()]))
