@@ -93,11 +93,12 @@ class TestDuplicates:
         log[name] = np.arange(len(log))
         assert status(with_events(users, log, {"sum": "amount"})) == expected
 
-    def test_an_order_that_is_sent_again_later_fails(self):
+    @pytest.mark.parametrize(("lacks", "expected"), [([], "fail"), (["order_id"], "warn")])
+    def test_an_order_that_is_sent_again_later(self, lacks, expected):
         users = people()
-        log = twice(orders(users), 0.15).rename(columns={"order": "order_id"})
+        log = twice(orders(users), 0.15).rename(columns={"order": "order_id"}).drop(columns=lacks)
         log["at"] += pd.to_timedelta(log.index.duplicated() * 3, "s")
-        assert status(with_events(users, log)) == "fail"
+        assert status(with_events(users, log)) == expected
 
     def test_an_arm_with_more_rows_in_each_order_passes(self):
         users = people()

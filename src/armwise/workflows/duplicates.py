@@ -252,7 +252,7 @@ def _check(
 def _resent(
     title: str, source: Source, chosen: Expr, keyed: Keyed, skipped: Collection[str]
 ) -> Check | None:
-    """A fault among rows that share an event's id and its values, at whatever times."""
+    """Rows of a unit that share their values, at whatever times. Only an id makes that a fault."""
     wide = source.widened()
     names = [
         name
@@ -260,17 +260,21 @@ def _resent(
         if name not in skipped and item.kind not in _TIMES and not _is_bookkeeping(name, source)
     ]
     ids = [name for name in names if name not in source.columns and _EVENT_ID.fullmatch(name)]
-    if not ids:
+    if not names:
         return None
     table, keys = keyed(wide)
-    table = table.where(all_of([chosen, is_known(wide.columns[ids[0]].value)]))
+    table = table.where(all_of([chosen, *(is_known(wide.columns[name].value) for name in ids[:1])]))
     with suppress(UnreadableError):  # in a column that nobody asked for
         distinct = DistinctRows.of(table, keys, [wide.columns[name].value for name in names], [])
         if distinct.copies >= _FEWEST_COPIES:
             copies, arms = _copies(distinct)
             found, check = surplus(copies), check_of(f"{title}, times aside", copies, arms)
-            if found and found.shares[1] < _MOST_REPEATS_OF_AN_ID and check.status != "pass":
+            if not found or found.shares[1] > _MOST_REPEATS_OF_AN_ID or check.status == "pass":
+                return None
+            if ids:
                 return check
+            if (check.status, copies.detail) == ("fail", Detail.FINE):
+                return replace(check, status="warn")
     return None
 
 
