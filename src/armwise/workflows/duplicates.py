@@ -92,7 +92,9 @@ def among_rows(
     metrics, unit = own_metrics(spec), spec.data.unit
     if unit is None:
         whole = rows.source if rows.count <= MOST_COMPARED else _sampled(rows.source, rows.count)
-        return whole and _check(
+        if whole is None:
+            return None
+        return _check(
             "the table",
             whole,
             _filters(rows.source, metrics, spec),

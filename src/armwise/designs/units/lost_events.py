@@ -112,14 +112,15 @@ def silent_arms(
     rows = rows.where(all_of([lag >= number(0), events.time.between(origin, period[1] + 1)]))
     filters = list(dict.fromkeys(events.filters.get(name, exp.true()) for name in events.metrics))
     active = [count_distinct(when(chosen, unit)) for chosen in filters]
-    of_arm, hours, *counts = _hourly(rows, active, arm, hour)
+    by_cell = rows.fetch(active, [arm, hour], most=10 * MOST_COMPARED)
+    of_arm, hours, *counts = (np.asarray(values, np.intp) for values in by_cell)
     shares = np.array([units.per_arm[label] / size for label in arms])
     for measure, count in zip(active, counts, strict=True):
         if not (found := _longest_silence(of_arm, hours, count, shares)):
             continue
         is_own = arm.eq(number(found.arm))
         by_lag, by_exposure = (
-            np.bincount(*_hourly(source.where(is_own), [value], arm, key)[1:], minlength=1)
+            _by_hour(source.where(is_own), value, key)
             for source, value, key in ((rows, measure, lag), (enrolled, count_rows(), exposed))
         )
         due = np.convolve(by_lag, by_exposure / max(by_exposure.sum(), 1))
@@ -137,10 +138,9 @@ def silent_arms(
             return
 
 
-def _hourly(table: Table, measures: list[Expr], arm: Expr, hour: Expr) -> list[Indices]:
-    """The arms, the hours and the measures, as whole numbers."""
-    found = table.fetch(measures, [arm, hour], most=10 * MOST_COMPARED)
-    return [np.asarray(values).astype(np.intp) for values in found]
+def _by_hour(table: Table, measure: Expr, hour: Expr) -> Floats:
+    hours, counts = table.fetch([measure], [hour], most=MOST_COMPARED)
+    return np.bincount(np.asarray(hours, np.intp), np.asarray(counts, float), 1).astype(float)
 
 
 def _longest_silence(
