@@ -15,6 +15,7 @@ from armwise.designs.units.event_checks import (
     wrong_event_clocks,
     wrong_exposure_clocks,
 )
+from armwise.designs.units.lost_events import silent_arms, with_placeholder_ids
 from armwise.errors import ArmwiseError
 from armwise.io.clock import DAY, Instants, shown
 from armwise.io.sources import Source, read_beside
@@ -96,6 +97,7 @@ def read_event_tables(inputs: Inputs, rows: Rows, units: Units, is_history: bool
     assert units.id is not None
     ids = Ids(units.table, units.id, "data.unit")
     matches = [match_ids(ids, Ids(own.table, own.id, f"events.{own.name}")) for own in tables]
+    tables = [with_placeholder_ids(*own, units) for own in zip(tables, matches, strict=True)]
     return EventTables(list(zip(tables, matches, strict=True)), period, is_history, tuple(notes))
 
 
@@ -122,6 +124,8 @@ def with_events(
         _require_fitting_windows(events, line, period.exposed)
         found = join_events(units, events, match, line, cover)
         if not from_trigger:
+            covered = period.start, cover.until
+            doubts += silent_arms(events, match, units, covered, period.zone, bool(spec.phases))
             copies.append(duplicates.among_events(spec, events, match, units))
             doubts += map(Doubt, _doubts(events, found, match, period, cover.until))
             doubts += map(Doubt, _on_odd_times(events, line, period))
