@@ -8,6 +8,7 @@ from armwise.designs.factorial import ranking as policies
 from armwise.designs.factorial.stats import policy_space as space
 from armwise.designs.switchback import schedule_file
 from armwise.designs.units import simulation as simulate
+from armwise.metrics import kinds
 from armwise.policy import action_space
 from armwise.policy import training as models
 from armwise.reduce import moments as plans
@@ -26,6 +27,7 @@ LIMITS = {
     "Arms": limits.MOST_ARMS,
     "Metrics": limits.MOST_METRICS,
     "Event tables": limits.MOST_EVENT_TABLES,
+    "Steps of a funnel": kinds.MOST_STEPS,
     "Phases": limits.MOST_PHASES,
     "Segment columns": limits.MOST_SEGMENTS,
     "Columns in any other list": limits.MOST_COLUMNS,

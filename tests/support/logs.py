@@ -38,6 +38,26 @@ def shop(users=600, seed=0, days=14, first=-14, last=28):
     return pd.concat([again, seen], ignore_index=True), orders
 
 
+STEPS = ["view", "cart", "buy"]
+
+
+def product(users=800, seed=0):
+    """Users and their raw log, at distinct times. The arm "new" adds to the cart more often."""
+    rng = np.random.default_rng(seed)
+    arm = rng.permutation(np.resize(["control", "new"], users))
+    exposed = START + pd.to_timedelta(rng.integers(14 * 86_400, size=users), unit="s")
+    user = np.repeat(np.arange(users), rng.poisson(rng.gamma(2, 20, users)))
+    seconds = rng.choice(47 * 86_400, len(user), replace=False) - 7 * 86_400
+    at = START + pd.to_timedelta(seconds, unit="s")
+    log = pd.DataFrame({"user": user, "at": at, "event": rng.choice(STEPS, len(user))})
+    log["item"] = rng.choice([*"abcdefgh", None], len(user))
+    log["amount"] = rng.gamma(2, 15, len(user)).round(2) * (log["event"] == "buy")
+    is_treated = (arm[user] == "new") & (at >= exposed[user])
+    log = log[(log["event"] != "cart") | is_treated | (rng.random(len(user)) < 0.4)]
+    seen = pd.DataFrame({"user": np.arange(users), "arm": arm, "seen": exposed})
+    return seen, log.reset_index(drop=True)
+
+
 def per_user(seen, orders, start, end):
     """Each user's totals from `start` days after their first exposure up to `end` days after."""
     users = seen.sort_values("seen").groupby("user").first()

@@ -239,8 +239,11 @@ def _assumptions(
     if fixed := [
         name
         for name, item in metrics.items()
-        if (item.events or (repeats and item.is_total))
-        and not (item.within or item.std_dev or variances[name].lengths)
+        if (
+            item.is_open_ended
+            or (repeats and any(x.is_total and not x.events for x in item.sources))
+        )
+        and not (item.std_dev or variances[name].lengths)
     ]:
         notes.append(
             f"The noise in {joined(fixed)} changes with the length of the test. The plan takes it "
@@ -254,7 +257,8 @@ def _without_outages(
 ) -> tuple[dict[str, Units], list[str]]:
     """For each metric that an outage reaches, the units whose windows miss it; and notes."""
     outages, kept, notes = event_outages(inputs), {}, []
-    for name, metric in inputs.spec.metrics.items():
+    metrics = inputs.spec.metrics
+    for name, metric in ((title, own) for title in metrics for own in metrics[title].sources):
         outage = outages.get(metric.events or "")
         if outage is None or not (lost := outage.reaching(metric, calendar.days)).any():
             continue
@@ -272,7 +276,7 @@ def _without_outages(
                 exp.and_(seconds > number(start), seconds < number(end))
                 for start, end in outage.spoiled(metric, lost)
             )
-            kept[name] = units.over(units.table.where(exp.not_(spoiled)))
+            kept[name] = units.over(kept.get(name, units).table.where(exp.not_(spoiled)))
             notes.append(f"Left out of {name}: units whose window holds the outage of {named}.")
         # If exposures were out as well, the history is merely shorter by those days.
         elif not set(outage.dates(lost)) <= set(calendar.dates_out):
@@ -288,7 +292,7 @@ def _lengths_of_rows(
 ) -> dict[str, Lengths]:
     """Level and variance by the test's length, for metrics that grow as a unit returns."""
     spec, trigger = population.spec, population.trigger
-    metrics = {name: item for name, item in spec.metrics.items() if not item.events}
+    metrics = {name: item for name, item in spec.metrics.items() if item.reads_own_rows}
     if not (metrics and rows.repeats):
         return {}
     own, start = spec.variant(metrics=metrics), _moment(calendar, 0)
@@ -318,7 +322,7 @@ def _lengths_of_events(
     """For the event metrics without a window, which count from exposure until the test ends."""
     spec = inputs.spec
     metrics = {name: spec.metrics[name] for name in measured}
-    metrics = {name: item for name, item in metrics.items() if item.events and not item.within}
+    metrics = {name: item for name, item in metrics.items() if item.is_open_ended and not item.wait}
 
     def spans(days: int) -> dict[str, Span]:
         end = _moment(calendar, days)
@@ -334,7 +338,8 @@ def _lengths_of_events(
     except ArmwiseError:  # such as a stream that can be read only once; a note says what is lost
         return {}
     lengths = {}
-    for name, own in found.items():
+    for name in found.keys() & metrics.keys():
+        own = found[name]
         # The events may run on after the last exposure, and then so did `measured`.
         level, variance = by_trend(own, LONGEST, is_rate=bool(metrics[name].is_indicator))
         whole, last = measured[name], own[-1]
