@@ -1,12 +1,16 @@
 """How PostgreSQL is reached, and that it is only read."""
 
 import json
+import time
+from pathlib import Path
 
 import psycopg
 import pytest
 
 import armwise
 from armwise.cli.main import main
+from armwise.io.sources import open_source
+from armwise.sql.expressions import call
 from armwise.sql.postgres import Postgres
 
 from support.servers import PASSWORD, free_port
@@ -199,3 +203,33 @@ def test_events_are_beside_the_exposures_or_refused(postgres):
     for elsewhere in (orders, {"postgres": f"{postgres}2", "table": "orders"}):
         with pytest.raises(armwise.ArmwiseError, match="the two cannot be joined"):
             experiment.analyze(events={"orders": elsewhere})
+
+
+def test_more_sums_than_a_query_may_have_columns(source):
+    with open_source(source, {"user": "a", "country": "b"}, "UTC", Path()) as rows:
+        user, country = (own.value for own in rows.columns.values())
+        sums = [call("SUM", user + number) for number in range(1_700)]
+        labels, *found = rows.table.fetch(sums, by=[country], most=2)
+    groups = USERS.groupby("country").user.agg(["sum", "size"]).loc[labels]
+    for number in (0, 1_699):
+        assert found[number].tolist() == (groups["sum"] + number * groups["size"]).tolist()
+
+
+def test_an_idle_timeout_is_not_taken_for_a_lost_connection(postgres, source, monkeypatch):
+    def until_ended():
+        while execute(postgres, "SELECT 1 FROM pg_stat_activity WHERE application_name = 'idle'"):
+            time.sleep(0.1)
+
+    after_first_fetch(monkeypatch, until_ended)
+    options = "application_name=idle&options=-cidle_in_transaction_session_timeout%3D1000"
+    problem = refusal(source | {"postgres": f"{postgres}?{options}"})
+    assert "Raise idle_in_transaction_session_timeout" in problem
+
+
+def test_a_conflict_on_a_standby_has_its_remedy(postgres, source):
+    """The server raises a standby's error, though it is none."""
+    error = "RAISE 'canceling statement due to conflict with recovery' USING ERRCODE = '40001'"
+    function = f"conflict() RETURNS int LANGUAGE plpgsql AS $$BEGIN {error}; END$$"
+    execute(postgres, f"CREATE FUNCTION {function}")
+    query = f"SELECT arm, conflict() AS spend FROM {source['table']}"
+    assert "hot_standby_feedback" in refusal({"postgres": postgres, "query": query})

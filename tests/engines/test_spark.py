@@ -4,10 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from pyspark.errors import AnalysisException
 
 import armwise
+from armwise.io.sources import open_source
 from armwise.sql.spark import Spark
 
 from support.servers import LOOPBACK, SMALL_SPARK, free_port
@@ -170,3 +173,16 @@ covariates = ["before"]
     )
     assert done.returncode == 0, done.stderr
     assert_agree(json.loads(done.stdout), armwise.load(file).analyze(USERS).to_dict())
+
+
+def test_a_session_that_may_not_cache_gives_the_same_results(spark, table, monkeypatch):
+    def refuse(*_):
+        raise AnalysisException("[NOT_SUPPORTED_WITH_SERVERLESS] PERSIST TABLE is not supported")
+
+    monkeypatch.setattr(type(spark.table(table)), "persist", refuse)
+    source = {"spark": spark, "table": table}
+    assert_agree(analyze(source).to_dict(), analyze(USERS).to_dict())
+    with open_source(source, {"user": "data.unit"}, "UTC", Path()) as rows:
+        user = rows.columns["user"].value
+        batches = list(rows.table.engine.stream(rows.table.query([user]).order_by(user), 150))
+    assert [own for (batch,) in batches for own in batch] == USERS.user.tolist()

@@ -93,12 +93,14 @@ def read_nested(
     whole = {"sample_size": -1, "maximum_sample_files": -1, "union_by_name": True}
     whole |= {"map_inference_threshold": -1, "field_appearance_threshold": 0}
     undated = dict.fromkeys(("dateformat", "timestampformat"), "\x01%Y")
-    found = engine.types(_read(engine, "read_json", paths, **whole, **undated).query([exp.Star()]))
+    found = engine.types(
+        _read(engine, "read_json", paths, records="true", **whole, **undated).query([exp.Star()])
+    )
     folders = _unstored(paths[0], found)
     names = choose([*found, *folders])
     stored = [name for name in names if name in found] or list(found)[:1]
     types = {name: re.sub(_GUESSED, "VARCHAR", found[name]) for name in stored}
-    table = _read(engine, "read_json", paths, columns=_typed(types), filename=_FILE)
+    table = _read(engine, "read_json", paths, columns=_typed(types), records="true", filename=_FILE)
     values = (column(name) if name in found else _partition(name) for name in names)
     return table.derive(table.query([own.as_(f"s{i}") for i, own in enumerate(values)])), names
 

@@ -17,7 +17,7 @@ from sqlglot import exp
 from armwise.errors import ArmwiseError
 from armwise.sql.duck import DuckDB, UnreadableError, syntax_tree
 from armwise.sql.table import Table
-from armwise.text import quoted
+from armwise.text import listed, quoted
 
 Node = dict[str, Any]
 
@@ -90,16 +90,17 @@ class FileQuery:
             node.clear()
             node |= kept | {"type": "BASE_TABLE", "alias": alias, "table_name": name}
             node["qualified_name"] = {"path": [name]}
-        with self.explained():
+        seen = self.columns.seen
+        with self.explained(f" The files' columns are {listed(seen, most=40)}." if seen else ""):
             return Table(engine, engine.view(tree))
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self, hint: str = "") -> Iterator[None]:
         try:
             yield
         except UnreadableError as error:
             raise UnreadableError(
-                f"{self._key} fails: {error.cause}. Mend the query, which is in DuckDB's SQL."
+                f"{self._key} fails: {error.cause}. Mend the query, which is in DuckDB's SQL.{hint}"
             ) from None
 
 
@@ -120,6 +121,7 @@ class _ColumnUse:
     def __init__(self, tree: Node) -> None:
         nodes = list(_nodes(tree))
         self._goes_to: dict[str, set[str]] = defaultdict(set)
+        self.seen: dict[str, None] = {}  # in the files
         self._loses_names = any(map(_loses_names, nodes))
         self._visit(tree, _COMPUTED)
         for name in (name for node in nodes for name in node.get("using_columns", ())):
@@ -135,6 +137,7 @@ class _ColumnUse:
 
     def among(self, header: Sequence[str]) -> list[str]:
         """The columns of a file that the query needs; one at least, to count its rows."""
+        self.seen |= dict.fromkeys(header)
         used = [name for name in header if self._takes_all or name.lower() in self.names]
         return used or list(header[:1])
 

@@ -11,6 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from armwise.errors import ArmwiseError
 from armwise.io import delimited
 from armwise.io.files import TextFiles, as_delimited, read_files, read_nested
@@ -20,9 +22,16 @@ from armwise.io.queries import FileQuery, files_of
 from armwise.io.streams import open_stream
 from armwise.spec.remote import PLACES, Remote, StatedRows, stated_rows
 from armwise.sql.column_names import locate, pick
-from armwise.sql.connections import RemoteSource, Warehouse, one_session, placed
+from armwise.sql.connections import (
+    RemoteSource,
+    Warehouse,
+    enclosed,
+    one_session,
+    placed,
+    table_name,
+)
 from armwise.sql.duck import DuckDB, embedded
-from armwise.sql.expressions import Expr, all_of, column
+from armwise.sql.expressions import Expr, all_of, as_text, column
 from armwise.sql.table import ColumnType, Table
 from armwise.text import loose, quoted
 
@@ -271,6 +280,31 @@ def _described(
 
 
 KEY = "the table's path"
+SAMPLED_ROWS = 200_000
+
+
+@contextmanager
+def open_sample(stated: StatedRows, key: str) -> Iterator[Source]:
+    """Every column, in the embedded engine. A server sends `SAMPLED_ROWS` at most, at random."""
+    with one_session() as session, embedded("UTC") as engine:
+        names = column_names(stated, (), Path(), key)
+        wanted = {name: "The header" for name in names if name.strip() and names.count(name) == 1}
+        if remote := placed(stated, key):
+            rows = stated.rows
+            relation = enclosed(rows.query) if rows.query else table_name(str(rows.table), key)
+            query = f"SELECT * FROM {relation} AS source ORDER BY random() LIMIT {SAMPLED_ROWS}"
+            table = remote.engine(session).read(Remote(query=query), wanted, key)
+            kinds = dict(zip(wanted, table.columns().items(), strict=True))
+            usable = {k: own for k, (own, kind) in kinds.items() if kind is not ColumnType.OTHER}
+            cells = table.fetch(
+                [as_text(column(own)) for own in usable.values()], most=SAMPLED_ROWS
+            )
+            texts = {f"s{i}": np.array(own.tolist(), object) for i, own in enumerate(cells)}
+            yield _described(Table.uploaded(engine, [texts]), usable)
+        elif stated.rows.place:
+            yield _read_streamed(engine, stated, wanted, key, SAMPLED_ROWS)
+        else:
+            yield _read_query(engine, stated, wanted, key)
 
 
 def all_names(

@@ -12,7 +12,7 @@ from armwise.spec.remote import StatedRows
 from armwise.sql.connections import enclosed, from_environment, imported, one_session, table_name
 from armwise.sql.duck import DuckDB, database_file
 from armwise.sql.expressions import column
-from armwise.text import quoted, without_secrets
+from armwise.text import VARIABLE, quoted, without_secrets
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ def open_stream(
 def local_files(stated: StatedRows) -> list[str]:
     """The paths and globs that hold the rows, from `stated.folder`."""
     rows = stated.rows
-    found = [rows.duckdb, rows.delta and f"{rows.delta}/**", _is_sqlite(stated) and rows.uri]
+    is_file = _is_sqlite(stated) and rows.uri and not VARIABLE.fullmatch(rows.uri)
+    found = [rows.duckdb, rows.delta and f"{rows.delta}/**", is_file and rows.uri]
     return [path for path in found if isinstance(path, str)]
 
 
@@ -97,7 +98,9 @@ def _from_delta(stated: StatedRows, key: str) -> Iterator[StreamedTable]:
     try:
         table = deltalake.DeltaTable(place, storage_options=options or None)
         header = [field.name for field in table.schema().fields]
-        yield StreamedTable(header, lambda names: nullcontext(table.scan(columns=list(names))))
+        # The engine asks for a stream more than once, which only PyArrow's reader allows.
+        reader = imported("pyarrow", "delta", key).RecordBatchReader
+        yield StreamedTable(header, lambda names: reader.from_stream(table.scan(list(names))))
     except (deltalake.exceptions.DeltaError, OSError) as error:
         cause = without_secrets(str(error), options)
         raise ArmwiseError(

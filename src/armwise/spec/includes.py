@@ -13,7 +13,7 @@ from armwise.errors import ArmwiseError
 from armwise.metrics.base import Metric, _kind_named_in
 from armwise.spec.fields import is_address, refuse_addresses
 from armwise.spec.file import read_settings
-from armwise.text import joined, quoted
+from armwise.text import joined, listed, quoted, suggestion
 
 Key = tuple[str, ...]  # such as ("metrics", "revenue", "sum")
 
@@ -71,6 +71,14 @@ def with_includes(
     shared = _included_by(settings, Path(), folder, chain)
     own = dict(_definitions(settings, ""))
     found = _overridden(shared, own)
+    known = dict.fromkeys(key[1] for key in shared if key[0] == "metrics")
+    for name in _keys(settings.get("metrics")):
+        keys = settings["metrics"][name]
+        if known and name not in known and _is_table(keys) and _kind_named_in(keys) is Metric:
+            raise ArmwiseError(
+                f"{_in(chain[0])}metrics.{name} has no kind, and is in no included file."
+                f"{suggestion(str(name), known)} They define {listed(known)}."
+            )
     used = {("data",), *_used_entries(settings, found)}
     taken = {k: v for k, v in found.items() if v.file and k[: _DEPTHS[k[0]]] in used}
     # A metric that only serves another one has no say in the verdict.
@@ -90,7 +98,7 @@ def _included_by(
 ) -> dict[Key, Definition]:
     """The keys of the files that these settings include. `start` is their folder, from `home`."""
     names = settings.get("include", ())
-    where = f"In {quoted(chain[-1].name)}, " * chain[-1].is_file()
+    where = _in(chain[-1])
     if not isinstance(names, list | tuple) or not all(isinstance(n, str | PathLike) for n in names):
         raise ArmwiseError(f'{where}include must list files, as in ["../team/metrics.toml"].')
     refuse_addresses(*names)
@@ -131,6 +139,11 @@ def _require_definitions(shared: Mapping[str, Any], title: str) -> None:
         if name != "include" and not all(map(_is_table, entries)):
             form = "[data]" if name == "data" else f"[{name}.NAME]"
             raise ArmwiseError(f"In {quoted(title)}, the keys of {name} belong under {form}.")
+
+
+def _in(file: Path) -> str:
+    """An experiment that is written in Python has no file."""
+    return f"In {quoted(file.name)}, " if file.is_file() else ""
 
 
 def _is_table(value: object) -> bool:

@@ -71,7 +71,7 @@ class Adbc:
         widest = (
             f"CASE WHEN MAX(TYPEOF({name}) = 'blob') THEN x'00' "
             f"WHEN MAX(TYPEOF({name}) = 'text') THEN '' "
-            f"WHEN MAX(TYPEOF({name}) = 'real') THEN 0.5 ELSE 0 END"
+            f"WHEN MAX(TYPEOF({name}) = 'real') THEN 0.5 ELSE 0 END AS {name}"
             for name in names
         )
         return f"SELECT {', '.join(widest)} FROM ({sql}) UNION ALL SELECT * FROM ({sql})"

@@ -58,6 +58,17 @@ _REMEDIES: dict[type[psycopg.Error], str] = {
     errors.QueryCanceled: "If it ran out of time, raise statement_timeout for this role.",
     errors.TooManyColumns: "Analyse fewer metrics at once, or use fewer numeric covariates.",
 }
+_ON_A_STANDBY = (
+    "The standby needed to replay changes to rows that were being read. Turn on its "
+    "hot_standby_feedback, raise its max_standby_streaming_delay, or connect to the primary."
+)
+# These would end a second try in the same way. By SQLSTATE.
+_LASTING = {
+    "40001": _ON_A_STANDBY,  # a transaction that only reads has no other conflicts
+    "25P03": "armwise computes between its queries, in one transaction. Raise "
+    "idle_in_transaction_session_timeout for this role, or read the table through adbc.",
+    "25P04": "Raise transaction_timeout for this role, or read the table through adbc.",
+}
 
 
 @contextmanager
@@ -112,6 +123,8 @@ def reported(
     try:
         yield
     except psycopg.Error as error:
+        if advice := _LASTING.get(error.sqlstate or ""):
+            raise EngineError(f"PostgreSQL cannot {doing}: {_cause(error)}. {advice}") from None
         if connection.closed or (error.sqlstate or "").startswith(("08", "57P")):
             raise EngineError(
                 f"The connection to PostgreSQL was lost: {_cause(error)}. There is no result, and "
@@ -128,6 +141,7 @@ def _cause(error: psycopg.Error) -> str:
 
 _ROWS_AT_ONCE = 20_000
 _MOST_UPLOADED = 20_000_000  # values; they travel with each query that uses them
+_MOST_SELECTED = 1_664  # with the keys that a query groups and sorts by
 _LONGEST_NAME = 63  # bytes
 _KINDS = {
     **dict.fromkeys(("int2", "int4", "int8"), ColumnType.INTEGER),
@@ -262,6 +276,9 @@ class Postgres:
         return dict(self._columns(*self._statement(query)))
 
     def fetch(self, query: exp.Select) -> list[NDArray[Any]]:
+        return [array for part in _narrow_enough(query) for array in self._fetch(part)]
+
+    def _fetch(self, query: exp.Select) -> list[NDArray[Any]]:
         statement, parameters = self._statement(query)
         kinds = [kind for _, kind in self._columns(statement, parameters)]
         parts = [[as_array((), kind)] for kind in kinds]
@@ -372,6 +389,19 @@ def connected(address: str) -> Iterator[Postgres]:
 
 def _relation(rows: Remote, key: str) -> str:
     return f"{enclosed(rows.query)} AS source" if rows.query else table_name(str(rows.table), key)
+
+
+def _narrow_enough(query: exp.Select) -> Iterator[exp.Select]:
+    """Too many aggregates as several queries. Sorted by their groups, their rows line up."""
+    keys = query.args["group"].expressions if query.args.get("group") else []
+    values, room = query.expressions, _MOST_SELECTED - 2 * len(keys)
+    if len(values) <= room or query.args.get("order") or not query.find(exp.AggFunc):
+        yield query
+        return
+    bare = query.select(exp.Star(), append=False)
+    bare = bare.order_by(*keys) if keys else bare
+    for first in range(0, len(values), room):
+        yield bare.select(*values[first : first + room], append=False)
 
 
 def _names_in(query: exp.Select) -> tuple[str, ...]:

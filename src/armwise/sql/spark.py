@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from uuid import uuid4
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow
 from numpy.typing import NDArray
 from py4j.protocol import Py4JError, Py4JJavaError, Py4JNetworkError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession, functions, types
 from sqlglot import exp
 
@@ -26,6 +27,7 @@ from armwise.sql.table import ColumnType, Table
 from armwise.text import quoted, without_passwords
 
 ACTIVE = "active"
+_ROWS_AT_ONCE = 20_000  # as Python objects
 FAILURES = (PySparkException, Py4JError, OSError, EOFError)
 # Spark's defaults. Under other values a query would mean something else.
 _REQUIRED = {
@@ -103,7 +105,10 @@ def _require_usable(session: Any) -> None:
     if int(session.version.partition(".")[0]) < 4:
         raise ArmwiseError(f"This is Spark {session.version}. Use Spark 4.0 or later.")
     for name, value in _REQUIRED.items():
-        if session.conf.get(name, value).lower() != value:
+        actual = value
+        with suppress(AnalysisException):  # serverless Databricks hides what cannot be changed
+            actual = session.conf.get(name, value).lower()
+        if actual != value:
             raise ArmwiseError(
                 f"This Spark session changes {name}, under which armwise's queries would be "
                 f"misread. Set it to {value}, its default."
@@ -181,6 +186,7 @@ class Spark:
         self._prefix = f"armwise_{uuid4().hex[:8]}"
         self._kinds: dict[str, dict[str, ColumnType]] = {}  # of each view
         self._unit_spellings: _Spellings | None = None  # which event tables' ids take on
+        self._may_cache = True
 
     def is_at(self, address: object) -> bool:
         if address == self._address:
@@ -232,6 +238,11 @@ class Spark:
         with reported(self._session):
             frame = self._session.sql(sql := self._sql(query))
             kinds = _kinds_in(frame)
+            if not self._may_cache:  # each run of a sort may cut its partitions elsewhere
+                records = self._session.sql(shown(sql)).toLocalIterator()
+                while some := list(islice(records, min(rows, _ROWS_AT_ONCE))):
+                    yield list(map(as_array, zip(*some, strict=True), kinds.values()))
+                return
             # These ids rise with the order, and run without gaps within a partition.
             frame = frame.selectExpr("*", "MONOTONICALLY_INCREASING_ID() AS position")
             name = self._view(frame, kinds, sql, cached=True).name
@@ -298,11 +309,16 @@ class Spark:
         self, frame: Any, kinds: dict[str, ColumnType], definition: str, cached: bool
     ) -> Expr:
         name = f"{self._prefix}_{len(self._kinds)}"
-        shown(f"{'CACHE LAZY TABLE' if cached else 'CREATE TEMPORARY VIEW'} {name} AS {definition}")
         frame.createTempView(name)
         self._kinds[name] = kinds
-        if cached and not frame.storageLevel.useDisk:
-            frame.persist()
+        if cached and self._may_cache:
+            try:
+                if not frame.storageLevel.useDisk:
+                    frame.persist()
+            except PySparkException:  # as on serverless Databricks; a lost session fails next
+                self._may_cache = False
+        how = "CACHE LAZY TABLE" if cached and self._may_cache else "CREATE TEMPORARY VIEW"
+        shown(f"{how} {name} AS {definition}")
         return exp.table_(name)
 
 

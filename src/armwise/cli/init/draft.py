@@ -58,6 +58,9 @@ class Section:
             yield from ("", f"{'' if is_on else '# '}[{tomlkit.key(self.path).as_string()}]")
         for line in self.lines:
             code, comment = as_toml({line.key: line.value}).rstrip("\n"), printable(line.comment)
+            if isinstance(line.value, dict):
+                (inline := tomlkit.inline_table()).update(line.value)
+                code = f"{line.key} = {inline.as_string()}"
             code = code if line.is_on else f"# {code}"
             beside = f"{code:<{_COMMENT_AT}}  # {comment}"
             if comment and len(beside) <= _WIDTH:

@@ -48,6 +48,8 @@ _ENDINGS = (".csv", ".tsv", ".csv.gz", ".parquet")
 _MOST_FILES, _LARGEST_ARMS_TABLE = 30, 200_000
 _ARMS_COLUMNS = ("arm", "share", "held_out")
 
+Origin = Path | dict[str, object]  # a file, or the keys of another source
+
 
 def stem_of(path: Path) -> str:
     return (
@@ -57,7 +59,9 @@ def stem_of(path: Path) -> str:
     )
 
 
-def _tables_beside(data: Path, largest: float = float("inf")) -> Iterator[tuple[Path, list[str]]]:
+def _tables_beside(data: Origin, largest: float = float("inf")) -> Iterator[tuple[Path, list[str]]]:
+    if not isinstance(data, Path):
+        return
     found = (path for path in data.parent.glob("*") if path.name.lower().endswith(_ENDINGS))
     files = [path for path in found if path.is_file() and not path.match(data.name)]
     for path in sorted(path for path in files if path.stat().st_size < largest)[:_MOST_FILES]:
@@ -67,7 +71,7 @@ def _tables_beside(data: Path, largest: float = float("inf")) -> Iterator[tuple[
             continue  # a table that the user did not ask about must not stop the command
 
 
-def find_arms_table(data: Path, labels: Collection[str]) -> tuple[Path, Factors] | None:
+def find_arms_table(data: Origin, labels: Collection[str]) -> tuple[Path, Factors] | None:
     """The one table, as assign writes them, that lists exactly these arms."""
     if len(labels) < 4:
         return None
@@ -96,7 +100,7 @@ def find_arms_table(data: Path, labels: Collection[str]) -> tuple[Path, Factors]
     return found[0] if len(found) == 1 else None
 
 
-def write_events(draft: Draft, data: Path, folder: Path, unit: str, arm: str) -> None:
+def write_events(draft: Draft, data: Origin, folder: Path, unit: str, arm: str) -> None:
     """Metrics for an exposure log, from the one table beside it with its units and times."""
     found = []
     for path, header in _tables_beside(data):
@@ -139,11 +143,12 @@ _MOMENTS = ({"count", "n", "units"}, {"mean", "avg"}, {"variance", "var", "std",
 
 
 class Guess:
-    """`data` is the table's path, and `folder` is where the experiment file will be."""
+    """`data` is where the table is, and `folder` is where the experiment file will be."""
 
-    def __init__(self, survey: Survey, data: Path, folder: Path) -> None:
+    def __init__(self, survey: Survey, data: Origin, folder: Path) -> None:
         _refuse_summary(survey)
         self._survey, self._data, self._folder = survey, data, folder
+        self._source = path_from(folder, data) if isinstance(data, Path) else data
         self._clocks, self.draft = clocks(survey), Draft()
         found = candidates(survey)
         if not (found and found[0].is_named) and (item := switched_column(survey, self._clocks)):
@@ -154,7 +159,7 @@ class Guess:
 
     def _experiment(self, found: list[Candidate]) -> str:
         survey, draft, data = self._survey, self.draft, self.draft.section("data")
-        data.set("source", path_from(self._folder, self._data), "relative to this file")
+        data.set("source", self._source, "relative to this file")
         arm = found[0].column.name
         factors = find_factors(survey, found)
         arms = list(factors.levels) if factors else [arm]
@@ -195,7 +200,7 @@ class Guess:
             "No column looks randomised, so the table is taken as history to plan from. If it "
             "holds a test, rename this key to source, and name the arm's column."
         )
-        data.guess("history", path_from(self._folder, self._data), doubt)
+        data.guess("history", self._source, doubt)
         data.offer("source", "results.csv", "the test's rows, once it has run")
         data.offer("arm", "variant")
         units = possible_units(survey, [])

@@ -13,7 +13,8 @@ from sqlglot import exp
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.numbers import NotNumbersError, as_numbers
-from armwise.io.sources import KEY, Column, Source, all_names, open_source
+from armwise.io.sources import KEY, Column, Source, all_names, open_sample, open_source
+from armwise.spec.remote import StatedRows
 from armwise.sql.expressions import (
     Expr,
     as_double,
@@ -97,15 +98,18 @@ class Survey:
 
 
 @contextmanager
-def open_survey(pattern: str) -> Iterator[Survey]:
-    names = all_names(pattern)
-    if not names:
+def open_survey(data: str | StatedRows) -> Iterator[Survey]:
+    if isinstance(data, StatedRows):
+        opened = open_sample(data, "source")
+    elif names := all_names(data):
+        opened = open_source(data, dict.fromkeys(names, "The header"), "UTC", Path(), KEY)
+    else:
         raise ArmwiseError("The table has no column with a name of its own. Name its columns.")
-    with open_source(pattern, dict.fromkeys(names, "The header"), "UTC", Path(), KEY) as source:
+    with opened as source:
         (rows,) = source.table.summarize([count_rows()])
         if not rows:
             raise ArmwiseError(NO_ROWS)
-        size = max(min(_MOST_SAMPLED, _SAMPLED_CELLS // len(names)), _FEWEST_SAMPLED)
+        size = max(min(_MOST_SAMPLED, _SAMPLED_CELLS // len(source.columns)), _FEWEST_SAMPLED)
         sample = replace(source, table=_sample(source.table, min(size / rows, 1.0)))
         copies = _fetched(sample.table, [column("copies")])[0].astype(np.intp)
         usable = (item for item in source.columns.values() if item.kind is not ColumnType.OTHER)
