@@ -58,6 +58,10 @@ def test_a_query_gives_the_files_result(sql):
         ("9 10", "WITH t(c) AS (SELECT a FROM 't.csv') SELECT max(c) AS x FROM t", ["10"]),
         ("9 10", "SELECT a AS x FROM 't.csv' ORDER BY 1 DESC LIMIT 1", ["10"]),
         ("9 10", "SELECT max(any_value(a)) OVER () AS x FROM 't.csv' GROUP BY a", ["10", "10"]),
+        ("9 10", "SELECT max(b) AS x FROM (SELECT (SELECT a) AS b FROM 't.csv')", ["10"]),
+        ("1.10", "SELECT k, (SELECT 1), a AS x FROM 't.csv' ORDER BY 1", ["1.10"]),
+        ("9 10", "SELECT a AS x FROM (FROM 't.csv' ORDER BY 2 DESC LIMIT 1)", ["10"]),
+        ("1234567890.1772967690", "SELECT max(a) AS x FROM 't.csv'", ["1234567890.1772967690"]),
         ("2 2.4", "SELECT count(*) AS x FROM 't.csv' WHERE a = 2", ["1"]),
         ("$12 (3)", "SELECT sum(a) AS x FROM 't.csv'", ["9.0"]),
         ("1 " * 30_000 + "0.5", "SELECT sum(a) AS x FROM 't.csv'", ["30000.5"]),
@@ -108,6 +112,9 @@ def test_int96_times_are_instants_and_folders_are_columns(folder):
     pq.write_table(table, "day=07/a.parquet", use_deprecated_int96_timestamps=True)
     sql = """SELECT day || typeof("at") AS x FROM '*/*.parquet'"""
     assert values(folder, sql) == ["07TIMESTAMP WITH TIME ZONE"]
+    nested = pa.table({"log": [table.to_pylist()]})
+    pq.write_table(nested, "b.parquet", use_deprecated_int96_timestamps=True)
+    assert "INT96" in refusal({"query": "SELECT log FROM 'b.parquet'"}, timezone="Asia/Tokyo")
 
 
 @pytest.mark.parametrize(

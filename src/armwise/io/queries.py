@@ -60,8 +60,8 @@ class FileQuery:
         named = {own["key"].lower() for n in nodes for own in n.get("cte_map", {}).get("map", ())}
         for node in nodes:
             if node.get("type") == "BASE_TABLE":
-                name = ".".join(node["qualified_name"]["path"])
-                if _FILE.search(name):
+                name = ".".join(path := node["qualified_name"]["path"])
+                if len(path) == 1 and _FILE.search(name):
                     yield node, name
                 elif name.lower() not in named or not re.fullmatch(r"[^.:\\]+", name):
                     raise ArmwiseError(
@@ -165,6 +165,12 @@ class _ColumnUse:
         if node.get("type") in ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"):
             for stacked in zip(*_select_lists(node), strict=False):
                 yield from ((own, _output(other)) for own in stacked for other in stacked)
+        if node.get("subquery_type") == "SCALAR":
+            yield list(_select_lists(node["subquery"]["node"])), to
+        for order in (own for by in node.get("modifiers", ()) for own in by.get("orders", ())):
+            if (place := order["expression"].get("literal", {})).get("kind") == "INTEGER":
+                at = int(place["text"])
+                yield [own[at - 1 : at] for own in _select_lists(node)], _COMPUTED
         for key, part in node.items():
             if key == "select_list":
                 yield from ((own, _COMPUTED if self._loses_names else _output(own)) for own in part)
@@ -209,14 +215,21 @@ def _may_be_text(operand: Node) -> bool:
 def _loses_names(node: Node) -> bool:
     """Whether columns are taken up by position or pattern, so that their use cannot be followed."""
     renames = node.get("column_name_alias") and node.get("type") != "TABLE_FUNCTION"
-    ordered = (own["expression"]["class"] for own in node.get("orders") or ())
+    sorted_by = {
+        own["expression"]["class"]
+        for by in node.get("modifiers", ())
+        for own in by.get("orders", ())
+    }
+    is_stacked = node.get("type") == "SET_OPERATION_NODE" and "NAME" not in node["setop_type"]
+    lists = list(_select_lists(node)) if is_stacked or "CONSTANT" in sorted_by else []
+    stars = [any(own["class"] == "STAR" for own in items) for items in lists]
     return bool(
         renames
         or any(node.get(key) for key in ("aliases", "rename_list", "pivots"))
         or (node.get("class") == "STAR" and node.get("columns"))
-        or node.get("subquery_type") == "SCALAR"
         or node.get("class") == "POSITIONAL_REFERENCE"
-        or {"CONSTANT", "STAR"}.intersection(ordered)
+        or "STAR" in sorted_by
+        or (any(stars) and ("CONSTANT" in sorted_by or not all(stars)))
     )
 
 

@@ -20,7 +20,8 @@ _DATED = re.compile(
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|(?:[A-Za-z]+,? ){1,2}\d\d?,? (?:\w+ )?\d{4}"
 )
 _CELLS_TESTED = 200
-_NO_NUMBER = r"[-+]?0\d+|\d{19,}"  # an id, whose zeros or last digits a number would lose
+# An id, whose zeros or last digits a number would lose. Google Analytics puts a point in its ids.
+_NO_NUMBER = r"[-+]?0\d+|\d{19,}|\d{9,}\.\d{9,}"
 
 
 def as_queried(

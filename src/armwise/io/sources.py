@@ -30,7 +30,7 @@ from armwise.sql.connections import (
     placed,
     table_name,
 )
-from armwise.sql.duck import DuckDB, embedded
+from armwise.sql.duck import NESTED_INT96, DuckDB, embedded
 from armwise.sql.expressions import Expr, all_of, as_text, column
 from armwise.sql.table import ColumnType, Table
 from armwise.text import loose, quoted
@@ -231,6 +231,7 @@ def _queried(
             used = dict.fromkeys(names, f"{key}.query")
             table, text = read_files(engine, pattern, stated.folder, used, key)
             delimiters.update([text.delimiter] if text else [])
+        _require_plain_int96(engine, paths, query.columns.names)
         file = _described(table, dict.fromkeys(names, key), text=text)
         return as_queried(file, pattern, query.columns.is_computed, stated)
 
@@ -238,6 +239,18 @@ def _queried(
     # Any separator but the comma, which sorts first here, makes decimal commas likely.
     text = TextFiles(max(delimiters, key=lambda own: own != ","), {}) if delimiters else None
     return query, table, text
+
+
+def _require_plain_int96(engine: DuckDB, paths: list[Path], used: Collection[str]) -> None:
+    """Within a list or an object, Spark's instants would pass for local times."""
+    for path in (own for own in paths if own.suffix.lower() in PARQUET):
+        for name, kind in engine.parquet_schema(glob.escape(str(path.absolute()))):
+            if kind == NESTED_INT96 and name.lower() in used and engine.timezone != "UTC":
+                raise ArmwiseError(
+                    f"In {quoted(path.name)}, {quoted(name)} holds INT96 times, whose zone is lost "
+                    "inside a list or an object. Write the file with TIMESTAMP_MICROS as "
+                    "spark.sql.parquet.outputTimestampType, or leave data.timezone at UTC."
+                )
 
 
 def _read_there(warehouse: Warehouse, rows: object, wanted: Mapping[str, str], key: str) -> Source:

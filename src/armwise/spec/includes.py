@@ -84,8 +84,8 @@ def with_includes(
     # A metric that only serves another one has no say in the verdict.
     for entry in sorted(used):
         if entry[0] == "metrics" and entry[1] not in settings.get("metrics", ()):
-            for key in ("margin", "relative_margin"):
-                taken.pop((*entry, key), None)
+            for name in ("margin", "relative_margin"):
+                taken.pop((*entry, name), None)
             if giver := next((v for k, v in taken.items() if k[:2] == entry), None):
                 taken[(*entry, "role")] = Definition(giver.file, "secondary")
     for key, definition in taken.items():
@@ -189,8 +189,8 @@ def _used_entries(settings: Mapping[str, Any], found: Mapping[Key, Definition]) 
         if (*entry, key) in found:
             return _names(found[(*entry, key)].value)
         section = found[entry].value if entry in found else settings.get(entry[0])
-        is_open = isinstance(section, Mapping) and len(entry) == 1
-        return _names(section.get(key) if is_open else getattr(section, key, None))
+        is_keys = isinstance(section, Mapping) and len(entry) == 1
+        return _names(dict(section or {}).get(key) if is_keys else getattr(section, key, None))
 
     metrics = [*_keys(settings.get("metrics")), *stated(("payback",), "cost")]
     metrics += stated(("payback",), "margin")

@@ -56,7 +56,7 @@ class Remote(Section):
         return self
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
-        return iter(masked(self.model_dump(exclude_defaults=True)).items())
+        yield from masked(self.model_dump(exclude_defaults=True)).items()
 
 
 @cache

@@ -65,6 +65,7 @@ _SETTINGS: dict[str, Any] = {
     "preserve_insertion_order": False,
     "python_enable_replacements": False,
 }
+NESTED_INT96 = "nested INT96"
 _AS_SQL = "SELECT json_deserialize_sql(?)"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -144,12 +145,12 @@ class DuckDB:
         with _reported():
             file = self._connection.read_parquet(pattern, hive_partitioning=False)
             types = list(map(str, file.types))
-            if "TIMESTAMP" in types:
+            if any("TIMESTAMP" in kind for kind in types):
                 fields = "SELECT type, num_children FROM parquet_schema(?)"
-                stored = _outermost(self._connection.execute(fields, [pattern]).fetchall()[1:])
+                stored = _holds_int96(self._connection.execute(fields, [pattern]).fetchall()[1:])
                 types = [
-                    "INT96" if pair == ("TIMESTAMP", "INT96") else pair[0]
-                    for pair in zip(types, stored, strict=True)
+                    ("INT96" if kind == "TIMESTAMP" else NESTED_INT96) if is_old else kind
+                    for kind, is_old in zip(types, stored, strict=True)
                 ]
             return tuple(zip(file.columns, types, strict=True))
 
@@ -264,13 +265,15 @@ def as_portable(value: Expr, type_name: str) -> Expr:
     return value
 
 
-def _outermost(fields: Iterable[tuple[str | None, int | None]]) -> Iterator[str | None]:
-    """The columns' types, from a Parquet schema in which each field precedes its children."""
-    nested = 0
+def _holds_int96(fields: Iterable[tuple[str | None, int | None]]) -> list[bool]:
+    """For each column of a Parquet schema, in which each field precedes its children."""
+    nested, found = 0, list[bool]()
     for stored, children in fields:
         if not nested:
-            yield stored
+            found.append(False)
+        found[-1] |= stored == "INT96"
         nested = max(nested - 1, 0) + (children or 0)
+    return found
 
 
 def _version(path: Path) -> tuple[int, ...] | None:
