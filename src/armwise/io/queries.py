@@ -162,15 +162,7 @@ class _ColumnUse:
 
     def _parts(self, node: Node, to: str) -> Iterator[tuple[Any, str]]:
         """What a node holds, and where each part's value goes."""
-        if node.get("type") in ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"):
-            for stacked in zip(*_select_lists(node), strict=False):
-                yield from ((own, _output(other)) for own in stacked for other in stacked)
-        if node.get("subquery_type") == "SCALAR":
-            yield list(_select_lists(node["subquery"]["node"])), to
-        for order in (own for by in node.get("modifiers", ()) for own in by.get("orders", ())):
-            if (place := order["expression"].get("literal", {})).get("kind") == "INTEGER":
-                at = int(place["text"])
-                yield [own[at - 1 : at] for own in _select_lists(node)], _COMPUTED
+        yield from _by_position(node, to)
         for key, part in node.items():
             if key == "select_list":
                 yield from ((own, _COMPUTED if self._loses_names else _output(own)) for own in part)
@@ -186,6 +178,19 @@ class _ColumnUse:
                 yield part, to
             else:
                 yield part, _use_of_operands(node, to)
+
+
+def _by_position(node: Node, to: str) -> Iterator[tuple[Any, str]]:
+    """Where selected values go by their place: in a union, a subquery or ORDER BY 2."""
+    if node.get("type") in ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"):
+        for stacked in zip(*_select_lists(node), strict=False):
+            yield from ((own, _output(other)) for own in stacked for other in stacked)
+    if node.get("subquery_type") == "SCALAR":
+        yield list(_select_lists(node["subquery"]["node"])), to
+    for order in (own for by in node.get("modifiers", ()) for own in by.get("orders", ())):
+        if (place := order["expression"].get("literal", {})).get("kind") == "INTEGER":
+            at = int(place["text"])
+            yield [own[at - 1 : at] for own in _select_lists(node)], _COMPUTED
 
 
 def _use_of_operands(node: Node, to: str) -> str:
