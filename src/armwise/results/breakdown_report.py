@@ -73,17 +73,13 @@ def _share(value: float | None) -> str:
 
 def _step_table(effect: Effect, analysis: Result) -> Table:
     rows = []
-    for at, step in enumerate(effect.steps):
-        pairs = (step.control_value, step.control_rate), (step.arm_value, step.arm_rate)
-        shares = [_share(value) + f"\n{_share(rate)}" * (at > 0) for value, rate in pairs]
+    for at, step in enumerate(effect.steps, 1):
         p_value = "-" if step.rate_p_value is None else figures.p_text(step.rate_p_value)
-        rows.append(
-            [
-                f"{at + 1}. {step.step}" + "\n   of the step before" * (at > 0),
-                *shares,
-                "\n" * (at > 0) + p_value,
-            ]
-        )
+        shares = map(_share, (step.control_value, step.arm_value))
+        rows.append([f"{at}. {step.step}", *shares, p_value if at == 1 else ""])
+        if at > 1:
+            rates = map(_share, (step.control_rate, step.arm_rate))
+            rows.append([f"   from step {at - 1}", *rates, p_value])
     # A factor's level is compared with its first level, and not with the control arm.
     is_arm = any(arm.arm == effect.arm for arm in analysis.arms)
     titles = ["Step", analysis.control if is_arm else "without", effect.arm, "p"]

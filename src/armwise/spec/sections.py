@@ -329,7 +329,8 @@ class PaybackSettings(Section):
     """The longest acceptable payback, in days."""
 
     def days_of(self, margin: Metric) -> float:
-        return self.days or (margin.within.total_seconds() / 86_400 if margin.within else 0.0)
+        window = margin.within - (margin.after or timedelta(0)) if margin.within else timedelta(0)
+        return self.days or window / timedelta(days=1)
 
     def check(self, metrics: Mapping[str, Metric]) -> None:
         for key, name in (("cost", self.cost), ("margin", self.margin)):
