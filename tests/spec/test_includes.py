@@ -7,6 +7,7 @@ import pytest
 
 import armwise
 
+from support import ROOT
 from support.tables import effect, same_figures, shoppers
 
 USERS = shoppers(200).assign(
@@ -133,3 +134,25 @@ def test_no_output_replaces_an_included_table(load, tmp_path):
     experiment = load('name = "a"\n[data]\nsource = "mine.csv"\n[metrics.revenue]')
     with pytest.raises(armwise.ArmwiseError, match=r"read by events\.orders"):
         experiment.assign(range(9), out=tmp_path / "team" / "users.csv", force=True)
+
+
+@pytest.mark.parametrize("name", ["checkout", "reminders", "coupons"])
+def test_the_bundled_experiments_agree_with_pandas(name):
+    folder, day = ROOT / "examples" / "team", pd.Timedelta("1D")
+    users = pd.read_csv(folder / "exposures.csv.gz", parse_dates=["seen_at"], index_col="user_id")
+    log = pd.read_csv(folder / "events.csv.gz", parse_dates=["at"])
+    users = users[users.experiment == name]
+    if name == "coupons":
+        opened = log[log.event == "opened_coupons"].groupby("user_id")["at"].min()
+        users = users.loc[opened.index].assign(seen_at=opened)
+    log["day"] = (log["at"] - log.user_id.map(users.seen_at)) // day
+    hits = log[(log.event == "view") & (log.day == 7)]
+    if name != "reminders":
+        week = log[log.day.between(0, 6)]
+        hits = week[week.event == "buy"]
+    if name == "checkout":
+        hits = hits[hits["at"] - pd.Timedelta("170s") > hits.user_id.map(users.seen_at)]
+    rates = pd.Series(users.index.isin(hits.user_id), users.index).groupby(users.variant).mean()
+    result = armwise.load(folder / f"{name}.toml").analyze()
+    assert result.decision == "ship"
+    assert result.effects[0].estimate == pytest.approx(rates.iloc[1] - rates["control"])
