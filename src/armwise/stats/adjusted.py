@@ -141,6 +141,8 @@ def _difference(pair: PairOfArms, fits: Pair, skewness: float, with_cubes: Cells
     share = of_arms / (of_arms + noise.difference)
     outcome_skewness = corrections.outcome_skewness(with_cubes, pair.arms)
     units = float(pair.cells.overall.count[0])
+    # No unit of a rate lies beyond those that were seen.
+    tail_skewness = 0.0 if pair.cells.is_binary else outcome_skewness
     return Difference(
         treated,
         control,
@@ -152,5 +154,5 @@ def _difference(pair: PairOfArms, fits: Pair, skewness: float, with_cubes: Cells
         allowance=of_slopes + corrections.allowance_for_few_events(fits, skewness),
         tail_errors=corrections.tail_errors(fits, outcome_skewness, of_slopes, noise),
         covariate_noise=noise,
-        unseen=corrections.unseen_units(fits, outcome_skewness, noise, units),
+        unseen=corrections.unseen_units(fits, tail_skewness, noise, units),
     )

@@ -68,6 +68,15 @@ class Cells:
     def overall(self) -> Moments:
         return self.moments.pool()
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether the units vary just as ones and zeros with their mean would."""
+        level = self.overall.mean[0, NUMERATOR] + self.offset
+        expected = self.overall.count[0] * level * (1 - level)
+        return bool(
+            expected > 0 and np.isclose(self.overall.squares[0, NUMERATOR], expected, 1e-9, 0)
+        )
+
     @cached_property
     def by_arm(self) -> Moments:
         return self.moments.pool(self.arm)

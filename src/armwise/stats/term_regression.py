@@ -293,6 +293,7 @@ class CellsFit(Fit):
     _deviations: Floats  # the coefficients of the arms' standard deviations before covariates
     _drift: Floats  # see `TermRegression.drift`
     _constant: Floats  # the coefficients of an outcome that is one throughout
+    _is_binary: bool  # no unit of a rate lies beyond those that were seen
 
     def spread(self, combinations: Floats) -> ContrastErrors:
         def variances(covariance: Floats) -> Floats:
@@ -320,6 +321,8 @@ class CellsFit(Fit):
         )
 
     def unseen(self, combination: Floats, reference: Floats, is_difference: bool) -> UnseenUnits:
+        if self._is_binary:
+            return UnseenUnits()
         own, base = (np.array([combination, reference]) @ self._deviations).tolist()
         units = float(self._sums[0, 0].sum())
         return UnseenUnits(self._outcome_skewness, units, own, base, is_difference)
@@ -387,4 +390,5 @@ def _result(regression: TermRegression, with_cubes: TermRegression) -> Fit:
         np.sqrt(units * unexplained + (units * slopes) ** 2 * predicted) @ weights,
         regression.drift,
         np.asarray(constant, dtype=float),
+        regression.cells.is_binary,
     )

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import armwise
+from armwise.designs.factorial.match_arms import open_factorial
 from armwise.designs.units.population import open_experiment, open_history
 from armwise.reduce.unit_arrays import fetch_units
 
@@ -208,7 +209,7 @@ def test_history_and_factorial_experiments_get_events_too():
         events={"orders": {"time": "at"}},
         metrics={"m": armwise.sum("amount", **WEEK)},
     )._inputs({"orders": ORDERS}, source=SEEN.assign(page=SEEN["arm"], size=SEEN["user"] % 2))
-    for opened in (open_history(history), open_experiment(factorial)):
+    for opened in (open_history(history), open_factorial(factorial)):
         with opened as population:
             found = fetch_units(population.units, list(population.shares), ["m"], [])
         assert found.outcomes["m"].numerator == pytest.approx(expected)
