@@ -116,6 +116,7 @@ class FactorialKeys(TypedDict, total=False):
     interactions: Sequence[Sequence[str]]
     forbid: Sequence[Mapping[str, str | float]]
     control_share: float
+    shares: Mapping[str, Sequence[float]]
     table: FilePath
     features: Sequence[str]
     groups: int

@@ -1,4 +1,4 @@
-"""Counts, clusters and factors drawn by themselves, on all three engines. The data are synthetic."""
+"""Counts, clusters and many factors, on all three engines. The data are synthetic."""
 
 import numpy as np
 import pandas as pd

@@ -146,6 +146,7 @@ CASES = {
     "factorial.interactions": Case([["a", "b"]]),
     "factorial.forbid": Case([{"a": "hi", "b": "hi"}], "assign"),
     "factorial.control_share": Case(0.3, "assign"),
+    "factorial.shares": Case({"a": [1, 2]}),
     "factorial.table": Case("arms.csv", "assign"),
     "factorial.features": Case(["grade"], "analyze policy", FEATURES),
     "factorial.groups": Case(2, given={"factorial.features": ["distance"]}),

@@ -13,7 +13,7 @@ from armwise.policy import action_space
 from armwise.policy import training as models
 from armwise.reduce import moments as plans
 from armwise.reduce import moments as reduce
-from armwise.reduce import rows
+from armwise.reduce import regression, rows
 from armwise.spec import factorial, limits, times
 from armwise.workflows import simulate as scoring
 from armwise.workflows.forecast import model as forecast_model
@@ -46,12 +46,13 @@ LIMITS = {
     "Days of a switchback": times.LONGEST_DAYS,
     "Factors": factorial.MOST_FACTORS,
     "Levels of a factor": factorial.MOST_LEVELS,
+    "Terms of a metric": regression.MOST_COLUMNS,
     "Interactions": limits.MOST_RULES,
     "Combinations of the levels": space.MOST_OPTIONS,
     "Groups": limits.MOST_GROUPS,
     "Policies listed": policies.MOST_LISTED,
     "Policies that": action_space._MOST_POLICIES,
-    "Terms": models._MOST_TERMS,
+    "Terms that": models._MOST_TERMS,
     "Runs": scoring._MOST_RUNS,
     "Units in a run": simulate._MOST_UNITS,
     "Units of a plan": limits.MOST_PLANNED_UNITS,

@@ -61,6 +61,8 @@ class Factorial(Section):
     """Combinations of levels that must not launch."""
     control_share: Share | None = None
     """The share of a control that gets no treatment."""
+    shares: Table[tuple[Positive, ...]] = FrozenMap({})
+    """Each level's share, in any scale, by factor, where factors were drawn by themselves."""
     table: Location | None = None
     """The arms table, as armwise assign writes it."""
     features: Names = ()
@@ -96,8 +98,21 @@ def check_factorial(factors: Mapping[str, tuple[str, ...]], given: Factorial) ->
                 'interactions = [["spread", "discount"]].'
             )
     _check_forbidden(given.forbid, factors)
+    _check_shares(given, factors)
     _check_size(given)
     _check_noise(given, factors)
+
+
+def _check_shares(given: Factorial, factors: Mapping[str, tuple[str, ...]]) -> None:
+    _require_factors("shares", given.shares, factors)
+    if given.shares and given.table:
+        raise ArmwiseError("factorial.shares and factorial.table both give the shares. Keep one.")
+    for name, shares in given.shares.items():
+        if len(shares) != len(factors[name]):
+            raise ArmwiseError(
+                f"factorial.shares needs a share for each level of {quoted(name)}, in the order "
+                f"{listed(factors[name])}."
+            )
 
 
 def _check_size(given: Factorial) -> None:

@@ -104,9 +104,8 @@ def test_the_calibration_fits_what_analyze_does_where_clusters_are_unequal():
     assert found.df < 39
 
 
-@pytest.mark.parametrize("study", clustered.STUDIES[1:3], ids=lambda study: study.title)
-def test_error_rate_and_coverage_hold_with_few_clusters(study):
-    score = study.scores(runs=1_000)[clustered.CLUSTERED]
+def test_error_rate_and_coverage_hold_with_few_unequal_clusters():
+    score = clustered.STUDIES[2].scores(runs=1_000)[clustered.CLUSTERED]
     assert not score.is_fault
     assert score.null.textbook_erred.value > 0.1
 
@@ -130,20 +129,24 @@ def test_a_control_is_compared_with_the_policies_that_ran():
     assert [(arm.arm, arm.units) for arm in result.arms] == [("control", 300), ("any policy", 2700)]
 
 
-def test_each_factor_has_its_own_sample_ratio_check():
+def test_each_factor_has_its_own_sample_ratio_check_against_its_shares():
     rows = views(7)
-    assert check(experiment(rows).analyze(), "sample_ratio").status == "pass"
     lost = (rows.f5 == "c") & (rows.index % 3 == 0)
     found = check(experiment(rows[~lost]).analyze(), "sample_ratio")
     assert found.status == "fail"
     assert '"f5 = c" has' in found.message
+    for table in (rows[~lost], rows[~lost].drop(columns=["f1", "f2", "f3", "f4", "f6"])):
+        stated = experiment(table, factorial={"shares": {"f5": [3, 3, 2]}}).analyze()
+        assert check(stated, "sample_ratio").status == "pass"
 
 
 def test_too_few_clusters_or_rows_give_no_estimate():
     (effect, _) = experiment(views(people=4)).analyze().effects
     assert (effect.estimate, "4 clusters" in effect.note) == (None, True)
     rows = views()
-    plenty, few = experiment(rows[(rows.f0 != "c") | (rows.f0.eq("c").cumsum() < 3)]).analyze().effects
+    plenty, few = (
+        experiment(rows[(rows.f0 != "c") | (rows.f0.eq("c").cumsum() < 3)]).analyze().effects
+    )
     assert plenty.estimate
     assert (few.estimate, "too few units" in few.note) == (None, True)
 

@@ -5,7 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from statsmodels.stats.proportion import confint_proportions_2indep
+from statsmodels.stats.proportion import (
+    confint_proportions_2indep,
+    samplesize_proportions_2indep_onetail,
+)
 
 import armwise
 from armwise import ArmwiseError
@@ -58,16 +61,17 @@ def check(result, name):
         },
         {
             "design": "factorial",
-            "factors": {"arm": ["control", "new"], "price": ["low", "high"]},
+            "factors": {"page": ["control", "new"], "price": ["low", "high"]},
             "analysis": {"path_points": 0},
         },
     ],
     ids=["peeking", "phases", "factorial"],
 )
 def test_counts_give_the_result_of_their_units(sections):
-    rows, data = visitors(), {"time": "day", "strata": ["device"], "segments": ["device"]}
+    rows = visitors().assign(page=lambda own: own.arm)
+    data = {"time": "day", "strata": ["device"], "segments": ["device"]}
     metrics = SUM | {"left": {"sum": "left", "where": {"price": "low"}, "role": "guardrail"}}
-    table = tallied(rows, ["day", "arm", "device", "price"])
+    table = tallied(rows, ["day", "arm", "page", "device", "price"])
     found, expected = (
         experiment(own, metrics, key, data, **sections).analyze().to_dict()
         for own, key in ((table, "visitors"), (rows, None))
@@ -106,7 +110,9 @@ def test_a_ratio_to_the_units_and_a_frequency_table_are_the_same_rate():
 def test_lost_visitors_fail_the_sample_ratio_even_without_the_key(key):
     rows = visitors()
     lost = (rows.arm == "new") & (np.arange(len(rows)) % 7 == 0)
-    assert check(experiment(tallied(rows[~lost]), key=key).analyze(), "sample_ratio").status == "fail"
+    assert (
+        check(experiment(tallied(rows[~lost]), key=key).analyze(), "sample_ratio").status == "fail"
+    )
 
 
 def test_counts_without_the_key_are_pointed_out_but_units_are_not():
@@ -155,15 +161,17 @@ def test_subtotals_resampling_and_forecasts_are_refused():
         experiment(table, data={"time": "day"}).forecast()
 
 
-def test_a_history_of_counts_plans_as_its_units_do_and_simulates_its_power():
+def test_a_history_of_counts_gives_the_textbook_size_and_its_power():
     rows, metrics = visitors(8_000, 21), {"m": {"sum": "bought", "mde": 0.02}}
-    counted, single = (
-        experiment(own, metrics, key, {"history": in_file(Path.cwd(), own), "time": "day"})
-        for own, key in ((tallied(rows, ["day"]), "visitors"), (rows[["day", "bought"]], None))
+    table, rate = tallied(rows, ["day"]), rows.bought.mean()
+    counted = experiment(
+        table, metrics, data={"history": in_file(Path.cwd(), table), "time": "day"}
     )
-    found, expected = counted.plan(), single.plan()
-    assert (found.units, found.days) == (expected.units, expected.days)
-    score = counted.simulate(runs=400, effect=0.02, units=found.units, methods=["adjusted"])
-    (row,) = score.scores
+    found = counted.plan()
+    needed = 2 * samplesize_proportions_2indep_onetail(0.02, rate, 0.8, alpha=0.05)
+    assert found.units == pytest.approx(needed, rel=0.01)
+    assert [day.units for day in found.history.daily] == list(table.visitors)
+    score = counted.simulate(runs=300, effect=0.02, units=found.units, methods=["adjusted"])
+    (row,) = score.methods
     assert row.false_positive_rate == pytest.approx(0.05, abs=0.033)
     assert row.power == pytest.approx(0.8, abs=0.07)

@@ -19,7 +19,7 @@ from armwise.designs.factorial.validation import by_features, held_out_check, va
 from armwise.designs.factorial.winner import verdict_on, winner_of
 from armwise.designs.units import clusters
 from armwise.designs.units.analysis import UnitAnalysis, left_out_note, logging_checks
-from armwise.designs.units.checks import multiple_arms
+from armwise.designs.units.checks import left_out, multiple_arms
 from armwise.designs.units.enrolment import steady_split
 from armwise.designs.units.population import Population, arms_of, size_of
 from armwise.metrics import Metric
@@ -43,8 +43,10 @@ from armwise.workflows.analyze import Fitted, with_verdict
 from armwise.workflows.checks import sample_ratio
 from armwise.workflows.effects import DEFAULT, Estimate
 
-_STATE_SHARES = "state an unequal plan in the share column of factorial.table"
-_EQUAL_LEVELS = "note that unequal shares can be stated only for the arms of factorial.table"
+_STATE_SHARES = (
+    "state an unequal plan in factorial.shares, or in the share column of factorial.table"
+)
+_STATE_LEVELS = "state an unequal plan in factorial.shares"
 _NO_NOISE = "There is no estimate: the model fits these arms exactly, so their noise is unknown."
 
 
@@ -202,7 +204,7 @@ class FactorialAnalysis(UnitAnalysis):
     def sample_ratio(self, population: Population) -> Check | None:
         """A control whose share the experiment does not state cannot be tested."""
         planned = [arm for arm in arms_of(population) if arm.arm not in self.launched.unplanned]
-        is_stated = bool(self.spec.factorial.table)
+        is_stated = bool(self.spec.factorial.table or self.spec.factorial.shares)
         return sample_ratio(planned, is_stated, _STATE_SHARES) if len(planned) > 1 else None
 
     def checks(self, fitted: Fitted[Population]) -> Iterator[Check | None]:
@@ -211,10 +213,19 @@ class FactorialAnalysis(UnitAnalysis):
             yield from super().checks(fitted)
             return
         population, parts = fitted.data, self.terms.by_factor(fitted.data)
-        ratios = [sample_ratio(arms_of(part), False, _EQUAL_LEVELS) for part in parts.values()]
+        ratios = [
+            sample_ratio(arms_of(part), name in self.spec.factorial.shares, _STATE_LEVELS)
+            for name, part in parts.items()
+        ]
         yield worst_among([*ratios, self.sample_ratio(population)])
         compared = [*parts.values(), *[population] * int(self.terms.is_control.any())]
-        yield from map(worst_among, zip(*map(self._balance_checks, compared), strict=True))
+        # Without covariates or segments, no factor needs summaries of its own.
+        is_described = any(population.covariates.values()) or self.spec.data.segments
+        balance = (
+            self._balance_checks(part) if is_described else left_out(self.spec.metrics, part.units)
+            for part in compared
+        )
+        yield from map(worst_among, zip(*balance, strict=True))
         yield steady_split(list(map(self._enrolment_of, compared)), self.if_split_changed)
         if not population.units.weight:
             has_unit = self.spec.data.unit is not None

@@ -18,7 +18,7 @@ from armwise.io.writing import write_table
 from armwise.reduce.arms import match_label
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
-from armwise.stats.moments import Indices
+from armwise.stats.moments import Floats, Indices
 from armwise.text import listed, quoted, spelling, suggestion
 
 Run = tuple[int, ...]  # a level number for each factor
@@ -47,6 +47,15 @@ def model_of(spec: ExperimentSpec) -> FactorialModel:
 def levels_of(spec: ExperimentSpec, run: Sequence[int] | Indices) -> dict[str, str]:
     pairs = zip(spec.factors.items(), run, strict=True)
     return {name: levels[level] for (name, levels), level in pairs}
+
+
+def weights_of(spec: ExperimentSpec, runs: Indices) -> Floats:
+    """How likely each run is, on any scale, if every factor is drawn by factorial.shares."""
+    weights = np.ones(len(runs))
+    for at, name in enumerate(spec.factors):
+        if shares := spec.factorial.shares.get(name):
+            weights *= (np.array(shares) / max(shares))[runs[:, at]]
+    return weights
 
 
 def runs_of(arms: Sequence[PolicyArm]) -> Indices:

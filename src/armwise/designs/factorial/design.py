@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from armwise.designs.units.design import UnitDesign
 from armwise.designs.units.support import require_independent_units
+from armwise.errors import ArmwiseError
 from armwise.results.base import DesignWording
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.factorial import check_factorial
@@ -62,6 +63,7 @@ class FactorialDesign(UnitDesign):
     def simulator(self) -> "UnitSimulator":
         from armwise.designs.factorial.simulation import FactorialSimulator
 
+        self._require_equal_levels()
         return FactorialSimulator(self.inputs)
 
     def power_model(self) -> "PowerModel[Any]":
@@ -78,4 +80,12 @@ class FactorialDesign(UnitDesign):
     def assignment(self) -> "DesignAssignment":
         from armwise.designs.factorial.assignment import FactorialAssignment
 
+        self._require_equal_levels()
         return FactorialAssignment(self.inputs)
+
+    def _require_equal_levels(self) -> None:
+        if self.inputs.spec.factorial.shares:
+            raise ArmwiseError(
+                "factorial.shares describes levels that were drawn elsewhere, for analyze. To "
+                "plan, simulate or assign unequal arms, edit the share column of factorial.table."
+            )

@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 from sqlglot import exp
 
-from armwise.designs.factorial.arms import PolicyArm, level_of, run_of
+from armwise.designs.factorial.arms import PolicyArm, level_of, run_of, weights_of
 from armwise.designs.factorial.fractions.model import Setting
 from armwise.designs.factorial.terms import ANY_POLICY, Terms
 from armwise.designs.units.population import Population
@@ -96,7 +96,7 @@ def worst_among(checks: Iterable[Check | None]) -> Check | None:
     status = min(worst.status, status_of(p_value), key=get_args(Status).index)
     message = worst.message
     if status == "pass":
-        message = f"No factor's levels differ by more than chance ({p_phrase(p_value)})."
+        message = f"No factor departs from chance ({p_phrase(p_value)})."
     return replace(worst, status=status, message=message, p_value=p_value)
 
 
@@ -144,10 +144,10 @@ class LevelTerms(Terms):
         return parts
 
     def _shares(self, factor: int) -> dict[int, float]:
-        """Each level's share, if every allowed policy is as likely as any other."""
+        """Each level's planned share, among the policies that are allowed."""
         runs = next(choice.runs for choice in self.space.choices if factor in choice.factors)
-        levels, counts = np.unique(runs[:, factor], return_counts=True)
-        return dict(zip(levels.tolist(), (counts / len(runs)).tolist(), strict=True))
+        totals = np.bincount(runs[:, factor], weights_of(self.spec, runs))
+        return {level: own for level, own in enumerate((totals / totals.sum()).tolist()) if own}
 
     def require_separable(self, has_units: Mask) -> None:
         units, rules = self.population.units, self.space.model.forbidden

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armwise.designs.factorial.arms import PolicyArm, Run, levels_of, read_arms, run_of
+from armwise.designs.factorial.arms import PolicyArm, Run, levels_of, read_arms, run_of, weights_of
 from armwise.designs.factorial.levels import TOO_MANY, read_levels
 from armwise.designs.units.population import Population, open_source, read_population
 from armwise.errors import ArmwiseError
@@ -62,6 +62,8 @@ def open_factorial(inputs: Inputs, by_level: bool = False) -> Iterator[Factorial
         launched = _with_control_share(spec, arms, population.rows.per_arm, bool(levels))
         shares = {one.name: one.share for one in launched.arms}
         own = {**vars(population), "shares": shares}
+        if levels:  # each factor's checks scan the units again
+            own["units"] = population.units.over(population.units.table.kept())
         if trigger := population.trigger:
             own["trigger"] = replace(trigger, everyone=replace(trigger.everyone, shares=shares))
         yield FactorialPopulation(**own, launched=launched)
@@ -162,8 +164,9 @@ def _one_per_run(
             "arms table lacks. Add it there, or remove those rows."
         )
     digits = len(str(len(runs)))
-    for number, run in enumerate(runs, 1):
-        arms[run] = PolicyArm(f"arm{number:0{digits}}", run, 1 / len(runs))
+    weights = weights_of(spec, np.array(runs)) if runs else np.ones(0)
+    for number, (run, weight) in enumerate(zip(runs, weights, strict=True), 1):
+        arms[run] = PolicyArm(f"arm{number:0{digits}}", run, float(weight / weights.sum()))
     if None in seen:
         arms.setdefault(None, PolicyArm(spec.data.control_name, None, 0.0))
     return arms

@@ -12,7 +12,8 @@ _ALWAYS = {"design", "name", "seed", "include", "hypothesis", "split", "factors"
     "dates units_per_row cluster",
     metrics="mean sum count any ratio where covariates missing better role mde relative_mde "
     "baseline std_dev margin relative_margin label format",
-    factorial="arms resolution array noise held_out interactions forbid control_share table mde",
+    factorial="arms resolution array noise held_out interactions forbid control_share "
+    "shares table mde",
     analysis="*",
     planning="*",
     assignment="*",
