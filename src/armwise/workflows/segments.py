@@ -54,7 +54,7 @@ def _tests(
 ) -> Iterator[SegmentTest]:
     for at, effect in enumerate(levels[0].effects):
         shared = [one for own in influences if own and (one := own[at])]
-        apart = [one for level in levels if (one := interim.likelihood(level.effects[at]))]
+        apart = list(filter(None, (interim.likelihood(level.effects[at]) for level in levels)))
         if (count := len(apart if influences[0] is None else shared)) > 1:
             p = interim.p_value(equality_p_value(shared) if shared else all_equal(apart).p_value)
             yield SegmentTest(levels[0].segment, effect.metric, effect.arm, count - 1, p, p)

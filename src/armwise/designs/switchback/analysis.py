@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from armwise.designs.switchback import checks
+from armwise.designs.switchback import checks, segments
 from armwise.designs.switchback.chart_data import chart_data
 from armwise.designs.switchback.data import OutcomeModel, SwitchbackData, read_switchback
 from armwise.designs.switchback.estimators import SwitchbackEstimator, switchback_estimators
@@ -27,6 +27,7 @@ from armwise.workflows.analyze import (
 )
 from armwise.workflows.effects import DEFAULT, Estimate
 from armwise.workflows.interim import InterimAnalysis
+from armwise.workflows.segments import Influences
 
 _ALL = "all"  # every method side by side
 # Each point refits the model, so there is a path only where it is of use: under sequential looks.
@@ -59,6 +60,14 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
     def interim(self, data: SwitchbackData) -> InterimAnalysis:
         return interim_analysis(self.spec, data.summaries)
 
+    def by_segment(
+        self, data: SwitchbackData, column: str
+    ) -> Iterator[tuple[str | None, SwitchbackData]]:
+        return segments.by_segment(data, column)
+
+    def influences(self, data: SwitchbackData) -> Influences:
+        return list(segments.influences(data))
+
     def cumulative(
         self, fitted: Fitted[SwitchbackData]
     ) -> Iterator[tuple[date, SwitchbackData, float]]:
@@ -76,11 +85,15 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
     ) -> str | None:
         if (model := _estimated(data).get(metric)) is None:
             return None
-        used = set(compress(data.summaries.metrics[metric].covariates, model.outcome.kept))
-        stated = self.spec.covariates_of(self.spec.metrics[metric])
+        item, notes = data.summaries.metrics[metric], []
+        used = set(compress(item.covariates, model.outcome.kept))
+        own = self.spec.metrics[metric]
+        stated = () if own.events else self.spec.covariates_of(own)
         if unused := [name for name in stated if name not in used]:
-            return f"Left out as constant or repeating other covariates: {listed(unused)}."
-        return None
+            notes.append(f"Left out as constant or repeating other covariates: {listed(unused)}.")
+        if item.bins and item.cells and item.bins.distribution(item.cells).is_tied:
+            notes.append("Many rows are tied, so the quantile is interpolated.")
+        return " ".join(notes) or None
 
     def checks(self, fitted: Fitted[SwitchbackData]) -> Iterator[Check | None]:
         spec, data, settings = self.spec, fitted.data, self.spec.switchback
@@ -91,6 +104,7 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
         yield checks.carryover(data, models)
         yield checks.spillover(data, models)
         yield checks.repeated_rows(data)
+        yield checks.event_tables(data) if spec.events_in_use else None
         if data.period:
             return
         yield checks.volume(data, models)

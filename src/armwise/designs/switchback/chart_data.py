@@ -43,6 +43,8 @@ def chart_data(data: SwitchbackData, timezone: str) -> UnitsSeen:
 
 def _outcomes(data: SwitchbackData) -> Iterator[UnitOutcomes]:
     for name, model in data.models().items():
+        if data.summaries.metrics[name].bins:
+            continue  # a unit's mean influence is not its quantile
         outcome = model.outcome
         filled = outcome.panel.filled
         values = outcome.level + outcome.total[filled] / outcome.panel.size[filled]

@@ -225,11 +225,11 @@ def _mix_in_extremes(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -
 
 
 def selection(data: SwitchbackData, metrics: Mapping[str, Metric]) -> Check | None:
-    """Whether an arm changes how many rows meet the filter of a mean or a ratio."""
+    """Whether an arm changes how many rows a filter or an event table gives an average."""
     rows = {
         name: data.summaries.metrics[name].moments.count
         for name, metric in metrics.items()
-        if metric.where and not metric.is_total
+        if (metric.where or metric.events) and not metric.is_total
     }
     tests = {name: own for name in rows if (own := _change_in_rows(data, rows[name]))}
     if not tests:
@@ -239,8 +239,9 @@ def selection(data: SwitchbackData, metrics: Mapping[str, Metric]) -> Check | No
     if status_of(p_value) == "pass":
         message = f"Filters keep about as many rows in every arm ({p_phrase(p_value)})."
         return Check("selection", "pass", message, p_value)
+    among = "events for" if metrics[name].events else "of"
     treated, control = (
-        f"{rows[name][data.arms == at].sum():,.0f} of "
+        f"{rows[name][data.arms == at].sum():,.0f} {among} "
         f"{data.summaries.rows[data.arms == at].sum():,.0f} rows in "
         f"{quoted(list(data.shares)[at])}"
         for at in (arm, 0)
@@ -250,6 +251,13 @@ def selection(data: SwitchbackData, metrics: Mapping[str, Metric]) -> Check | No
         f"different kinds of row. {JUDGE_BY_TOTALS}"
     )
     return Check("selection", "warn", message, p_value)
+
+
+def event_tables(data: SwitchbackData) -> Check:
+    """Whether the event tables cover the test. What they lack is left out, so this only warns."""
+    if doubts := data.summaries.event_doubts:
+        return Check("events", "warn", " ".join(doubts))
+    return Check("events", "pass", "The event tables cover the test's regions and windows.")
 
 
 def repeated_rows(data: SwitchbackData) -> Check | None:
@@ -346,8 +354,10 @@ def outliers(
                 moments[name] = moments[name].only(kept)
                 break
     fewer = data.with_metrics(moments)
-    # A cap is on rows, and so does nothing for a count of them or for ones and zeros.
-    can_cap = not any(metrics[name].is_count or moments[name].is_binary for name in counts)
+    # A cap is on rows, and so does nothing for their count, their quantile, or ones and zeros.
+    can_cap = not any(
+        metrics[name].is_count or moments[name].is_binary or moments[name].bins for name in counts
+    )
     return outlier_check(metrics, counts, effects, lambda: redo(fewer), can_cap)
 
 

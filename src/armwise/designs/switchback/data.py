@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
+from armwise.designs.switchback.events import with_events
 from armwise.designs.switchback.grid import (
     Grid,
     day_starts,
@@ -16,6 +16,7 @@ from armwise.designs.switchback.grid import (
     join_times,
     midnight_before,
 )
+from armwise.designs.switchback.placement import SliceCells
 from armwise.designs.switchback.reduction import MetricMoments, UnitSummaries, summarize_units
 from armwise.designs.switchback.schedule_file import StoredSchedule, read_schedule
 from armwise.designs.switchback.stats import randomizer as patterns
@@ -28,7 +29,7 @@ from armwise.errors import ArmwiseError
 from armwise.io.clock import HOUR, local
 from armwise.reduce.arms import match_label, planned_shares
 from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.inputs import Inputs, TableLocation, required
+from armwise.spec.inputs import Inputs, required
 from armwise.spec.sections import Balance
 from armwise.spec.times import in_zone, written
 from armwise.stats.inference import NotEstimableError
@@ -76,6 +77,10 @@ class SwitchbackData:
         if metric not in self._models:
             known = self.arms >= 0
             outcome = self.summaries.outcome(metric, known)
+            if self.summaries.metrics[metric].bins:
+                outcome = self._quantile_outcome(
+                    metric, OutcomeModel(outcome, known, self.randomizer)
+                )
             self._models[metric] = OutcomeModel(outcome, known, self.randomizer)
         return self._models[metric]
 
@@ -102,14 +107,36 @@ class SwitchbackData:
     def with_metrics(self, metrics: Mapping[str, MetricMoments]) -> "SwitchbackData":
         return replace(self, summaries=replace(self.summaries, metrics=metrics))
 
+    def _quantile_outcome(self, metric: str, pooled: OutcomeModel) -> PanelOutcome:
+        """A quantile's influence function by arm. `pooled` is the model of that without arms."""
+        item, count = self.summaries.metrics[metric], len(self.shares)
+        assert item.bins is not None
+        assert item.cells is not None
+
+        def outcome_of(cells: SliceCells) -> PanelOutcome:
+            own = replace(self.summaries, metrics={metric: item.summed(cells)})
+            return own.outcome(metric, pooled.known)
+
+        def launch_values(cells: SliceCells) -> Floats:
+            outcome = outcome_of(cells)
+            fits = pooled.adjusted.effects(outcome.with_arms(self.arms[None], count), None)
+            effects = np.array([0.0, *(fit.value[0] for fit in fits)])
+            observed = np.average(effects[self.arms], weights=outcome.panel.size)
+            return np.asarray(outcome.level - observed + effects)
+
+        refine = launch_values if self.has_enough_units(pooled) and not self.period else None
+        return outcome_of(
+            item.bins.linearized_by_arm(item.cells, self.arms, list(self.shares), refine)
+        )
+
 
 def read_switchback(inputs: Inputs) -> SwitchbackData:
     """Reduce the table to units, and take their arms from the schedule or else from the rows."""
     spec = inputs.spec
     if spec.switchback.schedule:
-        summaries, shares, arms, mismatches = _as_scheduled(spec, inputs.source, inputs.home)
+        summaries, shares, arms, mismatches = _as_scheduled(inputs)
     else:
-        (summaries, shares, arms), mismatches = _as_logged(spec, inputs.source), 0
+        (summaries, shares, arms), mismatches = _as_logged(inputs), 0
     summaries = summaries.with_neighbours(spec, inputs.home)
     weights = np.array(list(shares.values()))
     summaries, arms = _with_joint_regions_merged(summaries, arms, float(weights @ weights))
@@ -127,9 +154,8 @@ def read_switchback(inputs: Inputs) -> SwitchbackData:
     )
 
 
-def _as_logged(
-    spec: ExperimentSpec, where: TableLocation
-) -> tuple[UnitSummaries, dict[str, float], Indices]:
+def _as_logged(inputs: Inputs) -> tuple[UnitSummaries, dict[str, float], Indices]:
+    spec, where = inputs.spec, inputs.source
     settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
     column = required(spec.data.arm, "data.arm")
@@ -139,6 +165,7 @@ def _as_logged(
         days = max(min(days_until(origin, table.instants.last), settings.days or np.inf), 1)
         grid = Grid.regular(regions_of(spec, table.labels), origin, window, int(days))
         summaries = summarize_units(spec, table, grid.with_joins(joins)).without_outages(spec)
+    summaries = with_events(summaries, table, inputs)
     seen = [
         label
         for label, rows in zip(summaries.labels, summaries.logged.sum(axis=0), strict=True)
@@ -163,9 +190,8 @@ def _as_logged(
     )
 
 
-def _as_scheduled(
-    spec: ExperimentSpec, where: TableLocation, home: Path
-) -> tuple[UnitSummaries, dict[str, float], Indices, int]:
+def _as_scheduled(inputs: Inputs) -> tuple[UnitSummaries, dict[str, float], Indices, int]:
+    spec, where, home = inputs.spec, inputs.source, inputs.home
     data = spec.data
     stored = read_schedule(spec.switchback.schedule or "", home, data, regional=bool(data.region))
     shares = planned_shares(spec, set(stored.arm), "arm")
@@ -174,6 +200,7 @@ def _as_scheduled(
     grid = grid.with_joins(joins)
     with open_timed_rows(spec, where, data.arm, _first_windows(grid, joins)) as table:
         summaries = summarize_units(spec, table, grid).without_outages(spec)
+    summaries = with_events(summaries, table, inputs)
     # A stored schedule may show the fallback that was served there, and not what was drawn.
     arms = np.where(grid.left_out(spec), -1, arms)
     if not data.arm:

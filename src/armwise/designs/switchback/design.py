@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from armwise.designs.base import ExperimentDesign
+from armwise.designs.base import ExperimentDesign, keys
 from armwise.errors import ArmwiseError
 from armwise.results.base import DesignWording
 from armwise.spec.experiment import ExperimentSpec
@@ -29,18 +29,21 @@ class SwitchbackDesign(ExperimentDesign):
         summary="Each region was switched between arms in windows of time. A unit is one region "
         "in one window.",
     )
-    supports = ExperimentDesign.supports | {"split", "data.region", "switchback.*"} | _FEATURES
+    supports = (
+        ExperimentDesign.supports
+        | keys(data="region segments", metrics="events quantile", switchback="*")
+        | keys(events="source time region timezone id")
+        | {"split", *_FEATURES}
+    )
     refusals: ClassVar = {
         "data.unit": "data.unit does not apply to a switchback, whose unit is a region in a "
         "window. Remove it, and set data.region and data.time.",
-        "data.segments": "data.segments do not apply to a switchback, whose units hold rows of "
-        "every segment. Give a metric a where filter for each segment instead, or choose one with "
-        "data.where.",
         "assignment.*": "[assignment] does not apply to a switchback, which schedules every "
         "region. Remove it.",
-        "events.*": "[events] do not apply to a switchback, whose rows are its events.",
+        "events.unit": "{section}.unit does not apply to a switchback, whose events are joined by "
+        "region and time. Remove it, and set {section}.region if its column has another name.",
         "metrics:*": "{section} has the kind {name}, which a switchback cannot analyse. "
-        "Use mean, sum, count or ratio.",
+        "Use mean, sum, count, ratio or quantile.",
     }
 
     @classmethod
@@ -50,7 +53,19 @@ class SwitchbackDesign(ExperimentDesign):
                 "switchback.joins names regions, but the test has only one. Under [data], set "
                 'region = "..." to their column.'
             )
+        for name, table in spec.events.items():
+            if table.region and not spec.data.region:
+                raise ArmwiseError(
+                    f"events.{name}.region is set, but the test has only one region. Under [data], "
+                    'set region = "..." to the same regions in data.source, or remove it.'
+                )
         for name, metric in spec.metrics.items():
+            if metric.events and (metric.covariates or metric.predictors):
+                raise ArmwiseError(
+                    f"metrics.{name} reads an event table, whose rows a switchback cannot match to "
+                    f"those of data.source. Remove its "
+                    f"{'covariates' if metric.covariates else 'predictors'}."
+                )
             if metric.is_count and (metric.cap or metric.predictors):
                 raise ArmwiseError(
                     f"metrics.{name} counts rows, so in a switchback they have no value to "
@@ -72,6 +87,11 @@ class SwitchbackDesign(ExperimentDesign):
         from armwise.designs.switchback.planning.plan import SwitchbackPowerModel
 
         require_random(self.inputs.spec, "plan")
+        if any(metric.events for metric in self.inputs.spec.metrics.values()):
+            raise ArmwiseError(
+                "A switchback's plan cannot read event tables. To plan for an event metric, give "
+                "its table as data.history and remove its events key, or use armwise simulate."
+            )
         return SwitchbackPowerModel(self.inputs)
 
     def forecast_model(self) -> "ForecastModel":

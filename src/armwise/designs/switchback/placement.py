@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from armwise.designs.switchback.grid import Grid
+from armwise.designs.switchback.stats.panel import SliceSums
 from armwise.designs.switchback.timed_rows import TimedRows
 from armwise.io.clock import Instants
-from armwise.reduce.moments import Grouped
+from armwise.reduce.moments import Grouped, Key
 from armwise.reduce.predictions import Folding
 from armwise.reduce.rows import Rows
 from armwise.sql.expressions import Expr, all_of, any_of, call, column, is_blank, number, text
 from armwise.sql.table import Table
 from armwise.stats.crossfit import FOLDS
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, Mask, Moments
 from armwise.text import folded
 
 # What becomes of a row.
@@ -43,6 +44,30 @@ class Intervals:
             unit = np.concatenate(parts)
             labels = np.repeat(np.array(list(region_of), dtype=object), list(map(len, parts)))
         return cls(grid.start[unit], grid.end[unit], grid.layout.day[unit], unit, labels)
+
+
+@dataclass(frozen=True)
+class SliceCells:
+    """A metric's rows in groups, each within one slice, one segment's level and one bin."""
+
+    unit: Indices
+    part: Indices  # which slice of the unit's window
+    level: Key
+    bin: Indices  # of a quantile's column
+    moments: Moments
+
+    def take(self, cells: Mask) -> "SliceCells":
+        level, moments = Key(self.level.levels, self.level.level[cells]), self.moments.take(cells)
+        return SliceCells(self.unit[cells], self.part[cells], level, self.bin[cells], moments)
+
+    def by_slice(self, exposure: Floats) -> SliceSums:
+        """The sums in each of the (units, parts) slices of `exposure`."""
+        at, rows = self.unit * exposure.shape[1] + self.part, self.moments.count
+        count, *sums = (
+            np.bincount(at, rows * mean, exposure.size).astype(float).reshape(exposure.shape)
+            for mean in (1.0, *self.moments.mean.T)
+        )
+        return SliceSums(count, np.stack(sums, axis=2), exposure)
 
 
 class Placement:
@@ -88,13 +113,17 @@ class Placement:
             unit = unit + region * (len(self._grid.region) // len(self._grid.regions))
         return unit, np.where(region < 0, OUTSIDE, fate.per_group(int))
 
-    def by_slice(self, grouped: Grouped, unit: Indices, values: Floats) -> Floats:
-        """(units, parts, ...) sums of the groups' values."""
+    def parts(self, grouped: Grouped) -> Indices:
+        """Each group's slice within its window."""
         last = self.exposure.shape[1] - 1
-        part = grouped.keys[3].per_group(lambda value: min(int(value or 0), last))
-        sums = np.zeros(self.exposure.shape + values.shape[1:])
-        np.add.at(sums, (unit, part), values)
-        return sums
+        return grouped.keys[3].per_group(lambda value: min(int(value or 0), last))
+
+    def cells(self, grouped: Grouped) -> SliceCells:
+        """The measured rows of groups whose further keys are a level, a bin, and presence."""
+        (unit, fate), (level, bins, present) = self.locate(grouped), grouped.keys[-3:]
+        in_bin = bins.per_group(lambda value: value or 0)
+        cells = SliceCells(unit, self.parts(grouped), level, in_bin, grouped.moments)
+        return cells.take((fate == MEASURED) & (present.per_group() > 0))
 
 
 def _folds(intervals: Intervals, instants: Instants) -> Indices:

@@ -1,15 +1,24 @@
 """Reducing a table's rows to the moments of each region in each window."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
+from sqlglot import exp
 
 from armwise.designs.switchback.grid import Grid
 from armwise.designs.switchback.neighbours import read_neighbours
-from armwise.designs.switchback.placement import AMBIGUOUS, BURNT, MEASURED, OUTSIDE, Placement
+from armwise.designs.switchback.placement import (
+    AMBIGUOUS,
+    BURNT,
+    MEASURED,
+    OUTSIDE,
+    Placement,
+    SliceCells,
+)
+from armwise.designs.switchback.quantiles import Bins
 from armwise.designs.switchback.stats.panel import PanelOutcome, Reach, SliceSums, per_row, per_unit
 from armwise.designs.switchback.stats.slices import default_carryover, slices_per_window
 from armwise.designs.switchback.timed_rows import TimedRows
@@ -19,9 +28,9 @@ from armwise.reduce.activity import Activity
 from armwise.reduce.caps import capped
 from armwise.reduce.covariates import Covariates, level_indicators
 from armwise.reduce.moments import Grouped, MetricVariables, Request, plans_for, reduce_to_moments
-from armwise.reduce.predictions import Folding, Task, every_column, with_predictions
+from armwise.reduce.predictions import Task, every_column, with_predictions
 from armwise.reduce.rows import Numbers, Rows
-from armwise.reduce.units import Units, read_units
+from armwise.reduce.units import Outcome, Units, read_units
 from armwise.spec.experiment import ExperimentSpec
 from armwise.sql.expressions import Expr, call, is_blank, number, text, when
 from armwise.stats.cells import NUMERATOR
@@ -43,6 +52,11 @@ class MetricMoments:
     covariates: tuple[str, ...]  # the name behind each covariate variable
     is_total: bool  # a sum or a count per unit, not a ratio over rows
     slices: SliceSums | None = None  # None where a unit's rows are not spread over its window
+    bins: Bins | None = None  # of a quantile, whose moments are those of its influence function
+    cells: SliceCells | None = None  # of a quantile: its rows by bin
+    segments: Mapping[str, SliceCells] = field(default_factory=dict)  # its rows by each column
+    observed: Mask | None = None  # the units that it covers, where those are not the table's
+    problem: str | None = None  # why it has no estimate
 
     @property
     def is_binary(self) -> bool:
@@ -52,15 +66,39 @@ class MetricMoments:
         expected = overall.count[0] * level * (1 - level)
         return bool(expected > 0 and np.isclose(overall.squares[0, NUMERATOR], expected, 1e-9, 0))
 
+    def of(self, cells: SliceCells) -> "MetricMoments":
+        """The same metric on other rows."""
+        if self.bins is None:
+            return self.summed(cells)
+        try:
+            return replace(self.summed(self.bins.linearized(cells)), cells=cells, problem=None)
+        except NotEstimableError as error:
+            return replace(self.summed(cells), cells=cells, problem=str(error))
+
+    def summed(self, cells: SliceCells) -> "MetricMoments":
+        """With the moments and the slices that these cells add up to."""
+        moments = cells.moments.pool(cells.unit, len(self.moments.count))
+        slices = self.slices and cells.by_slice(self.slices.exposure)
+        return replace(self, moments=moments, slices=slices)
+
     def only(self, units: Mask) -> "MetricMoments":
         """The moments with the other units emptied."""
         moments = self.moments.take(units).pool(np.flatnonzero(units), len(units))
-        return replace(self, moments=moments, slices=self.slices and self.slices.only(units))
+        kept = self._with_cells(lambda cells: cells.take(units[cells.unit]))
+        slices = self.slices and self.slices.only(units)
+        observed = None if self.observed is None else self.observed & units
+        return replace(kept, moments=moments, slices=slices, observed=observed)
 
     def pooled(self, unit: Indices) -> "MetricMoments":
         """Add up the units that share a new number."""
         slices = self.slices and self.slices.pooled(unit)
-        return replace(self, moments=self.moments.pool(unit), slices=slices)
+        observed = None if self.observed is None else np.bincount(unit, self.observed) > 0
+        moved = self._with_cells(lambda cells: replace(cells, unit=unit[cells.unit]))
+        return replace(moved, moments=self.moments.pool(unit), slices=slices, observed=observed)
+
+    def _with_cells(self, change: Callable[[SliceCells], SliceCells]) -> "MetricMoments":
+        segments = {name: change(cells) for name, cells in self.segments.items()}
+        return replace(self, cells=self.cells and change(self.cells), segments=segments)
 
 
 @dataclass(frozen=True)
@@ -80,11 +118,22 @@ class UnitSummaries:
     predictors: Mapping[str, MetricMoments] = field(default_factory=dict)  # for their balance check
     copies: tuple[WindowCopies, ...] = ()
     reach: Reach = field(default_factory=Reach)
+    event_doubts: tuple[str, ...] = ()  # what the event tables lack
+
+    def observed(self, metric: str) -> Mask:
+        """The units whose total is known. One whose every outcome was dropped is not a zero."""
+        item = self.metrics[metric]
+        has_total = (item.moments.count > 0) | (self.rows == 0)
+        return has_total if item.observed is None else item.observed
 
     def outcome(self, metric: str, known: Mask) -> PanelOutcome:
         """A metric's outcome in every unit. `known` marks the units whose arm is known."""
         item, layout, active = self.metrics[metric], self.grid.layout, self.active
+        if item.problem:
+            raise NotEstimableError(item.problem)
         if not item.is_total:
+            # An event may fall in a window without rows, whose arm is unknown.
+            item = item if item.observed is None else item.only(known)
             outcome = per_row(item.moments, item.offset, layout, active, item.slices)
             return replace(outcome, reach=self.reach)
         # Windows that are always empty, such as nights, do no harm; those empty by chance do.
@@ -95,8 +144,7 @@ class UnitSummaries:
                 f"There is no estimate: {unknown:,} windows have no rows, so their arm is unknown. "
                 "Set switchback.schedule to count them as zero."
             )
-        # A unit whose every outcome was dropped is unknown, not zero.
-        included = active & known & ((item.moments.count > 0) | (self.rows == 0))
+        included = active & known & self.observed(metric)
         outcome = per_unit(item.moments, item.offset, layout, active, included, item.slices)
         return replace(outcome, reach=self.reach)
 
@@ -174,15 +222,15 @@ def summarize_units(
     """
     if table.instants.dates_only and np.median(grid.end - grid.start) < 0.9 * DAY:
         raise ArmwiseError(
-            f"Column {quoted(spec.data.time)} holds dates without times, so its rows cannot be "
-            "placed in windows shorter than a day. Set data.time to a column with times."
+            f"Column {quoted(table.time_column)} holds dates without times, so its rows cannot be "
+            f"placed in windows shorter than a day. Set {table.time_key} to a column with times."
         )
     burns = (spec.switchback.burn_in.total_seconds(), spec.switchback.burn_out.total_seconds())
     window = float(np.median(grid.end - grid.start))
     parts = slices_per_window(window, len(grid.start))
     cuts = (0, 0, 1) if whole_windows else (*burns, parts)
     placement = Placement(table, grid, bool(spec.data.region), *cuts)
-    counts, metrics, predictors, notes = _reduce(spec, table.rows, placement, len(grid.start))
+    counts, metrics, predictors, notes = _reduce(spec, table, placement)
     (unit, fate), region_of = placement.locate(counts), placement.region_of
     size, arm, used = counts.moments.count, counts.keys[-1], fate == MEASURED
     if not used.any():
@@ -190,16 +238,15 @@ def summarize_units(
     logged = np.zeros((len(grid.start), len(arm.levels)))
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
-    by_slice = placement.by_slice(counts.take(used), unit[used], size[used])
     # A table with a row per window dates them all alike, and tells nothing of the time within.
-    if np.count_nonzero(by_slice.any(axis=0)) == 1:
+    if not np.ptp(placement.parts(counts)[used]):
         metrics = {name: replace(item, slices=None) for name, item in metrics.items()}
 
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
     beyond = 0 if whole_windows else table.rows.count - table.strays - size.sum()
     windows = (grid.region, grid.start, grid.end)
-    has_arms = table.rows.per_arm or spec.switchback.schedule
+    has_arms = table.rows.per_arm or (spec.switchback.schedule and table.rows.time)
     copies = among_windows(spec, table.rows, table.instants, region_of, windows) if has_arms else ()
     return UnitSummaries(
         grid=grid,
@@ -221,61 +268,86 @@ def summarize_units(
 
 
 def _reduce(
-    spec: ExperimentSpec, rows: Rows, placement: Placement, count: int
+    spec: ExperimentSpec, source: TimedRows, placement: Placement
 ) -> tuple[Grouped, dict[str, MetricMoments], dict[str, MetricMoments], list[str]]:
-    """In one scan: rows by logged arm, and each metric's and predictor's moments in `count` units.
+    """Rows by logged arm, each metric's and predictor's moments in every unit, and notes.
 
-    A predictor is reduced as the one covariate of a metric that has it. The notes come last.
+    It takes one scan, and one more for each quantile and each column of segments. A predictor is
+    reduced as the one covariate of a metric that has it.
     """
+    rows, stated = source.rows, source.metrics
+    owners = {name: owner for owner, metric in stated.items() for name in metric.predictors}
     own = replace(
-        read_units(rows, spec.data, spec.metrics, by_rows=True),
-        covariates=Covariates(_as_numeric(rows), {}),
+        read_units(rows, spec.data, stated, by_rows=True),
+        covariates=Covariates(_as_numeric(rows, [*spec.covariates, *owners]), {}),
     )
-    units, notes = _capped_and_predicted(
-        own.over(placement.table), rows, placement.is_measured, placement.folding, spec
-    )
+    units, notes = _capped_and_predicted(own.over(placement.table), source, placement, spec)
+    bins, bin_of, outcomes = {}, {}, dict(units.outcomes)
+    for name, values in units.row_values.items():
+        (value,), q = values.values, stated[name].quantile_level or 0.5
+        measured = values.table.where(placement.is_measured)
+        bins[name] = Bins.of(measured, value, q, placement.exposure.size)
+        bin_of[name], outcomes[name] = (
+            bins[name].key(value),
+            Outcome(number(0), None, values.chosen),
+        )
+    units = replace(units, outcomes=outcomes)
     usable = {
-        name: units.covariates.usable_for(item, spec.data.strata)
-        for name, item in spec.metrics.items()
+        name: units.covariates.usable_for(item, spec.data.strata) for name, item in stated.items()
     }
-    owners = {name: owner for owner, metric in spec.metrics.items() for name in metric.predictors}
     # Rough centres come sooner from the rows before their join, unless predictions were added.
     units, table = (units if owners else units.over(rows.table)), units.table
-    of_metrics, of_predictors = plans_for(units, usable), {}
+    plans, of_predictors = plans_for(units, usable), {}
     if owners:
         owned = replace(units, outcomes={name: units.outcomes[owners[name]] for name in owners})
         of_predictors = plans_for(owned, {name: [name] for name in owners})
-    requests = [Request((), (*placement.keys, rows.arm), third=False)] + [
-        Request(plan.variables, (*placement.keys, plan.outcome.presence_key), third=False)
-        for plan in (*of_metrics.values(), *of_predictors.values())
-    ]
-    answers = iter(reduce_to_moments(table, requests, _MOST_GROUPS))
+    same = exp.true()
 
-    def pooled(plan: MetricVariables, metric: str) -> MetricMoments:
-        grouped = next(answers)
-        unit, fate = placement.locate(grouped)
-        kept = (fate == MEASURED) & (grouped.keys[-1].per_group() > 0)
-        grouped, unit = grouped.take(kept), unit[kept]
-        rows, means = grouped.moments.count, grouped.moments.mean
-        sums = (placement.by_slice(grouped, unit, x) for x in (rows, rows[:, None] * means))
-        slices = SliceSums(next(sums), next(sums), placement.exposure)
-        names, is_total = tuple(name for name, _ in plan.numeric), spec.metrics[metric].is_total
+    def request(plan: MetricVariables, level: Expr = same, in_bin: Expr = same) -> Request:
+        keys = (*placement.keys, level, in_bin, plan.outcome.presence_key)
+        return Request(plan.variables, keys, third=False)
+
+    def scan(level: Expr, *others: Request) -> tuple[dict[str, SliceCells], list[Grouped]]:
+        """Bins would multiply the other metrics' groups, so each quantile is read apart."""
+        plain = [name for name in plans if name not in bins]
+        together = [*(request(plans[name], level) for name in plain), *others]
+        answers = reduce_to_moments(table, together, _MOST_GROUPS)
+        found = dict(zip(plain, answers, strict=False))
+        for name, key in bin_of.items():
+            (found[name],) = reduce_to_moments(
+                table, [request(plans[name], level, key)], _MOST_GROUPS
+            )
+        return {name: placement.cells(own) for name, own in found.items()}, answers[len(plain) :]
+
+    def summed(plan: MetricVariables, metric: str, cells: SliceCells) -> MetricMoments:
+        moments = cells.moments.pool(cells.unit, len(placement.exposure))
+        names, is_total = tuple(name for name, _ in plan.numeric), stated[metric].is_total
         return MetricMoments(
-            grouped.moments.pool(unit, count), plan.offset, names, is_total, slices
+            moments, plan.offset, names, is_total, cells.by_slice(placement.exposure)
         )
 
-    counts = next(answers)
-    metrics = {name: pooled(plan, name) for name, plan in of_metrics.items()}
-    predictors = {name: pooled(plan, owners[name]) for name, plan in of_predictors.items()}
+    by_arm = Request((), (*placement.keys, rows.arm), third=False)
+    cells, (counts, *rest) = scan(same, by_arm, *map(request, of_predictors.values()))
+    by_level = {column: scan(label)[0] for column, label in source.segments.items()}
+    metrics = {}
+    for name, plan in plans.items():
+        segments = {column: found[name] for column, found in by_level.items()}
+        item = replace(summed(plan, name, cells[name]), bins=bins.get(name), segments=segments)
+        metrics[name] = item.of(cells[name]) if item.bins else item
+    predictors = {
+        name: summed(plan, owners[name], placement.cells(grouped))
+        for (name, plan), grouped in zip(of_predictors.items(), rest, strict=True)
+    }
     return counts, metrics, predictors, notes
 
 
 def _capped_and_predicted(
-    units: Units, rows: Rows, measured: Expr, folding: Folding, spec: ExperimentSpec
+    units: Units, source: TimedRows, placement: Placement, spec: ExperimentSpec
 ) -> tuple[Units, list[str]]:
-    """Cap the rows' outcomes and add predictions. Only `measured` rows set caps or train models."""
+    """Cap the rows' outcomes and add predictions. Only measured rows set caps or train models."""
+    rows, measured = source.rows, placement.is_measured
     outcomes, tasks, notes = dict(units.outcomes), {}, []
-    for name, metric in spec.metrics.items():
+    for name, metric in source.metrics.items():
         if metric.cap:
             outcomes[name], note = capped(
                 units.table.where(measured), outcomes[name], name, metric, "row"
@@ -292,19 +364,22 @@ def _capped_and_predicted(
     if not tasks:
         return units, notes
     order = every_column(units.table, last=rows.arm)
-    found = with_predictions(units.table, tasks, measured, order, spec.seed, "row", folding)
-    return found.added_to(units, spec.metrics), [*notes, *found.notes]
+    found = with_predictions(
+        units.table, tasks, measured, order, spec.seed, "row", placement.folding
+    )
+    return found.added_to(units, source.metrics), [*notes, *found.notes]
 
 
-def _as_numeric(rows: Rows) -> Mapping[str, tuple[Numbers, ...]]:
+def _as_numeric(rows: Rows, used: Collection[str]) -> Mapping[str, tuple[Numbers, ...]]:
     """Blanks and categories as indicators, since a unit holds rows of several levels."""
     numeric: dict[str, tuple[Numbers, ...]] = {}
     for name, numbers in rows.covariates.items():
         blank = Numbers(when(is_blank(numbers.value), number(1), number(0)))
         numeric[name] = (numbers, blank) if numbers.blanks else (numbers,)
     for name, label in rows.categories.items():
-        levels = level_indicators(rows.table, call("COALESCE", label, text("")))
-        numeric[name] = tuple(map(Numbers, levels))
+        if name in used:
+            levels = level_indicators(rows.table, call("COALESCE", label, text("")))
+            numeric[name] = tuple(map(Numbers, levels))
     return numeric
 
 

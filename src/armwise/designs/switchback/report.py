@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from itertools import pairwise
 
 from armwise.designs.switchback.result import (
     REGIONS_SHOWN,
     STRIP,
+    Allowance,
     Schedule,
     SwitchbackEffect,
     SwitchbackResult,
@@ -21,6 +23,7 @@ from armwise.render.charts import (
     Frame,
     Grid,
     Histograms,
+    Intervals,
     Row,
     Series,
 )
@@ -40,9 +43,11 @@ from armwise.results.analysis import Effect
 from armwise.results.analysis_report import AnalysisReport
 from armwise.results.effect_charts import effect_row
 from armwise.results.report_parts import (
+    change_in,
     effect_cells,
     first_charts,
 )
+from armwise.spec.times import written
 from armwise.text import counted, natural_order
 
 _METHOD = (
@@ -66,9 +71,10 @@ class SwitchbackReport(AnalysisReport):
     def metric_sections(self) -> Iterator[Section]:
         seen = {own.metric: own for own in self.analysis.seen.metrics}
         outcomes = first_charts(list(seen), lambda name: [_outcomes(seen[name], self._arms)])
+        allowances = first_charts(list(self.by_metric), self._allowances)
 
         def charts(section: Section) -> list[Chart]:
-            return [*section.charts(), *outcomes(section.title)()]
+            return [*section.charts(), *allowances(section.title)(), *outcomes(section.title)()]
 
         return (replace(own, charts=partial(charts, own)) for own in super().metric_sections())
 
@@ -82,7 +88,7 @@ class SwitchbackReport(AnalysisReport):
 
     def chart_rows(self, label: str, effect: Effect) -> Iterator[Row]:
         yield effect_row(label, effect)
-        if isinstance(effect, SwitchbackEffect) and effect.with_carryover:
+        if isinstance(effect, SwitchbackEffect) and effect.with_carryover and not effect.allowances:
             total = effect.as_total()
             row = effect_row(f"{label}, with carryover", total)
             # The finding is that of the same window alone.
@@ -92,7 +98,12 @@ class SwitchbackReport(AnalysisReport):
         if not isinstance(effect, SwitchbackEffect) or effect.std_error is None:
             return
         yield f"Estimated {effect.estimand}."
-        if effect.with_carryover:
+        if others := [
+            x for x in effect.allowances if x.carryover_minutes != effect.carryover_minutes
+        ]:
+            each = (f"{_duration(x)}, {figures.change(effect, x.estimate)}" for x in others)
+            yield f"With other allowances for carryover: {'; '.join(each)}."
+        elif effect.with_carryover:
             yield f"With carryover added, {figures.with_interval(effect.as_total())}."
         if effect.unit_variance is not None and effect.row_variance is not None:
             units = "units" if effect.arm_unit_variance is None else "control units"
@@ -109,9 +120,37 @@ class SwitchbackReport(AnalysisReport):
             spread = f"{effect.effect_spread:.3g}"
             yield f"Across regions the effect has the standard deviation {spread}."
 
+    def _allowances(self, metric: str) -> Iterator[Chart]:
+        effects = [e for e in self.by_metric[metric] if isinstance(e, SwitchbackEffect)]
+        effects = [effect for effect in effects if effect.allowances][:MOST_SERIES]
+        rows = []
+        for effect in effects:
+            for own in effect.allowances:
+                label = f"{effect.arm}, " * (len(effects) > 1) + _duration(own)
+                text = figures.change(effect, own.estimate)
+                row = Row(label, own.estimate, own.ci_low, own.ci_high, text, "muted")
+                is_used = own.carryover_minutes == effect.carryover_minutes
+                rows.append(
+                    replace(row, text=f"{text}, reported", tone="plain") if is_used else row
+                )
+        caption = (
+            "The change if an arm acts for at most this long after its window, with its "
+            f"{figures.level(self.analysis.alpha)} interval. Estimates that level off by the "
+            "reported one show that it allows enough. If they keep moving one way, it misses a "
+            "part of the effect. Do not pick an allowance for its result."
+        )
+        if rows:
+            title = f"{metric} by the carryover allowed for"
+            yield Chart(title, caption, Intervals(rows, change_in(metric)))
+
     @property
     def _arms(self) -> list[str]:
         return [arm.arm for arm in self.analysis.arms]
+
+
+def _duration(allowance: Allowance) -> str:
+    seconds = round(60 * allowance.carryover_minutes)
+    return written(timedelta(seconds=seconds)) if seconds else "none"
 
 
 def schedule_document(windows: Schedule) -> Document:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from armwise.designs.switchback.estimators import (
     SwitchbackEstimator,
     switchback_estimators,
 )
+from armwise.designs.switchback.events import with_events
 from armwise.designs.switchback.grid import Grid, days_until, join_times, midnight_before
 from armwise.designs.switchback.progress import interim_analysis
 from armwise.designs.switchback.reduction import UnitSummaries, summarize_units
@@ -23,12 +23,11 @@ from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
 from armwise.designs.switchback.timed_rows import known_regions, new_region_notes, open_timed_rows
 from armwise.errors import ArmwiseError
 from armwise.reduce.arms import planned_split
-from armwise.spec.experiment import ExperimentSpec
-from armwise.spec.inputs import TableLocation, required
+from armwise.spec.inputs import Inputs, required
 from armwise.spec.times import in_zone
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
-from armwise.text import counted
+from armwise.text import counted, joined
 from armwise.workflows.effects import DEFAULT
 from armwise.workflows.simulate import Redraws, SimulatedComparison, SimulationSetup, Simulator
 
@@ -93,7 +92,7 @@ class SwitchbackSimulator(Simulator):
         if units is not None:
             raise ArmwiseError("units does not apply to a switchback. Set switchback.days instead.")
         spec, shares = self.spec, planned_split(self.spec)
-        summaries, notes = _history(spec, self.inputs.history, self.inputs.home)
+        summaries, notes = _history(self.inputs)
         alpha = spec.analysis.alpha
         if spec.analysis.sequential:
             alpha = interim_analysis(spec, summaries).level
@@ -185,13 +184,12 @@ class ScheduleRedraws(BatchRedraws):
             yield size, [ScheduleBatch(self.model, own, seed) for own in scenarios]
 
 
-def _history(
-    spec: ExperimentSpec, where: TableLocation, home: Path
-) -> tuple[UnitSummaries, tuple[str, ...]]:
+def _history(inputs: Inputs) -> tuple[UnitSummaries, tuple[str, ...]]:
     """The history in the configured windows; its latest `days`, if it is longer than those."""
+    spec = inputs.spec
     settings, zone = spec.switchback, spec.data.zone
     window = required(settings.window, "switchback.window")
-    with open_timed_rows(spec, where) as table:
+    with open_timed_rows(spec, inputs.history) as table:
         origin = midnight_before(table.instants.first, zone)
         if settings.start:
             origin = datetime.combine(origin, in_zone(settings.start, zone).time(), zone)
@@ -202,9 +200,15 @@ def _history(
         regions = known_regions(spec, table)
         grid = Grid.regular(regions, origin, window, days).with_joins(join_times(spec, origin))
         summaries = summarize_units(spec, table, grid)
-    whole, summaries = summaries, summaries.without_outages(spec)
+    whole, summaries = summaries, with_events(summaries.without_outages(spec), table, inputs)
     notes = [*table.notes, *summaries.notes[len(whole.notes) :], *new_region_notes(spec, regions)]
-    summaries = summaries.with_neighbours(spec, home).with_regions_ranked(settings.together)
+    summaries = summaries.with_neighbours(spec, inputs.home).with_regions_ranked(settings.together)
+    notes += summaries.event_doubts
+    if quantiles := [name for name, item in summaries.metrics.items() if item.bins]:
+        notes.append(
+            f"The effect on {joined(quantiles)} is added to the quantile's linear approximation, "
+            "which holds while it is small beside the rows' spread."
+        )
     if days < available:
         notes.append(f"The latest {days} of the history's {available} days are used.")
     if settings.days and days < settings.days:

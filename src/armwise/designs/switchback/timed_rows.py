@@ -2,23 +2,38 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from zoneinfo import ZoneInfo
+
+from sqlglot import exp
 
 from armwise.designs.switchback.design import require_readable
 from armwise.designs.switchback.exclusions import without_exclusions
 from armwise.designs.switchback.schedule_file import ONE_REGION
 from armwise.errors import ArmwiseError
-from armwise.io.clock import DAY, Instants, as_instants, require_afternoons
+from armwise.io.clock import DAY, HOUR, Instants, as_instants, on_the_wall, require_afternoons
+from armwise.io.sources import Column, column_names
 from armwise.io.times import as_times
+from armwise.metrics import Metric
 from armwise.reduce.activity import Activity
 from armwise.reduce.daily import without_strays
 from armwise.reduce.filters import open_chosen, up_to_as_of, without_wrong_clocks
-from armwise.reduce.rows import Rows, read_rows, rows_per_label, wanted_columns
+from armwise.reduce.rows import Rows, own_metrics, read_rows, rows_per_label, wanted_columns
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import TableLocation, require_metrics, required
 from armwise.spec.limits import MOST_REGIONS
-from armwise.sql.expressions import text
-from armwise.text import counted, folded, listed, quoted, suggestion
+from armwise.sql.expressions import Expr, as_text, call, number, text
+from armwise.sql.table import ColumnType
+from armwise.text import counted, folded, listed, loose, quoted, suggestion
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+# The segments that need no column: how long a level lasts, and the levels from a Monday's start.
+CLOCK_SEGMENTS = {
+    "time_of_day": (6 * HOUR, ("00:00-06:00", "06:00-12:00", "12:00-18:00", "18:00-24:00")),
+    "hour": (HOUR, tuple(f"{hour:02}:00" for hour in range(24))),
+    "weekday": (DAY, WEEKDAYS),
+}
+_FIRST_MONDAY = 4 * DAY
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,11 @@ class TimedRows:
     activity: Activity  # without the strays
     labels: list[str]  # of the regions, in every spelling
     strays: int
+    metrics: Mapping[str, Metric]  # that read these rows
+    time_column: str
+    time_key: str = "data.time"  # the setting that names that column
+    segments: Mapping[str, Expr] = field(default_factory=dict)  # each row's level, by column
+    clock_segments: Collection[str] = ()  # those that come from the time, and not from a column
     earlier_notes: tuple[str, ...] = ()
 
     @property
@@ -105,11 +125,18 @@ def open_timed_rows(
     source, time_column = required(where.source, key), required(data.time, "data.time")
     require_metrics(spec)
     require_readable(spec)
+    by_clock = [name for name in data.segments if name in CLOCK_SEGMENTS]
+    header = column_names(source, wanted, where.folder, key) if by_clock else []
+    by_clock = [name for name in by_clock if loose(name) not in map(loose, header)]
+    wanted = {name: named_by for name, named_by in wanted.items() if name not in by_clock}
     with open_chosen(source, wanted, data, where.folder, key) as (chosen, on_filter):
         timely, on_clocks = without_wrong_clocks(chosen, spec.data)
         opened, on_as_of = (timely, ()) if key == "data.history" else up_to_as_of(timely, spec)
         opened, on_exclusions, activity = without_exclusions(opened, spec, joins or {})
-        rows = read_rows(opened, spec, opened.columns.get(arm_column or ""))
+        # Blanks stand in for the clock's segments until the times have been read.
+        blanks = {name: Column(name, as_text(exp.null()), ColumnType.OTHER) for name in by_clock}
+        widened = replace(opened, columns={**opened.columns, **blanks})
+        rows = read_rows(widened, spec, opened.columns.get(arm_column or ""))
         column = required(rows.time, "data.time")
         times = as_times(rows.table, column, data.dates)
         require_afternoons(rows.table, column, times)
@@ -121,7 +148,41 @@ def open_timed_rows(
         instants = as_instants(rows.table, times, data.zone, time_column)
         activity = activity or Activity.of(rows.table, instants.seconds)
         notes = (*on_filter, *on_clocks, *on_as_of, *on_exclusions)
-        yield _without_strays(TimedRows(rows, instants, activity, labels, 0, notes))
+        categories = {**rows.categories, **clock_labels(by_clock, instants, data.zone)}
+        yield _without_strays(
+            TimedRows(
+                replace(rows, source=opened, categories=categories),
+                instants,
+                activity,
+                labels,
+                strays=0,
+                metrics=own_metrics(spec),
+                time_column=time_column,
+                segments={
+                    name: categories[name] for name in data.segments if key != "data.history"
+                },
+                clock_segments=by_clock,
+                earlier_notes=notes,
+            )
+        )
+
+
+def clock_labels(names: Iterable[str], instants: Instants, zone: ZoneInfo) -> dict[str, Expr]:
+    """Each row's level of these `CLOCK_SEGMENTS`, by the local clock."""
+    found: dict[str, Expr] = {}
+    for name in names:
+        length, levels = CLOCK_SEGMENTS[name]
+        if instants.dates_only and length < DAY:
+            raise ArmwiseError(
+                f"data.segments has {quoted(name)}, but the rows have dates without times. "
+                "Remove it, or read a column with times."
+            )
+        since = on_the_wall(instants, zone) - number(_FIRST_MONDAY)
+        label = exp.case(call("FLOOR", since / number(length)) % number(len(levels)))
+        for at, level in enumerate(levels):
+            label = label.when(number(at), text(level), copy=False)
+        found[name] = label
+    return found
 
 
 def _without_strays(table: TimedRows) -> TimedRows:

@@ -1,0 +1,76 @@
+"""A switchback's segments: parts of its rows, which share the units and their arms."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from armwise.designs.switchback.data import SwitchbackData
+from armwise.designs.switchback.reduction import MetricMoments, UnitSummaries
+from armwise.designs.switchback.timed_rows import CLOCK_SEGMENTS, WEEKDAYS
+from armwise.io.clock import DAY
+from armwise.stats.heterogeneity import Influence
+from armwise.stats.inference import NotEstimableError
+from armwise.stats.moments import Mask
+from armwise.text import folded, natural_order, quoted
+
+
+def by_segment(data: SwitchbackData, column: str) -> Iterator[tuple[str | None, SwitchbackData]]:
+    """The data of each level that has rows, the blank last."""
+    summaries = data.summaries
+    levels: dict[str | None, str | None] = {}  # by folded label: each table has its own spelling
+    for item in reversed(list(summaries.metrics.values())):
+        if cells := item.segments.get(column):
+            seen = (cells.level.levels[at] for at in np.unique(cells.level.level))
+            levels |= {label and folded(label): label for label in seen}
+    for label in sorted(levels.values(), key=_in_order):
+        metrics = {name: _level(item, column, label) for name, item in summaries.metrics.items()}
+        rows = np.max([item.moments.count for item in metrics.values()], axis=0)
+        region = summaries.grid.region
+        in_regions = np.isin(region, region[rows > 0])
+        counted = in_regions & _at_its_times(summaries, column, rows > 0)
+        for name, item in metrics.items():
+            metrics[name] = replace(item, observed=summaries.observed(name) & counted)
+        own = replace(summaries, metrics=metrics, rows=rows)
+        # Other windows stay, although they have no rows here: their arms may reach these.
+        own = own if len(summaries.reach.neighbours) else own.only(in_regions)
+        yield label, replace(data, summaries=own)
+
+
+def influences(data: SwitchbackData) -> Iterator[Influence | None]:
+    """Each effect by the default method, with a term of its error for each block of the draw."""
+    block = data.randomizer.block
+    for name in data.summaries.metrics:
+        try:
+            model = data.model(name)
+        except NotEstimableError:
+            model = None
+        if model is None or data.period or not data.has_enough_units(model):
+            yield from [None] * (len(data.shares) - 1)
+            continue
+        for value, *terms in model.adjusted.influence(data.run(model)):
+            found = Influence(value, *(np.bincount(block, x).astype(float) for x in terms))
+            yield found if np.isfinite(value) and found.terms.any() else None
+
+
+def _level(item: MetricMoments, column: str, label: str | None) -> MetricMoments:
+    if (cells := item.segments.get(column)) is None:
+        lacks = f"There is no estimate: its event table has no column {quoted(column)}."
+        return replace(item.only(np.zeros(len(item.moments.count), dtype=bool)), problem=lacks)
+    wanted = label and folded(label)
+    chosen = cells.level.per_group(lambda own: (own and folded(own)) == wanted) > 0
+    return replace(item, segments={}).of(cells.take(chosen))
+
+
+def _at_its_times(summaries: UnitSummaries, column: str, has_rows: Mask) -> Mask:
+    """The windows that a level's sums and counts are averaged over."""
+    layout = summaries.grid.layout
+    if column not in CLOCK_SEGMENTS:
+        return np.ones(len(has_rows), dtype=bool)
+    when = layout.clock // DAY % 7 if column == "weekday" else layout.slot
+    return np.isin(when, when[has_rows])
+
+
+def _in_order(label: str | None) -> tuple[bool, int, object]:
+    weekday = WEEKDAYS.index(label) if label in WEEKDAYS else -1
+    return label is None, weekday, natural_order(label or "")
