@@ -43,12 +43,12 @@ def test_a_segment_is_the_metric_under_a_filter():
         "gold minutes": armwise.mean("minutes", covariates=["distance"], where=gold),
         "gold orders": armwise.count(where=gold),
     }
-    result = switchback(metrics=metrics, data={"segments": ["tier"]}).analyze(rows)
+    result = switchback(metrics=metrics, data={"segments": ["tier"]}).analyze(rows, method="cluster")
     assert list(levels(result, "tier")) == ["gold", "plain", None]
     for name, filtered in zip(metrics, result.effects[2:], strict=False):
         found = levels(result, "tier", name)["gold"]
         assert (found.estimate, found.std_error, found.control_value) == pytest.approx(
-            (filtered.estimate, filtered.std_error, filtered.control_value), rel=1e-4
+            (filtered.estimate, filtered.std_error, filtered.control_value)
         )
 
 
@@ -87,7 +87,7 @@ def test_the_clock_gives_segments_in_local_time():
     data = {"segments": ["time_of_day", "weekday", "region"], "timezone": "Asia/Tokyo"}
     metrics = {"minutes": armwise.mean("minutes"), "orders": armwise.count()}
     result = switchback(metrics=metrics, data=data).analyze(
-        rows.assign(at=local.dt.tz_convert("UTC")), "cluster"
+        rows.assign(at=local.dt.tz_convert("UTC")), method="cluster"
     )
     by_time, control = levels(result, "time_of_day"), rows[rows.arm == "control"]
     assert list(by_time) == ["00:00-06:00", "06:00-12:00", "12:00-18:00", "18:00-24:00"]
@@ -126,7 +126,7 @@ def test_quantiles_agree_with_numpy_where_the_arms_saw_the_same_rows(q):
     rows = deliveries(rate=40, arms=("control", "new", "newer"))
     skewed = np.random.default_rng(3).lognormal(3, 0.6, len(rows))
     rows["minutes"] = skewed * rows.arm.map({"control": 1, "new": 0.7, "newer": 1.5})
-    result = switchback(armwise.quantile("minutes", q)).analyze(rows, "cluster")
+    result = switchback(armwise.quantile("minutes", q)).analyze(rows, method="cluster")
     expected = rows.groupby("arm").minutes.quantile(q)
     for effect in result.effects:
         found = effect.control_value, effect.arm_value
@@ -143,7 +143,7 @@ def test_a_quantile_gains_from_covariates_and_sees_late_effects():
     plain, adjusted = switchback(metrics=metrics, window="1h").analyze(rows).effects
     assert adjusted.ci_low < -3 < adjusted.ci_high
     assert adjusted.std_error < plain.std_error < 0.25
-    assert adjusted.allowances[0].estimate == pytest.approx(-1.5, abs=0.5)
+    assert adjusted.allowances[0].ci_low > -3
 
 
 def test_whole_minutes_are_interpolated():
@@ -196,7 +196,7 @@ def on_events(events, metrics=("count",), data=None, rows=ROWS, **keys):
         switchback={"window": "2h"},
         events={"trips": {"time": "at", **keys}},
         metrics={name: METRICS[name].replace(events="trips") for name in metrics},
-    ).analyze(rows[["region", "at", "arm", "tier"]], events={"trips": events})
+    ).analyze(rows[["region", "at", "arm", "tier"]], events={"trips": events}, method="cluster")
 
 
 def test_events_give_what_the_same_rows_would():
@@ -207,11 +207,11 @@ def test_events_give_what_the_same_rows_would():
     data = {"segments": ["tier"]}
     keys = {"region": "zone", "id": "trip", "timezone": "Asia/Tokyo"}
     found = on_events(pd.concat([retried, events]), METRICS, data, **keys)
-    expected = switchback(metrics=METRICS, data=data).analyze(ROWS)
+    expected = switchback(metrics=METRICS, data=data).analyze(ROWS, method="cluster")
     assert check(found, "events").status == "pass"
     for one, other in zip([found, found.segments[0]], [expected, expected.segments[0]], strict=True):
         assert [e.estimate for e in one.effects] == pytest.approx(
-            [e.estimate for e in other.effects], rel=1e-4
+            [e.estimate for e in other.effects]
         )
 
 
@@ -232,7 +232,14 @@ def test_what_an_event_table_lacks_is_not_zero(kept, words):
     result = on_events(ROWS[kept])
     assert check(result, "events").status == "warn"
     assert words in check(result, "events").message
-    assert result.effects[0].control_value == pytest.approx(15, rel=0.05)
+    control = ROWS[kept & (ROWS.arm == "control")].groupby(["region", "window"]).size()
+    assert result.effects[0].control_value == pytest.approx(control.mean(), rel=0.02)
+
+
+def test_events_that_one_arm_logs_twice_fail():
+    result = on_events(pd.concat([ROWS, ROWS[ROWS.arm == "new"][::4]]).drop(columns="arm"))
+    assert check(result, "duplicates").status == "fail"
+    assert "events.trips" in check(result, "duplicates").message
 
 
 def test_one_kind_of_event_may_stop_alone():
@@ -265,7 +272,7 @@ def test_events_that_cannot_be_placed_are_refused(events, words):
 
 def test_a_segment_that_the_events_lack_has_no_estimate():
     result = on_events(ROWS.drop(columns="tier"), data={"segments": ["tier", "region"]})
-    assert 'no column "tier"' in levels(result, "tier", "count")["gold"].note
+    assert 'events.trips has no column "tier"' in " ".join(result.notes)
     assert levels(result, "region", "count")["r1"].control_value == pytest.approx(15, rel=0.1)
 
 

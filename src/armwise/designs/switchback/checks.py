@@ -268,7 +268,7 @@ def repeated_rows(data: SwitchbackData) -> Check | None:
         used = (counts[:, 0] > 0) & (data.arms >= 0)
         rows, distinct, repeated = counts[used].T
         copies = Copies(data.arms[used], np.ones(len(rows)), rows, distinct, repeated, detail)
-        checks.append(duplicates.check_of("the table", copies, list(data.shares)))
+        checks.append(duplicates.check_of(found.title, copies, list(data.shares)))
     return duplicates.combine(checks or [duplicates.check_of("the table", None, [])])[0]
 
 

@@ -30,7 +30,7 @@ _CHANCE, _BEYOND_DOUBT = 1e-3, 1e-20
 
 def with_events(summaries: UnitSummaries, log: TimedRows, inputs: Inputs) -> UnitSummaries:
     """Add the metrics of event tables to the summaries of `log`, the experiment's own rows."""
-    spec, metrics = inputs.spec, dict(summaries.metrics)
+    spec, metrics, copies = inputs.spec, dict(summaries.metrics), summaries.copies
     notes = [f"No metric uses events.{n}." for n in spec.events if n not in spec.events_in_use]
     doubts: list[str] = []
     for name in spec.events_in_use:
@@ -40,6 +40,9 @@ def with_events(summaries: UnitSummaries, log: TimedRows, inputs: Inputs) -> Uni
         except ArmwiseError as error:
             raise ArmwiseError(*(f"In events.{name}: {words}" for words in error.args)) from None
         notes += [x if f"events.{name}" in x else f"In events.{name}: {x}" for x in own.notes]
+        copies += own.copies
+        if lacking := [column for column in log.segments if column not in events.segments]:
+            notes.append(f"events.{name} has no column {listed(lacking, 'or')} to segment it by.")
         covered = _covered(spec, name, summaries, own, doubts)
         for title, item in own.metrics.items():
             silent = _silences(summaries, covered, item.moments.count > 0)
@@ -48,8 +51,8 @@ def with_events(summaries: UnitSummaries, log: TimedRows, inputs: Inputs) -> Uni
             # A window whose every outcome was dropped cannot be told from an empty one.
             metrics[title] = replace(item.only(covered & ~silent), observed=covered & ~silent)
     metrics = {name: metrics[name] for name in spec.metrics}
-    notes = [*summaries.notes, *notes]
-    return replace(summaries, metrics=metrics, notes=tuple(notes), event_doubts=tuple(doubts))
+    summaries = replace(summaries, notes=(*summaries.notes, *notes), event_doubts=tuple(doubts))
+    return replace(summaries, metrics=metrics, copies=copies)
 
 
 @contextmanager
@@ -90,7 +93,7 @@ def _open_events(inputs: Inputs, name: str, log: TimedRows) -> Iterator[TimedRow
             region=place,
             id=None,
             repeats=False,
-            time=None,
+            time=source.columns[str(spec.events[name].time)],
             outcomes=events.values,
             covariates={},
             categories={},
@@ -100,8 +103,7 @@ def _open_events(inputs: Inputs, name: str, log: TimedRows) -> Iterator[TimedRow
         segments = {own: events.labels[column] for own, column in columns.items()}
         segments |= clock_labels(log.clock_segments, time, data.zone)
         labels = labels if region else [ONE_REGION]
-        named = str(spec.events[name].time), f"events.{name}.time"
-        yield TimedRows(rows, time, events.activity, labels, 0, metrics, *named, segments)
+        yield TimedRows(rows, time, events.activity, labels, 0, metrics, name, segments)
 
 
 def _covered(

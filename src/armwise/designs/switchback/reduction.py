@@ -32,6 +32,7 @@ from armwise.reduce.predictions import Task, every_column, with_predictions
 from armwise.reduce.rows import Numbers, Rows
 from armwise.reduce.units import Outcome, Units, read_units
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.inputs import required
 from armwise.sql.expressions import Expr, call, is_blank, number, text, when
 from armwise.stats.cells import NUMERATOR
 from armwise.stats.inference import NotEstimableError
@@ -221,9 +222,11 @@ def summarize_units(
     `whole_windows` is for a history: no burn-in or burn-out, and no note on rows beyond the grid.
     """
     if table.instants.dates_only and np.median(grid.end - grid.start) < 0.9 * DAY:
+        column = required(table.rows.time, "data.time").name
+        key = f"events.{table.events}.time" if table.events else "data.time"
         raise ArmwiseError(
-            f"Column {quoted(table.time_column)} holds dates without times, so its rows cannot be "
-            f"placed in windows shorter than a day. Set {table.time_key} to a column with times."
+            f"Column {quoted(column)} holds dates without times, so its rows cannot be "
+            f"placed in windows shorter than a day. Set {key} to a column with times."
         )
     burns = (spec.switchback.burn_in.total_seconds(), spec.switchback.burn_out.total_seconds())
     window = float(np.median(grid.end - grid.start))
@@ -245,9 +248,10 @@ def summarize_units(
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
     beyond = 0 if whole_windows else table.rows.count - table.strays - size.sum()
-    windows = (grid.region, grid.start, grid.end)
-    has_arms = table.rows.per_arm or (spec.switchback.schedule and table.rows.time)
-    copies = among_windows(spec, table.rows, table.instants, region_of, windows) if has_arms else ()
+    copies: tuple[WindowCopies, ...] = ()
+    if table.rows.per_arm or spec.switchback.schedule or table.events:
+        windows = (grid.region, grid.start, grid.end)
+        copies = among_windows(spec, table.rows, table.instants, region_of, windows, table.events)
     return UnitSummaries(
         grid=grid,
         active=active,
@@ -291,6 +295,8 @@ def _reduce(
             bins[name].key(value),
             Outcome(number(0), None, values.chosen),
         )
+    if source.events:  # so that a window's count of rows tells whether such events were logged
+        outcomes |= {name: outcomes[name].only(kept) for name, kept in rows.filters.items()}
     units = replace(units, outcomes=outcomes)
     usable = {
         name: units.covariates.usable_for(item, spec.data.strata) for name, item in stated.items()

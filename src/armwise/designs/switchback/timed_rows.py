@@ -46,8 +46,7 @@ class TimedRows:
     labels: list[str]  # of the regions, in every spelling
     strays: int
     metrics: Mapping[str, Metric]  # that read these rows
-    time_column: str
-    time_key: str = "data.time"  # the setting that names that column
+    events: str | None = None  # the name of an event table
     segments: Mapping[str, Expr] = field(default_factory=dict)  # each row's level, by column
     clock_segments: Collection[str] = ()  # those that come from the time, and not from a column
     earlier_notes: tuple[str, ...] = ()
@@ -157,7 +156,6 @@ def open_timed_rows(
                 labels,
                 strays=0,
                 metrics=own_metrics(spec),
-                time_column=time_column,
                 segments={
                     name: categories[name] for name in data.segments if key != "data.history"
                 },
