@@ -13,8 +13,9 @@ from sqlglot import exp
 from armwise.io.clock import Instants
 from armwise.io.labels import as_ids, as_labels
 from armwise.io.sources import Column, Source
-from armwise.io.times import epoch
+from armwise.io.times import as_times, epoch
 from armwise.metrics import Metric
+from armwise.reduce.activity import placed
 from armwise.reduce.event_join import Match
 from armwise.reduce.event_rows import EventRows
 from armwise.reduce.filters import metric_filters
@@ -25,6 +26,7 @@ from armwise.reduce.units import Units
 from armwise.results.analysis import Check, Status, status_of
 from armwise.results.figures import p_phrase, percent
 from armwise.spec.experiment import ExperimentSpec
+from armwise.spec.times import zone_named
 from armwise.sql.duck import UnreadableError
 from armwise.sql.expressions import (
     Expr,
@@ -35,11 +37,12 @@ from armwise.sql.expressions import (
     count_distinct,
     is_known,
     number,
+    trimmed,
 )
 from armwise.sql.table import ColumnType, Projection, Table
 from armwise.stats.copies import Copies, Detail, surplus
 from armwise.stats.moments import Floats, Indices
-from armwise.text import quoted
+from armwise.text import folded, quoted
 from armwise.workflows.checks import bonferroni
 
 NAME = "duplicates"
@@ -79,10 +82,11 @@ class WindowCopies:
 
     counts: Floats  # of each unit: rows, different rows and repeated rows
     detail: Detail
+    title: str  # of their table
 
     def pooled(self, unit: Indices) -> "WindowCopies":
         counts = np.column_stack([np.bincount(unit, own) for own in self.counts.T])
-        return WindowCopies(counts.astype(float), self.detail)
+        return replace(self, counts=counts.astype(float))
 
 
 def among_rows(
@@ -143,28 +147,43 @@ def among_windows(
     instants: Instants,
     region_of: Mapping[str | None, int],
     windows: tuple[Indices, Floats, Floats],
+    events: str | None = None,
 ) -> tuple[WindowCopies, ...]:
-    """Count repeats under each filter that has any. `windows` are regions, starts and ends."""
-    data, seconds = spec.data, instants.seconds
+    """Count repeats under each filter that has any. `windows` are regions, starts and ends.
+
+    `events` names the event table that the rows are of, if any.
+    """
     assert rows.time is not None
-    time, minute = rows.time, call("FLOOR", seconds / number(60)) * number(60)
+    data, time, metrics = spec.data, rows.time, own_metrics(spec)
+    title, place, zone = "the table", data.region, data.zone
+    seconds, renamed = instants.seconds, {time.value: rows.source.columns[time.name].value}
+    if events:
+        if (stated := spec.events[events]).id:
+            return ()
+        metrics = {name: own for name, own in spec.metrics.items() if own.events == events}
+        title, place = f"events.{events}", stated.region or place
+        zone = zone_named(stated.timezone or data.timezone)
+        timed = rows.source.table.where(is_known(trimmed(as_text(time.value))))
+        times = as_times(timed, time, data.dates)
+        seconds, renamed = placed(timed, times, zone, time.name).seconds, {}
+    minute = call("FLOOR", seconds / number(60)) * number(60)
     # Copies share their time. An odd step visits every time of day.
     step = -(-rows.count // MOST_COMPARED) | 1
     sampled = (call("FLOOR", seconds / number(60)) % number(step)).eq(number(0))
 
     def keyed(source: Source) -> tuple[Table, list[Expr]]:
-        table = _with(source.table, {time.value: source.columns[time.name].value})
-        region = as_labels(source.columns[data.region]) if data.region else as_text(exp.null())
-        return table.where(sampled), [region, minute]
+        region = as_labels(source.columns[place]) if place else as_text(exp.null())
+        return _with(source.table, renamed).where(sampled), [region, minute]
 
-    found, skipped = [], [name for name in (data.region, data.arm) if name]
-    for chosen in _filters(rows.source, spec.metrics, spec):
+    found, skipped = [], [name for name in (place, data.arm) if name]
+    regions = {label and folded(label): at for label, at in region_of.items()}
+    for chosen in _filters(rows.source, metrics, spec, zone):
         *_, distinct = _widening(rows.source, chosen, keyed, skipped)
         if distinct:
             labels, minutes, *counts, _ = distinct.tallied(shown=2)
-            region = np.array([region_of.get(label, -1) for label in labels.tolist()])
+            region = np.array([regions.get(own and folded(own), -1) for own in labels.tolist()])
             totals = _per_window(region, np.asarray(minutes), np.column_stack(counts), *windows)
-            found.append(WindowCopies(totals, distinct.detail()))
+            found.append(WindowCopies(totals, distinct.detail(), title))
     return tuple(found)
 
 

@@ -43,7 +43,9 @@ def test_a_segment_is_the_metric_under_a_filter():
         "gold minutes": armwise.mean("minutes", covariates=["distance"], where=gold),
         "gold orders": armwise.count(where=gold),
     }
-    result = switchback(metrics=metrics, data={"segments": ["tier"]}).analyze(rows, method="cluster")
+    result = switchback(metrics=metrics, data={"segments": ["tier"]}).analyze(
+        rows, method="cluster"
+    )
     assert list(levels(result, "tier")) == ["gold", "plain", None]
     for name, filtered in zip(metrics, result.effects[2:], strict=False):
         found = levels(result, "tier", name)["gold"]
@@ -93,7 +95,7 @@ def test_the_clock_gives_segments_in_local_time():
     assert list(by_time) == ["00:00-06:00", "06:00-12:00", "12:00-18:00", "18:00-24:00"]
     for found, groups in [
         (by_time, control["at"].dt.hour // 6),
-        (levels(result, "weekday"), control["at"].dt.weekday),
+        (levels(result, "weekday"), control["at"].dt.day_of_week),
         (levels(result, "region"), control.region),
     ]:
         values = [effect.control_value for effect in found.values()]
@@ -122,15 +124,15 @@ def test_regions_that_switch_together_are_still_segments():
 
 
 @pytest.mark.parametrize("q", [0.1, 0.5, 0.9, 0.99])
-def test_quantiles_agree_with_numpy_where_the_arms_saw_the_same_rows(q):
-    rows = deliveries(rate=40, arms=("control", "new", "newer"))
+def test_plain_quantiles_agree_with_pandas(q):
+    """A schedule that repeats gets the plain values, with no adjustment."""
+    rows = deliveries(rate=40)
+    rows["arm"] = np.array(["control", "new", "newer"])[rows.window % 3]
     skewed = np.random.default_rng(3).lognormal(3, 0.6, len(rows))
     rows["minutes"] = skewed * rows.arm.map({"control": 1, "new": 0.7, "newer": 1.5})
-    result = switchback(armwise.quantile("minutes", q)).analyze(rows, method="cluster")
-    expected = rows.groupby("arm").minutes.quantile(q)
-    for effect in result.effects:
-        found = effect.control_value, effect.arm_value
-        assert found == pytest.approx(expected[["control", effect.arm]], abs=effect.std_error / 4)
+    effects = switchback(armwise.quantile("minutes", q)).analyze(rows).effects
+    found = [effects[0].control_value, *(effect.arm_value for effect in effects)]
+    assert found == pytest.approx(rows.groupby("arm").minutes.quantile(q).tolist(), rel=0.01)
 
 
 def test_a_quantile_gains_from_covariates_and_sees_late_effects():
@@ -209,7 +211,9 @@ def test_events_give_what_the_same_rows_would():
     found = on_events(pd.concat([retried, events]), METRICS, data, **keys)
     expected = switchback(metrics=METRICS, data=data).analyze(ROWS, method="cluster")
     assert check(found, "events").status == "pass"
-    for one, other in zip([found, found.segments[0]], [expected, expected.segments[0]], strict=True):
+    for one, other in zip(
+        [found, found.segments[0]], [expected, expected.segments[0]], strict=True
+    ):
         assert [e.estimate for e in one.effects] == pytest.approx(
             [e.estimate for e in other.effects]
         )

@@ -70,6 +70,7 @@ class SwitchbackData:
     randomizer: Randomizer
     period: int | None  # the windows after which the arms repeat; None for a random schedule
     seed: int  # of the redrawn schedules
+    is_random: bool = True  # False where the file says that the schedule was not drawn
     _models: dict[str, OutcomeModel] = field(default_factory=dict, init=False, repr=False)
 
     def model(self, metric: str) -> OutcomeModel:
@@ -124,7 +125,8 @@ class SwitchbackData:
             observed = np.average(effects[self.arms], weights=outcome.panel.size)
             return np.asarray(outcome.level - observed + effects)
 
-        refine = launch_values if self.has_enough_units(pooled) and not self.period else None
+        is_drawn = self.is_random and not self.period
+        refine = launch_values if is_drawn and self.has_enough_units(pooled) else None
         return outcome_of(
             item.bins.linearized_by_arm(item.cells, self.arms, list(self.shares), refine)
         )

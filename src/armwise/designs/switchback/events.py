@@ -62,7 +62,9 @@ def _open_events(inputs: Inputs, name: str, log: TimedRows) -> Iterator[TimedRow
     if where.source is None:
         raise ArmwiseError(f'{where.key} is missing. Set it to a file, such as "events.csv".')
     region = stated or data.region
-    columns = {own: region for own in log.segments if region and loose(own) == loose(data.region or "")}
+    columns = {
+        own: region for own in log.segments if region and loose(own) == loose(data.region or "")
+    }
     if others := [own for own in log.segments if own not in (*columns, *log.clock_segments)]:
         header = set(map(loose, column_names(where.source, wanted, where.folder, where.key)))
         columns |= {own: own for own in others if loose(own) in header}

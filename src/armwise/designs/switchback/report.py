@@ -184,6 +184,7 @@ def schedule_document(windows: Schedule) -> Document:
             Section("", blocks, lambda: [_grid(schedule, len(schedule), arms, windows.timezone)])
         ],
         method=[_METHOD],
+        notes=windows.notes,
     )
 
 
