@@ -93,18 +93,18 @@ def test_the_clock_gives_segments_in_local_time():
     )
     by_time, control = levels(result, "time_of_day"), rows[rows.arm == "control"]
     assert list(by_time) == ["00:00-06:00", "06:00-12:00", "12:00-18:00", "18:00-24:00"]
-    for found, groups in [
-        (by_time, control["at"].dt.hour // 6),
-        (levels(result, "weekday"), control["at"].dt.day_of_week),
-        (levels(result, "region"), control.region),
+    for column, groups in [
+        ("time_of_day", control["at"].dt.hour // 6),
+        ("weekday", control["at"].dt.day_of_week),
+        ("region", control.region),
     ]:
-        values = [effect.control_value for effect in found.values()]
+        values = [effect.control_value for effect in levels(result, column).values()]
         assert values == pytest.approx(control.minutes.groupby(groups).mean().tolist())
-    assert p_of(result, "time_of_day") < 0.001 < p_of(result, "region")
-    # A count is per window of the segment's own times and regions.
-    for column in data["segments"]:
+        # A count is per window of the segment's own times and regions.
+        windows = (control.region + control.window.astype(str)).groupby(groups)
         counts = [effect.control_value for effect in levels(result, column, "orders").values()]
-        assert counts == pytest.approx([12] * len(counts), rel=0.2)
+        assert counts == pytest.approx((windows.size() / windows.nunique()).tolist())
+    assert p_of(result, "time_of_day") < 0.001 < p_of(result, "region")
 
 
 def test_a_column_wins_over_the_clock():
@@ -132,7 +132,9 @@ def test_plain_quantiles_agree_with_pandas(q):
     rows["minutes"] = skewed * rows.arm.map({"control": 1, "new": 0.7, "newer": 1.5})
     effects = switchback(armwise.quantile("minutes", q)).analyze(rows).effects
     found = [effects[0].control_value, *(effect.arm_value for effect in effects)]
-    assert found == pytest.approx(rows.groupby("arm").minutes.quantile(q).tolist(), rel=0.01)
+    for value, (_, own) in zip(found, rows.groupby("arm").minutes, strict=True):
+        # Interpolation within a bin may miss by a few of the arm's 3,300 rows.
+        assert own.quantile(q - 0.003) < value < own.quantile(q + 0.003)
 
 
 def test_a_quantile_gains_from_covariates_and_sees_late_effects():
