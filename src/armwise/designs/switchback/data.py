@@ -71,6 +71,7 @@ class SwitchbackData:
     period: int | None  # the windows after which the arms repeat; None for a random schedule
     seed: int  # of the redrawn schedules
     is_random: bool = True  # False where the file says that the schedule was not drawn
+    is_whole: bool = True  # False for a part, such as a segment, which needs no side figures
     _models: dict[str, OutcomeModel] = field(default_factory=dict, init=False, repr=False)
 
     def model(self, metric: str) -> OutcomeModel:
@@ -103,7 +104,7 @@ class SwitchbackData:
     def only(self, units: Mask) -> "SwitchbackData":
         """The data as if the other units had not been run."""
         arms = np.where(units, self.arms, -1)
-        return replace(self, summaries=self.summaries.only(units), arms=arms)
+        return replace(self, summaries=self.summaries.only(units), arms=arms, is_whole=False)
 
     def with_metrics(self, metrics: Mapping[str, MetricMoments]) -> "SwitchbackData":
         return replace(self, summaries=replace(self.summaries, metrics=metrics))

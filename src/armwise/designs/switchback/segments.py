@@ -34,7 +34,7 @@ def by_segment(data: SwitchbackData, column: str) -> Iterator[tuple[str | None, 
         own = replace(summaries, metrics=metrics, rows=rows)
         # Other windows stay, although they have no rows here: their arms may reach these.
         own = own if len(summaries.reach.neighbours) else own.only(in_regions)
-        yield label, replace(data, summaries=own)
+        yield label, replace(data, summaries=own, is_whole=False)
 
 
 def influences(data: SwitchbackData) -> Iterator[Influence | None]:
