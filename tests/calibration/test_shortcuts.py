@@ -87,7 +87,7 @@ def test_switchback(what):
     table = pd.DataFrame(
         {
             "region": np.array(grid.regions)[grid.region[rows.unit]],
-            "at": START + pd.to_timedelta(grid.start[rows.unit] - grid.start[0], "s"),
+            "at": START + pd.to_timedelta(grid.start[rows.unit] - grid.start[0] + 7_200 * rows.when, "s"),
             "arm": np.array(["control", "new"])[arms[rows.unit]],
             **{"a": rows.top, "b": rows.bottom, "x": rows.covariate},
         }
@@ -102,10 +102,9 @@ def test_switchback(what):
         .analyze(table)
         .effects
     )
-    found = found.with_carryover if market.effect == "carryover" else found
     default, measure, known = market.tuned(rows)
     run = measure.with_arms(np.where(known, arms, -1)[None], 2)
-    direct = switchback.estimates_of(market, default, run, seed=0)
+    direct = default.effects(run, seed=0)[0]
     assert ends(found) == pytest.approx(np.ravel(direct.interval(ALPHA)), rel=1e-4)
     # The simulations take coverage from the p-value of the true effect.
     for end in ends(found):

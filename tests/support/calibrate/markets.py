@@ -9,8 +9,9 @@ from scipy.signal import lfilter
 
 from armwise.designs.switchback.grid import Grid
 from armwise.designs.switchback.stats.design_based import DesignBasedModel
-from armwise.designs.switchback.stats.panel import per_row, per_unit
+from armwise.designs.switchback.stats.panel import Reach, SliceSums, per_row, per_unit
 from armwise.designs.switchback.stats.randomizer import Randomizer
+from armwise.designs.switchback.stats.slices import default_carryover, slices_per_window
 from armwise.stats.moments import numbered
 
 from support.arrays import moments_of
@@ -19,6 +20,7 @@ from support.arrays import moments_of
 @dataclass(frozen=True)
 class Rows:
     unit: np.ndarray
+    when: np.ndarray  # within the window, from 0 to 1
     top: np.ndarray  # in the control
     bottom: np.ndarray
     covariate: np.ndarray  # NaN is a blank
@@ -54,6 +56,18 @@ class Market:
         return Grid.regular(names, origin, timedelta(hours=self.hours), self.days)
 
     @cached_property
+    def parts(self):
+        return slices_per_window(3_600 * self.hours, len(self.grid.start))
+
+    def slice_of(self, rows):
+        return rows.unit * self.parts + (rows.when * self.parts).astype(int)
+
+    def by_slice(self, rows, values=None):
+        """(units, parts) sums."""
+        slices = len(self.grid.start) * self.parts
+        return np.bincount(self.slice_of(rows), values, slices).reshape(-1, self.parts) * 1.0
+
+    @cached_property
     def randomizer(self):
         return Randomizer(np.array([1 - self.share, self.share]), self.grid.blocks(self.balance))
 
@@ -72,7 +86,7 @@ class Market:
             gain = gain * (rate[unit] / rate.mean() - 1)
         covariate[rng.random(len(unit)) < (self.blanks or 0)] = np.nan
         is_extra = grows & rush[unit] & (rng.random(len(unit)) < 0.5)
-        return Rows(unit, top, bottom, covariate, gain * has_effect, is_extra)
+        return Rows(unit, rng.random(len(unit)), top, bottom, covariate, gain * has_effect, is_extra)
 
     def _outcomes(self, rng, level, covariate):
         ones = np.ones(len(level))
@@ -96,14 +110,17 @@ class Market:
         return launched - before.top.sum() / before.bottom.sum()
 
     def doses(self, arms):
-        """The share of its gain that each unit gets; with carryover, half comes a window late."""
+        """The share of its gain that each slice gets; with carryover, half comes an hour late."""
+        own = np.repeat(arms[..., None], self.parts, axis=-1)
         if self.effect != "carryover":
-            return arms
+            return own
         previous = self.grid.layout.previous
-        return (arms + np.where(previous >= 0, arms[..., previous], self.share)) / 2
+        before = np.where(previous >= 0, arms[..., previous], self.share)[..., None]
+        return np.where(np.arange(self.parts) < self.parts / self.hours, (own + before) / 2, own)
 
     def seen(self, rows, arms):
-        treated = replace(rows, top=rows.top + rows.gain * self.doses(arms)[rows.unit])
+        doses = self.doses(arms).ravel()[self.slice_of(rows)]
+        treated = replace(rows, top=rows.top + rows.gain * doses)
         return treated.take(~rows.is_extra | (arms[rows.unit] == 1))
 
     def tuned(self, rows):
@@ -113,11 +130,54 @@ class Market:
             columns += [np.nan_to_num(rows.covariate), np.isnan(rows.covariate)]
         moments = replace(moments_of(np.column_stack(columns), numbered(rows.unit)), third=None)
         moments, layout = moments.pool(np.unique(rows.unit), units), self.grid.layout
+        sums = np.stack([self.by_slice(rows, column) for column in columns], axis=2)
+        slices = SliceSums(self.by_slice(rows), sums, np.full(sums.shape[:2], 1 / self.parts))
         known = moments.count > 0
         windows = layout.window[known]
         active = (windows.min() <= layout.window) & (layout.window <= windows.max())
         if self.outcome == "total":
-            measure = per_unit(moments, 0.0, layout, active, known)
+            measure = per_unit(moments, 0.0, layout, active, known, slices)
         else:
-            measure = per_row(moments, 0.0, layout, active)
+            measure = per_row(moments, 0.0, layout, active, slices)
+        measure = replace(measure, reach=Reach(default_carryover(3_600 * self.hours)))
         return DesignBasedModel(measure, known, self.randomizer), measure, known
+
+
+@dataclass(frozen=True)
+class Queue(Market):
+    """Fleets of couriers who take orders in turn, 62% ± 16% busy over the day.
+
+    The arm shortens trips of about 15 minutes by a tenth, and the outcome is the wait for a courier.
+    No carryover is injected: it arises because a shorter trip frees a courier later on.
+    """
+
+    hours: int = 1
+    fleets: tuple[int, ...] = (8, 11, 14)
+
+    def waits(self, rng, schedules):
+        """The same orders under each schedule, as rows."""
+        windows, orders = self.days * 24 // self.hours, []
+        for region, couriers in enumerate(self.fleets):
+            minutes = np.arange(self.days * 1_440)
+            busy = 0.62 + 0.16 * np.sin(2 * np.pi * minutes / 1_440)
+            times = np.repeat(minutes, rng.poisson(busy * couriers / 15))
+            times = np.sort(times + rng.random(len(times)))
+            window, when = np.divmod(times / 60 / self.hours, 1)
+            unit = region * windows + window.astype(int)
+            trips = rng.gamma(2, 7.5, (len(times), 1)) * (1 - 0.1 * schedules.T[unit])
+            free, runs = np.zeros((len(schedules), couriers)), np.arange(len(schedules))
+            starts = np.empty(trips.shape)
+            for order, time in enumerate(times):
+                courier = free.argmin(axis=1)
+                starts[order] = np.maximum(free[runs, courier], time)
+                free[runs, courier] = starts[order] + trips[order]
+            orders.append((unit, when, starts - times[:, None]))
+        unit, when, waits = map(np.concatenate, zip(*orders, strict=True))
+        ones = np.ones(len(unit))
+        return [Rows(unit, when, own, ones, ones, 0 * ones, ones < 0) for own in waits.T]
+
+    def experiments(self, rng, runs):
+        """Schedules, the rows under each, and all-treated less all-control on those orders."""
+        arms = self.randomizer.draw(rng, runs)
+        control, treated, *rows = self.waits(rng, np.vstack([0 * arms[:1], 1 + 0 * arms[:1], arms]))
+        return arms, rows, treated.top.mean() - control.top.mean()

@@ -10,37 +10,35 @@ from functools import partial
 
 import numpy as np
 
-from support.calibrate.markets import Market
+from support.calibrate.markets import Market, Queue
 from support.calibrate.scoring import ALPHA, Outcome, Study
 
 SWITCHBACK = "Switchbacks"
 _SCHEDULES_PER_MARKET = 40
+_FEWER = 2  # times fewer runs, where each is tuned afresh
 
 
 def runs_of(market, rows, tuned, arms):
     """These schedules' outcomes, where `tuned` is from the rows' control outcomes."""
     _, measure, known = tuned
-    gains = np.bincount(rows.unit, rows.gain, len(known)) / rows.bottom.mean()
     runs = measure.with_arms(np.where(known, arms, -1), 2)
-    return replace(runs, total=runs.total + gains * market.doses(arms))
-
-
-def estimates_of(market, default, runs, seed):
-    """With carryover, the effect that a launch brings."""
-    return (default.totals if market.effect == "carryover" else default.effects)(runs, seed)[0]
+    gains = market.by_slice(rows, rows.gain) / rows.bottom.mean() * market.doses(arms)
+    if not gains.any():
+        return runs
+    return replace(runs, total=runs.total + gains.sum(axis=2), slices=runs.slices + gains)
 
 
 def _missed(market, tuned, runs, truth, rng):
     default, measure, _ = tuned
     # The interval holds the effects that this p-value does not reject.
-    p_value = estimates_of(market, default, runs, rng.integers(2**32)).p_value(truth)
+    p_value = default.effects(runs, rng.integers(2**32))[0].p_value(truth)
     is_given = market.randomizer.has_enough(runs.arms, measure.panel.filled) & ~np.isnan(p_value)
     return {SWITCHBACK: Outcome(np.where(is_given, p_value < ALPHA, np.nan))}
 
 
 def _simulate(market, is_retuned, rng, has_effect, count):
     at_once = 1 if is_retuned and has_effect else _SCHEDULES_PER_MARKET
-    for _ in range(count // at_once):
+    for _ in range(count // at_once // (_FEWER if at_once == 1 else 1)):
         rows, arms = market.draw(rng, has_effect), market.randomizer.draw(rng, at_once)
         if at_once > 1:
             tuned = market.tuned(rows)
@@ -49,6 +47,23 @@ def _simulate(market, is_retuned, rng, has_effect, count):
             tuned = _, measure, known = market.tuned(market.seen(rows, arms[0]))
             runs = measure.with_arms(np.where(known, arms, -1), 2)
         yield _missed(market, tuned, runs, market.truth(rows), rng)
+
+
+def _queue(rng, has_effect, count):
+    queue = Queue()
+    for _ in range(count // _SCHEDULES_PER_MARKET // _FEWER):
+        if not has_effect:
+            arms = queue.randomizer.draw(rng, _SCHEDULES_PER_MARKET)
+            tuned = queue.tuned(rows := queue.waits(rng, 0 * arms[:1])[0])
+            yield _missed(queue, tuned, runs_of(queue, rows, tuned, arms), 0.0, rng)
+            continue
+        arms, seen, truth = queue.experiments(rng, _SCHEDULES_PER_MARKET // 2)
+        missed = []
+        for own, rows in zip(arms, seen, strict=True):
+            tuned = _, measure, known = queue.tuned(rows)
+            run = measure.with_arms(np.where(known, own, -1)[None], 2)
+            missed.append(_missed(queue, tuned, run, truth, rng)[SWITCHBACK].erred)
+        yield {SWITCHBACK: Outcome(np.concatenate(missed))}
 
 
 MARKETS = {
@@ -107,3 +122,4 @@ STUDIES = [
     for markets in (MARKETS, RETUNED)
     for what, market in markets.items()
 ]
+STUDIES.append(Study("A queue of couriers; 1,008 units, 50/50, retuned", _queue))
