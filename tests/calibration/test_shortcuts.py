@@ -87,7 +87,8 @@ def test_switchback(what):
     table = pd.DataFrame(
         {
             "region": np.array(grid.regions)[grid.region[rows.unit]],
-            "at": START + pd.to_timedelta(grid.start[rows.unit] - grid.start[0] + 7_200 * rows.when, "s"),
+            "at": START
+            + pd.to_timedelta(grid.start[rows.unit] - grid.start[0] + 7_200 * rows.when, "s"),
             "arm": np.array(["control", "new"])[arms[rows.unit]],
             **{"a": rows.top, "b": rows.bottom, "x": rows.covariate},
         }

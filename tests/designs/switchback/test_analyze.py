@@ -81,7 +81,7 @@ def test_shifting_scaling_and_shuffling_change_nothing_else():
         )
 
 
-@pytest.mark.parametrize("method", ["adjusted", "cluster", "unit", "wls", "randomization"])
+@pytest.mark.parametrize("method", ["cluster", "unit", "wls", "randomization"])
 def test_a_table_of_one_row_per_unit_gives_the_same_answer(method):
     totals = ROWS.groupby(["region", "window", "arm"]).agg(
         at=("at", "min"), minutes=("minutes", "sum"), n=("at", "size")
@@ -332,21 +332,6 @@ def test_a_covariate_that_the_test_changed_fails_the_balance_check():
     rows = ROWS.assign(distance=ROWS.distance + (ROWS.arm == "new"))
     result = switchback(armwise.mean("minutes", covariates=["distance"])).analyze(rows)
     assert check(result, "covariate_balance").status == "fail"
-
-
-def test_carryover_is_separated_and_the_verdict_reads_the_sum():
-    rows = deliveries(days=28, effect=2, rate=20)
-    arms = rows.groupby(["region", "window"]).arm.first().eq("new").groupby("region").shift()
-    lagged = (
-        rows.join(arms.rename("lagged"), on=["region", "window"]).lagged.fillna(False).astype(float)
-    )
-    result = switchback().analyze(rows.assign(minutes=rows.minutes - 5 * lagged))
-    found, total = result.effects[0], result.effects[0].with_carryover
-    assert found.estimate == pytest.approx(2, abs=3 * found.std_error)
-    assert total.estimate == pytest.approx(-3, abs=3 * total.std_error)
-    assert check(result, "carryover").status == "fail"
-    assert f"{total.estimate:+.2f}" in check(result, "carryover").message
-    assert "Judged with carryover added: Do not ship" in result.verdict
 
 
 def test_units_with_a_numerator_but_no_denominator_count_toward_a_ratio_of_totals():

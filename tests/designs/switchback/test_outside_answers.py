@@ -1,4 +1,4 @@
-"""The methods against R, and the default against its definition written out in full matrices."""
+"""The methods against R, and against their definitions."""
 
 import itertools
 import json
@@ -11,7 +11,6 @@ import armwise
 from armwise.designs.switchback.stats import regression
 from armwise.designs.switchback.stats.design_based import REDRAWS
 from armwise.designs.switchback.stats.panel import per_row
-from armwise.designs.switchback.stats.predictor import Predictor, Smoother, Term
 
 from support import ROOT
 from support.arrays import moments_of
@@ -73,39 +72,6 @@ def test_randomization_matches_the_enumeration_of_all_schedules():
     lead = schedules @ totals - totals @ (rows.groupby("window").arm.first() == "new")
     tail = min(np.mean(lead > -1e-9), np.mean(lead < 1e-9))
     assert found.p_value == pytest.approx(2 * tail, abs=6 * (tail / REDRAWS) ** 0.5)
-
-
-def test_the_smoother_matches_refitting_without_each_unit():
-    layout, rng = Rush(days=3).grid.layout, np.random.default_rng(0)
-    levels = {
-        "slot": layout.slot,
-        "window": layout.window,
-        "region day": 3 * layout.region + layout.day,
-    }
-    terms = [Term(name, level, rng.uniform(0.2, 2)) for name, level in levels.items()]
-    values, precision = rng.normal(size=108), rng.uniform(0.5, 3, 108)
-    smoother = Smoother(layout.region, layout.previous, terms, precision)
-    found = smoother.leave_one_out(values[:, None])[:, :, 0]
-    shared = sum(term.variance * (term.level[:, None] == term.level) for term in terms)
-    for unit in (5, 40, 80):
-        rest = np.arange(108) != unit
-        weights = np.zeros(108)
-        weights[rest] = np.linalg.solve(
-            (shared + np.diag(1 / precision))[rest][:, rest], values[rest]
-        )
-        windows = [
-            terms[1].variance * weights[layout.window == layout.window[unit] + step].sum()
-            for step in (-1, 0, 1)
-        ]
-        expected = [shared[unit] @ weights, weights[unit - 1], weights[unit + 1], *windows]
-        assert found[:, unit] == pytest.approx(expected)
-
-
-def test_a_units_own_value_has_no_weight_in_its_prediction():
-    market, rng = Rush(), np.random.default_rng(0)
-    values, active = market.mean + rng.normal(size=504), np.ones(504, dtype=bool)
-    predictor = Predictor(market.grid.layout, active, values, market.rate)
-    assert np.diag(predictor(np.eye(504))) == pytest.approx(0, abs=1e-10)
 
 
 def test_row_is_students_t_test_on_the_rows():

@@ -123,7 +123,8 @@ def test_each_shape_of_effect_has_the_stated_size(shape):
     assert abs(score.bias) < 3 * score.bias_error
     assert score.coverage == pytest.approx(0.95, abs=noise(500))
     if shape == "carryover":
-        assert scores["adjusted"].bias == pytest.approx(1, abs=3 * scores["adjusted"].bias_error)
+        # The default allows for an hour, and so misses about half of what the next window holds.
+        assert 0.3 < scores["adjusted"].bias < 1
 
 
 @pytest.mark.parametrize("balance", BALANCES[:2])
@@ -149,7 +150,7 @@ def test_empty_windows_of_unknown_arm_do_not_bias_the_default():
 def test_an_effect_at_peak_alone_is_not_taken_for_carryover():
     market = Rush(days=14)
     drawn = experiments(market, 8.0 * market.peak, 1.0)
-    assert_right([default.carryover(run, seed=0)[0] for default, _, run in drawn], 0.0)
+    assert_right([default.beyond(run, seed=0)[0] for default, _, run in drawn], 0.0)
 
 
 def test_rare_events_do_not_make_the_default_erratic():

@@ -86,7 +86,9 @@ class Market:
             gain = gain * (rate[unit] / rate.mean() - 1)
         covariate[rng.random(len(unit)) < (self.blanks or 0)] = np.nan
         is_extra = grows & rush[unit] & (rng.random(len(unit)) < 0.5)
-        return Rows(unit, rng.random(len(unit)), top, bottom, covariate, gain * has_effect, is_extra)
+        return Rows(
+            unit, rng.random(len(unit)), top, bottom, covariate, gain * has_effect, is_extra
+        )
 
     def _outcomes(self, rng, level, covariate):
         ones = np.ones(len(level))

@@ -16,54 +16,27 @@ from scipy.ndimage import correlate1d
 from scipy.optimize import nnls
 
 from armwise.designs.switchback.stats.panel import beyond_usual
+from armwise.designs.switchback.stats.pattern import (
+    LOOKS_AROUND,
+    Pattern,
+    Stretch,
+    reciprocal,
+    smoother,
+)
 from armwise.designs.switchback.stats.slices import Blocks, Timeline
-from armwise.stats.moments import Floats, Indices, Mask
+from armwise.stats.moments import Floats, Indices
 
-_STRETCHES = 7
 # In steps: the Matérn 3/2 shocks' time scales, the lags that tell their variances, and how far
 # from a block each average ends, in its own regions and in the others.
 _TIME_SCALES = np.array([0.8, 2.5, 7, 20, 60, 300])
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96])
-_OWN, _OTHERS = np.array([0, 1, 2, 4, 8, 16, 40, 96]), np.array([0, 3, 16])
+_OWN, _OTHERS = np.array([0, 1, 2, 4, 8, 16, 40, LOOKS_AROUND]), np.array([0, 3, 16])
 _REGIONS_FOR_TUNING = 20
+_UNKNOWN = 1e12  # the variance of an average without rows
 _OUTLYING = (0.003, 0.015, 0.06)  # shares of the cells
 _AROUND = np.array([1, 2, 3, 4, 0, 0, 0, 4, 3, 2, 1]) / 4
-# The pattern's terms: by region, by type of day, and smoothed over so many hours of the day.
-_TERMS = (
-    (True, False, np.inf),
-    (False, False, 1.0),
-    (True, False, 1.0),
-    (False, True, 1.0),
-    (True, True, 1.0),
-    (True, False, 0.0),
-    (True, True, 0.0),
-)
-_SHRINKAGES = (1e-9, 0.1, 0.5, 2.5, 12.0)  # in multiples of a term's usual weight
 
 Prediction = Callable[[Floats], Floats]
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Some consecutive windows, which one tuning serves."""
-
-    units: Indices
-    own: slice  # the steps in which they start
-    reached: slice  # the steps of their blocks, on which nothing is tuned
-    around: slice  # those, and the steps that predict them
-
-
-def stretches_of(widest: Blocks, units: Mask) -> list[Stretch]:
-    """Cut time so that about as many of these units start in each part."""
-    starts = np.sort(widest.first[units])
-    edges = np.unique(starts[len(starts) * np.arange(_STRETCHES) // _STRETCHES])
-    found = []
-    for start, stop in zip(edges, [*edges[1:], widest.steps], strict=True):
-        own = np.flatnonzero(units & (start <= widest.first) & (widest.first < stop))
-        end = max(stop, widest.clear[own].max())
-        around = slice(max(start - _OWN[-1], 0), min(end + _OWN[-1], widest.steps))
-        found.append(Stretch(own, slice(start, stop), slice(start, end), around))
-    return found
 
 
 def _trust(totals: Floats, size: Floats) -> Floats:
@@ -78,113 +51,17 @@ def _trust(totals: Floats, size: Floats) -> Floats:
 
     def explained(trust: Floats) -> float:
         weights, values = size * trust[busiest], totals * trust[busiest]
-        level = values.sum(axis=1, keepdims=True) * _reciprocal(weights.sum(axis=1, keepdims=True))
+        level = values.sum(axis=1, keepdims=True) * reciprocal(weights.sum(axis=1, keepdims=True))
         near, weight = (
             correlate1d(x, _AROUND, mode="constant") for x in (values - level * weights, weights)
         )
-        guess = size * near / (weight + size.mean())
-        guess -= (
-            size * guess.sum(axis=1, keepdims=True) * _reciprocal(size.sum(axis=1, keepdims=True))
-        )
+        guess = size * near / (weight + size[size > 0].mean())
+        rows = size.sum(axis=1, keepdims=True)
+        guess -= size * guess.sum(axis=1, keepdims=True) * reciprocal(rows)
         clipped = (totals - level * size) * options[0][busiest]
         return float(np.sum(guess * clipped) / (np.linalg.norm(guess) or 1))
 
     return max(options, key=explained)
-
-
-class Pattern:
-    """Means by region, type of day and time of day, as each stretch's others give them."""
-
-    def __init__(
-        self,
-        timeline: Timeline,
-        stretches: Sequence[Stretch],
-        totals: Floats,
-        weights: Floats,
-        free_levels: bool,
-    ) -> None:
-        """Shrink each term by what predicts best. `free_levels` exempts the regions' levels."""
-        self._stretches = stretches
-        self._shape = timeline.regions, int(timeline.day_type.max()) + 1, timeline.slots
-        self._place = timeline.day_type * timeline.slots + timeline.slot
-        places = self._shape[1] * self._shape[2]
-        spans = [slice(0, timeline.steps), *(stretch.reached for stretch in stretches)]
-        step = np.concatenate([np.arange(span.start, span.stop) for span in spans])
-        which = np.repeat(np.arange(len(spans)), [span.stop - span.start for span in spans])
-        region = np.arange(timeline.regions)[:, None]
-        rows = (which * timeline.regions + region) * places + self._place[step]
-        at = rows.ravel(), (region * timeline.steps + step).ravel()
-        shape = len(spans) * timeline.regions * places, weights.size
-        self._sums = sparse.csr_array((np.ones(rows.size), at), shape)
-        others, held = self._split(weights[..., None])
-        # What is left of a sum less all of its parts is rounding.
-        self._weights = others * (others > 1e-9 * held)
-        self._overall = _reciprocal(self._weights.sum(axis=(1, 2, 3), keepdims=True))
-        left, missed = self._split(totals[..., None])
-        fitted = left.sum(axis=(1, 2, 3), keepdims=True) * self._overall
-        left, missed = left - self._weights * fitted, missed - held * fitted
-        self._terms: list[tuple[int, Floats]] = []
-        for term in range(len(_TERMS)):
-            weight, total = self._pooled(term, self._weights), self._pooled(term, left)
-            is_free = free_levels and not term
-            usual = float((weight**2).sum() / (weight.sum() or 1))
-            axes = tuple(axis for axis in (1, 2, 3) if weight.shape[axis] == 1)
-            tried, hit = (x.sum(axis=axes, keepdims=True) for x in (held, missed))
-            best, gain = None, -np.inf if is_free else 0.0
-            for shrinkage in (
-                _SHRINKAGES[:1] if is_free else _SHRINKAGES[1:] if term else _SHRINKAGES
-            ):
-                factor = _reciprocal(weight + shrinkage * usual) * (weight > 0)
-                effect = total * factor
-                if (own := float(np.sum(effect * (2 * hit - tried * effect)))) > gain:
-                    best, gain = factor, own
-            if best is not None:
-                self._terms.append((term, best))
-                left, missed = left - self._weights * (total * best), missed - held * (total * best)
-
-    def __call__(self, totals: Floats) -> list[Floats]:
-        """For each stretch, the (regions, steps around it, runs) means that are expected."""
-        left = self._split(totals)[0]
-        effect = left.sum(axis=(1, 2, 3), keepdims=True) * self._overall
-        fitted = np.zeros(left.shape) + effect
-        for term, factor in self._terms:
-            left -= self._weights * effect
-            effect = self._pooled(term, left) * factor
-            fitted += effect
-        tables = fitted.reshape(len(fitted), self._shape[0], -1, totals.shape[2])
-        return [
-            table.take(self._place[stretch.around], axis=1)
-            for table, stretch in zip(tables, self._stretches, strict=True)
-        ]
-
-    def _split(self, cells: Floats) -> tuple[Floats, Floats]:
-        """(stretches, regions, types of day, slots, runs) sums: outside each, and within it."""
-        runs = cells.shape[2]
-        sums = (self._sums @ cells.reshape(-1, runs)).reshape(-1, *self._shape, runs)
-        return sums[0] - sums[1:], sums[1:]
-
-    def _pooled(self, term: int, table: Floats) -> Floats:
-        by_region, by_day, hours = _TERMS[term]
-        kept = {1: by_region, 2: by_day, 3: hours < np.inf}
-        if axes := tuple(axis for axis in kept if not kept[axis]):
-            table = table.sum(axis=axes, keepdims=True)
-        if not 0 < hours < np.inf:
-            return table
-        smoothed = np.tensordot(_smoother(self._shape[2], hours), table, (1, 3))
-        return np.moveaxis(smoothed, 0, 3)
-
-
-@lru_cache(maxsize=16)
-def _smoother(slots: int, hours: float) -> Floats:
-    """Weights of the times of day around each one."""
-    apart = np.abs(np.subtract.outer(np.arange(slots), np.arange(slots)))
-    return np.asarray(
-        np.maximum(1 - np.minimum(apart, slots - apart) * 24 / slots / (2 * hours), 0) ** 2
-    )
-
-
-def _reciprocal(values: Floats) -> Floats:
-    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
 
 
 @dataclass(frozen=True)
@@ -217,19 +94,17 @@ def fit_variances(
     precision = weights / (1 + weights / typical)
     in_slot = timeline.slot == np.arange(timeline.slots)[:, None]
     swings = (np.abs(residuals) * np.sqrt(precision) * weights).sum(axis=0)
-    smoother = _smoother(timeline.slots, 1.5)
-    swing, weight = (smoother @ outside(in_slot * x) for x in (swings, weights.sum(axis=0)))
+    nearby = smoother(timeline.slots, 1.5)
+    swing, weight = (nearby @ outside(in_slot * x) for x in (swings, weights.sum(axis=0)))
     # A time of day with little data takes the overall swing.
     prior = 0.1 * weight.mean(axis=0) + 10 * typical
-    scales = (swing * weight.sum(axis=0) * _reciprocal(swing.sum(axis=0)) + prior) / (
-        weight + prior
-    )
+    scales = (swing * weight.sum(axis=0) * reciprocal(swing.sum(axis=0)) + prior) / (weight + prior)
     values = residuals / scales.mean(axis=1)[timeline.slot]
 
     busiest = np.argsort(-weights.sum(axis=1), kind="stable")[:_REGIONS_FOR_TUNING]
     rest = weights.sum(axis=0) - weights[busiest]
-    others = ((weights * values).sum(axis=0) - (weights * values)[busiest]) * _reciprocal(rest)
-    noise, values, weights = _reciprocal(weights[busiest]), values[busiest], weights[busiest]
+    others = ((weights * values).sum(axis=0) - (weights * values)[busiest]) * reciprocal(rest)
+    noise, values, weights = reciprocal(weights[busiest]), values[busiest], weights[busiest]
     rest = rest / (rest + typical)
     sums = np.zeros((5, len(_LAGS) + 1, timeline.steps))
     for at, lag in enumerate(_LAGS[timeline.steps > _LAGS]):
@@ -315,12 +190,9 @@ class Predictor:
         self._weights = weights = size * self._trust
         self._pattern = Pattern(timeline, stretches, totals * self._trust, weights, free_levels)
         self.patterns = [own[..., 0] for own in self._pattern((totals * self._trust)[..., None])]
-        residuals = totals * _reciprocal(size)
+        residuals = totals * reciprocal(size)
         for stretch, pattern in zip(stretches, self.patterns, strict=True):
-            start = stretch.around.start
-            residuals[:, stretch.own] -= pattern[
-                :, stretch.own.start - start : stretch.own.stop - start
-            ]
+            residuals[:, stretch.own] -= stretch.own_part(pattern)
         self._variances = fit_variances(timeline, stretches, residuals * np.sqrt(self._trust), size)
 
     def of_blocks(
@@ -333,12 +205,9 @@ class Predictor:
     ) -> Prediction:
         """A map from (regions, steps, runs) totals to the blocks' predicted means.
 
-        Those are (3, units, runs): the pattern over the rows that were expected and over those
-        that came, and the shocks.
-
-        A mean is from the step
-        `since` on; the pattern's is over each stretch's `mixes` of the cells around it.
-        Shocks are read in the block's `own` regions before and after it, and in the `others`.
+        Those are (3, units, runs): the pattern over each stretch's expected `mixes` of rows from
+        the step `since` on, the pattern over the rows that came, and the shocks. Shocks are read
+        in the block's `own` regions before and after it, and in the `others`.
         """
         parts = [
             _Kriging(self._timeline, blocks, since, self._weights, self._size, *one, (own, others))
@@ -346,13 +215,9 @@ class Predictor:
         ]
 
         def predict(totals: Floats) -> Floats:
-            trusted, means = (
-                totals * self._trust[..., None],
-                np.zeros((3, len(since), totals.shape[2])),
-            )
-            for stretch, part, pattern in zip(
-                self._stretches, parts, self._pattern(trusted), strict=True
-            ):
+            trusted = totals * self._trust[..., None]
+            means, patterns = np.zeros((3, len(since), totals.shape[2])), self._pattern(trusted)
+            for stretch, part, pattern in zip(self._stretches, parts, patterns, strict=True):
                 means[:, stretch.units] = part(trusted[:, stretch.around], pattern)
             return means
 
@@ -386,7 +251,8 @@ class _Kriging:
         self._scale = variances.scale[timeline.slot[stretch.around]]
         self._region, first = blocks.region[units], blocks.first[units] - offset
         self._since, self._stop = since[units] - offset, blocks.stop[units] - offset
-        self._per_mix = _reciprocal(self._over_blocks(mix[..., None]))
+        self._first = first
+        self._per_mix = reciprocal(self._over_blocks(mix[..., None], self._since))
         lengths, steps = blocks.clear[units] - blocks.first[units], mix.shape[1]
 
         is_own = np.arange(len(_averages(1)[0])) < 2 * (len(_OWN) - 1)
@@ -396,7 +262,7 @@ class _Kriging:
         load = self._weights.sum(axis=1)
         inside = [blocks.members @ load**power for power in (1, 2)]
         outside = [(load**power).sum() - own for power, own in enumerate(inside, 1)]
-        left = np.array([x[1] * _reciprocal(x[0] ** 2) for x in (inside, outside)]).clip(0, 1)
+        left = np.array([x[1] * reciprocal(x[0] ** 2) for x in (inside, outside)]).clip(0, 1)
         pooled = blocks.pooled(self._weights)
         sides = np.stack([pooled, np.maximum(self._weights.sum(axis=0) - pooled, 0)])
         sides = sides.reshape(-1, steps) * (sides.reshape(-1, steps) > 1e-9 * pooled.max())
@@ -404,7 +270,7 @@ class _Kriging:
         # Shocks are averaged over the rows that came, or in an empty block over those expected.
         self._came = came = size[:, stretch.around] + 0.01 * mix
         target = blocks.pooled(came) * self._scale
-        self._per_row = per_row = _reciprocal(self._over_blocks(came[..., None]))
+        self._per_row = per_row = reciprocal(self._over_blocks(came[..., None], first))
 
         edges = np.zeros((2, len(units), len(is_own)), dtype=np.intp)
         slopes = np.zeros(edges.shape[1:])
@@ -417,7 +283,7 @@ class _Kriging:
             rows = (region + len(mix) * ~is_own) * (steps + 1)
             low, high = (rows + np.clip(start + x, 0, steps) for x in (starts, stops))
             weight = sums[high] - sums[low]
-            per_weight = _reciprocal(weight)
+            per_weight = reciprocal(weight)
             own_left, others_left = left[:, region]
 
             shared, own = (np.tensordot(x, among, 1) for x in (variances.shared, variances.own))
@@ -426,19 +292,14 @@ class _Kriging:
             covariance = np.tensordot(amounts, np.array(kinds), 1)
             diagonal = np.einsum("uii->ui", covariance)
             # An average of a few filled steps is noisier than one of all its steps.
-            uneven = np.maximum(
-                (squares[high] - squares[low]) * per_weight**2 - 1 / (stops - starts), 0
-            )
-            at_a_step = (
-                variances.shared.sum()
-                + np.where(is_own, own_left, others_left) * variances.own.sum()
-            )
-            diagonal += uneven * (at_a_step - diagonal) + np.where(
-                weight > 0, variances.row * per_weight, 1e12
-            )
+            uneven = (squares[high] - squares[low]) * per_weight**2 - 1 / (stops - starts)
+            own_share = np.where(is_own, own_left, others_left)
+            at_a_step = variances.shared.sum() + own_share * variances.own.sum()
+            diagonal += np.maximum(uneven, 0) * (at_a_step - diagonal)
+            diagonal += np.where(weight > 0, variances.row * per_weight, _UNKNOWN)
 
             step = start + np.arange(length)
-            counted = (self._since[these, None] <= step) & (step < self._stop[these, None])
+            counted = step < self._stop[these, None]
             shares = target[region, step] * counted * per_row[these]
             wanted = shares @ np.tensordot(variances.shared, with_block, 1).T
             wanted += shares @ np.tensordot(variances.own, with_block, 1).T * own_left * is_own
@@ -453,10 +314,10 @@ class _Kriging:
         running = _running(surprises)
         own = self._blocks.pooled(running)
         sides = np.concatenate([own, running.sum(axis=0) - own]).reshape(-1, totals.shape[2])
-        usual = self._over_blocks(self._mix[..., None] * pattern) * self._per_mix
-        found = self._over_blocks(self._came[..., None] * pattern) * self._per_row
+        usual = self._over_blocks(self._mix[..., None] * pattern, self._since) * self._per_mix
+        found = self._over_blocks(self._came[..., None] * pattern, self._first) * self._per_row
         return np.array([usual, found, self._slopes @ sides])
 
-    def _over_blocks(self, cells: Floats) -> Floats:
+    def _over_blocks(self, cells: Floats, since: Indices) -> Floats:
         sums = _running(self._blocks.pooled(cells))
-        return np.asarray(sums[self._region, self._stop] - sums[self._region, self._since])
+        return np.asarray(sums[self._region, self._stop] - sums[self._region, since])

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from armwise.designs.switchback.stats.panel import PanelOutcome, Reach
-from armwise.designs.switchback.stats.predictor import Predictor, Stretch, stretches_of
+from armwise.designs.switchback.stats.pattern import Stretch, stretches_of
+from armwise.designs.switchback.stats.predictor import Predictor
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.designs.switchback.stats.slices import Blocks, Timeline
 from armwise.stats.moments import Floats, Indices, Mask
@@ -102,16 +103,12 @@ class SliceModel:
         block, previous = self.randomizer.block, self.outcome.panel.layout.previous
         in_time = (block[previous] == block)[previous >= 0].any()
         mixes = [usual[:, stretch.around] for stretch in self.stretches]
-        predict = predictor.of_blocks(
-            blocks, since, mixes, not in_time, not self.randomizer.is_balanced
-        )
-        expected = np.maximum(predict(self.size[..., None])[[0, 2]].sum(axis=0), 0) * part.totals(
-            usual[..., None]
-        )
-        return np.asarray(expected[:, 0])
+        reads = not in_time, not self.randomizer.is_balanced
+        pattern, _, shock = predictor.of_blocks(blocks, since, mixes, *reads)(self.size[..., None])
+        return np.asarray(np.maximum(pattern + shock, 0) * part.totals(usual[..., None]))[:, 0]
 
     def predicted_from(self, blocks: Blocks) -> Indices:
-        """The step from which a prediction may be subtracted in each block.
+        """The step from which rows may be expected in each block.
 
         An empty unit's arm may be unknown, and whether a unit is empty can depend on its arm.
         """
@@ -119,11 +116,14 @@ class SliceModel:
 
     @cached_property
     def _often_empty(self) -> Mask:
-        often = np.zeros(len(self.known), dtype=bool)
-        if self._sizes is not None and (self.outcome.panel.active & ~self.known).any():
-            windows = self.timeline.blocks(Reach())
-            often = self.expected_size(windows, windows.first) < _SELDOM_EMPTY
-        return often
+        if self._sizes is None or self.known[self.outcome.panel.active].all():
+            return np.zeros(len(self.known), dtype=bool)
+        windows, expected = self.timeline.blocks(Reach()), np.zeros(len(self.known))
+        for stretch, mix in zip(self.stretches, self.mixes, strict=True):
+            units, sums = stretch.units, np.pad(mix.cumsum(axis=1), ((0, 0), (1, 0)))
+            first, stop = (x[units] - stretch.around.start for x in (windows.first, windows.stop))
+            expected[units] = sums[windows.region[units], stop] - sums[windows.region[units], first]
+        return expected < _SELDOM_EMPTY
 
 
 def _spread(exposure: Floats, totals: Floats) -> Floats:
@@ -154,21 +154,19 @@ class Residuals:
             if slices.is_total:
                 self._predicted_size = blocks.totals(model.typical_size[..., None])[:, 0] * counted
             self._predict = model.predictor.of_blocks(blocks, since, model.mixes, others=others)
-            # The rows that were due to be predicted, less those that were expected.
-            later = replace(blocks, first=since).totals(model.size[..., None])[:, 0] * counted
-            self._unexpected = later - self._expected
+            self._unexpected = self._size - self._expected
         elif not model.of_rows.all():
             windows = model.timeline.blocks(Reach())
             self._expected = model.expected_size(windows, model.predicted_from(windows))
-        weights = self._size - self._unexpected
+        weights = np.where(self._expected > 0, self._expected, self._size)
         self._weights = weights / weights.sum()
         self._covariate_basis = self._basis()
         self._mix_weights = np.ones(len(counted))
         if self._predict and not slices.is_total:
             self._mix_weights = self._by_calm()
-        self._gain = 1.0
+        self._gain = np.ones(len(counted))
         if self._predict and model.randomizer.is_balanced and self._unexpected.any():
-            self._gain = self._gain_from_balance()
+            self._gain[self._expected > 0] = self._gain_from_balance()
 
     def __call__(self, totals: Floats) -> Floats:
         """(runs, units) residuals of (runs, units, parts) totals. Each run's sum to zero."""
