@@ -33,7 +33,9 @@ SETTINGS = [("1h", "0m"), ("2h", "0m"), ("1h", "30m"), ("2h", "30m")]  # window,
 SIMULATED = 250
 
 
-def read(folder, source, start, regions):
+def read(
+    folder: Path, source: tuple[str, ...], start: str, regions: list[str] | None
+) -> pd.DataFrame:
     name, *columns = source
     rows = pd.read_parquet(folder / f"{name}.parquet", columns=columns).dropna()
     rows.columns = ["region", "at", "y"]
@@ -41,7 +43,7 @@ def read(folder, source, start, regions):
     return rows[within & (rows.region.isin(regions) if regions else True)]
 
 
-def experiment(window, carryover="0m", burn_in="0m"):
+def experiment(window: str, carryover: str = "0m", burn_in: str = "0m") -> armwise.Experiment:
     return armwise.Experiment(
         design="switchback",
         data={"region": "region", "time": "at", "arm": "arm"},
@@ -51,7 +53,7 @@ def experiment(window, carryover="0m", burn_in="0m"):
     )
 
 
-def main(folder, runs=6):
+def main(folder: str, runs: str = "4") -> None:
     rng, analyzed, simulated = np.random.default_rng(0), [], []
     print("| Log | Window | Carryover | `mlm` | `adjusted` | Ratio | Rejected (%) |")
     print("|---|---|---|--:|--:|--:|--:|")

@@ -149,7 +149,7 @@ class Market:
 class Queue(Market):
     """Fleets of couriers who take orders in turn, 62% ± 16% busy over the day.
 
-    The arm shortens trips of about 15 minutes by a tenth, and the outcome is the wait for a courier.
+    The arm shortens trips of about 15 minutes by a tenth, and the outcome is the wait for one.
     No carryover is injected: it arises because a shorter trip frees a courier later on.
     """
 

@@ -69,7 +69,7 @@ class SwitchbackEstimator(ABC):
         if data.period:
             return list(map(_plain_difference, plain))
         run = data.run(model)
-        fits, extras = zip(*self._fit_in_detail(model, run, data.seed), strict=True)
+        fits, extras = zip(*self._fit_in_detail(model, run, data), strict=True)
         found = inferences(fits, model.outcome, run, self.weighting)
         done = []
         for estimate, fit, extra, inference in zip(plain, fits, extras, found, strict=True):
@@ -92,8 +92,8 @@ class SwitchbackEstimator(ABC):
             for fit in self._fit(model, runs, seed)
         ]
 
-    def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
-        return [(fit, {}) for fit in self.fit_runs(model, run, seed)]
+    def _fit_in_detail(self, model: OutcomeModel, run: Runs, data: SwitchbackData) -> DetailedFits:
+        return [(fit, {}) for fit in self.fit_runs(model, run, data.seed)]
 
     def _left_out_note(self, outcome: PanelOutcome) -> str | None:
         lacking = len(outcome.with_every_total.filled) - len(outcome.panel.filled)
@@ -119,9 +119,9 @@ class Adjusted(SwitchbackEstimator):
     def _fit(self, model: OutcomeModel, runs: Runs, seed: int) -> list[Estimates]:
         return model.adjusted.effects(runs, seed)
 
-    def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
+    def _fit_in_detail(self, model: OutcomeModel, run: Runs, data: SwitchbackData) -> DetailedFits:
         """With the variance removed from the plain difference, and under other allowances."""
-        fits, panel = super()._fit_in_detail(model, run, seed), model.outcome.with_every_total
+        fits, panel = super()._fit_in_detail(model, run, data), model.outcome.with_every_total
         bare = panel.with_covariates(np.zeros(panel.covariates.shape[1], dtype=bool))
         for (fit, extra), plain in zip(fits, regression.wls(bare, run), strict=True):
             extra["variance_removed"] = _finite(1 - (fit.std_error[0] / plain.std_error[0]) ** 2)
@@ -129,9 +129,9 @@ class Adjusted(SwitchbackEstimator):
         for _, extra in fits:
             extra["details"] = {"carryover_minutes": adjusted.carryover / 60}
             extra["scope"] = _scope(model)
-        if not adjusted.sees_carryover:
+        if not (adjusted.sees_carryover and data.is_whole):
             return fits
-        totals = inferences(adjusted.totals(run, seed), model.outcome, run, BY_ROW)
+        totals = inferences(adjusted.totals(run, data.seed), model.outcome, run, BY_ROW)
         for (_, extra), total in zip(fits, totals, strict=True):
             extra["with_carryover"] = total
         for seconds in adjusted.allowances if adjusted.has_slices else ():
@@ -185,10 +185,10 @@ class Multilevel(SwitchbackEstimator):
             for arm in zip(*fits, strict=True)
         ]
 
-    def _fit_in_detail(self, model: OutcomeModel, run: Runs, seed: int) -> DetailedFits:
+    def _fit_in_detail(self, model: OutcomeModel, run: Runs, data: SwitchbackData) -> DetailedFits:
         """With the likelihood-ratio tests of the nested models, and their variance components."""
         if not (self.arm_variances or self.region_effects):
-            return super()._fit_in_detail(model, run, seed)
+            return super()._fit_in_detail(model, run, data)
         nested, fits = self._nested(model, run), []
         models = tuple(ModelComparison(*astuple(test)) for test in nested.tests)
         for arm, fit in enumerate(nested.estimates, 1):
