@@ -10,7 +10,7 @@ from armwise.stats.balance import covariate_tests
 from armwise.stats.classic import cuped, linearized, welch
 
 from support.arrays import cells_of
-from support.calibrate import ab, factorial, looks, page, samples
+from support.calibrate import ab, events, factorial, looks, page, samples
 from support.calibrate.families import FAMILIES
 from support.calibrate.scoring import ALPHA, Mean, Outcome, Study
 
@@ -78,6 +78,13 @@ def test_other_methods_hold_their_error_rate_and_cover(family, words, runs):
     assert any(score.null.erred.value + score.real.erred.value for score in found)
     if family == "looks":
         assert all(score.null.textbook_erred.value > 0.15 for score in found)
+
+
+@pytest.mark.parametrize("study", events.STUDIES, ids=lambda study: study.title)
+def test_funnels_novelty_and_relative_margins_hold_their_error_rate_and_cover(study):
+    score = study.scores(120)[events.EVENTS]
+    assert_holds(score, 120)
+    assert score.null.erred.value + score.real.erred.value > 0
 
 
 def test_a_factorial_holds_its_rates_and_its_winner_is_no_gain():

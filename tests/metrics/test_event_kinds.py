@@ -11,6 +11,7 @@ import armwise
 from armwise import ArmwiseError
 
 from support.logs import DAY, START, STEPS, product
+from support.markets import deliveries
 
 SEEN, LOG = product()
 END = START + 40 * DAY
@@ -301,3 +302,26 @@ def test_bad_metrics_are_refused(metric, words):
 def test_an_id_that_units_share_is_refused():
     with pytest.raises(ArmwiseError, match="does not identify an event"):
         analyzed(PARTS, log=LOG.assign(n=LOG.groupby("user").cumcount()), table={"id": "n"})
+
+
+def test_a_policy_and_a_switchback_heed_a_relative_margin():
+    def margins(metric, *shares):
+        return {str(x): metric.replace(role="guardrail", relative_margin=x) for x in shares}
+
+    metrics = {"bought": KINDS["bought"][0]} | margins(PARTS["views"], 0.001, 0.5)
+    test = experiment(metrics, personalization={"features": ["x"], "models": ["linear"]})
+    gains = test.policy(SEEN.assign(x=SEEN["user"] % 7), events={"log": LOG}).gains
+    found = {
+        own.metric: own for own in gains if (own.rule, own.against) == ("best_single", "baseline")
+    }
+    assert (found["0.001"].finding, found["0.5"].finding) == ("unclear", "within_margin")
+    assert found["0.5"].margin == pytest.approx(per_user(views, 0, 7).mean() / 2, rel=0.1)
+
+    switchback = armwise.Experiment(
+        design="switchback",
+        data={"time": "at", "arm": "arm", "region": "region"},
+        switchback={"window": "6h"},
+        metrics=margins(armwise.mean("distance"), 0.0001, 0.5),
+        analysis={"path_points": 0},
+    ).analyze(deliveries(days=10, hours=6, rate=3))
+    assert [own.finding for own in switchback.effects] == ["unclear", "within_margin"]

@@ -68,9 +68,8 @@ def with_breakdowns(
     analysis: DesignAnalysis[Population], fitted: Fitted[Population], effects: Sequence[Effect]
 ) -> tuple[Effect, ...]:
     """Add each funnel's steps, and the first primary metrics' effects by days since exposure."""
-    metrics, joined = analysis.spec.metrics, {}
-    for part in fitted.data.joined:
-        joined |= dict.fromkeys(part.exposed.events.metrics, part)
+    metrics = analysis.spec.metrics
+    joined = {name: part for part in fitted.data.joined for name in part.exposed.events.metrics}
     estimated = {effect.metric for effect in effects if effect.control_units}
     names = [name for name in metrics if name in joined and name in estimated]
     added: dict[str, list[dict[str, Any]]] = {

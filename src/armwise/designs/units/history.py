@@ -256,7 +256,7 @@ def _without_outages(
     inputs: Inputs, units: Units, calendar: Calendar
 ) -> tuple[dict[str, Units], list[str]]:
     """For each metric that an outage reaches, the units whose windows miss it; and notes."""
-    outages, kept, notes = event_outages(inputs), {}, []
+    outages, kept, notes = event_outages(inputs), dict[str, Units](), []
     metrics = inputs.spec.metrics
     for name, metric in ((title, own) for title in metrics for own in metrics[title].sources):
         outage = outages.get(metric.events or "")
