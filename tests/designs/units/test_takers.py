@@ -71,7 +71,9 @@ def test_a_mean_over_rows_is_that_of_the_takers_rows_even_if_they_get_more(table
     rows = rows.assign(took=rows.took & ~rows.user.duplicated(), row=np.arange(len(rows)))
     takers = offer_test(data={"unit": "user"}).analyze(rows)["m"].on_takers
     arm = (table.arm == "new").to_numpy(int)
-    expected = takers_of(arm, table.took.to_numpy(), (table.y * sizes).to_numpy(), 1.0 * sizes.values)
+    expected = takers_of(
+        arm, table.took.to_numpy(), (table.y * sizes).to_numpy(), 1.0 * sizes.values
+    )
     assert takers.ci_low < 2 < takers.ci_high
     assert takers.ci_low == pytest.approx(expected.ci_low)
     assert takers.share == pytest.approx(table.groupby("arm").took.mean().diff()["new"])
@@ -80,9 +82,10 @@ def test_a_mean_over_rows_is_that_of_the_takers_rows_even_if_they_get_more(table
 def test_a_factorial_and_words_with_blanks(table):
     took = np.where(table.took, "Yes", np.where(table.arm == "new", "no", None))
     other = np.random.default_rng(3).choice(["a", "b"], len(table))
-    factors = {"arm": ["control", "new"], "other": ["a", "b"]}
+    factors = {"offer": ["none", "new"], "other": ["a", "b"]}
     experiment = offer_test(design="factorial", factors=factors, data={"arm": None})
-    offered, unrelated = experiment.analyze(table.assign(took=took, other=other)).effects
+    rows = table.assign(took=took, other=other, offer=table.arm.replace("control", "none"))
+    offered, unrelated = experiment.analyze(rows).effects
     expected = offer_test().analyze(table)["m"].on_takers
     assert offered.on_takers.estimate == pytest.approx(expected.estimate, abs=0.05)
     assert unrelated.on_takers.ci_low is None

@@ -134,7 +134,8 @@ def test_a_phase_is_that_of_the_exposure_and_not_of_the_trigger(tables):
 
 def test_a_factorial_gives_each_level_its_effect_on_everyone(tables):
     users, log = tables
-    factors = {"arm": ["control", "new"], "device": ["desk", "phone"]}
+    users = users.assign(cart=users.arm.replace("control", "old"))
+    factors = {"cart": ["old", "new"], "device": ["desk", "phone"]}
     found = analyze(users, log, design="factorial", factors=factors, data={"arm": None})
     cart, device = (effect.overall for effect in found.effects)
     assert cart.estimate == pytest.approx(found.effects[0].estimate * found.units / 3_000)
@@ -209,7 +210,11 @@ def test_a_plan_counts_triggered_units_and_shows_the_days_saved():
     enrolled = sum(met.opened < START + (plan.days - 5) * DAY)
     assert plan.expected_units == pytest.approx(enrolled, rel=0.05)
     share = len(met) / len(users)
-    without = shop_test(metric | {"mde": 12 * share}, trigger=None).plan(users, events=events)
+    buys = log[log.event == "buy"].merge(users, on="user")
+    buys = buys[(buys["at"] - buys.seen).between(0 * DAY, 5 * DAY)]
+    spend = users.user.map(buys.groupby("user").amount.sum()).fillna(0)
+    stated = metric | {"mde": 12 * share, "std_dev": spend.std()}
+    without = shop_test(stated, None, planning={"units_per_day": len(users) / 21}).plan()
     assert lever.share_saved == pytest.approx(1 - plan.units / share / without.units, abs=0.03)
     assert lever.days_saved == pytest.approx(without.days - plan.days, abs=7)
 

@@ -109,7 +109,9 @@ SETTINGS = {
     "Spend per user, +80% in the 15% that trigger; 4,000 users": Triggered(4_000, 2, 1.5, 1.2),
     "Rare spend, -50% in the 15% that trigger; 6,000 users": Triggered(6_000, 0.1, 0.5, 1),
     "Spend per order, with 30% fewer orders; 4,000 users": Triggered(4_000, 2, 0.7, 1.2, True),
-    "40% take it, and 10% anyway; a covariate; 1,000 users": Offered(1_000, 0.4, 0.1, 3, False, True),
+    "40% take it, and 10% anyway; a covariate; 1,000 users": Offered(
+        1_000, 0.4, 0.1, 3, False, True
+    ),
     "A weak offer: 4% take it, and 10% anyway; 1,000 users": Offered(1_000, 0.04, 0.1, 3),
     "Rare spend, 20% take it; 2,000 users": Offered(2_000, 0.2, 0, 0.05),
     "Spend per order, with 50% more orders; 1,000 users": Offered(1_000, 0.4, 0.1, 3, True),
