@@ -2,6 +2,7 @@
 
 from support.calibrate import (
     ab,
+    alternating,
     factorial,
     health,
     large,
@@ -19,6 +20,7 @@ FAMILIES = {
         ab,
         resampled,
         switchback,
+        alternating,
         factorial,
         payback,
         large,

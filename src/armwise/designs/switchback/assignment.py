@@ -29,7 +29,7 @@ from armwise.spec.limits import MOST_REGIONS
 from armwise.spec.sections import Balance
 from armwise.spec.times import in_zone
 from armwise.stats.moments import Floats, Indices
-from armwise.text import composed, folded, listed, loose, quoted
+from armwise.text import composed, counted, folded, listed, loose, quoted
 from armwise.workflows.assign import DesignAssignment
 
 # Balance would save about a tenth of the variance; docs/calibration.md says why it is not used.
@@ -164,7 +164,8 @@ def _extension(drawn: Schedule, spec: ExperimentSpec, path: Path, now: float) ->
             f"Every window that {quoted(path)} lacks has passed, so its arm can no longer be "
             f"served. Raise switchback.days to reach the days to come. Otherwise, choose {remedy}"
         )
-    return replace(drawn, schedule=tuple(kept))
+    note = f"Not added: {counted(len(keys) - len(kept), 'window')} whose start has passed."
+    return replace(drawn, schedule=tuple(kept), notes=(note,))
 
 
 def _regions(spec: ExperimentSpec, folder: Path) -> list[str]:

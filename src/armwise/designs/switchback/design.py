@@ -73,9 +73,11 @@ class SwitchbackDesign(ExperimentDesign):
                 )
 
     def analysis(self) -> "DesignAnalysis[Any]":
+        from armwise.designs.switchback.alternating import AlternatingAnalysis
         from armwise.designs.switchback.analysis import SwitchbackAnalysis
 
-        return SwitchbackAnalysis(self.inputs)
+        is_alternating = self.inputs.spec.switchback.alternating
+        return (AlternatingAnalysis if is_alternating else SwitchbackAnalysis)(self.inputs)
 
     def simulator(self) -> "Simulator":
         from armwise.designs.switchback.simulation import SwitchbackSimulator
