@@ -1,6 +1,6 @@
 """Plans a switchback on a synthetic history, then runs it on fresh data to count its power."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -126,10 +126,13 @@ def clear_results(planned, plan, rows, effect, schedules, seed):
 
     # In a window's early rows, the late part of the effect is still that of the window before.
     early, previous = observed.metrics["early"], observed.grid.layout.previous
-    late = plan.carryover_share * (early.moments.mean[:, 0] + early.offset)
-    dose = (arms == 1) * (1 - late) + (arms[:, previous] == 1) * (previous >= 0) * late
+    late = plan.carryover_share * (
+        early.slices.sums[..., 0] / early.slices.count.clip(1) + early.offset
+    )
+    own, before = (arms == 1)[..., None], ((arms[:, previous] == 1) & (previous >= 0))[..., None]
+    added = effect * (own * (1 - late) + before * late) * measure.slices.size
     runs = measure.with_arms(arms, len(shares))
-    runs = type(runs)(**vars(runs) | {"total": runs.total + effect * dose * measure.panel.size})
+    runs = replace(runs, total=runs.total + added.sum(axis=2), slices=runs.slices + added)
     fit = Adjusted().fit_runs(OutcomeModel(measure, known, randomizer), runs, seed)[0]
     look = InterimAnalysis.at(spec, plan.days, plan.days)
     # Holm's rule, where this arm's effect is the only real one.

@@ -144,4 +144,4 @@ def test_a_forecast_counts_the_windows_that_will_run():
     rows = deliveries(regions=4, days=16, rate=20)
     outage = {"start": "2026-05-06", "end": "2026-05-07", "regions": ["r2"]}
     own = experiment([outage], days=28, joins={"r1": "2026-05-15"})
-    assert own.forecast(source=rows).projection.projected_units == 12 * (4 * 28 - 2 - 11)
+    assert own.forecast(data=rows).projection.projected_units == 12 * (4 * 28 - 2 - 11)

@@ -78,10 +78,12 @@ def test_a_longer_test_than_the_history_detects_less(plain):
 
 def test_without_a_carryover_the_files_own_design_is_sized(plain):
     assert (plain.window, plain.burn_in, plain.balance) == ("2h", "0m", "none")
-    assert design_of(plain, "1h").std_error < design_of(plain, "2h").std_error
+    assert design_of(plain, "2h").allowance == "1h"
     assert 'carryover = "30m"' in plain.advice
     recovered = {one.carryover: one.recovered for one in design_of(plain, "4h").scenarios}
-    assert recovered == pytest.approx({"15m": 0.97, "1h": 0.875, "4h": 0.5}, abs=0.04)
+    assert recovered["15m"] == recovered["1h"] == 1
+    # The allowance takes in a quarter of the half that is late. The rest spoils the predictions.
+    assert 0.3 < recovered["4h"] < 0.625
 
 
 def test_the_first_look_names_the_covariate_and_what_it_saves(plain):
@@ -98,11 +100,23 @@ def test_it_prints_within_80_columns_and_is_json(plain, searched):
         assert json.loads(json.dumps(plan.to_dict(), allow_nan=False))["designs"]
 
 
-def test_half_an_effect_an_hour_late_is_missed_by_short_windows(searched):
-    assert design_of(searched, "1h").own_window.recovered == pytest.approx(0.5, abs=0.015)
-    assert design_of(searched, "4h").own_window.recovered == pytest.approx(0.875, abs=0.015)
-    assert design_of(searched, "4h", "1h").own_window.recovered == 1
-    assert design_of(searched, "1h").with_carryover.recovered == pytest.approx(1, abs=0.015)
+def test_a_stated_carryover_is_recovered_in_full_and_costs_short_windows_most(searched, history):
+    assert {one.own_window.recovered for one in searched.designs} == {1}
+    prompt = experiment(MEAN, window="1h", planning={"carryover": "0m"})
+    prompt = prompt.plan(history.drop(columns=["distance", "tip"]), days=searched.days)
+    short, long = (
+        design_of(searched, window).std_error / design_of(prompt, window).std_error
+        for window in ("1h", "4h")
+    )
+    assert short > long > 1
+
+
+def test_a_history_with_a_row_per_window_misses_what_arrives_late(history):
+    hourly = history.groupby(["region", history["at"].dt.floor("h")]).minutes.mean().reset_index()
+    plan = experiment(MEAN, window="1h", planning={"carryover": "1h"}).plan(hourly)
+    assert design_of(plan, "1h").own_window.recovered == pytest.approx(0.5, abs=0.03)
+    assert design_of(plan, "4h").own_window.recovered == 1
+    assert "Recovers" in str(plan)
 
 
 def test_the_recommendation_has_the_least_error_and_can_be_pasted(searched):
@@ -110,7 +124,6 @@ def test_the_recommendation_has_the_least_error_and_can_be_pasted(searched):
     least = min(one.own_window.total_error for one in searched.designs)
     assert planned.own_window.total_error <= 1.03**2 * least
     assert planned.power == pytest.approx(searched.sizes[0].power)
-    assert (searched.window, searched.differences[0]) == ("4h", "window")
     pasted = tomllib.loads("\n".join(searched.settings))
     schedule = experiment(switchback=pasted | REGIONS).assign()
     assert len(schedule.schedule) == searched.expected_units
@@ -148,6 +161,13 @@ def test_slices_pool_to_the_units_that_analyze_reads_across_a_change_of_the_cloc
     ours, theirs = (one.metrics["m"].moments.take(cut.active) for one in (cut, direct))
     assert ours.count.tolist() == theirs.count.tolist()
     assert ours.cross == pytest.approx(theirs.cross, abs=1e-6)
+    ours, theirs = (one.metrics["m"].slices for one in (cut, direct))
+    for part in ("count", "sums", "exposure"):
+        assert getattr(ours, part)[cut.active] == pytest.approx(getattr(theirs, part)[cut.active])
+    assert (cut.reach.carryover, cut.reach.burn_in) == (
+        direct.reach.carryover,
+        direct.reach.burn_in,
+    )
 
 
 def test_an_outage_is_refused_until_it_is_listed_and_is_then_no_zero():
@@ -162,6 +182,29 @@ def test_an_outage_is_refused_until_it_is_listed_and_is_then_no_zero():
     assert size.detectable_effect == pytest.approx(whole.detectable_effect, rel=0.1)
 
 
+def test_an_outage_of_one_region_takes_only_its_windows():
+    span = {"start": "2026-05-13T03:00", "end": "2026-05-14", "regions": ["r1"]}
+    planned = experiment(window="4h", planning={"outages": [span]})
+    assert planned.plan(trips(21, 0)[["region", "at", "minutes"]]).history.units == 21 * 18 - 12
+
+
+def test_a_region_that_joins_late_adds_its_units_from_then(history):
+    settings = {"start": "2026-06-01", "joins": {"b": "2026-06-15"}} | REGIONS
+    stated = experiment(STATED, window="4h", switchback=settings)
+    assert stated.plan(days=28).expected_units == 6 * (28 + 28 + 14)
+
+    # With independent rows, the error follows the rows, of which the late region has most.
+    rows = pd.concat([history, trips(14, 1, 1, 100).assign(region="r3")])[["region", "at"]]
+    rows = rows.assign(minutes=np.random.default_rng(0).normal(size=len(rows)))
+    whole, late = (
+        design_of(experiment(window="1h", switchback=own).plan(rows, days=14), "1h")
+        for own in ({}, {"start": "2026-06-01", "joins": {"r3": "2026-06-12"}})
+    )
+    kept = 1 - (rows.region == "r3").mean() * 11 / 14
+    assert late.units == 24 * (3 * 14 + 3)
+    assert late.std_error == pytest.approx(whole.std_error / np.sqrt(kept), rel=0.05)
+
+
 def test_a_totals_effect_follows_the_window(history):
     planned = experiment({"count": True, "mde": 1}, window="1h", planning={"carryover": "1h"})
     plan = planned.plan(history[["region", "at"]])
@@ -171,18 +214,19 @@ def test_a_totals_effect_follows_the_window(history):
     assert "set mde =" in plan.advice
 
 
-def test_without_a_history_the_power_is_that_of_a_t_test_on_what_is_recovered():
-    planning = {"carryover": "1h", "carryover_share": 0.8}
+def test_without_a_history_the_power_is_that_of_a_t_test_on_a_window_and_its_allowance():
+    planning = {"carryover": "1h"}
     plan = experiment(STATED, window="4h", switchback=REGIONS, planning=planning).plan(days=280)
     units = 280 * 6 * 3
-    shift = 0.25 * (1 - 0.8 / 4) / (2 * 3 / np.sqrt(units))
+    shift = 0.25 / (2 * 3 * np.sqrt(1.25 / units))
     expected = stats.nct.sf(stats.t.isf(0.025, units - 2), units - 2, shift)
     assert plan.sizes[0].power == pytest.approx(expected, abs=0.002)
 
 
 def test_corrections_and_sequential_looks_take_longer():
     def units(metrics=None, **sections):
-        return experiment(STATED, metrics=metrics, switchback=REGIONS, **sections).plan().units
+        sections |= {"switchback": REGIONS, "planning": {"carryover": "0m"}}
+        return experiment(STATED, metrics=metrics, **sections).plan().units
 
     def squared(critical):
         return (critical + stats.norm.ppf(0.8)) ** 2
@@ -202,7 +246,7 @@ def test_a_method_that_does_not_hold_its_error_rate_is_reported(history, monkeyp
 
 
 def test_short_tests_pay_for_their_poorer_predictions():
-    measured = [Precision(2 + 50 / units, units, units, True) for units in (100, 400, 800)]
+    measured = [Precision(2 + 50 / units, units, units) for units in (100, 400, 800)]
     units = np.array([100.0, 200, 800, 8_000])
     assert variance_by_length(measured, units) == pytest.approx(2 + 50 / units)
 
@@ -211,8 +255,8 @@ def test_the_range_holds_where_the_variance_wanders():
     rng, held = np.random.default_rng(0), []
     for _ in range(1_000):
         weekly = np.exp(np.cumsum(rng.normal(0, 0.1, 12)) + rng.normal(0, 0.4, 12))
-        weeks = [Precision(variance, 250, 150, True) for variance in weekly[:8]]
-        error = shift_error(weeks, Precision(weekly[:8].mean(), 2_000, 1_200, True), 1_000)
+        weeks = [Precision(variance, 250, 150) for variance in weekly[:8]]
+        error = shift_error(weeks, Precision(weekly[:8].mean(), 2_000, 1_200), 1_000)
         held.append(abs(np.log(weekly[8:].mean() / weekly[:8].mean())) < 1.645 * error)
     assert np.mean(held) >= 0.9
 

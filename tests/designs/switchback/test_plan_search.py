@@ -1,5 +1,7 @@
 """The search for a design on short histories, where luck could pass for precision."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,9 +41,13 @@ def test_no_design_is_promised_less_error_than_its_rows_allow(seed, monkeypatch)
 
 
 def test_a_margin_is_told_what_carryover_hides():
-    harm = armwise.mean("y", role="guardrail", margin=1, std_dev=3)
-    notes = " ".join(planned(metrics={"y": harm}, carryover="4h").notes)
-    assert "rules out only a harm of 2. To rule out 1, set margin = 0.5" in notes
+    times = pd.date_range("2026-05-04", periods=56)
+    daily = pd.DataFrame({"at": times, "y": np.random.default_rng(0).normal(30, 1, 56)})
+    harm = armwise.mean("y", role="guardrail", margin=1)
+    plan = planned(daily, {"y": harm}, carryover="5h", window="1d")
+    assert re.search(
+        r"only a harm of 1\.1\d?\. To rule out 1, set margin = 0\.[89]", str(plan.notes)
+    )
 
 
 def test_the_end_is_that_of_the_last_window():

@@ -73,8 +73,13 @@ class AlternatingAnalysis(SwitchbackAnalysis):
                 "The test of data.segments needs a random schedule. With switchback.alternating, "
                 "remove them, and give a metric a where filter for each segment."
             )
+        if self.spec.switchback.neighbours:
+            raise ArmwiseError(
+                "An effect on switchback.neighbours can be told only under a random schedule. "
+                "With switchback.alternating, remove them."
+            )
         with super().read() as data:
-            return nullcontext(replace(data, period=None))
+            return nullcontext(replace(data, period=None, is_random=False))
 
     def checks(self, fitted: Fitted[SwitchbackData]) -> Iterator[Check | None]:
         data = fitted.data
@@ -86,10 +91,11 @@ class AlternatingAnalysis(SwitchbackAnalysis):
             yield Check("schedule", "fail", message)
         else:
             statuses, messages = zip(
-                ("warn", _MODEL_BASED), *checks._problems_of_rows(data), strict=True
+                ("warn", _MODEL_BASED), *checks.problems_of_rows(data), strict=True
             )
             yield Check("schedule", "fail" if "fail" in statuses else "warn", " ".join(messages))
         yield checks.repeated_rows(data)
+        yield checks.event_tables(data) if self.spec.events_in_use else None
 
     def conclude(self, fitted: Fitted[SwitchbackData], result: Result) -> SwitchbackResult:
         concluded = super().conclude(fitted, result)

@@ -57,7 +57,7 @@ def schedule(data: SwitchbackData, stated_balance: Balance | None, has_both_arms
 
     `has_both_arms` says that rows have a logged arm as well as a scheduled one.
     """
-    problems = [*_problems_of_draw(data, stated_balance), *_problems_of_rows(data)]
+    problems = [*_problems_of_draw(data, stated_balance), *problems_of_rows(data)]
     if problems:
         status: Status = "fail" if any(status == "fail" for status, _ in problems) else "warn"
         return Check("schedule", status, " ".join(message for _, message in problems))
@@ -98,7 +98,7 @@ def _problems_of_draw(data: SwitchbackData, stated_balance: Balance | None) -> I
         yield "warn", message
 
 
-def _problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
+def problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
     summaries = data.summaries
     rows = summaries.rows.sum() + summaries.unscheduled
 

@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
 
+from armwise.designs.switchback.grid import join_times
 from armwise.designs.switchback.planning.candidates import SCENARIOS, WindowDesign, own_design
 from armwise.designs.switchback.planning.history import PooledSlices, Slices
 from armwise.designs.switchback.planning.precision import (
@@ -20,6 +21,7 @@ from armwise.designs.switchback.planning.precision import (
 from armwise.designs.switchback.stats.panel import PanelOutcome
 from armwise.designs.switchback.stats.randomizer import Randomizer
 from armwise.errors import ArmwiseError
+from armwise.io.clock import DAY
 from armwise.spec.experiment import ExperimentSpec
 from armwise.stats.cells import DENOMINATOR
 from armwise.stats.inference import NotEstimableError
@@ -48,7 +50,8 @@ class DesignPrecision:
     scale: float  # that a sum or a count grows with from one design to another; else 1
     precision: Precision
     recovered: dict[timedelta, float]  # under each carryover time
-    with_carryover: tuple[Precision, float] | None  # and what that recovers
+    floor: float  # the variance if no carryover were allowed for; 0 unless it is needed
+    by_region: Floats  # (2, regions): the squares of what is not predicted, and the sizes
 
 
 @dataclass(frozen=True)
@@ -81,20 +84,15 @@ class DesignEvaluator:
     def variance(self, name: str, design: WindowDesign) -> float:
         """Of a unit. A design gets no credit for luck, which a search would otherwise find.
 
-        So a burn-in is no better than its windows without one, and a few long windows no better
-        than the many short ones that they consist of.
+        So a few long windows are no better than the many short ones that they consist of would
+        be if no arm carried over.
         """
-        own, floors = self.evaluate(name, design), [replace(design, burn_in=timedelta(0))]
-        if self.finest and own.precision.effective < FEW_UNITS:
-            floors.append(replace(floors[0], window=self.finest))
-        variances = [own.precision.variance]
-        for floor in floors:
-            other = self.evaluate(name, floor)
-            pooled_units = design.window / floor.window
-            variances.append(
-                other.precision.variance * (own.scale / other.scale) ** 2 / pooled_units
-            )
-        return max(variances)
+        own = self.evaluate(name, design)
+        if not self.finest or own.precision.effective >= FEW_UNITS:
+            return own.precision.variance
+        short = self.evaluate(name, WindowDesign(self.finest, timedelta(0), design.balance))
+        floor = short.floor * (own.scale / short.scale) ** 2 * (self.finest / design.window)
+        return max(own.precision.variance, floor)
 
     def lengths(self, name: str, design: WindowDesign) -> PrecisionByLength:
         if (name, design) not in self._lengths:
@@ -129,23 +127,21 @@ class DesignEvaluator:
         cut, metric, planning = self.slices.cut(design), self.spec.metrics[name], self.spec.planning
         outcome, weights = self.outcome(name, cut), self._weights(name)
         simulator = self._simulator(outcome, design, cut)
-        precision, prompt = simulator.precision(), cut.exposure(weights, timedelta(0))
-
-        def recovered(delays: list[timedelta], added: bool) -> dict[timedelta, float]:
-            found = dict.fromkeys(delays, 1.0)
-            if late := [delay for delay in delays if delay > design.burn_in]:
-                whole = simulator.response(prompt, added)
-                for delay in late:
-                    missed = 1 - simulator.response(cut.exposure(weights, delay), added) / whole
-                    found[delay] -= planning.carryover_share * missed
-            return found
-
-        carryover, total = planning.carryover, None
-        if carryover is not None and simulator.sees_carryover:
-            total = simulator.precision(True), recovered([carryover], True)[carryover]
-        delays = list(SCENARIOS) if carryover is None else [carryover]
+        precision, model = simulator.precision(), simulator.model
+        delays = SCENARIOS if planning.carryover is None else [planning.carryover]
+        recovered = dict.fromkeys(delays, 1.0)
+        allowed = max(timedelta(seconds=model.carryover), design.burn_in)
+        if late := [delay for delay in delays if delay > allowed]:
+            whole = simulator.response(cut.exposure(weights, timedelta(0)))
+            for delay in late:
+                missed = 1 - simulator.response(cut.exposure(weights, delay)) / whole
+                recovered[delay] -= planning.carryover_share * missed
+        floor = simulator.precision(0.0).variance if design.window == self.finest else 0.0
+        squares = model.unexplained**2 if self.slices.entries.any() else outcome.panel.size
+        region = outcome.panel.layout.region
+        by_region = np.array([np.bincount(region, x) for x in (squares, outcome.panel.size)])
         scale = cut.load if metric.is_total else 1.0
-        return DesignPrecision(outcome.level, scale, precision, recovered(delays, False), total)
+        return DesignPrecision(outcome.level, scale, precision, recovered, floor, by_region)
 
     def _weights(self, name: str) -> Floats:
         """How much of an effect falls in each slice."""
@@ -222,9 +218,22 @@ class WindowPowerProblem(PowerProblem):
         return float(np.sqrt(variance / self.traffic.units(days)))
 
 
-def traffic_of(design: WindowDesign, regions: int) -> Traffic:
-    reach = np.arange(LONGEST + 1) * design.per_day * regions
+def _days_in_test(entries: Floats) -> Floats:
+    """(lengths, regions): the days that each region has run in a test of 0, 1, 2... days."""
+    return np.maximum(np.arange(LONGEST + 1)[:, None] - entries, 0)
+
+
+def traffic_of(design: WindowDesign, entries: Floats) -> Traffic:
+    reach = _days_in_test(entries).sum(axis=1) * design.per_day
     return Traffic(reach, np.zeros(len(reach)), None)
+
+
+def _late_entry_factor(evaluated: DesignPrecision, entries: Floats) -> Floats:
+    """The variance of a unit at each length, over that with every region there from the start."""
+    days = _days_in_test(entries) + 1e-9
+    share = days / days.mean(axis=1, keepdims=True)
+    squares, sizes = (share @ own / own.sum() for own in evaluated.by_region)
+    return np.asarray(squares / sizes**2)
 
 
 def approximate_problem(
@@ -234,7 +243,7 @@ def approximate_problem(
     spec, evaluated = evaluator.spec, evaluator.evaluate(name, design)
     metric, whole = spec.metrics[name], evaluated.precision
     traffic, cost = (
-        traffic_of(design, evaluator.slices.regions),
+        traffic_of(design, evaluator.slices.entries),
         evaluator.layout.comparisons[0].cost,
     )
     growth: Growth = "rate" if evaluator.is_rate(name) else "none"
@@ -262,7 +271,8 @@ def measured_problem(
         approximate_problem(evaluator, name, design, effect),
         evaluator.lengths(name, design).typical,
     )
-    variances = variance_by_length(typical, traffic_of(design, evaluator.slices.regions).reach)
+    variances = variance_by_length(typical, traffic_of(design, evaluator.slices.entries).reach)
+    variances *= _late_entry_factor(evaluator.evaluate(name, design), evaluator.slices.entries)
     lengths = np.ones(len(variances)), variances / typical[-1].variance
     return replace(problem, by_duration=replace(problem.by_duration, lengths=lengths))
 
@@ -278,12 +288,20 @@ def stated_problem(
             'it. Under [data], set history = "table.csv", or give the metric a std_dev: that of '
             "its value from one region and window to another."
         )
-    traffic = traffic_of(design, stated_regions(spec))
+    traffic = traffic_of(design, _stated_entries(spec))
     by_duration = VarianceByDuration(stated_noise(name, metric, None))
+    # A unit's block takes in the noise of the rows that follow its window.
+    whole, rest = divmod(design.allowance(spec.planning.carryover), design.window)
     measured = design.window - design.burn_in - spec.switchback.burn_out
-    late = ((spec.planning.carryover or timedelta(0)) - design.burn_in) / measured
-    missed = spec.planning.carryover_share * min(max(late, 0), 1)
-    return replace(_problem(spec, layout, name, by_duration, traffic, effect), recovered=1 - missed)
+    added = whole + min(max((rest - design.burn_in) / measured, 0), 1)
+    problem = _problem(spec, layout, name, by_duration, traffic, effect)
+    return replace(problem, by_duration=problem.with_variance(1 + added).by_duration)
+
+
+def _stated_entries(spec: ExperimentSpec) -> Floats:
+    """For each region, the days of the test that pass before it joins."""
+    late = np.array(list(join_times(spec, datetime.fromtimestamp(0, UTC)).values())) / DAY
+    return np.append(np.zeros(stated_regions(spec) - len(late)), np.maximum(late, 0))
 
 
 def stated_regions(spec: ExperimentSpec) -> int:

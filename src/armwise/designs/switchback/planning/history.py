@@ -1,28 +1,36 @@
 """A switchback's history, reduced to slices of time that pool into any design's windows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-from armwise.designs.switchback.grid import Grid, day_starts
+from armwise.designs.switchback.grid import Grid, day_starts, join_times
 from armwise.designs.switchback.planning.candidates import WindowDesign, own_design, timings
-from armwise.designs.switchback.reduction import UnitSummaries, summarize_units
-from armwise.designs.switchback.timed_rows import TimedRows, known_regions, open_timed_rows
+from armwise.designs.switchback.reduction import MetricMoments, UnitSummaries, summarize_units
+from armwise.designs.switchback.stats.panel import SliceSums
+from armwise.designs.switchback.stats.slices import slices_per_window
+from armwise.designs.switchback.timed_rows import (
+    TimedRows,
+    known_regions,
+    new_region_notes,
+    open_timed_rows,
+)
 from armwise.errors import ArmwiseError
+from armwise.io.clock import DAY
 from armwise.reduce.daily import midnight
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
-from armwise.spec.times import in_zone
+from armwise.spec.times import Span, in_zone
 from armwise.stats.moments import Floats, Indices, Mask
 from armwise.stats.series.anomalies import WEEK
 from armwise.stats.series.weekly import FEWEST_DAYS
 from armwise.text import counted
 from armwise.workflows.plan.traffic import Calendar, calendar_of, require_usable
-
-Span = tuple[float, float]  # in seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,8 @@ class PooledSlices:
     summaries: UnitSummaries
     slices: Grid
     kept: Indices  # the slices that are measured
-    unit: Indices  # of each of those
+    cell: Indices  # of each of those: its unit times `parts`, plus its part of the window
+    parts: int
 
     @property
     def load(self) -> float:
@@ -49,10 +58,10 @@ class PooledSlices:
         return float(self.summaries.rows.sum() / self.summaries.active.sum())
 
     def exposure(self, weights: Floats, delay: timedelta) -> sparse.csr_array:
-        """(units, units): the weight in each unit that lies `delay` after each other one."""
+        """(units * parts, units): the weight in each part that lies `delay` after each unit."""
         grid, slices = self.summaries.grid, self.slices
         edges = np.append(grid.start[grid.region == 0], grid.end.max())
-        first = grid.region[self.unit] * (len(edges) - 1)
+        first = slices.region[self.kept] * (len(edges) - 1)
         start, end = (x[self.kept] - delay.total_seconds() for x in (slices.start, slices.end))
         window = np.searchsorted(edges, start, side="right") - 1
         # No slice is longer than a window, so it reaches into two at most.
@@ -60,8 +69,8 @@ class PooledSlices:
         source, share = np.append(window, window + 1), np.append(early, 1 - early)
         real = (source >= 0) & (share > 0)
         values = (np.tile(weights[self.kept], 2) * share)[real]
-        at = np.tile(self.unit, 2)[real], (np.tile(first, 2) + source)[real]
-        return sparse.csr_array((values, at), shape=(len(grid.start),) * 2)
+        at = np.tile(self.cell, 2)[real], (np.tile(first, 2) + source)[real]
+        return sparse.csr_array((values, at), shape=(len(grid.start) * self.parts, len(grid.start)))
 
 
 @dataclass(frozen=True)
@@ -69,43 +78,67 @@ class Slices:
     summaries: UnitSummaries
     period: Period
     burn_out: timedelta
+    carryover: timedelta | None
 
     @property
     def regions(self) -> int:
         return len(self.summaries.grid.regions)
 
+    @property
+    def entries(self) -> Floats:
+        """For each region, the days of the test that pass before it joins."""
+        joins, origin = self.summaries.grid.joins, self.period.origin.timestamp()
+        return np.zeros(self.regions) if joins is None else np.maximum(joins - origin, 0) / DAY
+
     def cut(self, design: WindowDesign, days: range | None = None) -> PooledSlices:
         """The windows that start on these days of the period; by default, on any."""
         fine, grid = self.summaries.grid, self._grid(design, days)
         starts, ends = grid.start[grid.region == 0], grid.end[grid.region == 0]
-        active = np.ones(len(starts), dtype=bool)
-        for opens, closes in self.period.gaps:
-            active &= (ends <= opens) | (starts >= closes)
+        active, units = ~grid.overlapping(self.period.gaps), len(grid.start)
+        burn_in, burn_out = design.burn_in.total_seconds(), self.burn_out.total_seconds()
         window = np.searchsorted(starts, fine.start, side="right") - 1
-        measured: Mask = (window >= 0) & active[window]
-        measured &= fine.start >= starts[window] + design.burn_in.total_seconds()
-        measured &= fine.end <= ends[window] - self.burn_out.total_seconds()
-        kept = np.flatnonzero(measured)
-        unit, units = (fine.region * len(starts) + window)[kept], len(grid.start)
+        unit = fine.region * len(starts) + window
+        measured: Mask = (window >= 0) & active[unit]
+        measured &= (fine.start >= starts[window] + burn_in) & (fine.end <= ends[window] - burn_out)
+        kept, length = np.flatnonzero(measured), grid.end - grid.start
+        unit, parts = unit[kept], _parts(design, self.regions, self.period)
+        part = ((fine.start[kept] - grid.start[unit] + 1e-3) * parts / length[unit]).astype(np.intp)
+        # As in the analysis, rows that are all dated alike tell nothing of the time within.
+        if len(np.unique(part[self.summaries.rows[kept] > 0])) < 2:
+            part, parts = 0 * part, 1
+        cell, length = unit * parts + part, length[:, None]
+        edges = np.clip(length * np.arange(parts + 1) / parts, burn_in, length - burn_out)
+        exposure = np.diff(edges) / (length - burn_in - burn_out)
+        adds = sparse.csr_array(
+            (np.ones(len(kept)), (cell, kept)), (units * parts, len(fine.start))
+        )
+
+        def pooled(item: MetricMoments) -> MetricMoments:
+            count, means = item.moments.count, item.moments.mean
+            sums = (adds @ (count[:, None] * means)).reshape(units, parts, -1)
+            slices = SliceSums((adds @ count).reshape(units, parts), sums, exposure)
+            moments = item.moments.take(kept).pool(unit, units)
+            whole = replace(item, cells=None, segments={}, observed=None)
+            return replace(whole, moments=moments, slices=slices if parts > 1 else None)
+
         rows = np.bincount(unit, self.summaries.rows[kept], units).astype(float)
-        metrics = {
-            name: replace(item, moments=item.moments.take(kept).pool(unit, units))
-            for name, item in self.summaries.metrics.items()
-        }
+        allowance = design.allowance(self.carryover).total_seconds()
         summaries = replace(
             self.summaries,
             grid=grid,
-            active=np.tile(active, self.regions),
+            active=active,
             rows=rows,
             logged=rows[:, None],
-            metrics=metrics,
+            metrics={name: pooled(item) for name, item in self.summaries.metrics.items()},
             predictors={},
+            reach=replace(self.summaries.reach, carryover=allowance, burn_in=burn_in),
         )
-        return PooledSlices(summaries, fine, kept, unit)
+        return PooledSlices(summaries, fine, kept, cell, parts)
 
     def _grid(self, design: WindowDesign, days: range | None) -> Grid:
         period = self.period
         grid = Grid.regular(self.summaries.grid.regions, period.origin, design.window, period.days)
+        grid = replace(grid, joins=self.summaries.grid.joins)
         if days is None:
             return grid
         bounds = day_starts(period.origin, period.days)
@@ -113,8 +146,15 @@ class Slices:
         return replace(grid, region=grid.region[kept], start=grid.start[kept], end=grid.end[kept])
 
 
+def _parts(design: WindowDesign, regions: int, period: Period) -> int:
+    """Into how many equal slices the analysis cuts each window."""
+    units = math.ceil(design.per_day * period.days) * regions
+    return slices_per_window(design.window.total_seconds(), units)
+
+
 def read_slices(
     spec: ExperimentSpec,
+    home: Path,
     table: TimedRows,
     regions: list[str],
     period: Period,
@@ -127,12 +167,19 @@ def read_slices(
         start, end = grid.start[grid.region == 0], grid.end[grid.region == 0]
         bounds += [start, end, start + design.burn_in.total_seconds()]
         bounds += [end - burn_out.total_seconds()]
+        if table.instants.dates_only:
+            bounds += [day_starts(period.origin, period.days)] * (design.per_day < 1)
+        else:
+            parts = _parts(design, len(regions), period)
+            bounds += [start + (end - start) * part / parts for part in range(1, parts)]
     edges = np.unique(np.concatenate(bounds))
     region = np.repeat(np.arange(len(regions)), len(edges) - 1)
     starts, ends = np.tile(edges[:-1], len(regions)), np.tile(edges[1:], len(regions))
     fine = Grid(tuple(regions), region, starts, ends, period.origin)
-    summaries = summarize_units(spec, table, fine, whole_windows=True)
-    return Slices(summaries.with_regions_ranked(spec.switchback.together), period, burn_out)
+    fine = fine.with_joins(join_times(spec, period.origin))
+    summaries = summarize_units(spec, table, fine, whole_windows=True).with_neighbours(spec, home)
+    summaries = summaries.with_regions_ranked(spec.switchback.together)
+    return Slices(summaries, period, burn_out, spec.planning.carryover)
 
 
 # Older weeks say little about the coming ones, and every design is fitted to all that are used.
@@ -166,9 +213,10 @@ def read_history(inputs: Inputs) -> SlicedHistory:
             )
         period = _period(spec, calendar, max(one.per_day for one in designs) * len(regions))
         if table.instants.dates_only and (own := own_design(spec)):
-            read_slices(spec, table, regions, period, [own])  # refuses windows within a day
-        slices = read_slices(spec, table, regions, period, designs)
-    notes = list(slices.summaries.notes)
+            # This refuses windows within a day.
+            read_slices(spec, inputs.home, table, regions, period, [own])
+        slices = read_slices(spec, inputs.home, table, regions, period, designs)
+    notes = [*slices.summaries.notes, *new_region_notes(spec, regions)]
     if period.days < len(calendar.active):
         notes.append(
             f"The plan rests on the latest {period.days // WEEK} whole weeks of the history's "
@@ -202,8 +250,11 @@ def _period(spec: ExperimentSpec, calendar: Calendar, units_per_day: float) -> P
     start = spec.switchback.start
     clock = in_zone(start, zone).time() if start else time()
     origin = datetime.combine(days.date_of(stop - length), clock, zone)
+    unknown = ~known & (days.partial | ~days.in_outages(spec.planning))
     gaps = [
-        (midnight(day, zone), midnight(day + timedelta(days=1), zone))
-        for day in map(days.date_of, np.flatnonzero(~known).tolist())
+        Span(midnight(day, zone), midnight(day + timedelta(days=1), zone))
+        for day in map(days.date_of, np.flatnonzero(unknown).tolist())
     ]
-    return Period(origin, length, (*gaps, (midnight(days.date_of(stop), zone), np.inf)))
+    for span in spec.planning.outage_spans(zone):
+        gaps.append(span._replace(regions=None) if spec.switchback.together else span)
+    return Period(origin, length, (*gaps, Span(midnight(days.date_of(stop), zone), np.inf)))

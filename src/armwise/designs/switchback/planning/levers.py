@@ -51,7 +51,9 @@ def alternatives_of(
         }
         wider = inputs.spec.variant(metrics=variants)
         with open_timed_rows(wider, inputs.history) as table:
-            slices = read_slices(wider, table, history.regions, history.slices.period, [design])
+            slices = read_slices(
+                wider, inputs.home, table, history.regions, history.slices.period, [design]
+            )
         other, cut = DesignEvaluator(wider, evaluator.layout, slices), slices.cut(design)
         variances = {}
         for title in variants:
@@ -97,7 +99,7 @@ def choices_of(
 
     used = set(evaluator.slices.summaries.metrics[name].covariates)
     yield from usual_choices(problem, used, spec.data.strata, without, tried)
-    # With a carryover, the search has weighed balance already, and its bias too.
+    # With a carryover, the search has weighed balance already.
     is_balanced = design.balance != "none"
     others = [replace(design, balance="none")] if is_balanced else []
     if spec.planning.carryover is None and not is_balanced:
@@ -116,5 +118,7 @@ def _variance_without(
     kept = np.array([True] * FIRST_COVARIATE + [one not in dropped for one in item.covariates])
     whole = item.moments
     moments = Moments(whole.count, whole.mean[:, kept], whole.cross[:, kept][:, :, kept], None)
-    summaries = replace(cut.summaries, metrics={name: replace(item, moments=moments)})
+    slices = item.slices and replace(item.slices, sums=item.slices.sums[..., kept])
+    fewer = replace(item, moments=moments, slices=slices)
+    summaries = replace(cut.summaries, metrics={name: fewer})
     return evaluator.precision(name, design, replace(cut, summaries=summaries)).variance

@@ -1,4 +1,4 @@
-"""The power model of a switchback, with its choice of window, burn-in and balance."""
+"""The power model of a switchback, with its choice of window and balance."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -124,17 +124,19 @@ class SwitchbackPowerModel(PowerModel[SwitchbackBasis]):
             power = min(lead.power(PlanSize(days=own_days)) or 0, 0.99)
             yield f"With the file's own {own_days} days, the power for {lead.name} is {power:.0%}."
         for problem in basis.problems:
-            margin, share = problem.margin, problem.recovered
+            relative, share = problem.metric.relative_margin, problem.recovered
+            key, margin = ("relative_margin", relative) if relative else ("margin", problem.margin)
             if margin and 0 < share < _NEARLY_ALL:
                 yield (
                     f"This design sees {share:.0%} of a harm to {problem.name}, so passing its "
                     f"margin of {margin:.3g} rules out only a harm of {margin / share:.3g}. To "
-                    f"rule out {margin:.3g}, set margin = {margin * share:.3g} and plan again."
+                    f"rule out {margin:.3g}, set {key} = {margin * share:.3g} and plan again."
                 )
         if basis.search is None:
             yield (
                 "Without a history, the plan takes units as equal and independent, and takes no "
-                "credit for prediction, covariates, caps or balance."
+                "credit for prediction, covariates, caps or balance. Allowing for carryover adds "
+                "the noise of the rows that follow each window."
             )
 
     def sequential_notes(self) -> Iterator[str]:
@@ -155,7 +157,7 @@ class SwitchbackPowerModel(PowerModel[SwitchbackBasis]):
             regions=search.evaluator.slices.regions if search else stated_regions(spec),
             carryover=None if carryover is None else written(carryover),
             carryover_share=spec.planning.carryover_share,
-            advice=advice_of(spec, design, lead, ()),
+            advice=advice_of(spec, design, ()),
             settings=settings,
             differences=differences,
             range_metric=lead.name,
@@ -173,7 +175,7 @@ class SwitchbackPowerModel(PowerModel[SwitchbackBasis]):
             detectable_range=(least, most) if least and most else None,
             power_range=None if worst is None or best is None else (worst, best),
             stretches=tuple(_stretches(search.evaluator, design, lead, days)),
-            advice=" ".join([advice_of(spec, design, lead, candidates), *rescaled(basis.problems)]),
+            advice=" ".join([advice_of(spec, design, candidates), *rescaled(basis.problems)]),
             design_metric=search.metric,
             design_effect=comparison.effect or None,
             designs=candidates,
@@ -200,7 +202,7 @@ class _StretchRedraws(BatchRedraws):
             except NotEstimableError:
                 continue
             randomizer = evaluator.randomizer(self.design, cut)
-            model = OutcomeModel(outcome, np.ones(len(outcome.total), bool), randomizer)
+            model = OutcomeModel(outcome, outcome.panel.active, randomizer)
             arms = randomizer.draw_analysable(rng, runs // len(self.cuts), outcome.panel.filled)
             for start in range(0, len(arms), _RUNS_AT_ONCE):
                 batch = outcome.with_arms(
@@ -223,6 +225,11 @@ def _refused_settings(
         yield (
             "planning.units_per_day does not apply to a switchback, whose regions and window "
             "decide its units. Remove it."
+        )
+    if settings.joins and settings.together:
+        yield (
+            "A plan cannot size regions that join late and switch together. Plan without "
+            "switchback.joins: with the first regions alone, and with all."
         )
     if settings.start and planning.start and settings.start.date() != planning.start.date():
         yield (

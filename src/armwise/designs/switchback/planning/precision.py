@@ -9,14 +9,13 @@ from scipy import sparse
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from armwise.designs.switchback.stats.design_based import FOR_T_TEST, REDRAWS, DesignBasedModel
-from armwise.designs.switchback.stats.estimates import Estimates
-from armwise.designs.switchback.stats.panel import PanelOutcome, Runs, effective_count
+from armwise.designs.switchback.stats.panel import PanelOutcome, effective_count
 from armwise.designs.switchback.stats.randomizer import FEWEST_UNITS, Randomizer
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats
 
 # Each schedule's own error is already an average over its units, so many units need few.
-_UNITS_DRAWN, _FEWEST_RUNS, _MOST_RUNS = 30_000, 3, 500
+_SLICES_DRAWN, _FEWEST_RUNS, _MOST_RUNS = 150_000, 3, 500
 
 
 @dataclass(frozen=True)
@@ -26,56 +25,42 @@ class Precision:
     variance: float
     units: int  # with or without rows
     effective: float  # the equal units that would tell as much about the variance
-    separates: bool  # whether the estimator solved for carryover too
 
 
 class PrecisionSimulator:
     """The default estimator of one arm, on schedules that are redrawn over the history."""
 
-    def __init__(self, measure: PanelOutcome, randomizer: Randomizer, arm: int, seed: int) -> None:
-        panel, self._arm = measure.panel, arm
+    def __init__(self, outcome: PanelOutcome, randomizer: Randomizer, arm: int, seed: int) -> None:
+        panel, self._arm = outcome.panel, arm
         if len(panel.filled) * randomizer.shares.min() < FEWEST_UNITS:
             raise NotEstimableError(f"too few units have a value to give every arm {FEWEST_UNITS}")
-        runs = int(np.clip(_UNITS_DRAWN // len(panel.size), _FEWEST_RUNS, _MOST_RUNS))
+        runs = int(np.clip(_SLICES_DRAWN // outcome.slices.size.size, _FEWEST_RUNS, _MOST_RUNS))
         arms = randomizer.draw_analysable(np.random.default_rng([seed, 5]), runs, panel.filled)
-        self._runs = measure.with_arms(arms, len(randomizer.shares))
-        self._estimator = DesignBasedModel(
-            measure, np.ones(len(panel.size), dtype=bool), randomizer
-        )
-        self._estimator.redraws = False  # they serve p-values only
+        self._runs = outcome.with_arms(arms, len(randomizer.shares))
+        self.model = DesignBasedModel(outcome, panel.active, randomizer)
         self._units = int(panel.active.sum())
         self._effective = effective_count(panel.size**2)
-        self.sees_carryover = bool(self._estimator.sees_carryover)
 
-    def precision(self, with_carryover: bool = False) -> Precision:
-        errors = self._fit(self._runs, with_carryover).std_error
+    def precision(self, carryover: float | None = None) -> Precision:
+        """Allowing for `carryover` seconds; by default, for what the analysis will."""
+        errors = self.model.effects(self._runs, None, carryover)[self._arm - 1].std_error
         if not np.isfinite(errors).any():
             raise NotEstimableError("the arms cannot be told apart from the method's other terms")
-        separates = bool(self._estimator.has_slices)
-        # Residuals lack what was fitted: a level, and one or two terms for each other arm.
-        terms = 1 + (self._runs.arm_count - 1) * (1 + (separates or with_carryover))
-        kept = max(1 - terms / self._effective, 0.5)
+        # Residuals lack what was fitted: a level, and a term for each other arm.
+        kept = max(1 - self._runs.arm_count / self._effective, 0.5)
         # Power follows 1 / error. A mean square would follow a rare schedule that tells little.
         variance = float(np.nanmean(1 / errors)) ** -2 / kept * self._units
-        return Precision(variance, self._units, self._effective, separates)
+        return Precision(variance, self._units, self._effective)
 
-    def response(self, exposure: sparse.csr_array, with_carryover: bool = False) -> float:
-        """The mean estimate, if exposure[i, j] is what the arm in unit j adds to the total of i.
+    def response(self, exposure: sparse.csr_array) -> float:
+        """The mean estimate, if exposure[i, j] is what the arm in unit j adds to slice i's total.
 
         The estimate is linear in the totals, so the history's noise plays no part in this.
         """
-        total = (exposure @ (self._runs.arms == self._arm).T.astype(float)).T
-        return float(
-            np.nanmean(
-                self._fit(
-                    replace(self._runs, total=total, slices=total[..., None]), with_carryover
-                ).value
-            )
-        )
-
-    def _fit(self, runs: Runs, with_carryover: bool) -> Estimates:
-        solve = self._estimator.totals if with_carryover else self._estimator.effects
-        return solve(runs, 0)[self._arm - 1]
+        treated = (self._runs.arms == self._arm).astype(float)
+        slices = (exposure @ treated.T).T.reshape(*treated.shape, -1)
+        runs = replace(self._runs, total=slices.sum(axis=2), slices=slices)
+        return float(np.nanmean(self.model.effects(runs, None)[self._arm - 1].value))
 
 
 def variance_by_length(measured: list[Precision], units: Floats) -> Floats:
@@ -86,7 +71,7 @@ def variance_by_length(measured: list[Precision], units: Floats) -> Floats:
     sizes, variances = np.array([(one.units, one.variance) for one in measured]).T
     units = np.maximum(units, 1)
     within = np.interp(-1 / units, -1 / sizes, variances)
-    if len(measured) < 2 or measured[-2].separates != measured[-1].separates:
+    if len(measured) < 2:
         return np.asarray(within)
     # Two lengths tell the gain only roughly, so no more than a tenth is counted on.
     gain = (variances[-2] - variances[-1]) / (sizes[-1] / sizes[-2] - 1)
@@ -101,7 +86,6 @@ def pooled(parts: list[Precision]) -> Precision:
         float(np.average([part.variance for part in parts], weights=units)),
         round(units.mean()),
         float(np.mean([part.effective for part in parts])),
-        all(part.separates for part in parts),
     )
 
 

@@ -55,6 +55,7 @@ class CandidateDesign:
     window_seconds: float
     burn_in: str
     balance: Balance
+    allowance: str  # the carryover that the analysis will allow for
     planned: bool  # the plan's sizes are for this one
     in_file: bool
     units: int
@@ -62,7 +63,6 @@ class CandidateDesign:
     power: float | None
     days: int | None  # that it needs; None without an effect, or beyond a year
     own_window: Accuracy | None = None  # of `estimate`; None without a stated carryover
-    with_carryover: Accuracy | None = None  # of the estimate with the next window's added
     scenarios: tuple[Scenario, ...] = ()  # without a stated carryover
 
 
@@ -151,37 +151,45 @@ def _search(plan: SwitchbackPlan) -> Iterator[Block]:
     shown = [one for one in plan.designs if one.in_file or best[one.window] is one]
     precision = min(one.std_error for one in shown) / 10
 
-    def figures(one: CandidateDesign) -> list[str]:
-        own, total = one.own_window, one.with_carryover
-        return [
-            _share(own.recovered) if own else "-",
-            amount(one.std_error, precision),
-            *(amount(x.total_error, precision) if x else "-" for x in (own, total)),
-        ]
+    titles, rows = ["Std.\nerror"], [[amount(one.std_error, precision)] for one in shown]
+    words = f"Each window's best of {len(plan.designs)} designs."
+    if _is_biased(plan):
+        titles += ["Recovers", "With\nbias"]
+        for own, row in zip((one.own_window for one in shown), rows, strict=True):
+            assert own is not None
+            row += [_share(own.recovered), amount(own.total_error, precision)]
+        words += (
+            " Where the history has one row per window, a late effect is partly missed. With bias: "
+            "the error from that and noise together."
+        )
+    yield _table(plan, shown, titles, rows)
+    yield from asides([words])
 
-    titles = ["Recovers", "Std.\nerror", "With\nbias", "Carryover\nadded"]
-    yield _table(plan, shown, titles, [figures(one) for one in shown])
-    yield from asides(
-        [
-            f"Each window's best of {len(plan.designs)} designs. With bias: the error from bias "
-            "and noise together. Carryover added: the same, for the estimate that includes the "
-            "next window."
-        ]
-    )
+
+def _is_biased(plan: SwitchbackPlan) -> bool:
+    return any(one.own_window and one.own_window.bias for one in plan.designs)
 
 
 def _scenarios(plan: SwitchbackPlan) -> Iterator[Block]:
     precision = min(one.std_error for one in plan.designs) / 10
-    titles = ["Std.\nerror", *(f"{one.carryover}\nlate" for one in plan.designs[0].scenarios)]
+    titles = [
+        "Allows\nfor",
+        "Std.\nerror",
+        *(f"{one.carryover}\nlate" for one in plan.designs[0].scenarios),
+    ]
     rows = [
-        [amount(one.std_error, precision), *(_share(each.recovered) for each in one.scenarios)]
+        [
+            one.allowance,
+            amount(one.std_error, precision),
+            *(_share(each.recovered) for each in one.scenarios),
+        ]
         for one in plan.designs
     ]
     yield _table(plan, list(plan.designs), titles, rows)
     yield from asides(
         [
-            f"Late: the share of an effect that is recovered if {plan.carryover_share:.0%} of it "
-            "arrives that late."
+            "Allows for: the carryover that the analysis takes in. Late: the share of an effect "
+            f"that is recovered if {plan.carryover_share:.0%} of it arrives that late."
         ]
     )
 
@@ -216,6 +224,8 @@ def _charts(plan: SwitchbackPlan) -> Iterator[Chart]:
     caption = "Longer windows are fewer, which tends to mean more noise. "
     if plan.carryover is None:
         caption += "Shorter ones miss more of an effect that arrives late, as the next chart shows."
+    elif not _is_biased(plan):
+        caption += "Shorter ones spend more of their time allowing for carryover."
     else:
         own = [one.own_window for one in designs]
         series += [

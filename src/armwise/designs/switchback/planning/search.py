@@ -1,4 +1,4 @@
-"""The search for the window, burn-in and balance with the least error."""
+"""The search for the window and balance with the least error."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -53,14 +53,17 @@ class DesignComparison:
         return replace(
             self.problem,
             by_duration=self.problem.with_variance(factor).by_duration,
-            traffic=traffic_of(design, self.evaluator.slices.regions),
+            traffic=traffic_of(design, self.evaluator.slices.entries),
             effective=evaluated.precision.effective / evaluated.precision.units,
             recovered=1.0 if carryover is None else evaluated.recovered[carryover],
         )
 
     def accuracy(self, design: WindowDesign) -> Accuracy:
         problem = self.problem_for(design)
-        return self._accuracy(problem.recovered, problem.std_error(self.days))
+        share, error = problem.recovered, problem.std_error(self.days)
+        bias = (share - 1) * self.effect + 0.0
+        total = math.hypot(bias, error)
+        return Accuracy(recovered=share, bias=bias, std_error=error, total_error=total)
 
     def best_of(self, designs: list[WindowDesign]) -> list[WindowDesign]:
         """In order of their error, without those that a test this short could not analyse."""
@@ -85,6 +88,7 @@ class DesignComparison:
             balance=design.balance,
             planned=design == self.planned,
             in_file=design == own_design(self.evaluator.spec),
+            allowance=written(design.allowance(self.evaluator.spec.planning.carryover)),
             units=round(problem.units_in(size)),
             std_error=error,
             power=problem.power(size),
@@ -96,17 +100,7 @@ class DesignComparison:
                 for delay, share in evaluated.recovered.items()
             )
             return replace(candidate, scenarios=tuple(scenarios))
-        total = None
-        if evaluated.with_carryover:
-            precision, recovered = evaluated.with_carryover
-            wider = math.sqrt(precision.variance / evaluated.precision.variance)
-            total = self._accuracy(recovered, error * wider)
-        return replace(candidate, own_window=self.accuracy(design), with_carryover=total)
-
-    def _accuracy(self, recovered: float, error: float) -> Accuracy:
-        bias = (recovered - 1) * self.effect + 0.0
-        total = math.hypot(bias, error)
-        return Accuracy(recovered=recovered, bias=bias, std_error=error, total_error=total)
+        return replace(candidate, own_window=self.accuracy(design))
 
     def _evaluate(self, design: WindowDesign) -> DesignPrecision:
         return self.evaluator.evaluate(self.problem.name, design)
@@ -166,7 +160,7 @@ _TO_STATE = (
     "To have a design recommended, state under [planning] how long an arm goes on acting after a "
     'switch, such as carryover = "30m". How long an order or a trip lasts is a fair guess.'
 )
-_MUCH_MISSED = 0.9
+_NEARLY_ALL = 0.995  # of an effect
 
 
 def settings_of(
@@ -186,50 +180,46 @@ def settings_of(
 
 
 def advice_of(
-    spec: ExperimentSpec,
-    design: WindowDesign,
-    lead: WindowPowerProblem,
-    candidates: Sequence[CandidateDesign],
+    spec: ExperimentSpec, design: WindowDesign, candidates: Sequence[CandidateDesign]
 ) -> str:
     carryover = spec.planning.carryover
+    allowance = max(design.allowance(carryover), design.burn_in)
     if carryover is None:
-        shorter = " Shorter windows look more precise, but miss more of an effect that does not."
         return (
-            f"The plan is for the file's own design: {design}. It assumes that an effect starts "
-            f"and stops at once.{shorter if candidates else ''} "
+            f"The plan is for the file's own design: {design}. It assumes, as the analysis will, "
+            f"that an arm acts for at most {written(allowance)} after its window. "
             f"{_TO_STATE}{'' if candidates else ' It needs data.history too.'}"
         )
-    late = f"{spec.planning.carryover_share:.0%} of an effect arriving {written(carryover)} late"
-    late = f"With {late}" if carryover > timedelta(0) else "Without any carryover"
+    allowing = (
+        f"Allowing for {written(carryover)} of carryover" if carryover else "Without carryover"
+    )
     if not candidates:
         return (
-            f"{late}, the file's design recovers {lead.recovered:.0%} of the effect, which the "
-            "plan allows for. To have other designs compared, set data.history."
+            f"{allowing}, the plan is for the file's own design: {design}. To have other designs "
+            "compared, set data.history."
         )
-    return " ".join([f"{late}, use {design}.", *_reasons(candidates)])
+    return " ".join([f"{allowing}, use {design}.", *_reasons(candidates)])
 
 
 def _reasons(candidates: Sequence[CandidateDesign]) -> Iterator[str]:
+    def in_words(found: Accuracy | None) -> str:
+        assert found is not None
+        if found.recovered > _NEARLY_ALL:
+            return (
+                f"estimates the whole effect, with a standard error of {_figure(found.std_error)}"
+            )
+        return (
+            f"recovers {found.recovered:.0%} of the effect, with an error of "
+            f"{_figure(found.total_error)} from bias and noise together"
+        )
+
     planned = next(one for one in candidates if one.planned)
     own = next((one for one in candidates if one.in_file), None)
-    found, total = planned.own_window, planned.with_carryover
-    assert found is not None
-    yield (
-        f"That recovers {found.recovered:.0%} of the effect, with an error of "
-        f"{_figure(found.total_error)} from bias and noise together."
-    )
+    yield f"That {in_words(planned.own_window)}."
     if own is planned:
         yield "It is the file's own design, and no other is clearly better."
-    elif own and own.own_window:
-        yield (
-            f"The file's design differs: it recovers {own.own_window.recovered:.0%}, with an error "
-            f"of {_figure(own.own_window.total_error)}."
-        )
-    if total and found.recovered < _MUCH_MISSED:
-        yield (
-            f"The effect with carryover added, which analyze also gives, recovers "
-            f"{min(total.recovered, 1):.0%} with an error of {_figure(total.total_error)}."
-        )
+    elif own:
+        yield f"The file's design differs: it {in_words(own.own_window)}."
 
 
 def rescaled(problems: Sequence[WindowPowerProblem]) -> Iterator[str]:
