@@ -40,8 +40,8 @@ def alternation_effects(outcome: PanelOutcome, arms: Indices, arm_count: int) ->
     treated = (arms[used, None] == np.arange(1, arm_count)).astype(float)
     if block.max() + 1 < _FEWEST_BLOCKS:
         raise NotEstimableError(
-            f"There is no estimate: a schedule that alternates needs {_FEWEST_BLOCKS} or more days, "
-            "and more with long windows, to measure its noise."
+            f"There is no estimate: a schedule that alternates needs {_FEWEST_BLOCKS} or more "
+            "days, and more with long windows, to measure its noise."
         )
 
     def bases() -> Iterator[tuple[Indices, Floats]]:
@@ -71,17 +71,22 @@ def alternation_effects(outcome: PanelOutcome, arms: Indices, arm_count: int) ->
             loadings = basis.T @ (weight[own, None] * in_block[own])
             fitted[arm] += loadings.T @ loadings
 
-    variances, dfs = np.full((2, arm_count - 1), np.nan)
-    for arm, weight in enumerate(weights):
-        scores = np.bincount(block, weight * residuals)
-        expected = np.diag(np.bincount(block, weight**2)) - fitted[arm]
-        if (
-            np.trace(expected) > 1e-6 * (weight @ weight)
-            and residuals @ residuals > 1e-18 * whole[-1]
-        ):
-            variances[arm] = scores @ scores * (weight @ weight) / np.trace(expected)
-            dfs[arm] = np.trace(expected) ** 2 / (expected**2).sum()
+    if residuals @ residuals <= 1e-18 * whole[-1]:
+        raise NotEstimableError("There is no estimate: the model leaves no noise to measure.")
+    errors = (_clustered(*own, residuals, block) for own in zip(weights, fitted, strict=True))
+    variances, dfs = np.array(list(errors)).T
     return each_arm((weights @ left)[None], variances[None], dfs[None])
+
+
+def _clustered(
+    weight: Floats, fitted: Floats, residuals: Floats, block: Indices
+) -> tuple[float, float]:
+    """The variance of the sum of weight * outcome, and its degrees of freedom."""
+    scores = np.bincount(block, weight * residuals)
+    expected = np.diag(np.bincount(block, weight**2)) - fitted
+    if (kept := np.trace(expected) / (weight @ weight)) < 1e-6:
+        return np.nan, np.nan
+    return scores @ scores / kept, np.trace(expected) ** 2 / (expected**2).sum()
 
 
 def _blocks(day: Indices, window: float, arm_count: int) -> Indices:
