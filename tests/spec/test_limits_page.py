@@ -6,7 +6,7 @@ from armwise.designs.ab import parallel
 from armwise.designs.ab import summary as summary_file
 from armwise.designs.factorial import ranking as policies
 from armwise.designs.factorial.stats import policy_space as space
-from armwise.designs.switchback import schedule_file
+from armwise.designs.switchback import neighbours, schedule_file
 from armwise.designs.units import simulation as simulate
 from armwise.metrics import kinds
 from armwise.policy import action_space
@@ -42,6 +42,7 @@ LIMITS = {
     "Resamples": limits.MOST_RESAMPLES,
     "Points on a path": limits.MOST_PATH_POINTS,
     "Regions": limits.MOST_REGIONS,
+    "Pairs of neighbours": neighbours.MOST_PAIRS,
     "Units of a switchback": schedule_file.MOST_UNITS,
     "Days of a switchback": times.LONGEST_DAYS,
     "Factors": factorial.MOST_FACTORS,
