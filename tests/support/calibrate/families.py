@@ -3,6 +3,7 @@
 from support.calibrate import (
     ab,
     alternating,
+    events,
     factorial,
     health,
     large,
@@ -19,6 +20,7 @@ FAMILIES = {
     for module in (
         ab,
         resampled,
+        events,
         switchback,
         alternating,
         factorial,

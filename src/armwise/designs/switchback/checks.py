@@ -73,7 +73,8 @@ def _problems_of_draw(data: SwitchbackData, stated_balance: Balance | None) -> I
         pattern = "strictly alternate" if rate == 1 else pattern
         message = (
             f"The arms {pattern}, so the schedule is not random, and a pattern in the metric "
-            "can pass for an effect. Draw a schedule with armwise assign."
+            "can pass for an effect. Draw a schedule with armwise assign; or, for a model-based "
+            "interval, set alternating = true under [switchback]."
         )
         yield "fail", message
     elif pair := randomizer.nearly_joint(grid.region, grid.span, data.arms):
