@@ -215,6 +215,12 @@ def test_more_sums_than_a_query_may_have_columns(source):
         assert found[number].tolist() == (groups["sum"] + number * groups["size"]).tolist()
 
 
+def test_an_analysis_in_split_queries_agrees(source, monkeypatch):
+    monkeypatch.setattr("armwise.sql.postgres._MOST_SELECTED", 12)
+    metric = armwise.ratio("spend", "orders", covariates=["before", "country"])
+    assert_agree(analyze(source, metric).to_dict(), analyze(USERS, metric).to_dict())
+
+
 def test_an_idle_timeout_is_not_taken_for_a_lost_connection(postgres, source, monkeypatch):
     def until_ended():
         while execute(postgres, "SELECT 1 FROM pg_stat_activity WHERE application_name = 'idle'"):

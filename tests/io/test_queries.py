@@ -62,6 +62,7 @@ def test_a_query_gives_the_files_result(sql):
         ("1.10", "SELECT k, (SELECT 1), a AS x FROM 't.csv' ORDER BY 1", ["1.10"]),
         ("9 10", "SELECT a AS x FROM (FROM 't.csv' ORDER BY 2 DESC LIMIT 1)", ["10"]),
         ("1234567890.1772967690", "SELECT max(a) AS x FROM 't.csv'", ["1234567890.1772967690"]),
+        ("9 10", "SELECT count(DISTINCT t) AS x FROM 't.csv'", ["2"]),
         ("2 2.4", "SELECT count(*) AS x FROM 't.csv' WHERE a = 2", ["1"]),
         ("$12 (3)", "SELECT sum(a) AS x FROM 't.csv'", ["9.0"]),
         ("1 " * 30_000 + "0.5", "SELECT sum(a) AS x FROM 't.csv'", ["30000.5"]),

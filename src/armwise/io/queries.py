@@ -51,8 +51,9 @@ class FileQuery:
         others = {kind for kind in kinds if kind.endswith(("_NODE", "SHOW_REF"))} - {*_SELECTS}
         if len(self._tree.get("statements", ())) != 1 or others:
             raise ArmwiseError(f"{self._key} is not one SELECT. {_ONLY_READS}")
-        self.patterns = list(dict.fromkeys(pattern for _, pattern in self._files(self._tree)))
-        self.columns = _ColumnUse(self._tree)
+        files = list(self._files(self._tree))
+        self.patterns = list(dict.fromkeys(pattern for _, pattern in files))
+        self.columns = _ColumnUse(self._tree, {_alias(*file).lower() for file in files})
 
     def _files(self, tree: Node) -> Iterator[tuple[Node, str]]:
         """Each reference to a file, and its path or glob."""
@@ -86,7 +87,7 @@ class FileQuery:
         views = {own: engine.view(read(own).query([exp.Star()])).name for own in self.patterns}
         for node, pattern in list(self._files(tree)):
             kept = {key: node[key] for key in ("sample", "column_name_alias")}
-            alias, name = node["alias"] or Path(pattern).name.split(".")[0], views[pattern]
+            alias, name = _alias(node, pattern), views[pattern]
             node.clear()
             node |= kept | {"type": "BASE_TABLE", "alias": alias, "table_name": name}
             node["qualified_name"] = {"path": [name]}
@@ -118,7 +119,7 @@ class _ColumnUse:
     Text would sort 9 after 10, so the latter need types. The others stay as they were written.
     """
 
-    def __init__(self, tree: Node) -> None:
+    def __init__(self, tree: Node, tables: set[str]) -> None:
         nodes = list(_nodes(tree))
         self._goes_to: dict[str, set[str]] = defaultdict(set)
         self.seen: dict[str, None] = {}  # in the files
@@ -129,6 +130,7 @@ class _ColumnUse:
         self.names = set(self._goes_to)
         self._takes_all = any(
             node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+            or ".".join(node.get("column_names", ())).lower() in tables  # a whole row
             or node.get("ref_type") == "NATURAL"
             or node.get("type") == "PIVOT"
             or (node.get("type") == "BASE_TABLE" and node["column_name_alias"])
@@ -236,6 +238,10 @@ def _loses_names(node: Node) -> bool:
         or "STAR" in sorted_by
         or (any(stars) and ("CONSTANT" in sorted_by or not all(stars)))
     )
+
+
+def _alias(file: Node, pattern: str) -> str:
+    return file["alias"] or Path(pattern).name.lstrip(".").split(".")[0] or "file"
 
 
 def _select_lists(node: Node) -> Iterator[list[Node]]:
