@@ -16,12 +16,12 @@ import numpy as np
 from armwise.errors import ArmwiseError
 from armwise.io import delimited
 from armwise.io.files import TextFiles, as_delimited, read_files, read_nested
-from armwise.io.frames import portable, read_frame
+from armwise.io.frames import keep_stream, portable, read_frame
 from armwise.io.globs import PARQUET, paths_of
 from armwise.io.queries import FileQuery, files_of
 from armwise.io.streams import open_stream
 from armwise.spec.remote import PLACES, Remote, StatedRows, stated_rows
-from armwise.sql.column_names import locate, pick
+from armwise.sql.column_names import as_stored, locate, pick
 from armwise.sql.connections import (
     RemoteSource,
     Warehouse,
@@ -174,6 +174,14 @@ def _read_here(
 ) -> Source:
     if isinstance(source, StatedRows):
         return (_read_streamed if source.rows.place else _read_query)(engine, source, wanted, key)
+    if hasattr(type(source), "read_next_batch"):
+        header = as_stored(whole := keep_stream(engine, source))
+
+        def picked(names: Mapping[str, str]) -> Source:
+            rows = whole.derive(pick(whole, names, header, "the table"))
+            return _described(portable(rows), names)
+
+        return _opened(picked, header.copy, wanted)
 
     def read(names: Mapping[str, str]) -> Source:
         if isinstance(source, str | PathLike):
