@@ -83,6 +83,12 @@ class Baseline:
     value: float
     variance: float
 
+    def mixed(self, other: "Baseline", share: float, units: int) -> "Baseline":
+        """The value of a whole of which this group is a share, and the other the rest."""
+        of_share = (self.value - other.value) ** 2 * share * (1 - share) / units
+        variance = share**2 * self.variance + (1 - share) ** 2 * other.variance + of_share
+        return Baseline(share * self.value + (1 - share) * other.value, variance)
+
 
 def diluted(
     effects: JointEffects,

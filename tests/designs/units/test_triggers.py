@@ -8,7 +8,7 @@ import armwise
 from armwise import ArmwiseError
 
 from support.calibrate.scaled import overall_of
-from support.triggered import DAY, OPENED, START, shop, shop_test
+from support.triggered import BUYS, DAY, OPENED, START, shop, shop_test
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +73,30 @@ def test_the_effect_on_everyone_allows_for_the_share_and_is_shown(tables):
     assert effect.overall.std_error < everyone.std_error / 2
     assert "On everyone" in repr(found)
     assert "On everyone" in found._repr_html_()
+
+
+def test_the_lift_on_everyone_holds_windows_that_open_long_after_exposure(tables):
+    users, log = tables
+    met = by_hand(users, log, DAY)
+    buys = log[log.event == "buy"].merge(users[~users.user.isin(met.user)], on="user")
+    rest = buys.amount[(buys["at"] - buys.seen).between(0 * DAY, DAY, "left")]
+    metrics = {"m": BUYS | {"sum": "amount"}, "order": BUYS | {"mean": "amount"}}
+    total, order = (
+        armwise.Experiment(
+            design="ab",
+            data={"unit": "user", "arm": "arm", "time": "seen"},
+            events={"log": {"time": "at"}},
+            metrics={name: own | {"within": "1d"} for name, own in metrics.items()},
+            trigger=OPENED,
+            analysis={"path_points": 0},
+        )
+        .analyze(users, events={"log": log})
+        .effects
+    )
+    spend = total.control_value * len(met) + rest.sum()
+    orders = total.control_value / order.control_value * len(met) + len(rest)
+    assert total.overall.control_value == pytest.approx(spend / len(users))
+    assert order.overall.control_value == pytest.approx(spend / orders)
 
 
 def test_an_interim_look_counts_triggered_units_and_widens_both_intervals(tables):

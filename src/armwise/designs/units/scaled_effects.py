@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import combinations_with_replacement
 
 import numpy as np
+from sqlglot import exp
 
 from armwise.designs.units.population import Population, size_of
 from armwise.errors import ArmwiseError
 from armwise.reduce.units import Outcome
 from armwise.results.analysis import Effect, ScaledEffect
-from armwise.sql.expressions import Expr, all_of, call, count_where, is_known, number
+from armwise.sql.expressions import Expr, all_of, call, count_rows, count_where, is_known, number
 from armwise.stats import scaled_effects
 from armwise.stats.moments import Floats
 from armwise.stats.scaled_effects import Baseline, JointEffects, ScaledInference, bounds
@@ -26,14 +27,9 @@ _ROUNDING = 1e-9
 
 def with_overall(population: Population, effects: Sequence[Effect], fit: Fit) -> Iterator[Effect]:
     """Give each effect among the triggered units its effect on all units."""
-    everyone, outcomes = population.everyone, population.units.outcomes
-    # Covariates would hide the part of a baseline's error that all arms share.
-    strata = list(population.spec.data.strata)
-    everyone = replace(everyone, covariates=dict.fromkeys(outcomes, strata))
+    outcomes = population.units.outcomes
     ratios = {name: outcome for name, outcome in outcomes.items() if outcome.denominator}
-    baselines = _fitted(everyone, everyone.units.outcomes, fit)
-    own = {name: everyone.units.outcomes[name] for name in ratios}
-    denominators = _fitted(everyone, {k: _total(v, v.bottom) for k, v in own.items()}, fit)
+    baselines = _baselines(population, effects, fit)
     joint = _joint(population, {name: [item.bottom] for name, item in ratios.items()}, fit)
     counts = {name: _triggered(population, name) for name in outcomes}
     for effect in effects:
@@ -44,12 +40,12 @@ def with_overall(population: Population, effects: Sequence[Effect], fit: Fit) ->
         if name not in outcomes:
             yield with_notes(effect, "The effect on everyone needs a total, a mean or a ratio.")
             continue
-        baseline, rows = _baseline(baselines[key]), None
+        baseline, rows = baselines[key]
         totals: JointEffects | None = JointEffects(
             np.array([effect.estimate]), np.array([[effect.std_error**2]])
         )
         if name in ratios:
-            totals, rows = joint.get(key), _baseline(denominators[key])
+            totals = joint.get(key)
         if totals is None or (name in ratios and not (baseline and rows and rows.value)):
             yield with_notes(effect, "There are too few units for the effect on everyone.")
             continue
@@ -57,6 +53,57 @@ def with_overall(population: Population, effects: Sequence[Effect], fit: Fit) ->
             totals, counts[name], _control_part(effect), effect.control_value or 0.0, baseline, rows
         )
         yield replace(effect, overall=_figures(found, effect))
+
+
+def _baselines(
+    population: Population, effects: Sequence[Effect], fit: Fit
+) -> dict[Key, tuple[Baseline | None, Baseline | None]]:
+    """The control's value among all units and, for a ratio, its denominator per unit.
+
+    A window from the exposure may close before the trigger, and so lack what the effect is a
+    share of. There the triggered units count with their own windows, and the others with theirs.
+    """
+    everyone, outcomes, metrics = (
+        population.everyone,
+        population.units.outcomes,
+        population.spec.metrics,
+    )
+    # Covariates would hide the part of a baseline's error that all arms share.
+    strata = list(population.spec.data.strata)
+    everyone = replace(everyone, covariates=dict.fromkeys(outcomes, strata))
+    whole = {k: item for k, item in everyone.units.outcomes.items() if not metrics[k].wait}
+    windowed = {name: item for name, item in outcomes.items() if name not in whole}
+    rows = {}
+    for own, chosen in ((everyone, whole), (population, windowed)):
+        bottoms = {k: _total(item, item.bottom) for k, item in chosen.items() if item.denominator}
+        rows |= {key: _baseline(effect) for key, effect in _fitted(own, bottoms, fit).items()}
+    found = {k: (_baseline(e), rows.get(k)) for k, e in _fitted(everyone, whole, fit).items()}
+    others = {name: _untriggered(population, name) for name in windowed}
+    units = size_of(everyone)
+    for effect in (effect for effect in effects if effect.metric in windowed):
+        key, share = (effect.metric, effect.arm), size_of(population) / units
+        value, per_unit, (rest, rest_rows) = _baseline(effect), rows.get(key), others[key[0]]
+        if per_unit:
+            met_rows, per_unit = share * per_unit.value, per_unit.mixed(rest_rows, share, units)
+            share = met_rows / per_unit.value if per_unit.value else 1.0
+        found[key] = value and value.mixed(rest, share, units), per_unit
+    return found
+
+
+def _untriggered(population: Population, name: str) -> tuple[Baseline, Baseline]:
+    """The same among the units that never triggered, in all arms, since none affects them."""
+    assert population.trigger is not None
+    units, met = population.everyone.units, population.trigger.met.is_triggered
+    outcome = units.outcomes[name]
+    table = units.table.where(all_of([is_known(units.arm), exp.not_(met), outcome.presence_key]))
+    top, bottom = outcome.numerator, outcome.bottom
+    count, *means = table.summarize([count_rows(), call("AVG", top), call("AVG", bottom)])
+    if not (count and means[1]):
+        return Baseline(0.0, 0.0), Baseline(0.0, 0.0)
+    value, rows = means[0] / means[1], means[1]
+    residuals = top - number(value) * bottom, bottom - number(rows)
+    of_value, of_rows = table.summarize([call("AVG", own * own) for own in residuals])
+    return Baseline(value, of_value / count / rows**2), Baseline(rows, of_rows / count)
 
 
 def _require_takers(population: Population) -> None:
