@@ -120,6 +120,9 @@ def test_counts_without_the_key_are_pointed_out_but_units_are_not():
     found = check(experiment(tallied(rows), key=None).analyze(), "sample_ratio")
     assert (found.status, found.p_value) == ("warn", None)
     assert 'units_per_row = "visitors"' in found.message
+    letters = tallied(rows, ["arm"]).rename(columns={"visitors": "letters"})
+    by_ratio = experiment(letters, {"m": {"ratio": ["bought", "letters"]}}, None).analyze()
+    assert 'units_per_row = "letters"' in check(by_ratio, "sample_ratio").message
     people = rows[:600].assign(views=50, arm=["control", "new"] * 300)
     assert check(experiment(people, key=None).analyze(), "sample_ratio").status == "pass"
 

@@ -9,7 +9,7 @@ from armwise.errors import ArmwiseError
 from armwise.io.numbers import as_numbers
 from armwise.io.sources import Source
 from armwise.reduce.repeats import combinations
-from armwise.reduce.rows import Rows
+from armwise.reduce.rows import Rows, own_metrics
 from armwise.results.analysis import Arm, Check
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.limits import MOST_ARMS
@@ -44,7 +44,8 @@ def unstated_counts(
         return None
     with suppress(UnreadableError):
         source = rows.source.widened()
-        for name in filter(_LIKE_UNITS.search, source.columns):
+        divisors = [metric.denominator for metric in own_metrics(spec).values()]
+        for name in (own for own in source.columns if _LIKE_UNITS.search(own) or own in divisors):
             if name in arm_columns or (size := _as_size(spec, rows, source, name)) is None:
                 continue
             periods = [x for x in source.columns if x == data.time or _LIKE_A_PERIOD.search(x)]
