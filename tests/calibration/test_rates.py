@@ -66,6 +66,8 @@ def test_the_ab_default_holds_where_welch_does_not(words, breaks_welch):
         ("large", "a strong covariate; 900 units, arms up to 8:1, -50%", 400),
         ("large", "10/10/80", 600),
         ("large", "(np.std)`, σ 2", 150),
+        ("scaled", "+80% in the 15%", 200),
+        ("scaled", "10% anyway; a covariate", 100),
         ("parallel", "Revenue", 300),
         ("payback", "8:1; a fixed cost", 200),
         ("looks", "heavy-tailed", 200),

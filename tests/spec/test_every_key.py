@@ -88,7 +88,7 @@ CASES = {
     "events.e.unit": Case("grade", given=EVENTS),
     "events.e.timezone": Case("Etc/GMT+12", given=EVENTS | {"metrics.m.within": "30h"}),
     "data.received": Case("is_graded"),
-    "trigger.events": Case("e", given=EVENTS | {"trigger.where": {"grade": 1}}),
+    "trigger.events": Case("e", given=EVENTS | TRIGGERED | {"metrics.m.within": "12h"}),
     "trigger.where": Case({"grade": 1}),
     "trigger.share": Case(0.1, "plan", STATED | TRIGGERED | {"planning.units_per_day": 900}),
     "events.e.id": Case("user", given=EVENTS | {"events.e.source": "twice.parquet"}),

@@ -12,6 +12,7 @@ from support.calibrate import (
     payback,
     policy,
     resampled,
+    scaled,
     switchback,
 )
 
@@ -25,6 +26,7 @@ FAMILIES = {
         alternating,
         factorial,
         payback,
+        scaled,
         large,
         parallel,
         looks,

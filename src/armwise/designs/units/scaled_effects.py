@@ -73,7 +73,7 @@ def _baselines(
     everyone = replace(everyone, covariates=dict.fromkeys(outcomes, strata))
     whole = {k: item for k, item in everyone.units.outcomes.items() if not metrics[k].wait}
     windowed = {name: item for name, item in outcomes.items() if name not in whole}
-    rows = {}
+    rows: dict[Key, Baseline | None] = {}
     for own, chosen in ((everyone, whole), (population, windowed)):
         bottoms = {k: _total(item, item.bottom) for k, item in chosen.items() if item.denominator}
         rows |= {key: _baseline(effect) for key, effect in _fitted(own, bottoms, fit).items()}
