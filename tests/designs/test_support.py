@@ -35,7 +35,7 @@ def registered(monkeypatch):
         ("factorial", FACTORS | {"metrics": {"m": {"quantile": "x", "q": 0.5}}}, "do not add up"),
         ("switchback", {"metrics": {"a.b": {"any": True} | PAID}}, "metrics.a.b has the kind any"),
         ("switchback", {"metrics": {"m": {"count": True, "cap": 0.9}}}, "no value to cap"),
-        ("switchback", {"events": {"e": {"time": "at"}}}, "rows are its events"),
+        ("switchback", {"events": {"e": {"time": "at", "unit": "user"}}}, "joined by region"),
         ("bare", {"data": {"unit": "user"}}, 'data.unit needs design = "ab" or "factorial"'),
         ("bare", {"metrics": {"m": {"any": True} | PAID}}, "metrics.m.any needs design"),
     ],

@@ -173,6 +173,28 @@ def test_a_switchback_across_a_clock_change(agreed, start, stored):
     agreed(lambda put: switchback(source=put(table), arm="arm").analyze())
 
 
+def test_a_switchbacks_segments_quantiles_and_events(agreed):
+    table = deliveries("2026-03-06")
+    events = table.drop(columns="arm").round({"minutes": 0})
+    metrics = {
+        "p90": {"quantile": "minutes", "q": 0.9, "covariates": ["distance"]},
+        "median": {"quantile": "minutes", "q": 0.5, "events": "trips"},
+        "long": {"count": True, "events": "trips", "where": {"distance": {"above": 3}}},
+    }
+
+    def body(put):
+        data = {"source": put(table), "arm": "arm", "region": "city", "time": "at"}
+        return armwise.Experiment(
+            design="switchback",
+            data={**data, "timezone": "America/New_York", "segments": ["time_of_day"]},
+            switchback={"window": "2h"},
+            events={"trips": {"source": put(events), "time": "at"}},
+            metrics=metrics,
+        ).analyze(method="cluster")
+
+    assert len(agreed(body, 1e-6)["segments"]) == 4
+
+
 def test_simulating_a_switchback(agreed):
     table = deliveries("2026-03-06")
     agreed(lambda put: switchback(history=put(table)).simulate(runs=50, methods=["adjusted"]))

@@ -8,6 +8,8 @@ import armwise
 from armwise import ArmwiseError
 from armwise.stats.heterogeneity import Influence, equality_p_value
 
+from support.calibrate.readout import STUDIES
+from support.calibrate.scoring import ALPHA
 from support.markets import START, deliveries, switchback
 
 P90 = armwise.quantile("minutes", 0.9)
@@ -173,6 +175,17 @@ def test_a_quantile_that_cannot_be_measured_says_why(values, words):
     (effect,) = switchback(P90.replace(missing="drop")).analyze(rows).effects
     assert effect.estimate is None
     assert words in effect.note
+
+
+@pytest.mark.parametrize(
+    ("words", "has_effect", "runs"),
+    [("p90, -10%", False, 100), ("30 minutes late", True, 100), ("Two halves", False, 400)],
+)
+def test_error_rates_hold(words, has_effect, runs):
+    (study,) = (study for study in STUDIES if words in study.title)
+    (rates,) = study.rates(has_effect, runs).values()
+    assert rates.declined == 0
+    assert rates.erred.value < ALPHA + 3 * np.sqrt(ALPHA * (1 - ALPHA) / runs)
 
 
 def test_simulate_takes_a_quantile():

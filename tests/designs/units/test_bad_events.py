@@ -119,7 +119,7 @@ def test_an_event_table_needs_a_time():
 
 @pytest.mark.parametrize(
     "metric",
-    [{"quantile": "x", "q": 0.5}, {"any": True, "where": {"x": 1}}, {"count": True, "cap": 0.9}],
+    [{"any": True, "where": {"x": 1}}, {"count": True, "cap": 0.9}],
 )
 def test_what_a_switchback_cannot_do(metric):
     with pytest.raises(armwise.ArmwiseError, match="switchback"):

@@ -181,7 +181,7 @@ class Distribution:
         return int(np.searchsorted(self._shares[1:-1], share))
 
     def _band(self, share: float) -> float:
-        """Bofinger's bandwidth, kept clear of the extremes."""
+        """Hall and Sheather's bandwidth for a 95% interval, kept clear of the extremes."""
         square = ndtri(share) ** 2
-        usual = 4.5 * np.exp(-2 * square) / (2 * np.pi * (2 * square + 1)) ** 2 / self.rows.sum()
-        return float(min(usual**0.2, 0.75 * min(share, 1 - share)))
+        cube = ndtri(0.975) ** 2 * 1.5 * np.exp(-square) / (2 * np.pi * (2 * square + 1))
+        return float(min(np.cbrt(cube / self.rows.sum()), 0.75 * min(share, 1 - share)))
