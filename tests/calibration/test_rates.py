@@ -84,8 +84,8 @@ def test_other_methods_hold_their_error_rate_and_cover(family, words, runs):
 
 @pytest.mark.parametrize("study", events.STUDIES, ids=lambda study: study.title)
 def test_funnels_novelty_and_relative_margins_hold_their_error_rate_and_cover(study):
-    score = study.scores(120)[events.EVENTS]
-    assert_holds(score, 120)
+    score = study.scores(300)[events.EVENTS]
+    assert_holds(score, 300)
     assert score.null.erred.value + score.real.erred.value > 0
 
 
