@@ -3,6 +3,7 @@
 from support.calibrate import (
     ab,
     alternating,
+    clustered,
     events,
     factorial,
     health,
@@ -28,6 +29,7 @@ FAMILIES = {
         payback,
         scaled,
         large,
+        clustered,
         parallel,
         looks,
         policy,
