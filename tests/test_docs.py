@@ -1,11 +1,10 @@
 """The examples in the README and the docs run, and the reference is complete."""
 
 import dataclasses
-import importlib
-import pkgutil
 import re
 import shlex
 import shutil
+import typing
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ import pytest
 import armwise
 import armwise.results
 from armwise.cli.main import main
+from armwise.results.base import BaseResult
 from armwise.spec.fields import Section
 
 from support import ROOT
@@ -61,13 +61,20 @@ def test_every_key_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     sections = [own for own in family(Section) if own.__module__.startswith("armwise.")]
     keys = {key for section in sections for key in section.model_fields}
-    for module in pkgutil.iter_modules(armwise.results.__path__, "armwise.results."):
-        records = vars(importlib.import_module(module.name)).values()
-        for record in filter(dataclasses.is_dataclass, records):
-            keys |= {field.name for field in dataclasses.fields(record)}
-    keys -= {"words", "by_arm"}  # of Verdict, which is in no result
+    results = [getattr(armwise, name) for name in armwise.__all__]
+    for result in (own for own in results if own in family(BaseResult)):
+        keys |= json_keys(result)
     assert sorted(key for key in keys if not re.search(rf"[`.[]{key}[` .\]]", text)) == []
 
 
 def family(kind):
     return [kind, *(member for child in kind.__subclasses__() for member in family(child))]
+
+
+def json_keys(kind):
+    """Of a record and its subclasses, and of every record that they hold."""
+    if not dataclasses.is_dataclass(kind):
+        return set().union(*map(json_keys, typing.get_args(kind)))
+    records = [own for own in family(kind) if own.__module__.startswith("armwise.")]
+    shown = {f for own in records for f in dataclasses.fields(own) if f.metadata.get("json", True)}
+    return {field.name for field in shown}.union(*(json_keys(field.type) for field in shown))
