@@ -54,11 +54,11 @@ def experiment(window: str, carryover: str = "0m", burn_in: str = "0m") -> armwi
 
 
 def main(folder: str, runs: str = "4") -> None:
-    rng, analyzed, simulated = np.random.default_rng(0), [], []
+    analyzed, simulated = [], []
     print("| Log | Window | Carryover | `mlm` | `adjusted` | Ratio | Rejected (%) |")
     print("|---|---|---|--:|--:|--:|--:|")
     for title, log in LOGS.items():
-        rows = read(Path(folder), *log)
+        rows, rng = read(Path(folder), *log), np.random.default_rng(0)
         for window, carryover in SETTINGS:
             default, effects = experiment(window, carryover), []
             unit = rows.groupby(["region", rows["at"].dt.floor(window)]).ngroup().to_numpy()

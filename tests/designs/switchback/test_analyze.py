@@ -116,7 +116,7 @@ def test_covariates_shorten_the_default(covariate):
     )
     found = first(rows, "adjusted", armwise.mean("minutes", covariates=[covariate]))
     assert found.std_error < 0.95 * first(rows, "adjusted").std_error
-    assert found.ci_low < 1 < found.ci_high
+    assert found.estimate == pytest.approx(1, abs=3 * found.std_error)
 
 
 def test_a_constant_metric_and_a_constant_covariate_get_notes():

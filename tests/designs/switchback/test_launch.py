@@ -42,7 +42,7 @@ def test_nothing_that_an_arm_can_reach_predicts_its_block(is_regular):
     if not is_regular:
         late = 1_000.0 * grid.region
         grid = replace(grid, start=grid.start + late, end=grid.end + late - rng.uniform(0, 3e3, 72))
-    timeline, length = Timeline(grid.layout, 4), (grid.end - grid.start)[:, None]
+    timeline, length = Timeline(grid.layout, 4, grid.start > 0), (grid.end - grid.start)[:, None]
     blocks = timeline.blocks(Reach(9_000, neighbours=np.array([[0, 1]])))
     size = timeline.cells(rng.integers(1, 9, (1, 72, 4)).astype(float))[..., 0]
     shocks = rng.normal(size=size.shape).cumsum(axis=1) + rng.normal(size=size.shape[1]).cumsum()
@@ -59,7 +59,10 @@ def test_nothing_that_an_arm_can_reach_predicts_its_block(is_regular):
 
 def test_the_prediction_is_near_that_of_the_true_process_in_dense_matrices():
     grid, rng = Market(regions=2, days=7, hours=1).grid, np.random.default_rng(0)
-    timeline, size = Timeline(grid.layout, 4), rng.integers(2, 12, (2, 672)).astype(float)
+    timeline, size = (
+        Timeline(grid.layout, 4, grid.start > 0),
+        rng.integers(2, 12, (2, 672)).astype(float),
+    )
     apart = np.sqrt(3) * np.abs(np.subtract.outer(np.arange(672), np.arange(672)))
     short, long = ((1 + apart / scale) * np.exp(-apart / scale) for scale in (5, 12))
     covariance = np.kron(np.eye(2), 4 * short) + np.kron(np.ones((2, 2)), 3 * long)

@@ -153,7 +153,7 @@ def inferences(
         baseline = pooled
         # A third arm tells of the control too, unless it holds values so extreme that it hinders.
         if len(fits) > 1 and (pair := _clustered_error(left, own, period))[0] < pooled[1] / 1.5:
-            baseline = (outcome.level + float(np.average(left, weights=own)), *pair)
+            baseline = (float(outcome.level + np.average(left, weights=own)), *pair)
             share = own @ in_arm[:, arm] / own.sum()
         found.append(SwitchbackInference(fit, *baseline, float(share)))
     return [

@@ -193,7 +193,9 @@ class Predictor:
         residuals = totals * reciprocal(size)
         for stretch, pattern in zip(stretches, self.patterns, strict=True):
             residuals[:, stretch.own] -= stretch.own_part(pattern)
-        self._variances = fit_variances(timeline, stretches, residuals * np.sqrt(self._trust), size)
+        # Far cells count for less in the variances too, and the furthest for a bounded amount.
+        residuals *= np.sqrt(self._trust / beyond_usual(totals, size, _OUTLYING[0], 1.0))
+        self._variances = fit_variances(timeline, stretches, residuals, size)
 
     def of_blocks(
         self,

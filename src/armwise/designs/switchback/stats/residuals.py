@@ -33,7 +33,8 @@ class SliceModel:
 
     @cached_property
     def timeline(self) -> Timeline:
-        return Timeline(self.outcome.panel.layout, self.outcome.slices.parts)
+        panel = self.outcome.panel
+        return Timeline(panel.layout, self.outcome.slices.parts, panel.active)
 
     @cached_property
     def stretches(self) -> list[Stretch]:

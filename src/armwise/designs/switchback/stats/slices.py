@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from armwise.designs.switchback.stats.panel import Reach, UnitLayout
-from armwise.stats.moments import Floats, Indices
+from armwise.stats.moments import Floats, Indices, Mask
 
 _HOUR, _DAY = 3_600, 86_400
 _MOST_PER_WINDOW, _MOST_SLICES, _MOST_SLOTS = 24, 600_000, 144
@@ -64,7 +64,7 @@ class Timeline:
     Under a regular schedule, slices and cells are the same.
     """
 
-    def __init__(self, layout: UnitLayout, parts: int) -> None:
+    def __init__(self, layout: UnitLayout, parts: int, active: Mask) -> None:
         self.regions, self._layout = int(layout.region.max()) + 1, layout
         lengths, origin = layout.end - layout.start, layout.start.min()
         shortest = float(np.quantile(lengths, 0.05, method="higher"))
@@ -74,6 +74,7 @@ class Timeline:
         self._opens, self._closes = edges[:, :-1], edges[:, 1:]
         self._time = (((self._opens + self._closes) / 2 - origin) // self.step).astype(np.intp)
         self.steps = int(self._time.max()) + 1
+        self._run_until = int(self._time[active].max()) + 1
         cell = (layout.region[:, None] * self.steps + self._time).ravel()
         shape = self.regions * self.steps, len(cell)
         self._gather = sparse.csr_array((np.ones(len(cell)), (cell, np.arange(len(cell)))), shape)
@@ -114,4 +115,5 @@ class Timeline:
             stops[:, own] = np.maximum(
                 stops[:, own], np.where(until > since, time[until - 1] + 1, 0)
             )
+        stops = np.minimum(stops, np.maximum(own_stop, self._run_until))
         return Blocks(self._layout.region, first, *stops, members, self.steps)
