@@ -19,6 +19,7 @@ import armwise
 CHICAGO, OTHERS = ["ORD", "MDW"], ["DAL", "DFW", "LAS", "PHX"]
 FLIGHTS_2001 = "flights_2001", "origin", "scheduled", "delay"
 FLIGHTS_2013 = "flights", "origin", "scheduled", "dep_delay"
+BIKES = "bikeshare", "city", "started", "duration"
 # Each log's file, region, time and outcome; its first day; and its regions, if not all.
 LOGS = {
     "Chicago": (FLIGHTS_2001, "2001-03-05", CHICAGO),
@@ -26,8 +27,8 @@ LOGS = {
     "All six airports": (FLIGHTS_2001, "2001-04-30", None),
     "New York, winter": (FLIGHTS_2013, "2013-01-07", None),
     "New York, spring": (FLIGHTS_2013, "2013-04-01", None),
-    "Bike trips by city": (("bikeshare", "city", "started", "duration"), "2014-03-03", None),
-    "Bike trips by station": (("bikeshare", "station", "started", "duration"), "2014-09-01", None),
+    "Bike trips, March": (BIKES, "2014-03-03", None),
+    "Bike trips, September": (BIKES, "2014-09-01", None),
 }
 SETTINGS = [("1h", "0m"), ("2h", "0m"), ("1h", "30m"), ("2h", "30m")]  # window, carryover
 SIMULATED = 250

@@ -62,6 +62,7 @@ class Pattern:
         totals: Floats,
         weights: Floats,
         free_levels: bool,
+        only_levels: bool,
     ) -> None:
         """Shrink each term by what predicts best. `free_levels` exempts the regions' levels."""
         self._stretches = stretches
@@ -84,7 +85,7 @@ class Pattern:
         fitted = left.sum(axis=(1, 2, 3), keepdims=True) * self._overall
         left, missed = left - self._weights * fitted, missed - held * fitted
         self._terms: list[tuple[int, Floats]] = []
-        for term in range(len(_TERMS)):
+        for term in range(1 if only_levels else len(_TERMS)):
             weight, total = self._pooled(term, self._weights), self._pooled(term, left)
             is_free = free_levels and not term
             usual = float((weight**2).sum() / (weight.sum() or 1))

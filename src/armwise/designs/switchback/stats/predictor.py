@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.ndimage import correlate1d
 from scipy.optimize import nnls
 
-from armwise.designs.switchback.stats.panel import beyond_usual
+from armwise.designs.switchback.stats.panel import beyond_usual, effective_count
 from armwise.designs.switchback.stats.pattern import (
     LOOKS_AROUND,
     Pattern,
@@ -26,12 +26,13 @@ from armwise.designs.switchback.stats.pattern import (
 from armwise.designs.switchback.stats.slices import Blocks, Timeline
 from armwise.stats.moments import Floats, Indices
 
-# In steps: the Matérn 3/2 shocks' time scales, the lags that tell their variances, and how far
-# from a block each average ends, in its own regions and in the others.
-_TIME_SCALES = np.array([0.8, 2.5, 7, 20, 60, 300])
+# In steps: the Matérn 3/2 shocks' time scales (the first is a step's own noise), the lags
+# that tell their variances, and how far from a block each average ends, in its own regions and
+# in the others.
+_TIME_SCALES = np.array([0.01, 0.8, 2.5, 7, 20, 60, 300])
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96])
 _OWN, _OTHERS = np.array([0, 1, 2, 4, 8, 16, 40, LOOKS_AROUND]), np.array([0, 3, 16])
-_REGIONS_FOR_TUNING = 20
+_REGIONS_FOR_TUNING, _FEWEST_EVENTS = 20, 15
 _UNKNOWN = 1e12  # the variance of an average without rows
 _OUTLYING = (0.003, 0.015, 0.06)  # shares of the cells
 _AROUND = np.array([1, 2, 3, 4, 0, 0, 0, 4, 3, 2, 1]) / 4
@@ -62,6 +63,13 @@ def _trust(totals: Floats, size: Floats) -> Floats:
         return float(np.sum(guess * clipped) / (np.linalg.norm(guess) or 1))
 
     return max(options, key=explained)
+
+
+def _rests_on_few_events(totals: Floats, weights: Floats) -> bool:
+    """Whether a handful of cells hold all the variance, so that any pattern in them is chance."""
+    level = totals.sum(axis=1, keepdims=True) * reciprocal(weights.sum(axis=1, keepdims=True))
+    events = effective_count(((totals - level * weights) ** 2).ravel())
+    return bool(events < min(_FEWEST_EVENTS, 0.1 * np.count_nonzero(weights)))
 
 
 @dataclass(frozen=True)
@@ -188,14 +196,16 @@ class Predictor:
         # An extreme cell says little about those around it.
         self._trust = _trust(totals, size)
         self._weights = weights = size * self._trust
-        self._pattern = Pattern(timeline, stretches, totals * self._trust, weights, free_levels)
-        self.patterns = [own[..., 0] for own in self._pattern((totals * self._trust)[..., None])]
+        trusted = totals * self._trust
+        is_rare = _rests_on_few_events(trusted, weights)
+        self._pattern = Pattern(timeline, stretches, trusted, weights, free_levels, is_rare)
+        self.patterns = [own[..., 0] for own in self._pattern(trusted[..., None])]
         residuals = totals * reciprocal(size)
         for stretch, pattern in zip(stretches, self.patterns, strict=True):
             residuals[:, stretch.own] -= stretch.own_part(pattern)
         # Far cells count for less in the variances too, and the furthest for a bounded amount.
         residuals *= np.sqrt(self._trust / beyond_usual(totals, size, _OUTLYING[0], 1.0))
-        self._variances = fit_variances(timeline, stretches, residuals, size)
+        self._variances = fit_variances(timeline, stretches, residuals * (not is_rare), size)
 
     def of_blocks(
         self,
