@@ -43,6 +43,7 @@ from armwise.results.analysis import Effect
 from armwise.results.analysis_report import AnalysisReport
 from armwise.results.effect_charts import effect_row
 from armwise.results.report_parts import (
+    TONES,
     change_in,
     effect_cells,
     first_charts,
@@ -131,7 +132,9 @@ class SwitchbackReport(AnalysisReport):
                 row = Row(label, own.estimate, own.ci_low, own.ci_high, text, "muted")
                 is_used = own.carryover_minutes == effect.carryover_minutes
                 rows.append(
-                    replace(row, text=f"{text}, reported", tone="plain") if is_used else row
+                    replace(row, text=f"{text}, reported", tone=TONES[effect.finding])
+                    if is_used
+                    else row
                 )
         caption = (
             "The change if an arm acts for at most this long after its window, with its "

@@ -111,7 +111,8 @@ def read_timeline(
         name: item if item.obstacle else replace(item, values=days.known(item.values))
         for name, item in _daily_series(spec.metrics, dated, dated.instants, days).items()
     }
-    for name, spoiled, note in _event_outages(inputs, days, missing_days):
+    outages = _event_outages(inputs, days, missing_days) if dated.units.exposed else ()
+    for name, spoiled, note in outages:
         if not (item := series["metric", name]).obstacle:
             series["metric", name] = replace(item, values=np.where(spoiled, np.nan, item.values))
         notes.append(note)
@@ -208,6 +209,9 @@ def _daily_series(
             daily = _quantile(name, metric, dated, instants, days)
         elif follows_units(metric) and dated.units.exposed:
             daily = _by_exposure_day(metric, dated.units.outcomes[name], dated, days)
+        elif metric.events:
+            obstacle = "Events that belong to no unit's exposure are not forecast by day."
+            daily = DailySeries("its value over that day's events", obstacle=obstacle)
         else:
             daily = _by_row_day(metric, dated.single.outcomes[name], dated, instants, days)
         found["metric", name] = daily
