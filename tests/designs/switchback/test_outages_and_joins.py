@@ -145,3 +145,11 @@ def test_a_forecast_counts_the_windows_that_will_run():
     outage = {"start": "2026-05-06", "end": "2026-05-07", "regions": ["r2"]}
     own = experiment([outage], days=28, joins={"r1": "2026-05-15"})
     assert own.forecast(data=rows).projection.projected_units == 12 * (4 * 28 - 2 - 11)
+
+
+@pytest.mark.parametrize("balance", BALANCES[1:])
+def test_the_error_rate_holds_with_a_late_region_and_outages(balance):
+    own = experiment(["2026-05-07", SPAN], joins=JOINS, balance=balance)
+    (score,) = own.simulate(ROWS, runs=500, effect=1.0, methods=["adjusted"]).methods
+    assert score.false_positive_rate < 0.05 + 2.5 * 0.01
+    assert score.coverage > 0.95 - 2.5 * 0.01

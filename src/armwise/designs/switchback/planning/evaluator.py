@@ -139,7 +139,7 @@ class DesignEvaluator:
         floor = simulator.precision(0.0).variance if design.window == self.finest else 0.0
         squares = model.unexplained**2 if self.slices.entries.any() else outcome.panel.size
         region = outcome.panel.layout.region
-        by_region = np.array([np.bincount(region, x) for x in (squares, outcome.panel.size)])
+        by_region = np.array([np.bincount(region, x) for x in (squares, outcome.panel.size)], float)
         scale = cut.load if metric.is_total else 1.0
         return DesignPrecision(outcome.level, scale, precision, recovered, floor, by_region)
 

@@ -255,6 +255,6 @@ def _period(spec: ExperimentSpec, calendar: Calendar, units_per_day: float) -> P
         Span(midnight(day, zone), midnight(day + timedelta(days=1), zone))
         for day in map(days.date_of, np.flatnonzero(unknown).tolist())
     ]
-    for span in spec.planning.outage_spans(zone):
-        gaps.append(span._replace(regions=None) if spec.switchback.together else span)
+    for outage in spec.planning.outage_spans(zone):
+        gaps.append(outage._replace(regions=None) if spec.switchback.together else outage)
     return Period(origin, length, (*gaps, Span(midnight(days.date_of(stop), zone), np.inf)))

@@ -74,7 +74,7 @@ def _variants(metric: Metric, columns: list[str]) -> dict[str, Metric]:
         for column in columns
         if not metric.predictors
     }
-    if not metric.is_count:
+    if not (metric.is_count or metric.needs_rows):
         variants["other cap"] = plain.replace(cap=None if metric.cap else USUAL_CAP)
     return variants
 
