@@ -237,7 +237,8 @@ def test_a_plan_counts_triggered_units_and_shows_the_days_saved():
     buys = log[log.event == "buy"].merge(users, on="user")
     buys = buys[(buys["at"] - buys.seen).between(0 * DAY, 5 * DAY)]
     spend = users.user.map(buys.groupby("user").amount.sum()).fillna(0)
-    stated = metric | {"mde": 12 * share, "std_dev": spend.std()}
+    # A cart opens after one day on average, so windows from the exposure hold 4/5 of the effect.
+    stated = metric | {"mde": 12 * share * 4 / 5, "std_dev": spend.std()}
     without = shop_test(stated, None, planning={"units_per_day": len(users) / 21}).plan()
     assert lever.share_saved == pytest.approx(1 - plan.units / share / without.units, abs=0.03)
     assert lever.days_saved == pytest.approx(without.days - plan.days, abs=7)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from itertools import pairwise
 
 import numpy as np
@@ -20,13 +21,14 @@ from armwise.errors import ArmwiseError
 from armwise.io.clock import Instants, local
 from armwise.reduce.daily import midnight, row_instants, totals_by_day
 from armwise.reduce.event_outages import event_outages
+from armwise.reduce.event_totals import EventTotals
 from armwise.reduce.rows import Rows
 from armwise.reduce.triggers import units_of_rows
 from armwise.reduce.units import Units, read_units
 from armwise.results.plan import History
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import Inputs
-from armwise.sql.expressions import any_of, count_rows, number
+from armwise.sql.expressions import all_of, any_of, call, count_rows, number
 from armwise.sql.table import ColumnType, Projection
 from armwise.stats.durations import Lengths, Span, by_traffic, by_trend
 from armwise.stats.inference import NotEstimableError
@@ -212,11 +214,41 @@ def _dilution(
                 everyone.units, name, everyone.spec, everyone.covariates[name]
             ).sample
             rows, all_rows = (np.average(x.denominator, weights=x.weights) for x in (own, whole))
-            part = share * rows / all_rows
-            found[name] = float(
-                noise_of(whole).variance * share / (noise_of(own).variance * part**2)
-            )
+            part, noise, diluted = share * rows / all_rows, noise_of(own), noise_of(whole)
+            if noise.level and (reached := _reached(population, name)) is not None:
+                part = np.minimum(part, reached * diluted.level / noise.level)
+            if part > 0:
+                found[name] = float(diluted.variance * share / (noise.variance * part**2))
     return found
+
+
+def _reached(population: Population, name: str) -> float | None:
+    """The share of a metric's total, in windows from the exposure, that follows a trigger.
+
+    Such a window may close before its unit triggers, and miss the effect. None without a window.
+    """
+    assert population.trigger is not None
+    everyone, met, metric = (
+        population.everyone,
+        population.trigger.met,
+        population.spec.metrics[name],
+    )
+    counted, metric = next(iter(metric.parts.items()), (name, metric))
+    if not metric.wait or met.firsts is None:
+        return None
+    whole, later = (
+        next(part.exposed for part in own.joined if counted in part.exposed.events.metrics)
+        for own in (everyone, population)
+    )
+    units = Projection("triggered")
+    key, start = units.add(whole.unit_key), units.add(later.line.exposure)
+    closed = units.of(everyone.units.table.where(everyone.units.outcomes[name].presence_key))
+    totals = EventTotals(replace(whole, rows=whole.rows.joined(closed, whole.key.eq(key))), "reach")
+    window = whole.between(metric.after or timedelta(0), metric.within)
+    windows = all_of([window, whole.line.event >= start]), window
+    sums = [call("SUM", totals.outcome(counted, own).numerator) for own in windows]
+    reached, total = totals.table().summarize(sums)
+    return reached / total if total else None
 
 
 def _with_seconds(rows: Rows, instants: Instants) -> tuple[Rows, Instants]:
