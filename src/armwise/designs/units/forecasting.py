@@ -100,6 +100,8 @@ class UnitAccrual:
     days: Days
     new: Floats  # the units that entered on each day
     closed: Mapping[str, float]  # by metric: the share of units whose window has closed
+    counted: int  # the units of the analysis: with a trigger, those that met it
+    measured: Mapping[str, float]  # as `closed`, among those
     returning: ReturningUnits | None = None
 
     def final_sample(self, end: PlannedEnd, timeline: DailyTimeline) -> FinalSample:
@@ -124,7 +126,7 @@ class UnitAccrual:
             length = float((end.until - days.first).days + 1)
         elif end.unit_ratio > unit_curve[-1]:
             raise NoProjectionError(
-                f"a year more brings only about {self.new.sum() * unit_curve[-1]:,.0f} units, "
+                f"a year more brings only about {self.counted * unit_curve[-1]:,.0f} units, "
                 f"short of {end.key}. Lower it, or pass --until."
             )
         else:
@@ -138,7 +140,7 @@ class UnitAccrual:
             unit_ratio,
             row_ratio,
             closed_ratio=_after(length - max(deciding), unit_curve) if deciding else None,
-            awaits_windows=any(closed[name] > self.closed[name] + 1e-3 for name in closed),
+            awaits_windows=any(closed[name] > self.measured[name] + 1e-3 for name in closed),
             information=dict(self._information(unit_ratio, row_ratio, closed)),
             notes=tuple(notes),
         )
@@ -149,7 +151,7 @@ class UnitAccrual:
         returning = self.returning
         for name, metric in self.metrics.items():
             if name in closed:
-                fraction = self.closed[name] / max(closed[name], 1e-9)
+                fraction = self.measured[name] / max(closed[name], 1e-9)
                 yield name, Information(min(fraction, NEARLY_ALL))
             elif returning and (squares := returning.squares.get(name)):
                 units = returning.units, returning.units * unit_ratio
@@ -185,6 +187,7 @@ class UnitForecastModel(ForecastModel):
         with opening as population:
             require_closed_windows(population)
             notes = population.on_where + (_ON_TRIGGER,) * bool(population.trigger)
+            triggered = population.units if population.trigger else None
             population = population.everyone
             rows = population.rows
             by_row = {name: item for name, item in spec.metrics.items() if not follows_units(item)}
@@ -192,7 +195,7 @@ class UnitForecastModel(ForecastModel):
             # A running test whose times only count steps can still be projected by its units.
             is_dated = population.units.exposed is not None or not is_running
             instants = row_instants(rows, spec.data) if is_dated else None
-            yield DatedRows(rows, instants, single, population.units, notes)
+            yield DatedRows(rows, instants, single, population.units, notes, triggered=triggered)
 
     def with_history(self, history: DatedRows, days: Days) -> ForecastModel:
         rows, instants = history.rows, history.instants
@@ -208,13 +211,13 @@ class UnitForecastModel(ForecastModel):
             source.instants,
             self.spec.metrics,
         )
-        windowed = [name for name, metric in metrics.items() if metric.wait]
-        conditions = ([is_known(units.arm), units.closed.get(x, exp.true())] for x in windowed)
-        counts = units.table.summarize([count_where(all_of(own)) for own in conditions])
-        size = sum(units.per_arm.values())
-        closed = {name: count / size for name, count in zip(windowed, counts, strict=True)}
+        size, closed = sum(units.per_arm.values()), _closed_shares(units, metrics)
+        # A trigger's windows open later, so fewer of them have closed.
+        counted = source.triggered or units
+        measured = _closed_shares(counted, metrics) if source.triggered else closed
+        so_far = closed, sum(counted.per_arm.values()), measured
         if rows.id is None or not rows.repeats or units.exposed is None or instants is None:
-            return UnitAccrual(metrics, days, days.rows, closed)
+            return UnitAccrual(metrics, days, days.rows, *so_far)
         (active,) = totals_by_day(rows.table, instants, days, [count_distinct(rows.id)])
         (new,) = totals_by_day(units.table, units.exposed, days, [count_rows()])
         squares = {
@@ -225,7 +228,15 @@ class UnitForecastModel(ForecastModel):
         gaps = visit_gaps(rows.table, rows.id, instants, days.first, ~days.missing, days.zone)
         power = _pair_power(rows.table, rows.id, instants, days)
         returning = ReturningUnits(size, active, gaps, self.history_gaps, power, squares)
-        return UnitAccrual(metrics, days, new, closed, returning)
+        return UnitAccrual(metrics, days, new, *so_far, returning)
+
+
+def _closed_shares(units: Units, metrics: Mapping[str, Metric]) -> dict[str, float]:
+    windowed = [name for name, metric in metrics.items() if metric.wait]
+    conditions = ([is_known(units.arm), units.closed.get(x, exp.true())] for x in windowed)
+    counts = units.table.summarize([count_where(all_of(own)) for own in conditions])
+    size = sum(units.per_arm.values())
+    return {name: count / size for name, count in zip(windowed, counts, strict=True)}
 
 
 def _pair_power(table: Table, unit: Expr, instants: Instants, days: Days) -> float:

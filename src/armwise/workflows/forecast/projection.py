@@ -54,10 +54,12 @@ class PredictedEffect:
         """The effect as it would end at each quantile, ranked like `noise`."""
         estimates, half = self.estimates[noise.argsort().argsort()], self.half_width
         p_values = 2 * stdtr(self.df, -np.abs(estimates) / self.std_error)
+        effect = self.effect
+        if effect.relative_margin and effect.margin:  # the draws have no lifts to judge
+            margin = effect.margin * self.information.scale
+            effect = replace(effect, margin=margin, relative_margin=None)
         return [
-            replace(
-                self.effect, estimate=x, ci_low=x - half, ci_high=x + half, p_value=final.p_value(p)
-            )
+            replace(effect, estimate=x, ci_low=x - half, ci_high=x + half, p_value=final.p_value(p))
             for x, p in zip(estimates.tolist(), p_values.tolist(), strict=True)
         ]
 

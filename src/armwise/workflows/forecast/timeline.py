@@ -50,6 +50,7 @@ class DatedRows:
     units: Units
     notes: tuple[str, ...]  # on how the rows were chosen
     daily_totals: bool = False  # whether a sum or a count is the day's, and not per unit
+    triggered: Units | None = None  # those of `units` that an analysis with a trigger counts
 
 
 def follows_units(metric: Metric) -> bool:
