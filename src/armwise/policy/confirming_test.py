@@ -59,6 +59,8 @@ def _settings(
         name: own.model_dump(exclude_defaults=True) | {"source": f"{stem}_{name}.csv"}
         for name, own in spec.events.items()
     }
+    # The gain that it looks for is one among the triggered units.
+    trigger = {"trigger": spec.trigger.model_dump(exclude_defaults=True)} if spec.trigger else {}
     return {
         "design": "ab",
         # The name salts the assignment, so it must not be the first test's.
@@ -66,6 +68,7 @@ def _settings(
         "data": {"source": f"{stem}_results.csv", "arm": arm, "control": control} | data,
         "split": {control: 50, rule: 50},
         "events": events,
+        **trigger,
         "metrics": metrics,
         "analysis": spec.analysis.model_dump(include={"alpha", "power"}, exclude_defaults=True),
     }

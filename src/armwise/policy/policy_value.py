@@ -77,14 +77,13 @@ def evaluate_rules(
                 role=metric.role,
                 better=metric.better,
                 margin=metric.margin_at(0.0),
+                relative_margin=metric.relative_margin,
                 rule=rule,
                 against=against,
                 leans_on_model=leans[rule] or leans[against],
                 note=note,
             )
-            if evaluator:
-                gain = _gain(gain, evaluator, fit, logged.interim, metric.relative_margin)
-            gains.append(gain)
+            gains.append(_gain(gain, evaluator, fit, logged.interim) if evaluator else gain)
     paybacks = {}
     if spec.payback:
         cost, margin = evaluators.get(spec.payback.cost), evaluators.get(spec.payback.margin)
@@ -148,12 +147,9 @@ def _agree(fit: CrossFit, rule: str, other: str) -> bool:
 
 
 def _gain(
-    blank: RuleGain,
-    evaluator: OffPolicyEvaluator,
-    fit: CrossFit,
-    interim: InterimAnalysis,
-    relative_margin: float | None,
+    blank: RuleGain, evaluator: OffPolicyEvaluator, fit: CrossFit, interim: InterimAnalysis
 ) -> RuleGain:
+    relative_margin = blank.relative_margin
     if _agree(fit, blank.rule, blank.against):
         note = "Rules that agree for every unit differ by exactly 0."
         return replace(blank, estimate=0.0, finding="constant", note=note)

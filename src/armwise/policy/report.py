@@ -56,7 +56,7 @@ def policy_document(result: Policy) -> Document:
     sections = []
     for metric in metrics:
         gain = next(gain for gain in result.gains if gain.metric == metric)
-        about = about_metric(gain.role, gain.better, margin(gain.margin))
+        about = about_metric(gain.role, gain.better, margin(gain.margin, gain.relative_margin))
         sections.append(Section(metric, list(_metric(result, metric)), charts(metric), about))
     is_used = result.recommended == "personalized" or not result.segments
     rule = "The rule" if is_used else "The learned rule, which is not recommended"

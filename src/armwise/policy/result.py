@@ -43,6 +43,7 @@ class RuleGain:
     role: Role
     better: Direction
     margin: float | None
+    relative_margin: float | None = None
     rule: str
     against: str
     leans_on_model: bool

@@ -145,10 +145,11 @@ def read_events(
     if event_id is not None:
         # Each filter has its own first row, since an order's id may also be on its refund.
         chosen = [filters.get(title, exp.true()) for title in metrics if title not in steps]
-        chosen += [step for own in steps.values() for step in own]
+        chosen += [*(step for own in steps.values() for step in own), *filter(None, [meets])]
         order = [is_anonymous, times.seconds, unit, *values.values(), *distinct.values()]
         key = f"events.{name}.id"
         table, first = _first_of_each_id(table, event_id, unit, chosen, order, key, notes)
+        meets = meets and first[meets]
         steps = {title: [first[step] for step in own] for title, own in steps.items()}
         filters = {
             title: any_of(steps[title]) if title in steps else first[filters.get(title, exp.true())]

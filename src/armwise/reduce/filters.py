@@ -151,11 +151,8 @@ def trigger_filter(
     source: Source, trigger: Trigger, data: Data, zone: ZoneInfo
 ) -> tuple[Expr, list[str]]:
     """The same for the trigger's `where`."""
-    key, parts, notes = "trigger.where", [], list[str]()
-    for name, condition in (trigger.where or {}).items():
-        parts.append(_condition(source, source.columns[name], condition, data, zone, key, []))
-        notes += _doubts(source, source.columns[name], condition, key)
-    return all_of(parts), notes
+    filters, notes = named_filters(source, {"trigger.where": trigger.where or {}}, data, zone)
+    return filters["trigger.where"], notes
 
 
 def _condition(

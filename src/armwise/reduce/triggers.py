@@ -39,15 +39,15 @@ def triggers_in_rows(rows: Rows, units: Units, data: Data) -> Triggers:
     assert rows.trigger is not None
     if rows.id is None or not rows.repeats:
         return Triggers(units, rows.trigger, units.exposed)
-    first = call("MIN", _order(rows, data))
+    table, first = rows.table.where(rows.trigger), call("MIN", _order(rows, data))
     if units.exposed:
         # A row with a wrong clock is not the first, as it is not the first exposure.
         exposures = Projection("exposure")
         assert units.id is not None
         unit, start = exposures.add(units.id), exposures.add(units.exposed.seconds)
-        table = rows.table.joined(exposures.of(units.table), rows.id.eq(unit))
-        rows, first = replace(rows, table=table), call("GREATEST", first, call("MIN", start))
-    return _marked(units, rows.table.where(rows.trigger), rows.id, first, units.exposed)
+        table = table.joined(exposures.of(units.table), rows.id.eq(unit))
+        first = call("GREATEST", first, call("MIN", start))
+    return _marked(units, table, rows.id, first, units.exposed)
 
 
 def triggers_in_events(

@@ -19,7 +19,7 @@ def blocks(effects: Sequence[Effect], analysis: Result) -> Iterator[Block]:
         if effect.steps:
             yield _step_table(effect, analysis)
             yield Paragraph(whose + _where_arms_part(effect.steps), "aside")
-        if words := _by_day(effect, analysis.alpha):
+        if words := _by_day(effect, analysis):
             yield Paragraph(whose + words, "aside")
 
 
@@ -42,7 +42,7 @@ def charts(effects: Sequence[Effect], analysis: Result) -> Iterator[Chart]:
                 f"The change in the share of all units that get as far as each step, {interval}.",
                 Intervals(rows, "Change in the share of all units, in points", share=True),
             )
-        if _by_day(effect, analysis.alpha):
+        if _by_day(effect, analysis):
             periods, as_lift = effect.since_exposure, _has_lifts(effect)
             rows = [
                 Row(_days(own).capitalize(), own.lift, own.lift_low, own.lift_high)
@@ -52,7 +52,7 @@ def charts(effects: Sequence[Effect], analysis: Result) -> Iterator[Chart]:
             ]
             axis = "Change, in % of the control's value" if as_lift else change_in(effect.metric)
             yield Chart(
-                f"{effect.metric} by days since exposure ({effect.arm})",
+                f"{effect.metric} by days since {_origin(analysis)} ({effect.arm})",
                 f"The effect on each period's own events, {interval}. Every row has the same "
                 f"{counted(periods[0].units, 'unit')}, so a trend is not a change in who is "
                 "counted. An effect that fades may be novelty.",
@@ -112,7 +112,12 @@ def _changes(effect: Effect, alpha: float) -> bool:
     return effect.novelty_p_value is not None and effect.novelty_p_value < alpha
 
 
-def _by_day(effect: Effect, alpha: float) -> str | None:
+def _origin(analysis: Result) -> str:
+    """What a unit's days count from."""
+    return "the trigger" if analysis.exposed_units else "exposure"
+
+
+def _by_day(effect: Effect, analysis: Result) -> str | None:
     known = [own for own in effect.since_exposure if own.estimate is not None]
     if len(known) < 2:
         return None
@@ -125,8 +130,8 @@ def _by_day(effect: Effect, alpha: float) -> str | None:
             return f"{figures.lift(own, period.lift or 0.0)} on {_days(period)}"
         return f"{figures.change(own, period.estimate or 0.0)} on {_days(period)}"
 
-    words = f"Since exposure: {size(known[0])}, {size(known[-1])}"
+    words = f"Since {_origin(analysis)}: {size(known[0])}, {size(known[-1])}"
     if effect.novelty_p_value is None:
         return f"{words}."
-    finding = "the lift changes with time" if _changes(effect, alpha) else "no clear trend"
+    finding = "the lift changes with time" if _changes(effect, analysis.alpha) else "no clear trend"
     return f"{words}; {finding} ({figures.p_phrase(effect.novelty_p_value)})."

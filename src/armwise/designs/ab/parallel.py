@@ -12,6 +12,7 @@ from armwise.designs.ab.design import ABDesign
 from armwise.designs.ab.parallel_result import Cell, Interaction, ParallelResult
 from armwise.designs.units.analysis import interim_of
 from armwise.designs.units.population import Population, phase_number
+from armwise.designs.units.support import require_independent_units
 from armwise.errors import ArmwiseError
 from armwise.io.labels import as_labels
 from armwise.io.sources import Column
@@ -206,6 +207,7 @@ def _require_parallel(specs: Sequence[ExperimentSpec]) -> None:
         raise ArmwiseError(f"Give 2 to {_MOST_TESTS} experiments to analyse together.")
     names = [spec.name for spec in specs]
     for spec in specs:
+        require_independent_units(spec, "parallel")
         if names.count(spec.name) > 1:
             raise ArmwiseError(
                 f"Two experiments are called {quoted(spec.name)}. Give each its own name."
