@@ -163,13 +163,12 @@ class DesignBasedModel:
         """For each arm in one run: its estimate, each unit's term in the error of that, and how
         the term changes for each step that the effect is lower."""
         contrasts = self._contrasts(run)[0]
-        return [
-            (
-                float(own.value[0]),
-                *((contrasts * x[0]).sum(axis=0) for x in (own.at_estimate, own.slope)),
-            )
-            for own in self._solve(run, self.carryover)
-        ]
+
+        def terms(loads: Floats) -> Floats:
+            return np.asarray((contrasts * loads[0]).sum(axis=0))
+
+        solutions = self._solve(run, self.carryover)
+        return [(float(x.value[0]), terms(x.at_estimate), terms(x.slope)) for x in solutions]
 
     def mix_left_out(self, run: Runs) -> list[Estimates]:
         """What each arm's effect would gain if rows moved in extreme shocks counted in full."""

@@ -84,7 +84,7 @@ class Slices:
 
     @property
     def parts(self) -> int:
-        return self.size.shape[1]
+        return int(self.size.shape[1])
 
     @cached_property
     def excess(self) -> Floats:
@@ -166,7 +166,7 @@ class PanelOutcome:
 
     def in_whole_windows(self) -> "PanelOutcome":
         """The outcome with one slice for each unit."""
-        size, active = self.panel.size[:, None], self.panel.active[:, None] * 1.0
+        size, active = self.panel.size[:, None], self.panel.active[:, None].astype(float)
         covariates = self.panel.covariates.T[..., None] * size
         slices = Slices(size, self.total[:, None], covariates, active, self.slices.is_total)
         return replace(self, slices=slices)

@@ -52,7 +52,7 @@ class SliceModel:
             return self.size
         panel = self.outcome.panel
         rows = np.bincount(panel.layout.region, self.outcome.load - panel.size)
-        return _spread(self.size, rows + 1)
+        return _spread(self.size, rows.astype(float) + 1)
 
     @cached_property
     def predictor(self) -> Predictor:

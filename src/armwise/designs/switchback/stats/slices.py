@@ -115,5 +115,5 @@ class Timeline:
             stops[:, own] = np.maximum(
                 stops[:, own], np.where(until > since, time[until - 1] + 1, 0)
             )
-        stops = np.minimum(stops, np.maximum(own_stop, self._run_until))
-        return Blocks(self._layout.region, first, *stops, members, self.steps)
+        own_stop, stop, clear = np.minimum(stops, np.maximum(own_stop, self._run_until))
+        return Blocks(self._layout.region, first, own_stop, stop, clear, members, self.steps)
