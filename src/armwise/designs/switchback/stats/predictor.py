@@ -165,14 +165,16 @@ def _fit_variogram(
 
 
 @lru_cache(maxsize=64)
-def _averages(length: int) -> tuple[Indices, Indices, Floats, Floats]:
+def _averages(length: int, counted: int) -> tuple[Indices, Indices, Floats, Floats]:
     """The averages that predict a block of this length: the own ones, and then the others'.
+
+    Only its first `counted` steps are predicted.
 
     Gives their first and last steps from the block's start, and at each time scale their
     correlations with each other and with the block's steps.
     """
     first = [-_OWN[1:], length + _OWN[:-1], -_OTHERS[1:], length + _OTHERS[:-1], [0]]
-    stop = [-_OWN[:-1], length + _OWN[1:], -_OTHERS[:-1], length + _OTHERS[1:], [length]]
+    stop = [-_OWN[:-1], length + _OWN[1:], -_OTHERS[:-1], length + _OTHERS[1:], [counted]]
     starts, stops = np.concatenate(first), np.concatenate(stop)
     steps = np.arange(-_OWN[-1], length + _OWN[-1])
     means = ((starts[:, None] <= steps) & (steps < stops[:, None])) / (stops - starts)[:, None]
@@ -267,7 +269,7 @@ class _Kriging:
         self._per_mix = reciprocal(self._over_blocks(mix[..., None], self._since))
         lengths, steps = blocks.clear[units] - blocks.first[units], mix.shape[1]
 
-        is_own = np.arange(len(_averages(1)[0])) < 2 * (len(_OWN) - 1)
+        is_own = np.arange(len(_averages(1, 1)[0])) < 2 * (len(_OWN) - 1)
         used = np.where(is_own, reads[0], reads[1] and variances.shared.any())
         is_own = is_own[used]
         # The more regions an average pools, the less is left of each one's own shocks.
@@ -288,7 +290,8 @@ class _Kriging:
         slopes = np.zeros(edges.shape[1:])
         for length in np.unique(lengths) if used.any() else ():
             these = np.flatnonzero(lengths == length)
-            starts, stops, among, with_block = _averages(int(length))
+            longest = int((self._stop - first)[these].max())
+            starts, stops, among, with_block = _averages(int(length), longest)
             starts, stops = starts[used], stops[used]
             among, with_block = among[:, used][:, :, used], with_block[:, used]
             region, start = self._region[these, None], first[these, None]
