@@ -18,6 +18,13 @@ _HEAVY_SHARE = 0.01
 _SMALL_ARM = 200
 
 
+def varies_as_binary(overall: Moments, offset: float) -> bool:
+    """Whether the outcomes vary just as ones and zeros with their mean would."""
+    level = overall.mean[0, NUMERATOR] + offset
+    expected = overall.count[0] * level * (1 - level)
+    return bool(expected > 0 and np.isclose(overall.squares[0, NUMERATOR], expected, 1e-9, 0))
+
+
 @dataclass(frozen=True)
 class Category:
     """A categorical covariate, or the is-blank indicator of a numeric one."""
@@ -70,12 +77,7 @@ class Cells:
 
     @property
     def is_binary(self) -> bool:
-        """Whether the units vary just as ones and zeros with their mean would."""
-        level = self.overall.mean[0, NUMERATOR] + self.offset
-        expected = self.overall.count[0] * level * (1 - level)
-        return bool(
-            expected > 0 and np.isclose(self.overall.squares[0, NUMERATOR], expected, 1e-9, 0)
-        )
+        return varies_as_binary(self.overall, self.offset)
 
     @cached_property
     def by_arm(self) -> Moments:

@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 import armwise
+from armwise.designs.switchback.schedule_file import MOST_UNITS
 from armwise.designs.switchback.stats.panel import Reach
 from armwise.designs.switchback.stats.pattern import stretches_of
 from armwise.designs.switchback.stats.predictor import Predictor
-from armwise.designs.switchback.stats.slices import Timeline
+from armwise.designs.switchback.stats.slices import Timeline, slices_per_window
 
 from support.calibrate.markets import Market, Queue
 from support.markets import START, deliveries, switchback
@@ -121,6 +122,21 @@ def test_one_row_per_window_gives_the_effect_on_it_and_with_the_next():
     assert check(result, "carryover").status == "fail"
 
 
+def test_a_row_per_window_is_known_by_more_than_its_time():
+    rows = deliveries(days=3).groupby(["region", "window", "arm"]).first().reset_index()
+    assert "one row per window" in switchback().analyze(rows).effects[0].estimand
+    # This burn-in leaves one slice of each window, and the largest schedule has two.
+    (found,) = allowing("3h", burn_in="105m").analyze(deliveries(days=3, rate=40)).effects
+    assert found.carryover_minutes == 180
+    assert slices_per_window(3_600, MOST_UNITS) > 1
+
+
+def test_another_method_is_checked_for_the_carryover_that_it_misses():
+    rows = with_late_effect(deliveries(days=14, effect=2, rate=30), -4, minutes=50)
+    found = check(switchback().analyze(rows, method="mlm"), "carryover")
+    assert (found.status, "default method" in found.message) == ("fail", True)
+
+
 def test_an_extreme_value_in_a_third_arm_leaves_the_others_alone():
     rows = deliveries(arms=("control", "a", "b"))
     spoilt = rows.assign(
@@ -155,6 +171,18 @@ def test_orders_that_only_move_fail_the_check_and_with_neighbours_are_no_gain(tm
     assert found.estimate == pytest.approx(3, abs=3 * found.std_error)
     assert found.ci_high < 7
     assert "spillover" not in [own.name for own in result.checks]
+    result = switchback(armwise.count(), neighbours=path).analyze(rows, method="cluster")
+    assert (check(result, "spillover").status, result.decision) == ("fail", "do_not_trust")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_regions_with_opposite_arms_tell_nothing_of_spillover(seed, tmp_path):
+    rows = deliveries(regions=2, days=4, seed=seed, rate=15)
+    first = np.random.default_rng(seed).integers(2, size=48)[rows.window]
+    rows["arm"] = np.where(first == (rows.region == "r1"), "new", "control")
+    assert "would hide" in check(switchback().analyze(rows), "spillover").message
+    (path := tmp_path / "neighbours.csv").write_text("region,neighbour\nNA,r1")
+    assert switchback(neighbours=path).analyze(rows).effects[0].estimate is None
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,19 @@ def test_the_clock_gives_segments_in_local_time():
     assert p_of(result, "time_of_day") < 0.001 < p_of(result, "region")
 
 
+def test_a_window_across_midnight_does_not_add_a_whole_day_to_a_weekday():
+    rows = deliveries(days=14, rate=20)
+    rows["at"] += pd.Timedelta(hours=1)
+    experiment = switchback(
+        armwise.count(), data={"segments": ["weekday"]}, start=START + pd.Timedelta(hours=1)
+    )
+    friday = levels(experiment.analyze(rows, method="cluster"), "weekday")["Friday"]
+    control = rows[(rows.arm == "control") & (rows["at"].dt.day_of_week == 4)]
+    assert friday.control_value == pytest.approx(
+        control.groupby(["region", "window"]).size().mean()
+    )
+
+
 def test_a_column_wins_over_the_clock():
     rows = deliveries(days=3)
     rows["Hour"] = np.where(rows.distance > 4, "rush", "calm")

@@ -100,9 +100,10 @@ class SwitchbackAnalysis(DesignAnalysis[SwitchbackData]):
         models, scheduled = _estimated(data), data.summaries.active & (data.arms >= 0)
         yield checks.unit_ratio(data, _arms_among(data, scheduled), spec.split is not None)
         yield checks.schedule(data, settings.balance, bool(settings.schedule and spec.data.arm))
-        # These two rest on the default, whichever method is shown.
-        yield checks.carryover(data, models)
-        yield checks.spillover(data, models)
+        # These two look for what the deciding method leaves out, with the default's model.
+        is_default = fitted.method == DEFAULT
+        yield checks.carryover(data, models, is_default)
+        yield checks.spillover(data, models, is_default)
         yield checks.repeated_rows(data)
         yield checks.event_tables(data) if spec.events_in_use else None
         if data.period:

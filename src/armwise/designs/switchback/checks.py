@@ -36,6 +36,7 @@ Problem = tuple[Status, str]
 
 _MOST_MISMATCHED = 0.01
 _UNLIKE_CHANCE, _CLEAR_MIX = 1e-4, 0.005
+_USE_DEFAULT = "Only the default method can allow for that, so leave the method out."
 _DRAWS = {
     "none": "coin flips",
     "window": "a draw balanced within windows",
@@ -132,14 +133,19 @@ def problems_of_rows(data: SwitchbackData) -> Iterator[Problem]:
         yield "warn", f"No row comes from {listed(silent, 'or')}."
 
 
-def carryover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check | None:
-    """Whether an arm still acts after the carryover that the default allows for."""
+def carryover(
+    data: SwitchbackData, models: Mapping[str, OutcomeModel], is_default: bool
+) -> Check | None:
+    """Whether an arm still acts after the carryover that is allowed for, by the default alone."""
+    since = {name: model.adjusted.carryover * is_default for name, model in models.items()}
     tests = [
         (float(p_value), float(fit.value[0]), name, label)
         for name, model in models.items()
         if model.adjusted.sees_carryover
         for label, fit in zip(
-            list(data.shares)[1:], model.adjusted.beyond(data.run(model), data.seed), strict=True
+            list(data.shares)[1:],
+            model.adjusted.beyond(data.run(model), data.seed, since[name]),
+            strict=True,
         )
         if np.isfinite(p_value := fit.p_value()[0])
     ]
@@ -148,14 +154,14 @@ def carryover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check
     smallest, size, name, label = min(tests)
     p_value, adjusted = bonferroni(smallest, len(tests)), models[name].adjusted
     status, p = status_of(p_value), p_phrase(p_value)
-    allowed, longer = (
-        written(timedelta(seconds=round(x))) for x in (adjusted.carryover, adjusted.longer)
-    )
-    when = f"more than {allowed} after" if adjusted.carryover else "after"
+    allowed, longer = (written(timedelta(seconds=round(x))) for x in (since[name], adjusted.longer))
+    when = f"more than {allowed} after" if since[name] else "after"
     if status == "pass":
         return Check("carryover", status, f"No arm clearly acts {when} its window ({p}).", p_value)
     remedy = f'Under [planning], set carryover = "{longer}", or use longer windows.'
-    if not adjusted.has_slices:
+    if not is_default:
+        remedy = _USE_DEFAULT
+    elif not adjusted.has_slices:
         remedy = "Go by the effect with carryover, or give the table a row per event."
     message = (
         f"{quoted(label)} still acts {when} its window ({p}): allowing for {longer} moves its "
@@ -164,10 +170,12 @@ def carryover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check
     return Check("carryover", status, message, p_value)
 
 
-def spillover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check | None:
-    """Whether other regions move with a region's arm, where no neighbours are stated."""
-    regions = data.summaries.grid.regions
-    if len(regions) < 2 or len(data.summaries.reach.neighbours) or not models:
+def spillover(
+    data: SwitchbackData, models: Mapping[str, OutcomeModel], is_default: bool
+) -> Check | None:
+    """Whether other regions move with a region's arm, unless the estimate takes in neighbours."""
+    regions, are_stated = data.summaries.grid.regions, len(data.summaries.reach.neighbours) > 0
+    if len(regions) < 2 or (are_stated and is_default) or not models:
         return None
     tests = [
         (test, name, label)
@@ -180,14 +188,16 @@ def spillover(data: SwitchbackData, models: Mapping[str, OutcomeModel]) -> Check
     p_value = bonferroni(test.p_value, len(tests))
     status, p = status_of(p_value), p_phrase(p_value)
     if status == "pass":
-        return Check(
-            "spillover", status, f"No region clearly moves with another's arm ({p}).", p_value
-        )
+        message = f"No region clearly moves with another's arm ({p})."
+        if data.balance == "window":
+            message += " Balance within windows would hide a move that all the others share."
+        return Check("spillover", status, message, p_value)
+    remedy = "List the regions that affect each other in switchback.neighbours."
     message = (
         f"When a region gets {quoted(label)}, {name} moves in other regions too ({p}); most "
         f"clearly in {quoted(regions[test.target])} with the arm of "
-        f"{quoted(regions[test.source])}. The estimate leaves that out. List the regions that "
-        "affect each other in switchback.neighbours."
+        f"{quoted(regions[test.source])}. The estimate leaves that out. "
+        f"{_USE_DEFAULT if are_stated else remedy}"
     )
     return Check("spillover", status, message, p_value)
 

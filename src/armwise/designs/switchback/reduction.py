@@ -34,7 +34,7 @@ from armwise.reduce.units import Outcome, Units, read_units
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import required
 from armwise.sql.expressions import Expr, call, is_blank, number, text, when
-from armwise.stats.cells import NUMERATOR
+from armwise.stats.cells import NUMERATOR, varies_as_binary
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Floats, Indices, Mask, Moments
 from armwise.text import counted, quoted
@@ -42,6 +42,8 @@ from armwise.workflows.duplicates import WindowCopies, among_windows
 
 _MOST_UNKNOWN = 0.1
 _MOST_GROUPS = 8_000_000
+# Where events fill this share of the windows, some windows have them in several slices.
+_TOO_FULL_FOR_CHANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,7 @@ class MetricMoments:
 
     @property
     def is_binary(self) -> bool:
-        """Whether the rows vary just as ones and zeros with their mean would."""
-        overall = self.moments.pool()
-        level = overall.mean[0, NUMERATOR] + self.offset
-        expected = overall.count[0] * level * (1 - level)
-        return bool(expected > 0 and np.isclose(overall.squares[0, NUMERATOR], expected, 1e-9, 0))
+        return varies_as_binary(self.moments.pool(), self.offset)
 
     def of(self, cells: SliceCells) -> "MetricMoments":
         """The same metric on other rows."""
@@ -241,12 +239,12 @@ def summarize_units(
     logged = np.zeros((len(grid.start), len(arm.levels)))
     np.add.at(logged, (unit[used], arm.level[used]), size[used])
     rows = logged.sum(axis=1)
-    # A table with a row per window dates them all alike, and tells nothing of the time within.
-    if not np.ptp(placement.parts(counts)[used]):
-        metrics = {name: replace(item, slices=None) for name, item in metrics.items()}
 
     # Windows before the first row or after the last have not been run, so they are not zeros.
     active = (grid.end > grid.start[rows > 0].min()) & (grid.start < grid.end[rows > 0].max())
+    placed = fate != OUTSIDE
+    if _has_a_row_per_window(unit[placed], placement.parts(counts)[placed], active):
+        metrics = {name: replace(item, slices=None) for name, item in metrics.items()}
     beyond = 0 if whole_windows else table.rows.count - table.strays - size.sum()
     copies: tuple[WindowCopies, ...] = ()
     if table.rows.per_arm or spec.switchback.schedule or table.events:
@@ -269,6 +267,14 @@ def summarize_units(
         predictors=predictors,
         reach=reach_of(spec, window),
     )
+
+
+def _has_a_row_per_window(unit: Indices, part: Indices, active: Mask) -> bool:
+    """Whether the times of these groups of rows tell nothing but their window."""
+    filled = len(np.unique(unit))
+    # Such a row may bear its first event's time, and a change of the clocks moves a day's noon.
+    is_single = len(np.unique(unit * (part.max() + 1) + part)) == filled
+    return bool(not np.ptp(part) or (is_single and filled > _TOO_FULL_FOR_CHANCE * active.sum()))
 
 
 def _reduce(

@@ -8,7 +8,6 @@ import numpy as np
 from armwise.designs.switchback.data import SwitchbackData
 from armwise.designs.switchback.reduction import MetricMoments, UnitSummaries
 from armwise.designs.switchback.timed_rows import CLOCK_SEGMENTS, WEEKDAYS
-from armwise.io.clock import DAY
 from armwise.stats.heterogeneity import Influence
 from armwise.stats.inference import NotEstimableError
 from armwise.stats.moments import Mask
@@ -28,7 +27,7 @@ def by_segment(data: SwitchbackData, column: str) -> Iterator[tuple[str | None, 
         rows = np.max([item.moments.count for item in metrics.values()], axis=0)
         region = summaries.grid.region
         in_regions = np.isin(region, region[rows > 0])
-        counted = in_regions & _at_its_times(summaries, column, rows > 0)
+        counted = in_regions & (_at_its_times(summaries, column, label) | (rows > 0))
         for name, item in metrics.items():
             metrics[name] = replace(item, observed=summaries.observed(name) & counted)
         own = replace(summaries, metrics=metrics, rows=rows)
@@ -62,13 +61,16 @@ def _level(item: MetricMoments, column: str, label: str | None) -> MetricMoments
     return replace(item, segments={}).of(cells.take(chosen))
 
 
-def _at_its_times(summaries: UnitSummaries, column: str, has_rows: Mask) -> Mask:
+def _at_its_times(summaries: UnitSummaries, column: str, label: str | None) -> Mask:
     """The windows that a level's sums and counts are averaged over."""
-    layout = summaries.grid.layout
-    if column not in CLOCK_SEGMENTS:
-        return np.ones(len(has_rows), dtype=bool)
-    when = layout.clock // DAY % 7 if column == "weekday" else layout.slot
-    return np.isin(when, when[has_rows])
+    grid = summaries.grid
+    length, levels = CLOCK_SEGMENTS.get(column, (0, ()))
+    if label not in levels:
+        return np.ones(len(grid.start), dtype=bool)
+    cycle, lasts = length * len(levels), grid.end - grid.start
+    since = (grid.layout.clock - length * levels.index(label)) % cycle
+    # A day of 25 hours does not reach into the next.
+    return (since < length) | (since + np.minimum(lasts, np.median(lasts)) > cycle)
 
 
 def _in_order(label: str | None) -> tuple[bool, int, object]:

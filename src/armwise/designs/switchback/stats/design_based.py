@@ -150,9 +150,10 @@ class DesignBasedModel:
         """Each arm's effect, allowing for at least one whole window of carryover."""
         return self.effects(runs, seed, self.next_window)
 
-    def beyond(self, runs: Runs, seed: int) -> list[Estimates]:
-        """What the `longer` allowance adds to each arm's effect."""
-        pairs = zip(self._solve(runs, self.longer), self._solve(runs, self.carryover), strict=True)
+    def beyond(self, runs: Runs, seed: int, since: float | None = None) -> list[Estimates]:
+        """What the `longer` allowance adds to each arm's effect under `since`, or the own one."""
+        since = self.carryover if since is None else since
+        pairs = zip(self._solve(runs, self.longer), self._solve(runs, since), strict=True)
         added = (
             _Solution(long.value - own.value, long.at_estimate - own.at_estimate, long.slope)
             for long, own in pairs
@@ -218,7 +219,9 @@ class DesignBasedModel:
         totals = runs.slices if self._predicts else runs.total[..., None]
         treated = (slices.size * (runs.arms == arm)[..., None] for arm in arms)
         regressors = np.stack(list(map(residuals_of, treated)), axis=1)
-        inverted = inverse(contrasts @ regressors.mT)
+        moments = contrasts @ regressors.mT
+        # Neighbours with opposite arms and the same block cancel, which leaves rounding error.
+        inverted = inverse(moments * (abs(moments) > 1e-9 * (abs(contrasts) @ abs(regressors).mT)))
         # An extreme value in a third arm would reach this one through blocks and predictions.
         clips = self._predicts and len(arms) > 1 and slices.excess.any()
         residual = None if clips else residuals_of(totals)

@@ -249,7 +249,10 @@ class Residuals:
         randomizer, size = self._model.randomizer, self._model.outcome.slices.size
         arms = randomizer.draw(np.random.default_rng(0), max(100_000 // size.size, 2))
         contrast, treated = randomizer.contrast(arms, 1), size * (arms == 1)[..., None]
-        return float(np.sum(contrast * self(treated)) / np.sum(contrast * self._parts(treated)[0]))
+        plain = contrast * self._parts(treated)[0]
+        if abs(plain.sum()) < 1e-9 * abs(plain).sum():
+            return 1.0
+        return float(np.sum(contrast * self(treated)) / plain.sum())
 
 
 def _affordable_covariates(outcome: PanelOutcome) -> tuple[Floats, Mask]:

@@ -17,7 +17,7 @@ _MOST_PER_WINDOW, _MOST_SLICES, _MOST_SLOTS = 24, 600_000, 144
 def slices_per_window(window: float, units: int) -> int:
     """Quarters of an hour or of a window, if shorter; fewer where those would be too many."""
     wanted = min(4 * math.ceil(window / _HOUR), _MOST_PER_WINDOW)
-    most = min(wanted, max(_MOST_SLICES // units, 1))
+    most = min(wanted, max(_MOST_SLICES // units, 2))
     return max(parts for parts in range(1, most + 1) if wanted % parts == 0)
 
 
