@@ -8,10 +8,12 @@ import pytest
 
 import armwise
 from armwise.designs.switchback.schedule_file import MOST_UNITS
-from armwise.designs.switchback.stats.panel import Reach
+from armwise.designs.switchback.stats.design_based import DesignBasedModel
+from armwise.designs.switchback.stats.panel import Reach, SliceSums, per_unit
 from armwise.designs.switchback.stats.pattern import stretches_of
 from armwise.designs.switchback.stats.predictor import Predictor
 from armwise.designs.switchback.stats.slices import Timeline, slices_per_window
+from armwise.stats.moments import Moments
 
 from support.calibrate.markets import Market, Queue
 from support.markets import START, deliveries, switchback
@@ -173,6 +175,24 @@ def test_orders_that_only_move_fail_the_check_and_with_neighbours_are_no_gain(tm
     assert "spillover" not in [own.name for own in result.checks]
     result = switchback(armwise.count(), neighbours=path).analyze(rows, method="cluster")
     assert (check(result, "spillover").status, result.decision) == ("fail", "do_not_trust")
+
+
+@pytest.mark.parametrize("balance", ["none", "window"])
+def test_orders_that_move_around_a_ring_of_zones_are_no_gain(balance):
+    market, rng = Market(regions=8, days=5, balance=balance), np.random.default_rng(0)
+    orders, known = rng.poisson(100, (480, 2)).astype(float), np.ones(480, dtype=bool)
+    ones = Moments(orders.sum(axis=1), np.ones((480, 2)), np.zeros((480, 2, 2)), None)
+    fine = SliceSums(orders, np.stack([orders, orders], axis=2), np.full((480, 2), 0.5))
+    outcome = per_unit(ones, 0.0, market.grid.layout, known, known, fine)
+    ring = np.column_stack([np.arange(8), np.roll(np.arange(8), 1)])
+    outcome = replace(outcome, reach=Reach(neighbours=ring))
+    runs = outcome.with_arms(market.randomizer.draw(rng, 600), 2)
+    arms = runs.arms.reshape(600, 8, 60)
+    moved = 40 * (2 * arms - np.roll(arms, 1, 1) - np.roll(arms, -1, 1)).reshape(600, 480)
+    runs = replace(runs, total=runs.total + moved, slices=runs.slices + moved[..., None] / 2)
+    (fit,) = DesignBasedModel(outcome, known, market.randomizer).effects(runs, 0)
+    assert 0.02 < (fit.p_value() < 0.05).mean() < 0.075
+    assert fit.std_error.mean() == pytest.approx(fit.value.std(), rel=0.1)
 
 
 @pytest.mark.parametrize("seed", range(3))

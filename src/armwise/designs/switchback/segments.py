@@ -39,6 +39,8 @@ def by_segment(data: SwitchbackData, column: str) -> Iterator[tuple[str | None, 
 def influences(data: SwitchbackData) -> Iterator[Influence | None]:
     """Each effect by the default method, with a term of its error for each block of the draw."""
     block = data.randomizer.block
+    if len(data.summaries.reach.neighbours) and data.balance != "region-day":
+        block = data.summaries.grid.layout.window  # neighbours' terms go together
     for name in data.summaries.metrics:
         try:
             model = data.model(name)

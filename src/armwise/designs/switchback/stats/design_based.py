@@ -242,12 +242,16 @@ class DesignBasedModel:
         at_estimate, slope = ((contrasts * load).sum(axis=1) for load in loads)
         own = [load[:, arm - 1] for load in loads]
         squares = (at_estimate**2).sum(axis=1)
-        with np.errstate(invalid="ignore"):
+        shared = np.maximum(self._between_neighbours(at_estimate, own[0], arm), 0)
+        with np.errstate(invalid="ignore", divide="ignore"):
             variance = squares * self._randomizer.balance_factor(own[0], arm)
+            overlap = np.where(variance > 0, 1 + shared / variance, 1)
+        variance = variance * overlap
         (plain,) = each_arm(solution.value[:, None], variance[:, None], self._df)
         if seed is None or not self.redraws:
             return plain
         observed = np.stack([squares, (at_estimate * slope).sum(axis=1), (slope**2).sum(axis=1)])
+        observed *= overlap
         contrast = contrasts[:, arm - 1]
         load, tails = self._relative_load(contrast, arm), self._tail_errors(plain, contrast, own[0])
         for draws in (_FIRST_REDRAWS, REDRAWS) if is_check else (REDRAWS,):
@@ -256,6 +260,29 @@ class DesignBasedModel:
             found = RedrawnEstimates(*estimate, observed, score, spread, self._rarest, load, tails)
             if draws < REDRAWS and not (found.p_value() <= _SETTLED).any():
                 break
+        return found
+
+    def _between_neighbours(self, terms: Floats, values: Floats, arm: int) -> Floats | float:
+        """(runs,): the covariance of a window's terms whose blocks overlap, beyond balance's.
+
+        Where each of two arms moves the other's residual, as when orders cross the blocks' edges,
+        their terms go together. Redrawing holds the residuals fixed, and so cannot see that.
+        """
+        if not len(self._reach.neighbours):
+            return 0.0
+        layout, randomizer = self._panel.layout, self._randomizer
+        members = self._model.timeline.members(self._reach)
+        near = (members @ members).sign() - sparse.eye_array(members.shape[0])
+
+        def products(one: Floats, other: Floats, group: Indices) -> float:
+            first, second = (sparse.csr_array((x, (layout.region, group))) for x in (one, other))
+            return float((first * (near @ second)).sum())
+
+        found = np.array([products(run, run, layout.window) for run in terms])
+        if randomizer.is_balanced:
+            single = 1 / randomizer.shares[arm] + 1 / randomizer.shares[0]
+            covariance = single * randomizer.correlations(arm)[randomizer.block]
+            found -= [products(covariance * run, run, randomizer.block) for run in values]
         return found
 
     def _tail_errors(self, plain: Estimates, contrast: Floats, residuals: Floats) -> Floats:

@@ -96,9 +96,12 @@ class Randomizer:
         order, first = self._in_blocks
         sums = np.add.reduceat(values[:, order], first, axis=1)
         squares = np.add.reduceat(values[:, order] ** 2, first, axis=1)
+        return np.asarray(1 + (sums**2 - squares) @ self.correlations(arm) / squares.sum(axis=1))
+
+    def correlations(self, arm: int) -> Floats:
+        """For each block, the correlation of the contrasts of two of its units."""
         sizes, which = np.unique(self.block_sizes, return_inverse=True)
-        correlation = np.array([self._correlation(size, arm) for size in sizes])[which]
-        return np.asarray(1 + (sums**2 - squares) @ correlation / squares.sum(axis=1))
+        return np.array([self._correlation(size, arm) for size in sizes])[which]
 
     def could_give(self, arms: Indices) -> Mask:
         """(runs,): whether no block holds more of an arm than its share allows."""

@@ -93,16 +93,20 @@ class Timeline:
         summed = self._gather @ slices.reshape(len(slices), -1).T
         return np.asarray(summed).reshape(self.regions, self.steps, len(slices))
 
-    def blocks(self, reach: Reach, unused: float = 0.0) -> Blocks:
-        """Each unit's block. Until `unused` seconds after its window, nothing predicts it."""
+    def members(self, reach: Reach) -> sparse.csr_array:
+        """(regions, regions): each with itself and its neighbours."""
         pairs = np.vstack([reach.neighbours, reach.neighbours[:, ::-1]])
         pairs = np.unique(np.vstack([pairs, np.arange(self.regions)[:, None] * [1, 1]]), axis=0)
-        members = sparse.csr_array((np.ones(len(pairs)), pairs.T), shape=(self.regions,) * 2)
+        return sparse.csr_array((np.ones(len(pairs)), pairs.T), shape=(self.regions,) * 2)
+
+    def blocks(self, reach: Reach, unused: float = 0.0) -> Blocks:
+        """Each unit's block. Until `unused` seconds after its window, nothing predicts it."""
+        members = self.members(reach)
         after = reach.carryover if reach.carryover > reach.burn_in else 0.0
         first, own_stop = self._time[:, 0].copy(), self._time[:, -1] + 1
         stops = np.tile(own_stop, (3, 1))
         bounds = np.searchsorted(self._layout.region, np.arange(self.regions + 1))
-        for region, other in pairs:
+        for region, other in zip(*members.nonzero(), strict=True):
             own, theirs = (slice(*bounds[at : at + 2]) for at in (region, other))
             opens, closes = self._opens[theirs].ravel(), self._closes[theirs].ravel()
             time = self._time[theirs].ravel()
