@@ -168,7 +168,9 @@ def test_orders_that_only_move_fail_the_check_and_with_neighbours_are_no_gain(tm
     result = switchback(armwise.count()).analyze(rows)
     assert (check(result, "spillover").status, result.decision) == ("fail", "do_not_trust")
     path.write_text("region,neighbour\nb,A\nC,D\nD,C\nD,\n")
-    result = switchback(armwise.count(), neighbours=path).analyze(rows)
+    by_region = {"segments": ["region"]}
+    result = switchback(armwise.count(), neighbours=path, data=by_region).analyze(rows)
+    assert result.segment_tests[0].p_value > 0.01
     (found,) = result.effects
     assert found.estimate == pytest.approx(3, abs=3 * found.std_error)
     assert found.ci_high < 7
