@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from armwise.cli.init.command import write_first_file
+from armwise.cli.init.first_file import write_first_file
 
 LOG = """
 SELECT i AS order_id, hash(i, 1) % 1000000 AS user_id, 'city' || city AS city,

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armwise
-from armwise.cli.init.command import write_first_file
 from armwise.cli.init.draft import Section
 from armwise.cli.init.evidence import clear_control, is_before
+from armwise.cli.init.first_file import write_first_file
 from armwise.cli.main import main
 
 from support.first_tables import START, fill_in, initialised, keys, users

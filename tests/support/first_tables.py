@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from armwise.cli.init.command import write_first_file
+from armwise.cli.init.first_file import write_first_file
 
 START = pd.Timestamp("2026-03-02")
 
