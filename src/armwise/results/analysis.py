@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from armwise.errors import ArmwiseError
 from armwise.metrics import Direction, Role
@@ -161,10 +161,6 @@ class Effect:
     def labels(self) -> tuple[str | None, ...]:
         """What tells it from the metric's other effects, the most specific first."""
         return self.arm, self.method
-
-    def as_total(self) -> Self:
-        """This effect with any that arrives later added, where the design estimates that."""
-        return self
 
 
 @dataclass(frozen=True)

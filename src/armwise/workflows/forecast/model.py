@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol
 
 from armwise.designs.base import ExperimentDesign
 from armwise.reduce.daily import Days
-from armwise.results.analysis import Effect, Result
+from armwise.results.analysis import Effect
 from armwise.results.verdict import decide
 from armwise.spec.experiment import ExperimentSpec
 from armwise.spec.inputs import TableLocation
@@ -93,10 +93,6 @@ class ForecastModel(ABC):
     def final_analysis(self, sample: FinalSample, units: int) -> InterimAnalysis:
         """The analysis at the planned end, which will have that many complete units."""
         return InterimAnalysis.at(self.spec, max(units, 1))
-
-    def effects(self, result: Result) -> Sequence[Effect]:
-        """The effects that the decision will rest on."""
-        return result.effects
 
     def control_share(self, effect: Effect) -> float:
         """The share of an estimate's variance that comes from a control which all arms share."""

@@ -120,7 +120,7 @@ def project(
         or Information.by_size(sample.unit_ratio, sample.row_ratio, metric.is_total)
         for name, metric in spec.metrics.items()
     }
-    effects = model.effects(result)
+    effects = result.effects
     found = [PredictedEffect.of(x, information[x.metric], final.level) for x in effects]
     if not (predicted := [item for item in found if item]):
         raise NoProjectionError("no metric has an estimate yet. Try again with more units.")
