@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import armwise
 from armwise.designs.ab.estimators import METHODS, RESAMPLING
-from armwise.designs.switchback import simulation as window_injection
 from armwise.designs.switchback.estimators import switchback_estimators
+from armwise.designs.switchback.simulation import SwitchbackSimulator
 from armwise.policy.training import MODELS
-from armwise.stats import samples as injection
+from armwise.stats.samples import SHAPES
 
 from support.odd_tables import LABELS, NUMBERS, TIMES, odd_table
 
@@ -121,7 +121,7 @@ def _options(draw, design, command):
     if command == "analyze":
         return {"method": draw(st.sampled_from(["adjusted"] * 3 + methods))}
     if command == "simulate":
-        shapes = (window_injection if design == "switchback" else injection).SHAPES
+        shapes = SwitchbackSimulator.shapes if design == "switchback" else SHAPES
         return {"runs": 4} | _some(draw, 2, methods=methods, shape=shapes, effect=[0.0, -1e9])
     if command == "plan":
         return _some(draw, units=[2, 1_000], days=[1, 14])

@@ -29,6 +29,14 @@ _ANYTHING = [*(v for own in _BY_TYPE.values() for v in own), math.nan, math.inf,
 _ANYTHING += [["y", 1], {"y": {"y": 1}}, [{}], date(2026, 3, 8), None, None, None]
 _ENTRIES = {"metrics": ["m"], "events": ["log"], "factors": ["f", "group"], "where": ["y", "group"]}
 _ENTRIES |= {"split": ["control", "b", "c"], "mde": ["f"], "forbid": ["f", "g"]}
+_ENTRIES |= {
+    "joins": ["r0"],
+    "options": ["o"],
+    "shares": ["f", "g"],
+    "funnel": ["y"],
+    "f": ["on"],
+    "g": ["low"],
+}
 _SCHEMA = schema()
 
 
