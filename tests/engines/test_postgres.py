@@ -116,8 +116,8 @@ def test_a_role_that_may_only_select_reads_enums_and_uuids(source):
         address,
         f"""CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}';
         REVOKE TEMPORARY ON DATABASE postgres FROM PUBLIC;
-        CREATE TYPE variant AS ENUM ('new', 'control');
-        CREATE VIEW "Odd view" AS SELECT md5(("user" % 100)::text)::uuid AS id, arm::variant,
+        CREATE TYPE role_arm AS ENUM ('new', 'control');
+        CREATE VIEW "Odd view" AS SELECT md5(("user" % 100)::text)::uuid AS id, arm::role_arm,
             spend::numeric FROM {table};
         GRANT SELECT ON "Odd view" TO reader""",
     )

@@ -18,6 +18,8 @@ from support.stores import assert_agree, in_file, in_spark
 from support.tables import analyze, refusal, shoppers
 
 USERS = shoppers()
+# The checks read unused columns too, so a table of these two is compared with its like.
+IN_USE = USERS[["arm", "spend"]]
 
 
 @pytest.fixture
@@ -32,10 +34,10 @@ def test_a_frame_keeps_its_cache_and_its_session_its_settings(spark, tmp_path):
         return spark.conf.getAll, cached, views, frame.storageLevel.useMemory
 
     # Exactly the columns in use, in their order, so that armwise's own plan would be the same.
-    frame = spark.read.parquet(in_file(tmp_path, USERS[["arm", "spend"]])).cache()
+    frame = spark.read.parquet(in_file(tmp_path, IN_USE)).cache()
     frame.count()
     before = state()
-    assert_agree(analyze(frame).to_dict(), analyze(USERS).to_dict())
+    assert_agree(analyze(frame).to_dict(), analyze(IN_USE).to_dict())
     assert "no such column" in refusal(frame, armwise.mean("absent"))
     assert state() == before
     frame.unpersist()
@@ -46,7 +48,7 @@ def test_a_query_in_a_given_session_without_ansi_mode(spark, tmp_path):
     own.conf.set("spark.sql.ansi.enabled", "false")
     name = in_spark(own, tmp_path, USERS)["table"]
     query = f"SELECT arm COLLATE UTF8_LCASE AS arm, string(spend) AS spend FROM {name};"
-    assert_agree(analyze({"spark": own, "query": query}).to_dict(), analyze(USERS).to_dict())
+    assert_agree(analyze({"spark": own, "query": query}).to_dict(), analyze(IN_USE).to_dict())
     own.conf.set("spark.sql.groupByOrdinal", "false")
     assert "changes spark.sql.groupByOrdinal" in refusal({"spark": own, "query": query})
 
