@@ -161,7 +161,8 @@ CASES = {
     ),
     "personalization.models": Case(["knn"], "policy analyze", FEATURES),
     "personalization.unlaunched": Case(True, "policy analyze", FEATURES),
-    "personalization.always": Case(True, "policy analyze", FEATURES),
+    # It shows only where the rule varies without a clear gain, as on an outcome of noise.
+    "personalization.always": Case(True, "policy analyze", FEATURES | {"metrics.m.mean": "grade"}),
     "analysis.alpha": Case(0.2),
     "analysis.power": Case(0.5, "plan", STATED),
     "analysis.as_of": Case(START + timedelta(days=9)),
