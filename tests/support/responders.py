@@ -1,12 +1,12 @@
 """Synthetic experiments in which every user's mean under every arm is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 import armwise
-from armwise.designs.factorial.arms import PolicyArm
+from armwise.designs.factorial.arms import PolicyArm, model_of
 from armwise.policy.learn import PolicyOptions, fit_policy
 from armwise.policy.logged_data import LoggedData, UnitFeatures
 from armwise.reduce.unit_arrays import Values
@@ -48,6 +48,7 @@ class World:
         phase, users = np.zeros(size, int), np.arange(size)
         look = InterimAnalysis.at(spec, size)
         logged = LoggedData(arms, arm, (None,), phase, users, outcomes, features, {}, (), (), look)
+        logged = replace(logged, factors=model_of(spec) if spec.factors else None)
         result, recommender = fit_policy(spec, logged, PolicyOptions("y", always=True))
         everyone = UnitFeatures(len(self.arm), np.arange(len(self.arm)), known)
         return result, recommender.table(everyone)["recommended_arm"]

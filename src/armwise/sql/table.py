@@ -12,6 +12,8 @@ from sqlglot import exp
 from armwise.sql.expressions import Expr, column, count_rows
 
 _VALUES_AT_ONCE = 2_000_000
+# Each has a hash table of its own, and hundreds in one query exhaust the memory.
+_DISTINCT_COUNTS_AT_ONCE = 32
 NO_ROWS = "The table has a header but no rows. Check the export or the query."
 
 
@@ -109,6 +111,9 @@ class Table:
 
     def summarize(self, values: Sequence[Expr]) -> list[Any]:
         """Aggregates over the whole table."""
+        if sum(bool(value.find(exp.Distinct)) for value in values) > _DISTINCT_COUNTS_AT_ONCE:
+            half = len(values) // 2
+            return [*self.summarize(values[:half]), *self.summarize(values[half:])]
         return [array.tolist()[0] for array in self.fetch(values)] if values else []
 
     def example(self, value: Expr, where: Expr) -> Any:

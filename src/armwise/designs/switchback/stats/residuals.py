@@ -161,6 +161,9 @@ class Residuals:
             self._expected = model.expected_size(windows, model.predicted_from(windows))
         weights = np.where(self._expected > 0, self._expected, self._size)
         self._weights = weights / weights.sum()
+        # Centring on actual sizes would pass for an effect wherever an arm changes them.
+        expected = self._expected if self._expected.any() else self._size
+        self._centring = expected / expected.sum()
         self._covariate_basis = self._basis()
         self._mix_weights = np.ones(len(counted))
         if self._predict and not slices.is_total:
@@ -225,7 +228,7 @@ class Residuals:
         )
 
     def _centred(self, totals: Floats) -> Floats:
-        return np.asarray(totals - totals.sum(axis=1, keepdims=True) * self._weights)
+        return np.asarray(totals - totals.sum(axis=1, keepdims=True) * self._centring)
 
     def _basis(self) -> Floats:
         """Orthonormal rows that span what is not predicted of the covariates."""
