@@ -137,7 +137,8 @@ class Residuals:
 
     Size and mean are those of a unit's block. What is subtracted does not depend on the unit's
     arm, not even through its size. So a contrast of `a` is unbiased for the change in the ratio of
-    totals, also where the treatment changes volume, and however poor the prediction is.
+    totals, also where the treatment changes volume, and however poor the prediction is. The one
+    exception fades with the test's length: expected sizes are scaled by their region's total.
     """
 
     def __init__(self, model: SliceModel, blocks: Blocks | None, others: bool = True) -> None:
