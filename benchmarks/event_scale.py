@@ -2,7 +2,7 @@
 
 python benchmarks/event_scale.py USERS [JOB...]
 
-The engine gets ENGINE_MEGABYTES (default 2500) of memory, and spills the rest to disk.
+The engine gets ENGINE_MEGABYTES (default 3300) of memory, and spills the rest to disk.
 """
 
 import os
@@ -74,7 +74,7 @@ def measure(job: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    os.environ["SLURM_MEM_PER_NODE"] = os.environ.get("ENGINE_MEGABYTES", "2500")
+    os.environ["SLURM_MEM_PER_NODE"] = os.environ.get("ENGINE_MEGABYTES", "3300")
     with TemporaryDirectory() as scratch:
         apart(write, int(sys.argv[1]), scratch)
         for name in sys.argv[2:] or JOBS:
